@@ -1,0 +1,23 @@
+//! Ctrl-C, SIGTERM and SIGHUP as a flag that every wait loop polls.
+
+use super::error::{Error, Result};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+
+static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// Call before starting children, so that they are stopped before we go.
+pub fn catch_signals() -> Result<()> {
+    let flags = [SIGINT, SIGTERM, SIGHUP].map(|signal| (signal, Arc::clone(&REQUESTED)));
+    // Caught and ignored, so that a file size limit is a write error that we can report.
+    for (signal, flag) in flags.into_iter().chain([(SIGXFSZ, Arc::default())]) {
+        signal_hook::flag::register(signal, flag)
+            .map_err(|cause| Error::Environment(format!("cannot catch signal {signal}: {cause}")))?;
+    }
+    Ok(())
+}
+
+pub fn check() -> Result<()> {
+    if REQUESTED.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+}

@@ -1,0 +1,26 @@
+//! Quoting for commands that a user will paste into a shell.
+
+/// The word in single quotes, whatever it holds.
+pub fn quote_always(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+pub fn quote(word: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-+=:,./@%".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) { word.to_owned() } else { quote_always(word) }
+}
+
+pub fn join<S: AsRef<str>>(words: &[S]) -> String {
+    words.iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_shell_reads_back_what_was_quoted() {
+        let words = ["plain", "", "it's", "$(false) `x`", "{1,2}", "a\nb", "*", "#"];
+        let script = format!("printf '%s|' {}", super::join(&words));
+        let printed = duct::cmd!("bash", "-c", script).read().unwrap();
+        assert_eq!(printed, words.join("|") + "|");
+    }
+}

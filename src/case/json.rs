@@ -1,0 +1,234 @@
+//! The case's JSON: neutral defaults and loose spellings in, fixed keys out.
+
+use super::params::{self, AXIS_PARAMS, COMMON_AXIS_PARAMS, COUNTS, FLIPS, Param};
+use super::{AutoPad, Axis, Case, Layouts, MAX_RANK};
+use crate::base::error::check_version;
+use crate::base::text::excerpt;
+use serde::de::{self, DeserializeOwned, MapAccess};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+
+/// A case without a `version` key has version 1.
+pub const CASE_VERSION: u32 = 1;
+
+/// Serialises a case with the keys that are usually left out, as adapters receive it.
+pub struct EveryKey<'a>(pub &'a Case);
+
+struct Along<'a, T>(&'a [Axis], &'a Param<Axis>, fn(i64) -> T);
+
+impl<T: Serialize> Serialize for Along<'_, T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(self.1.get).map(self.2))
+    }
+}
+
+fn write<S: Serializer>(case: &Case, every_key: bool, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut map = serializer.serialize_map(None)?;
+    map.serialize_entry("op", &case.op)?;
+    map.serialize_entry("pass", &case.pass)?;
+    map.serialize_entry("dtype", &case.dtype)?;
+    for param in &COUNTS {
+        map.serialize_entry(param.key, &(param.get)(case))?;
+    }
+    for (index, param) in AXIS_PARAMS.iter().enumerate() {
+        if every_key || index < COMMON_AXIS_PARAMS || param.is_used(case) {
+            map.serialize_entry(param.key, &Along(&case.axes, param, |value| value))?;
+        }
+    }
+    for param in FLIPS.iter().filter(|param| every_key || param.is_used(case)) {
+        map.serialize_entry(param.key, &Along(&case.axes, param, |value| value != 0))?;
+    }
+    map.serialize_entry("auto_pad", &case.auto_pad)?;
+    map.serialize_entry("bias", &case.bias)?;
+    map.serialize_entry("post_ops", &case.post_ops)?;
+    map.serialize_entry("layout", &case.layout)?;
+    if every_key || case.partials.is_some() {
+        map.serialize_entry("partials", &case.partials)?;
+    }
+    if every_key || case.all_passes {
+        map.serialize_entry("all_passes", &case.all_passes)?;
+    }
+    if every_key || case.plan.is_some() {
+        map.serialize_entry("plan", &case.plan)?;
+    }
+    map.serialize_entry("data", &case.data)?;
+    map.end()
+}
+
+impl Serialize for Case {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        write(self, false, serializer)
+    }
+}
+
+impl Serialize for EveryKey<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        write(self.0, true, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Case {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(CaseVisitor)
+    }
+}
+
+struct CaseVisitor;
+
+impl<'de> de::Visitor<'de> for CaseVisitor {
+    type Value = Case;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("a case, which is a JSON object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Case, A::Error> {
+        let mut draft = Draft { case: Case::new(Vec::new()), per_axis: Vec::new() };
+        let mut seen: Vec<String> = Vec::new();
+        while let Some((key, value)) = map.next_entry::<String, Value>()? {
+            if seen.contains(&key) {
+                return Err(de::Error::custom(format!("the key {key:?} appears twice")));
+            }
+            draft.set(&key, value).map_err(|cause| de::Error::custom(format!("{}: {cause}", excerpt(&key, 40))))?;
+            seen.push(key);
+        }
+        draft.finish().map_err(de::Error::custom)
+    }
+}
+
+enum PerAxis {
+    All(i64),
+    Each(Vec<i64>),
+}
+
+/// A case whose rank is not known yet.
+struct Draft {
+    case: Case,
+    per_axis: Vec<(&'static Param<Axis>, PerAxis)>,
+}
+
+fn typed<T: DeserializeOwned>(value: Value) -> Result<T, String> {
+    serde_json::from_value(value).map_err(|cause| excerpt(&cause.to_string(), 300))
+}
+
+fn whole_number(value: &Value) -> Result<i64, String> {
+    let whole_float = || value.as_f64().filter(|number| number.fract() == 0.0).map(|number| number as i64);
+    let number = value.as_i64().or_else(whole_float);
+    number.ok_or_else(|| format!("expected a whole number, found {}", excerpt(&value.to_string(), 40)))
+}
+
+impl Draft {
+    fn set(&mut self, key: &str, value: Value) -> Result<(), String> {
+        let case = &mut self.case;
+        match key {
+            "version" => check_version(typed(value)?, CASE_VERSION)?,
+            "op" => case.op = typed(value)?,
+            "pass" => case.pass = typed(value)?,
+            "dtype" => case.dtype = typed(value)?,
+            "auto_pad" => case.auto_pad = typed(value)?,
+            "bias" => case.bias = typed(value)?,
+            "post_ops" => case.post_ops = typed(value)?,
+            "layout" if value.is_string() => case.layout = Layouts::all(typed(value)?),
+            "layout" => case.layout = typed(value)?,
+            "partials" => case.partials = typed(value)?,
+            "all_passes" => case.all_passes = typed(value)?,
+            "plan" => case.plan = typed(value)?,
+            "data" => case.data = typed(value)?,
+            _ => return self.set_number(key, &value),
+        }
+        Ok(())
+    }
+
+    fn set_number(&mut self, key: &str, value: &Value) -> Result<(), String> {
+        if let Some(param) = COUNTS.iter().find(|param| param.key == key) {
+            (param.set)(&mut self.case, whole_number(value)?);
+            return Ok(());
+        }
+        let param = params::per_axis_named(key).ok_or_else(|| match key {
+            "padding" | "pad" | "pads" => "unknown key; use pad_lower and pad_upper",
+            "in_channels" | "out_channels" => "unknown key; use in_channels_per_group and out_channels_per_group",
+            _ => "unknown key; docs/cases.md lists the keys of a case",
+        })?;
+        let number = |value: &Value| match value {
+            Value::Bool(flag) if param.max == 1 => Ok(i64::from(*flag)),
+            _ => whole_number(value),
+        };
+        let values = match value {
+            Value::Array(values) => PerAxis::Each(values.iter().map(number).collect::<Result<_, _>>()?),
+            _ => PerAxis::All(number(value)?),
+        };
+        self.per_axis.push((param, values));
+        Ok(())
+    }
+
+    fn finish(self) -> Result<Case, String> {
+        let Self { mut case, per_axis } = self;
+        let is_given = |key: &str| per_axis.iter().any(|(param, _)| param.key == key);
+        if let Some(key) = ["field", "kernel"].into_iter().find(|key| !is_given(key)) {
+            return Err(format!("a case needs the key {key:?}"));
+        }
+        let mut lists = per_axis.iter().filter_map(|(param, values)| match values {
+            PerAxis::Each(values) => Some((param.key, values.len())),
+            PerAxis::All(_) => None,
+        });
+        let (first, rank) = lists.next().ok_or("the rank is ambiguous: write field as a list, such as [8] or [8, 8]")?;
+        if let Some((key, length)) = lists.find(|&(_, length)| length != rank) {
+            return Err(format!("{first} has {rank} values but {key} has {length}"));
+        }
+        if rank > MAX_RANK {
+            return Err(format!("the rank is {rank}, and must be from 1 to {MAX_RANK}"));
+        }
+        case.axes = vec![Axis::new(1, 1); rank];
+        for (param, values) in &per_axis {
+            match values {
+                PerAxis::All(value) => param.spread(&mut case.axes, &[*value])?,
+                PerAxis::Each(values) => param.spread(&mut case.axes, values)?,
+            }
+        }
+        if case.auto_pad != AutoPad::None && !is_given("pad_lower") && !is_given("pad_upper") {
+            case.apply_auto_pad();
+        }
+        case.validate()?;
+        case.drop_unused();
+        Ok(case)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Case, String> {
+        serde_json::from_str(text).map_err(|cause| cause.to_string())
+    }
+
+    #[test]
+    fn usual_spellings_give_the_same_case() {
+        let exact = r#"{"dtype":"f16","field":[8,8],"kernel":[3,3],"auto_pad":"same_upper","pad_lower":[1,1],"pad_upper":[1,1]}"#;
+        let loose = r#"{"dtype":"FP16","field":[8.0,8],"kernel":3,"auto_pad":"SAME"}"#;
+        assert_eq!(parse(loose).unwrap(), parse(exact).unwrap());
+    }
+
+    #[test]
+    fn a_bad_case_is_refused_with_its_cause() {
+        for (text, cause) in [
+            (r#"{"field":8,"kernel":3}"#, "ambiguous"),
+            (r#"{"field":[8]}"#, "kernel"),
+            (r#"{"field":[],"kernel":[]}"#, "rank is 0"),
+            (r#"{"field":[8,8],"kernel":[3]}"#, "kernel has 1"),
+            (r#"{"field":[8],"kernel":3,"strides":2}"#, "strides: unknown key"),
+            (r#"{"field":[8],"kernel":3,"kernel":2}"#, "twice"),
+            (r#"{"field":[8],"kernel":3,"stride":0}"#, "stride is 0"),
+            (r#"{"field":[8],"kernel":2.5}"#, "whole number"),
+            (r#"{"field":[2],"kernel":3}"#, "larger than the padded input"),
+            (r#"{"field":[8],"kernel":3,"pass":"bwd_data","bias":true}"#, "fwd only"),
+            (r#"{"field":[1e10,1e10],"kernel":1}"#, "2^48"),
+            (r#"{"field":[1e30],"kernel":1}"#, "must be from 1"),
+            (r#"{"field":[8],"kernel":3,"version":2}"#, "version 2"),
+        ] {
+            let error = parse(text).unwrap_err();
+            assert!(error.contains(cause), "{text}: {error}");
+        }
+    }
+}

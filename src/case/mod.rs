@@ -1,0 +1,262 @@
+//! The convolution: its geometry, validity and cost.
+
+mod axis;
+mod describe;
+mod json;
+mod names;
+pub mod params;
+mod supports;
+pub mod tags;
+mod tensor;
+mod triples;
+mod validity;
+
+pub use axis::Axis;
+pub use json::{CASE_VERSION, EveryKey};
+pub use names::{AutoPad, Dtype, Layout, Op, Pass, Pattern, PostOp};
+pub use supports::Supports;
+pub use tensor::{Inputs, Tensor, recycle, spare_buffer};
+pub use triples::Triples;
+pub use validity::MAX_RANK;
+
+use serde::{Deserialize, Serialize};
+
+/// One convolution, with the data to run it on. It prints as one line and serialises as JSON.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Case {
+    /// Ordinary or transposed.
+    pub op: Op,
+    /// The tensor to compute.
+    pub pass: Pass,
+    /// The type to compute in.
+    pub dtype: Dtype,
+    /// The number of samples.
+    pub batch: i64,
+    /// The number of independent groups of channels.
+    pub groups: i64,
+    /// The channels of `x` in each group.
+    pub in_channels_per_group: i64,
+    /// The channels of `y` in each group.
+    pub out_channels_per_group: i64,
+    /// The spatial axes, outermost first.
+    pub axes: Vec<Axis>,
+    /// The rule that the padding came from, if any.
+    pub auto_pad: AutoPad,
+    /// Whether `bias` is added to each output channel. Forward pass only.
+    pub bias: bool,
+    /// What follows the bias, in order. Forward pass only.
+    pub post_ops: Vec<PostOp>,
+    /// How to hold the operands in memory.
+    pub layout: Layouts,
+    /// The type to accumulate in, if the case asks for one.
+    pub partials: Option<Dtype>,
+    /// Whether the case stands for a whole layer, to be run in each pass.
+    pub(crate) all_passes: bool,
+    pub(crate) plan: Option<PlanOptions>,
+    pub(crate) data: Data,
+}
+
+/// The memory layout of each operand.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Layouts {
+    /// The input's.
+    pub x: Layout,
+    /// The weights'.
+    pub w: Layout,
+    /// The output gradient's.
+    pub dy: Layout,
+}
+
+/// What a PopLibs binary is told besides the geometry.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PlanOptions {
+    pub tiles: u64,
+    pub create_input: bool,
+    pub create_output: bool,
+    pub preplan: bool,
+    pub remap_output: bool,
+    pub load_128_bit: bool,
+}
+
+impl Default for PlanOptions {
+    fn default() -> Self {
+        Self { tiles: 16, create_input: false, create_output: false, preplan: false, remap_output: false, load_128_bit: false }
+    }
+}
+
+impl PlanOptions {
+    pub const SWITCH_NAMES: [&str; 5] = ["create_input", "create_output", "preplan", "remap_output", "load_128_bit"];
+
+    pub fn switches(&mut self) -> [&mut bool; 5] {
+        [&mut self.create_input, &mut self.create_output, &mut self.preplan, &mut self.remap_output, &mut self.load_128_bit]
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Data {
+    pub seed: u64,
+    pub pattern: Pattern,
+}
+
+impl Layouts {
+    pub(crate) fn all(layout: Layout) -> Self {
+        Self { x: layout, w: layout, dy: layout }
+    }
+
+    pub(crate) fn each_mut(&mut self) -> [&mut Layout; 3] {
+        [&mut self.x, &mut self.w, &mut self.dy]
+    }
+}
+
+impl Case {
+    /// A plain forward `f32` convolution of one channel.
+    pub(crate) fn new(axes: Vec<Axis>) -> Self {
+        Self {
+            op: Op::Conv,
+            pass: Pass::Fwd,
+            dtype: Dtype::F32,
+            batch: 1,
+            groups: 1,
+            in_channels_per_group: 1,
+            out_channels_per_group: 1,
+            axes,
+            auto_pad: AutoPad::None,
+            bias: false,
+            post_ops: Vec::new(),
+            layout: Layouts::default(),
+            partials: None,
+            all_passes: false,
+            plan: None,
+            data: Data::default(),
+        }
+    }
+
+    /// `[batch, groups·in, field…]`
+    pub fn x_shape(&self) -> Vec<usize> {
+        self.shape(self.batch, self.groups * self.in_channels_per_group, |axis| axis.field)
+    }
+
+    /// `[groups·out, in, kernel…]`, or `[groups·in, out, kernel…]` when transposed.
+    pub fn w_shape(&self) -> Vec<usize> {
+        let (outer, inner) = match self.op {
+            Op::Conv => (self.out_channels_per_group, self.in_channels_per_group),
+            Op::Transposed => (self.in_channels_per_group, self.out_channels_per_group),
+        };
+        self.shape(self.groups * outer, inner, |axis| axis.kernel)
+    }
+
+    /// `[batch, groups·out, output…]`
+    pub fn y_shape(&self) -> Vec<usize> {
+        self.shape(self.batch, self.groups * self.out_channels_per_group, |axis| axis.output(self.op))
+    }
+
+    /// The shape of the tensor that the pass returns.
+    pub fn result_shape(&self) -> Vec<usize> {
+        match self.pass {
+            Pass::Fwd => self.y_shape(),
+            Pass::BwdData => self.x_shape(),
+            Pass::BwdWeights => self.w_shape(),
+        }
+    }
+
+    fn shape(&self, first: i64, second: i64, extent: impl Fn(&Axis) -> i64) -> Vec<usize> {
+        [first, second].into_iter().chain(self.axes.iter().map(extent)).map(|size| size as usize).collect()
+    }
+
+    /// Multiply-accumulates, counting taps that fall on padding.
+    pub fn macs(&self) -> u64 {
+        let windows = |axis: &Axis| if self.op == Op::Conv { axis.output(Op::Conv) } else { axis.field };
+        let counts = [self.batch, self.groups, self.in_channels_per_group, self.out_channels_per_group];
+        product(self.axes.iter().flat_map(|axis| [windows(axis), axis.kernel]).chain(counts))
+    }
+
+    pub(crate) fn rank(&self) -> usize {
+        self.axes.len()
+    }
+
+    pub(crate) fn taps(&self) -> u64 {
+        product(self.axes.iter().map(|axis| axis.kernel))
+    }
+
+    /// The elements of `x`, `w` and `y`.
+    pub(crate) fn elements(&self) -> [u64; 3] {
+        let (inputs, outputs) = (self.in_channels_per_group, self.out_channels_per_group);
+        [
+            product(self.axes.iter().map(|axis| axis.field).chain([self.batch, self.groups, inputs])),
+            product(self.axes.iter().map(|axis| axis.kernel).chain([self.groups, inputs, outputs])),
+            product(self.axes.iter().map(|axis| axis.output(self.op)).chain([self.batch, self.groups, outputs])),
+        ]
+    }
+
+    /// The size of `x`, `w` and `y` together, as `f32`.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.elements().into_iter().fold(0, u64::saturating_add).saturating_mul(4)
+    }
+
+    /// The positions in one channel once padding and dilation are written out as zeros.
+    pub(crate) fn padded_positions(&self) -> u64 {
+        product(self.axes.iter().map(|axis| match self.op {
+            Op::Conv => axis.padded_input(),
+            Op::Transposed => axis.output(self.op) + axis.pad_lower + axis.pad_upper,
+        }))
+    }
+
+    pub(crate) fn any_axis(&self, holds: impl Fn(&Axis) -> bool) -> bool {
+        self.axes.iter().any(holds)
+    }
+
+    /// The same layer in one pass, less what that pass does not use.
+    pub(crate) fn in_pass(&self, pass: Pass) -> Self {
+        let mut case = Self { pass, all_passes: false, ..self.clone() };
+        case.drop_unused();
+        case
+    }
+
+    /// The passes that the case stands for. PopLibs has no weight update for 8-bit input.
+    pub(crate) fn passes(&self) -> &[Pass] {
+        match (self.all_passes, self.dtype) {
+            (false, _) => std::slice::from_ref(&self.pass),
+            (true, Dtype::Fp8) => &[Pass::Fwd, Pass::BwdData],
+            (true, _) => Pass::ALL,
+        }
+    }
+
+    /// Resets what has no meaning in this pass and type, so that equal cases compare equal.
+    pub(crate) fn drop_unused(&mut self) {
+        if self.pass != Pass::Fwd {
+            self.bias = false;
+            self.post_ops.clear();
+        }
+        match self.pass {
+            Pass::Fwd => self.layout.dy = Layout::Contiguous,
+            Pass::BwdData => self.layout.x = Layout::Contiguous,
+            Pass::BwdWeights => self.layout.w = Layout::Contiguous,
+        }
+        if !matches!(self.dtype, Dtype::F32 | Dtype::F16 | Dtype::Fp8) {
+            self.partials = None;
+        }
+        let has_no_nan = self.dtype.bytes() == 1;
+        // Libraries differ, legitimately, on what ReLU makes of NaN.
+        if self.data.pattern == Pattern::Special && (has_no_nan || self.post_ops.contains(&PostOp::Relu)) {
+            self.data.pattern = Pattern::Integers;
+        }
+    }
+
+    /// The accumulator that PopLibs uses: half for 8-bit input, else no narrower than the result.
+    pub(crate) fn effective_partials(&self) -> Option<Dtype> {
+        self.partials.map(|asked| match self.dtype {
+            Dtype::F16 => asked,
+            dtype => dtype.output(),
+        })
+    }
+}
+
+/// Saturates, so that an absurd case is merely over every limit.
+fn product(factors: impl Iterator<Item = i64>) -> u64 {
+    factors.fold(1, |product, factor| product.saturating_mul(factor.max(0) as u64))
+}

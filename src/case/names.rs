@@ -1,0 +1,179 @@
+//! The case's enumerations, each with its fixed name and the other spellings that people use.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use std::fmt;
+use std::str::FromStr;
+
+/// Defines an enum whose first spelling is printed and whose other spellings are accepted too.
+macro_rules! named_enum {
+    ($(#[$doc:meta])* $type:ident, $noun:literal {
+        $($(#[$variant_doc:meta])* $variant:ident = $name:literal $(| $alias:literal)*,)+
+    }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[non_exhaustive]
+        pub enum $type {
+            $($(#[$variant_doc])* $variant,)+
+        }
+
+        impl $type {
+            pub(crate) const ALL: &[Self] = &[$(Self::$variant,)+];
+
+            /// The name in JSON.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)+
+                }
+            }
+        }
+
+        impl FromStr for $type {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                match text.trim().to_ascii_lowercase().replace('-', "_").as_str() {
+                    $($name $(| $alias)* => Ok(Self::$variant),)+
+                    _ => {
+                        let names: Vec<&str> = Self::ALL.iter().map(|value| value.name()).collect();
+                        Err(format!("unknown {} {text:?}; use one of {}", $noun, names.join(", ")))
+                    }
+                }
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.name())
+            }
+        }
+
+        impl Serialize for $type {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.serialize_str(self.name())
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $type {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+            }
+        }
+    };
+}
+
+named_enum! {
+    /// The operation.
+    Op, "op" {
+        /// Cross-correlation, as in every deep learning library.
+        #[default]
+        Conv = "conv" | "convolution",
+        /// Its adjoint.
+        Transposed = "transposed" | "transpose" | "deconv" | "deconvolution" | "conv_transpose",
+    }
+}
+
+named_enum! {
+    /// Which tensor is computed from the other two.
+    Pass, "pass" {
+        /// `y` from `x` and `w`.
+        #[default]
+        Fwd = "fwd" | "forward",
+        /// `dx` from `dy` and `w`.
+        BwdData = "bwd_data" | "bwd" | "bwd_d" | "backward_data" | "dgrad",
+        /// `dw` from `x` and `dy`.
+        BwdWeights = "bwd_weights" | "wu" | "bwd_w" | "backward_weights" | "wgrad",
+    }
+}
+
+named_enum! {
+    /// The type that the implementation computes in. Tensors always travel as `f32`.
+    Dtype, "dtype" {
+        /// IEEE single precision.
+        #[default]
+        F32 = "f32" | "float32" | "fp32" | "float" | "single",
+        /// IEEE double precision.
+        F64 = "f64" | "float64" | "fp64" | "double",
+        /// IEEE half precision.
+        F16 = "f16" | "float16" | "fp16" | "half",
+        /// bfloat16.
+        Bf16 = "bf16" | "bfloat16" | "bfp16",
+        /// 8-bit float operands with an `f16` result.
+        Fp8 = "fp8" | "f8" | "float8" | "quarter",
+        /// `i8` operands with an `i32` result.
+        I8 = "i8" | "int8" | "s8",
+        /// `u8` activations and `i8` weights with an `i32` result.
+        U8 = "u8" | "uint8",
+    }
+}
+
+named_enum! {
+    /// How the implementation should hold a tensor in memory.
+    Layout, "layout" {
+        /// In logical order.
+        #[default]
+        Contiguous = "contiguous" | "nchw" | "channels_first",
+        /// With the second axis moved last.
+        ChannelsLast = "channels_last" | "nhwc",
+        /// A view with gaps and an offset.
+        Strided = "strided",
+    }
+}
+
+named_enum! {
+    /// ONNX's automatic padding. The axes hold the padding that it gives.
+    AutoPad, "auto_pad" {
+        /// Explicit padding.
+        #[default]
+        None = "none" | "notset",
+        /// Keeps the size, with the odd element at the end.
+        SameUpper = "same_upper" | "same",
+        /// Keeps the size, with the odd element at the start.
+        SameLower = "same_lower",
+        /// No padding.
+        Valid = "valid",
+    }
+}
+
+named_enum! {
+    /// An operation fused after the forward pass and its bias.
+    PostOp, "post-op" {
+        /// Adds the tensor `residual`.
+        #[default]
+        Add = "add" | "sum",
+        /// Replaces negative values with zero.
+        Relu = "relu",
+    }
+}
+
+named_enum! {
+    /// The kind of test data.
+    Pattern, "pattern" {
+        /// Small integers, whose sums are exact.
+        #[default]
+        Integers = "integers" | "integer" | "int",
+        /// Values that use the whole mantissa.
+        Reals = "reals" | "real",
+        /// Integers with one NaN or infinity.
+        Special = "special",
+    }
+}
+
+impl Dtype {
+    pub(crate) fn is_integer(self) -> bool {
+        matches!(self, Self::I8 | Self::U8)
+    }
+
+    /// The type of the result.
+    pub(crate) fn output(self) -> Self {
+        if self == Self::Fp8 { Self::F16 } else { self }
+    }
+
+    pub(crate) fn bytes(self) -> u64 {
+        match self {
+            Self::F64 => 8,
+            Self::F32 => 4,
+            Self::F16 | Self::Bf16 => 2,
+            Self::Fp8 | Self::I8 | Self::U8 => 1,
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! What an implementation says it can run, and what it promises about its arithmetic.
+
+use super::tags::{Role, Tags};
+use super::{Case, Dtype, MAX_RANK, Pass};
+use serde::{Deserialize, Serialize};
+use std::str::FromStr;
+use std::sync::LazyLock;
+
+static FEATURES: LazyLock<Tags> = LazyLock::new(|| Tags::with_roles(&[Role::Feature]));
+
+/// What an implementation can run. Parse it from the JSON that a Python adapter's `SUPPORTS` holds.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Supports {
+    pub(crate) ranks: Vec<usize>,
+    pub(crate) passes: Vec<Pass>,
+    pub(crate) dtypes: Vec<Dtype>,
+    #[serde(default)]
+    pub(crate) features: Tags,
+    /// Combinations that the implementation documents as unsupported.
+    #[serde(default)]
+    pub(crate) excludes: Vec<Tags>,
+    /// The same call twice gives the same bits.
+    #[serde(default)]
+    pub(crate) deterministic: bool,
+    /// 16-bit types are summed in `f32`.
+    #[serde(default)]
+    pub(crate) accumulates_in_f32: bool,
+    /// `f32` operands may be rounded to this type first, as TF32 rounds to the mantissa of `f16`.
+    #[serde(default)]
+    pub(crate) f32_rounds_to: Option<Dtype>,
+    /// Pairs of 8-bit products may saturate at 16 bits, as with x86's `pmaddubsw`.
+    #[serde(default)]
+    pub(crate) saturates_pairs: bool,
+}
+
+impl Supports {
+    pub(crate) fn everything() -> Self {
+        Self {
+            ranks: (1..=MAX_RANK).collect(),
+            passes: Pass::ALL.to_vec(),
+            dtypes: Dtype::ALL.to_vec(),
+            features: *FEATURES,
+            excludes: Vec::new(),
+            deterministic: false,
+            accumulates_in_f32: false,
+            f32_rounds_to: None,
+            saturates_pairs: false,
+        }
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), String> {
+        for (key, is_empty) in [("ranks", self.ranks.is_empty()), ("passes", self.passes.is_empty()), ("dtypes", self.dtypes.is_empty())] {
+            if is_empty {
+                return Err(format!("{key} is empty, so nothing could be tested"));
+            }
+        }
+        if let Some(rank) = self.ranks.iter().find(|rank| !(1..=MAX_RANK).contains(rank)) {
+            return Err(format!("ranks has {rank}; a rank counts spatial axes, from 1 to {MAX_RANK}"));
+        }
+        match (self.features - *FEATURES).names().first() {
+            Some(name) => Err(format!("{name:?} is not a feature; use any of {}", FEATURES.names().join(", "))),
+            None if self.excludes.iter().any(|tags| tags.is_empty()) => Err("an empty entry in excludes excludes everything".into()),
+            None => Ok(()),
+        }
+    }
+
+    /// What the case needs that the implementation lacks, if anything.
+    pub(crate) fn lacks(&self, case: &Case) -> Option<String> {
+        if !self.ranks.contains(&case.rank()) {
+            return Some(format!("rank {}", case.rank()));
+        }
+        if !self.dtypes.contains(&case.dtype) {
+            return Some(case.dtype.to_string());
+        }
+        if let Some(pass) = case.passes().iter().find(|pass| !self.passes.contains(pass)) {
+            return Some(pass.to_string());
+        }
+        let tags = Tags::of(case);
+        let undeclared = (tags & *FEATURES) - self.features;
+        if !undeclared.is_empty() {
+            return Some(undeclared.names().join(", "));
+        }
+        self.excludes.iter().find(|&&excluded| tags.contains(excluded)).map(|excluded| excluded.names().join(" with "))
+    }
+
+    pub(crate) fn allows(&self, case: &Case) -> bool {
+        self.lacks(case).is_none()
+    }
+}
+
+impl FromStr for Supports {
+    type Err = String;
+
+    fn from_str(json: &str) -> Result<Self, String> {
+        let supports: Self = serde_json::from_str(json).map_err(|cause| cause.to_string())?;
+        supports.validate().map(|()| supports)
+    }
+}

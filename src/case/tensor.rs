@@ -1,0 +1,78 @@
+//! Tensors as the harness holds them: `f32` in logical order.
+
+use std::cell::RefCell;
+
+/// A dense tensor in row-major order.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Tensor {
+    /// The size of each axis.
+    pub shape: Vec<usize>,
+    /// The elements.
+    pub data: Vec<f32>,
+}
+
+/// The operands of a case. Those that it does not use are empty.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Inputs {
+    /// The input, for `fwd` and `bwd_weights`.
+    pub x: Tensor,
+    /// The weights, for `fwd` and `bwd_data`.
+    pub w: Tensor,
+    /// The gradient of the output, for both backward passes.
+    pub dy: Tensor,
+    /// One value per output channel, if the case has a bias.
+    pub bias: Tensor,
+    /// The tensor that the post-op `add` adds, shaped like the output.
+    pub residual: Tensor,
+}
+
+impl Inputs {
+    const NAMES: [&str; 5] = ["x", "w", "dy", "bias", "residual"];
+
+    /// The operands in use, with their names in the protocol.
+    pub(crate) fn named(&self) -> impl Iterator<Item = (&'static str, &Tensor)> {
+        let tensors = [&self.x, &self.w, &self.dy, &self.bias, &self.residual];
+        Self::NAMES.into_iter().zip(tensors).filter(|(_, tensor)| !tensor.data.is_empty())
+    }
+
+    pub(crate) fn named_mut(&mut self) -> impl Iterator<Item = (&'static str, &mut Tensor)> {
+        Self::NAMES.into_iter().zip([&mut self.x, &mut self.w, &mut self.dy, &mut self.bias, &mut self.residual])
+    }
+}
+
+/// The allocator already reuses smaller blocks. Larger ones would be faulted in afresh each time.
+const POOLED_ELEMENTS: std::ops::RangeInclusive<usize> = (1 << 18)..=(1 << 26);
+/// Three tensors for each of two cases in flight.
+const POOL_SIZE: usize = 6;
+
+thread_local! {
+    static POOL: RefCell<Vec<Vec<f32>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// A buffer of this length with arbitrary contents.
+pub fn spare_buffer(length: usize) -> Vec<f32> {
+    let reused = POOL.with_borrow_mut(|pool| {
+        let fits = |index: &usize| POOLED_ELEMENTS.contains(&length) && pool[*index].capacity() >= length;
+        let best = (0..pool.len()).filter(fits).min_by_key(|&index| pool[index].capacity());
+        best.map(|index| pool.swap_remove(index))
+    });
+    match reused {
+        Some(mut buffer) => {
+            buffer.resize(length, 0.0);
+            buffer
+        }
+        None => vec![0.0; length],
+    }
+}
+
+/// Keeps a large buffer for this thread's next `spare_buffer`.
+pub fn recycle(buffer: Vec<f32>) {
+    if POOLED_ELEMENTS.contains(&buffer.capacity()) {
+        POOL.with_borrow_mut(|pool| {
+            pool.push(buffer);
+            pool.sort_by_key(|buffer| std::cmp::Reverse(buffer.capacity()));
+            pool.truncate(POOL_SIZE);
+        });
+    }
+}

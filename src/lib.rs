@@ -1,0 +1,2 @@
+#![allow(dead_code)]
+mod base; mod case; mod sample; mod oracle;

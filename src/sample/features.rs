@@ -1,0 +1,148 @@
+//! Switches the optional features of a case on, each with a chance that is itself drawn per case.
+
+use super::bounds::Bounds;
+use super::random::{ChaCha, Draw};
+use super::sizes::{boundary, tiny};
+use crate::case::{AutoPad, Axis, Case, Dtype, Layout, Op, Pattern, PlanOptions, PostOp};
+
+pub struct Switches<'a> {
+    pub bounds: &'a Bounds,
+    pub rng: &'a mut ChaCha,
+    /// The chance of each feature, in percent.
+    pub zeal: u32,
+}
+
+fn step(rng: &mut ChaCha) -> i64 {
+    if rng.percent(94) { rng.pick(&[2, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6]) } else { boundary(rng, 3, 4) }
+}
+
+/// Usual amounts, amounts around the kernel's span, and some wider than a register block.
+fn pad(axis: &Axis, rng: &mut ChaCha) -> i64 {
+    let span = axis.span();
+    match rng.below(16) {
+        0..=4 => 1,
+        5..=8 => span / 2,
+        9 => span - 1,
+        10 => span,
+        11 => span + rng.between(1, 3),
+        12 => boundary(rng, 2, 5),
+        _ => rng.between(1, 4),
+    }
+}
+
+/// Sets the lower end, the upper or both.
+fn ends(lower: &mut i64, upper: &mut i64, rng: &mut ChaCha, sign: i64) {
+    let which = rng.below(3);
+    if which != 0 {
+        *lower = sign * rng.pick(&[1, 1, 2, 3]);
+    }
+    if which != 1 {
+        *upper = sign * rng.pick(&[1, 1, 2, 3]);
+    }
+}
+
+impl Switches<'_> {
+    fn on(&mut self, feature: &str, chance: u32) -> bool {
+        self.rng.percent(chance) && self.bounds.declares(feature)
+    }
+
+    /// Applies `edit` to one axis, to all alike, or to each in its own way.
+    fn axes(&mut self, case: &mut Case, feature: &str, chance: u32, edit: fn(&mut Axis, &mut ChaCha)) {
+        if !self.on(feature, chance) {
+            return;
+        }
+        match self.rng.below(3) {
+            0 => {
+                let index = self.rng.index(case.rank());
+                edit(&mut case.axes[index], self.rng);
+            }
+            1 => {
+                let start = self.rng.clone();
+                for axis in &mut case.axes {
+                    self.rng.clone_from(&start);
+                    edit(axis, self.rng);
+                }
+            }
+            _ => case.axes.iter_mut().for_each(|axis| edit(axis, self.rng)),
+        }
+    }
+
+    pub fn geometry(&mut self, case: &mut Case) {
+        let (usual, rare) = (self.zeal * 5 / 4, self.zeal / 2);
+        if case.groups == 1 && self.on("groups", self.zeal) {
+            case.groups = if self.rng.percent(75) { 1 + tiny(self.rng) } else { boundary(self.rng, 2, 5) };
+        }
+        self.axes(case, "stride", usual, |axis, rng| axis.stride = step(rng));
+        self.axes(case, "dilation", self.zeal, |axis, rng| axis.dilation = step(rng));
+        if case.op == Op::Transposed {
+            self.axes(case, "output_padding", self.zeal * 2, |axis, rng| {
+                axis.output_padding = rng.between(1, axis.stride.max(axis.dilation) - 1);
+            });
+        }
+        if self.on("auto_pad", rare) {
+            case.auto_pad = self.rng.pick(&[AutoPad::SameUpper, AutoPad::SameUpper, AutoPad::SameLower, AutoPad::SameLower, AutoPad::Valid]);
+            return;
+        }
+        self.axes(case, "padding", usual, |axis, rng| {
+            axis.pad_lower = pad(axis, rng);
+            axis.pad_upper = axis.pad_lower;
+        });
+        self.axes(case, "asymmetric_padding", self.zeal, |axis, rng| {
+            let amount = if rng.percent(25) { 0 } else { pad(axis, rng) };
+            *(if rng.percent(50) { &mut axis.pad_lower } else { &mut axis.pad_upper }) = amount;
+        });
+        self.axes(case, "negative_padding", rare, |axis, rng| ends(&mut axis.pad_lower, &mut axis.pad_upper, rng, -1));
+        if case.op == Op::Conv {
+            self.extra_transforms(case, rare);
+        }
+    }
+
+    fn extra_transforms(&mut self, case: &mut Case, chance: u32) {
+        self.axes(case, "input_dilation", chance * 3 / 2, |axis, rng| axis.input_dilation = rng.pick(&[2, 2, 2, 3, 3, 4, 6]));
+        self.axes(case, "kernel_padding", chance, |axis, rng| ends(&mut axis.kernel_pad_lower, &mut axis.kernel_pad_upper, rng, 1));
+        self.axes(case, "result_padding", chance / 2, |axis, rng| ends(&mut axis.result_pad_lower, &mut axis.result_pad_upper, rng, 1));
+        self.axes(case, "truncation", chance, |axis, rng| match rng.below(3) {
+            0 => ends(&mut axis.truncation_lower, &mut axis.truncation_upper, rng, 1),
+            1 => ends(&mut axis.kernel_truncation_lower, &mut axis.kernel_truncation_upper, rng, 1),
+            _ => ends(&mut axis.result_truncation_lower, &mut axis.result_truncation_upper, rng, 1),
+        });
+        self.axes(case, "flip", chance, |axis, rng| {
+            (axis.flip_input, axis.flip_kernel) = rng.pick(&[(true, false), (false, true), (false, true), (true, true)]);
+        });
+    }
+
+    /// What surrounds the arithmetic: bias, fusion, layout, plan and data.
+    pub fn settings(&mut self, case: &mut Case) {
+        case.bias = self.on("bias", 15 + self.zeal);
+        if self.on("post_ops", 5 + self.zeal * 2 / 3) {
+            use PostOp::{Add, Relu};
+            case.post_ops = self.rng.pick::<&[PostOp]>(&[&[Add], &[Relu], &[Add, Relu], &[Relu, Add]]).to_vec();
+        }
+        if self.on("layouts", 10 + self.zeal) {
+            // Fast paths want every operand channels-last, and bugs want one odd operand.
+            let all_channels_last = self.rng.percent(30);
+            for layout in case.layout.each_mut() {
+                *layout = if all_channels_last { Layout::ChannelsLast } else { self.rng.pick(Layout::ALL) };
+            }
+        }
+        if self.on("partials", self.zeal) {
+            case.partials = Some(self.rng.pick(&[Dtype::F16, Dtype::F32]));
+        }
+        case.data.seed = self.rng.word().into();
+        let full_range = if case.dtype.is_integer() { 40 } else { 12 };
+        case.data.pattern = match self.rng.below(100) {
+            roll if roll < full_range => Pattern::Reals,
+            94.. => Pattern::Special,
+            _ => Pattern::Integers,
+        };
+    }
+
+    /// The options of a PopLibs binary.
+    pub fn plan(&mut self, case: &mut Case) {
+        let mut plan = PlanOptions { tiles: self.rng.pick(&[4, 16, 24, 64]), ..PlanOptions::default() };
+        for switch in plan.switches() {
+            *switch = self.rng.percent(50);
+        }
+        case.plan = Some(plan);
+    }
+}

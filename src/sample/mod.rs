@@ -1,0 +1,20 @@
+//! From a seed to its cases: the random sources and the spaces.
+
+mod bounds;
+pub mod classic;
+mod families;
+mod features;
+mod large;
+pub mod models;
+pub mod neighbour;
+mod only;
+pub mod random;
+mod sampler;
+mod selection;
+pub mod sizes;
+mod wide;
+
+pub use bounds::Bounds;
+pub use only::Only;
+pub use sampler::{Sampler, Trial};
+pub use selection::{Selection, Space};

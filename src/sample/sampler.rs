@@ -1,0 +1,191 @@
+//! A selection bound to a target: the cases at each index of a campaign, in constant time.
+
+use super::bounds::Bounds;
+use super::features::Switches;
+use super::only::Only;
+use super::random::{ChaCha, Draw, Stream, chacha};
+use super::selection::{Selection, Space};
+use super::{large, models, neighbour, wide};
+use crate::base::error::{Error, Result, reject};
+use crate::base::text;
+use crate::case::{Case, Supports};
+
+/// A selection that this many draws in a row cannot satisfy counts as empty.
+const MAX_ATTEMPTS: usize = 20_000;
+const TWIN_PERCENT: u32 = 8;
+/// With `--mutate`, each listed case is run as it is in one round out of this many.
+const MUTATION_ROUNDS: u64 = 8;
+const DEFAULT_CASES: u64 = 1000;
+const DEFAULT_LARGE_CASES: u64 = 20;
+
+/// What one seed, or one entry of `--from`, gives: cases to run in order in one process.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Trial {
+    pub seed: u64,
+    /// The layer's name, where it has one.
+    pub name: Option<String>,
+    pub cases: Vec<Case>,
+}
+
+pub struct Sampler {
+    pub selection: Selection,
+    pub bounds: Bounds,
+    /// The entries of `--from`, or the layers of `models`.
+    list: Vec<Trial>,
+    /// Whether cases get the options of a PopLibs binary.
+    with_plan: bool,
+}
+
+impl Sampler {
+    pub fn new(selection: Selection, supports: Supports, list: Vec<Trial>) -> Result<Self> {
+        let only = Only::parse(&selection.only)?;
+        let list = match (selection.from.is_empty(), selection.space) {
+            (true, Space::Models) => model_layers(&only),
+            _ if only.models().is_some() => reject!("--only model=… needs --space models"),
+            _ => list,
+        };
+        let bounds = Bounds { supports, only, max_macs: selection.max_macs(), max_bytes: selection.max_bytes(), expressible: None };
+        Ok(Self { selection, bounds, list, with_plan: false })
+    }
+
+    pub fn with_plan_options(self) -> Self {
+        Self { with_plan: true, ..self }
+    }
+
+    /// Drops listed cases that can never be selected, and proves that something is left.
+    pub fn checked(mut self) -> Result<Self> {
+        let (bounds, is_fixed) = (&self.bounds, self.selection.is_fixed_list());
+        let had_list = !self.list.is_empty();
+        self.list.retain_mut(|trial| {
+            if is_fixed {
+                trial.cases = trial.cases.iter().flat_map(|case| bounds.only.narrow(case)).collect();
+                return !trial.cases.is_empty();
+            }
+            let mut rng = chacha(0, Stream::Neighbour);
+            trial.cases.last().is_some_and(|case| (0..64).any(|_| restyle(case, bounds, &mut rng).is_some()))
+        });
+        if had_list && self.list.is_empty() {
+            return Err(self.nothing_fits());
+        }
+        if let Some(count) = self.count().filter(|&count| !is_fixed && self.selection.seed.checked_add(count.max(1) - 1).is_none()) {
+            reject!("{count} seeds from {} would go past the largest seed, {}", self.selection.seed, u64::MAX);
+        }
+        self.trial(0).map(|_| self)
+    }
+
+    /// The number of indices, or `None` if only time ends the campaign.
+    pub fn count(&self) -> Option<u64> {
+        let (selection, listed) = (&self.selection, self.list.len() as u64);
+        match selection.cases {
+            cases if selection.is_fixed_list() => Some(cases.map_or(listed, |cases| cases.min(listed))),
+            Some(cases) => Some(cases),
+            None if selection.seconds.is_some() => None,
+            None if selection.mutate => Some(listed * MUTATION_ROUNDS),
+            None if listed > 0 => Some(listed),
+            None if selection.huge => Some(1),
+            None if selection.space == Space::Large => Some(DEFAULT_LARGE_CASES),
+            None => Some(DEFAULT_CASES),
+        }
+    }
+
+    pub fn trial(&self, index: u64) -> Result<Trial> {
+        if self.selection.is_fixed_list() {
+            return Ok(self.list[index as usize].clone());
+        }
+        let seed = self.selection.seed.wrapping_add(index);
+        let cases = match self.selection.space {
+            _ if !self.list.is_empty() => return self.around_listed(seed),
+            Space::Classic => self.classic(seed)?,
+            Space::Large if self.selection.huge => vec![self.draw(&mut chacha(seed, Stream::Large), large::attempt_huge)?],
+            Space::Large => vec![self.draw(&mut chacha(seed, Stream::Large), large::attempt)?],
+            Space::Wide | Space::Models => self.wide(seed)?,
+        };
+        Ok(Trial { seed, name: None, cases })
+    }
+
+    fn classic(&self, seed: u64) -> Result<Vec<Case>> {
+        let (bounds, options) = (&self.bounds, &self.selection.classic);
+        if self.selection.only.is_empty() {
+            return options.draw(&seed.into(), &|case| bounds.is_affordable(case) && bounds.is_expressible(case));
+        }
+        let wanted = |case: &Case| bounds.is_affordable(case) && bounds.is_expressible(case) && !bounds.only.narrow(case).is_empty();
+        let narrowed = |case: &Case| {
+            let mut passes = bounds.only.narrow(case);
+            passes.swap_remove((seed % passes.len() as u64) as usize)
+        };
+        Ok(options.draw(&seed.into(), &wanted)?.iter().map(narrowed).collect())
+    }
+
+    fn wide(&self, seed: u64) -> Result<Vec<Case>> {
+        let mut rng = chacha(seed, Stream::Wide);
+        let case = self.draw(&mut rng, wide::attempt)?;
+        if !rng.percent(TWIN_PERCENT) {
+            return Ok(vec![case]);
+        }
+        // A twin with the same geometry catches a cache of packed weights.
+        let twin = if rng.percent(15) { None } else { neighbour::draw(&case, &self.bounds, &mut rng) };
+        let mut twin = twin.unwrap_or_else(|| case.clone());
+        twin.data.seed += 1;
+        Ok(vec![case, twin])
+    }
+
+    fn draw(&self, rng: &mut ChaCha, attempt: fn(&Bounds, &mut ChaCha) -> Option<Case>) -> Result<Case> {
+        let mut case = (0..MAX_ATTEMPTS).find_map(|_| attempt(&self.bounds, rng)).ok_or_else(|| self.nothing_fits())?;
+        if self.with_plan {
+            Switches { bounds: &self.bounds, rng, zeal: 0 }.plan(&mut case);
+            let classic = &self.selection.classic;
+            case.plan.iter_mut().for_each(|plan| plan.tiles = classic.tiles_per_ipu.map_or(plan.tiles, |tiles| tiles as u64));
+            case.partials = classic.partials_type.or(case.partials);
+        }
+        Ok(case)
+    }
+
+    fn around_listed(&self, seed: u64) -> Result<Trial> {
+        let (bounds, length) = (&self.bounds, self.list.len() as u64);
+        let listed = &self.list[(seed % length) as usize];
+        let is_first_round = (seed / length).is_multiple_of(MUTATION_ROUNDS);
+        let mut rng = chacha(seed, Stream::Neighbour);
+        let original = listed.cases.last().ok_or_else(|| self.nothing_fits())?;
+        let is_kept = (is_first_round || self.selection.mutate) && bounds.admits(original);
+        let restyled = if is_kept { Some(original.clone()) } else { (0..MAX_ATTEMPTS).find_map(|_| restyle(original, bounds, &mut rng)) };
+        let mut case = restyled.ok_or_else(|| self.nothing_fits())?;
+        if !is_first_round {
+            for _ in 0..if self.selection.mutate { rng.pick(&[1, 1, 2]) } else { 0 } {
+                case = neighbour::draw(&case, bounds, &mut rng).unwrap_or(case);
+            }
+            case.data.seed = rng.word().into();
+        }
+        Ok(Trial { seed, name: listed.name.clone(), cases: vec![case] })
+    }
+
+    fn nothing_fits(&self) -> Error {
+        let mut limits: Vec<String> = self.selection.only.iter().map(|condition| format!("--only {condition}")).collect();
+        limits.push(format!("--max-macs {}", self.bounds.max_macs));
+        limits.extend(self.selection.memory_budget.map(|bytes| format!("--memory-budget {bytes}")));
+        limits.extend(self.bounds.expressible.map(|_| "the output format".to_owned()));
+        limits.push("what the target supports".to_owned());
+        let source = if self.selection.from.is_empty() { format!("the {} space", self.selection.space.name()) } else { "--from".into() };
+        Error::Input(format!("no case in {source} satisfies {}", text::list(&limits)))
+    }
+}
+
+/// The same shape in a pass and a type that the target has.
+fn restyle(case: &Case, bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
+    let mut case = case.clone();
+    bounds.draw_pass_and_type(&mut case, rng);
+    case.bias &= bounds.declares("bias");
+    let shape = (case.op, case.axes.clone());
+    bounds.finish(case, rng).filter(|case| (case.op, &case.axes) == (shape.0, &shape.1))
+}
+
+fn model_layers(only: &Only) -> Vec<Trial> {
+    let mut list: Vec<Trial> = Vec::new();
+    for (model, layers) in models::all().filter(|(model, _)| only.models().is_none_or(|names| names.iter().any(|name| name == model))) {
+        for (index, case) in layers.into_iter().enumerate() {
+            if !list.iter().any(|trial| trial.cases[0] == case) {
+                list.push(Trial { seed: 0, name: Some(format!("{model}:{index}")), cases: vec![case] });
+            }
+        }
+    }
+    list
+}
