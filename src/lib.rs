@@ -1,2 +1,5 @@
 #![allow(dead_code)]
 mod base; mod case; mod sample; mod oracle;
+mod format;
+mod target;
+mod builtin;

@@ -1,0 +1,138 @@
+"""The worker's side of the protocol for Python adapters: worker.py SOURCE ORIGIN."""
+
+from __future__ import annotations
+
+import json
+import math
+import mmap
+import os
+import sys
+import time
+import traceback
+import types
+from typing import Any, BinaryIO
+
+PROTOCOL = 1
+REQUESTS, REPLIES = 3, 4
+EXAMPLE = 'SUPPORTS = {"ranks": [2], "passes": ["fwd"], "dtypes": ["f32"], "features": ["stride"]}'
+
+Json = dict[str, Any]
+
+
+class BadAdapter(Exception):
+    """The message says what to change."""
+
+
+def load(source: str, origin: str) -> types.ModuleType:
+    adapter = sys.modules["convfuzz_adapter"] = types.ModuleType("convfuzz_adapter")
+    adapter.__file__ = origin
+    sys.path.insert(0, os.path.dirname(os.path.abspath(origin)))
+    with open(source, "rb") as file:
+        exec(compile(file.read(), origin, "exec"), vars(adapter))  # noqa: S102 - running it is the job
+    if not callable(getattr(adapter, "run", None)):
+        raise BadAdapter("it has no function run(case, tensors); add one that returns the result")
+    options = json.loads(os.environ.get("CONVFUZZ_OPTIONS", "{}"))
+    if hasattr(adapter, "setup"):
+        adapter.setup(options)
+    elif options:
+        raise BadAdapter(f"it has no function setup(options) to take --target-opt {next(iter(options))}")
+    if not isinstance(getattr(adapter, "SUPPORTS", None), dict):
+        raise BadAdapter(f"it has no dict SUPPORTS; add one such as {EXAMPLE}")
+    return adapter
+
+
+def explain(error: BaseException, origin: str) -> str:
+    if isinstance(error, BadAdapter):
+        return str(error)
+    if isinstance(error, SyntaxError):
+        return f"fix the syntax error in {error.filename}, line {error.lineno}: {error.msg}"
+    if isinstance(error, ModuleNotFoundError):
+        return f"{error} in {sys.executable}; install it there, or choose another interpreter with --python"
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == origin]
+    place = f" (line {lines[-1]})" if lines and not origin.startswith(os.path.dirname(__file__)) else ""
+    return f"{type(error).__name__}: {error}{place}"
+
+
+class Server:
+    def __init__(self, adapter: types.ModuleType, requests: BinaryIO, replies: BinaryIO) -> None:
+        self.adapter, self.requests, self.replies = adapter, requests, replies
+        self.mappings: dict[str, mmap.mmap] = {}
+
+    def mapping(self, path: str, size: int) -> mmap.mmap:
+        if path not in self.mappings or len(self.mappings[path]) < size:
+            with open(path, "r+b") as file:
+                self.mappings[path] = mmap.mmap(file.fileno(), 0)
+        return self.mappings[path]
+
+    def answer(self, request: Json) -> tuple[Json, bytes]:
+        place, is_shared = request["result"], bool(request["shared"])
+        payload = self.requests.read(request["bytes"])
+        memory: mmap.mmap | bytearray
+        if is_shared:
+            memory = self.mapping(request["shared"], place["offset"] + 4 * math.prod(place["shape"]))
+        else:
+            memory = bytearray(payload)
+        tensors = {t["name"]: np.ndarray(t["shape"], np.float32, memory, t["offset"]) for t in request["tensors"]}
+
+        reply: Json = {"id": request["id"], "status": "ok"}
+        started = time.perf_counter()
+        try:
+            returned = self.adapter.run(request["case"], tensors)
+            reply["seconds"] = time.perf_counter() - started
+            if returned is None:
+                raise TypeError("run() returned None, not the result")
+            result = np.asarray(returned, np.float32)
+        except NotImplementedError as error:
+            return {**reply, "status": "unsupported", "message": str(error)[:2000]}, b""
+        except Exception as error:  # noqa: BLE001 - whatever it raises is reported as a finding
+            traceback.print_exc()
+            return {**reply, "status": "error", "message": f"{type(error).__name__}: {error}"[:2000]}, b""
+
+        reply["shape"] = list(result.shape)
+        # The harness looks for changes in shared memory itself.
+        if not is_shared and memory != payload:
+            spans = {t["name"]: slice(t["offset"], t["offset"] + 4 * math.prod(t["shape"])) for t in request["tensors"]}
+            reply["damaged"] = [name for name, span in spans.items() if memory[span] != payload[span]]
+        if reply["shape"] != place["shape"]:
+            return reply, b""
+        if is_shared:
+            np.ndarray(result.shape, np.float32, memory, place["offset"])[...] = result
+            return reply, b""
+        reply["bytes"] = result.nbytes
+        return reply, result.tobytes()
+
+    def serve(self) -> None:
+        while line := self.requests.readline():
+            send(self.replies, *self.answer(json.loads(line)))
+
+
+def send(replies: BinaryIO, message: Json, payload: bytes = b"") -> None:
+    replies.write(json.dumps(message).encode() + b"\n" + payload)
+    replies.flush()
+
+
+if __name__ == "__main__":
+    source, origin = sys.argv[1:]
+    # Each job is one worker, so a thread pool in each would only fight the others.
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+    for descriptor in (REQUESTS, REPLIES):
+        os.set_inheritable(descriptor, False)
+    with open(REQUESTS, "rb", buffering=1 << 16) as requests, open(REPLIES, "wb") as replies:
+        try:
+            import numpy as np
+
+            adapter = load(source, origin)
+            hello = {
+                "protocol": PROTOCOL,
+                "name": str(getattr(adapter, "NAME", os.path.basename(origin))),
+                "version": str(getattr(adapter, "VERSION", "")),
+                "supports": json.loads(json.dumps(adapter.SUPPORTS, default=list)),
+                "shared_memory": True,
+                "pipeline": True,
+            }
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - the harness prints it
+            send(replies, {"protocol": PROTOCOL, "error": explain(error, origin)})
+            sys.exit(1)
+        send(replies, hello)
+        Server(adapter, requests, replies).serve()

@@ -1,0 +1,70 @@
+//! Lookup tables that turn every transform into a plain sliding window over a staged buffer.
+//!
+//! The "wide" tensor is the one that is staged: `x`, or `y` when transposed. The "narrow" one has
+//! an element per window.
+
+use crate::case::{Axis, Op};
+
+/// A tap or a window: its index in its own tensor, and where it starts in the stage.
+#[derive(Debug, Clone, Copy)]
+pub struct Entry {
+    pub index: usize,
+    pub start: usize,
+}
+
+/// One axis, or all of them flattened.
+#[derive(Debug, Clone)]
+pub struct Dim {
+    /// The wide tensor's index at each staged position. `None` is a zero.
+    pub stage: Vec<Option<usize>>,
+    pub taps: Vec<Entry>,
+    pub windows: Vec<Entry>,
+    pub wide_size: usize,
+    pub kernel_size: usize,
+    pub narrow_size: usize,
+}
+
+impl Dim {
+    /// Sizes come from `shaped`, so that a misread `axis` gives wrong values and stays in bounds.
+    pub fn new(op: Op, axis: &Axis, shaped: &Axis) -> Self {
+        let (wide_size, narrow_size) = if op == Op::Conv { (shaped.field, shaped.output(op)) } else { (shaped.output(op), shaped.field) };
+        let entry = |index: i64, start: i64| Entry { index: index as usize, start: start as usize };
+        let tap = |(index, step): (i64, i64)| {
+            let start = axis.kernel_pad_lower + step * axis.dilation;
+            entry(index, if axis.flip_kernel { axis.span() - 1 - start } else { start })
+        };
+        let taps: Vec<Entry> = (axis.kernel_truncation_lower..axis.kernel - axis.kernel_truncation_upper).zip(0..).map(tap).collect();
+        let window = |(index, step): (i64, i64)| entry(index, axis.result_truncation_lower + step * axis.stride);
+        let windows: Vec<Entry> = (axis.result_pad_lower..narrow_size - axis.result_pad_upper).zip(0..).map(window).collect();
+
+        let needed = windows.last().map_or(0, |window| window.start) + axis.span() as usize;
+        let mut stage = vec![None; needed];
+        for (index, step) in (axis.truncation_lower..wide_size - axis.truncation_upper).zip(0..) {
+            let position = axis.pad_lower + step * axis.input_dilation;
+            let position = if axis.flip_input { axis.padded_input() - 1 - position } else { position };
+            if let Some(cell) = usize::try_from(position).ok().and_then(|position| stage.get_mut(position)) {
+                *cell = Some(index as usize);
+            }
+        }
+        Self { stage, taps, windows, wide_size: wide_size as usize, kernel_size: axis.kernel as usize, narrow_size: narrow_size as usize }
+    }
+
+    /// The two axes as one, with `inner` varying fastest.
+    pub fn join(&self, inner: &Self) -> Self {
+        let entries = |outer: &[Entry], inner_entries: &[Entry], size: usize| {
+            let combine = |outer: Entry| {
+                inner_entries.iter().map(move |entry| Entry { index: outer.index * size + entry.index, start: outer.start * inner.stage.len() + entry.start })
+            };
+            outer.iter().copied().flat_map(combine).collect()
+        };
+        let row = |outer: Option<usize>| inner.stage.iter().map(move |cell| Some(outer? * inner.wide_size + (*cell)?));
+        Self {
+            stage: self.stage.iter().copied().flat_map(row).collect(),
+            taps: entries(&self.taps, &inner.taps, inner.kernel_size),
+            windows: entries(&self.windows, &inner.windows, inner.narrow_size),
+            wide_size: self.wide_size * inner.wide_size,
+            kernel_size: self.kernel_size * inner.kernel_size,
+            narrow_size: self.narrow_size * inner.narrow_size,
+        }
+    }
+}

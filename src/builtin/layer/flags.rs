@@ -1,0 +1,124 @@
+//! The command line of `convfuzz layer`.
+
+use crate::base::text;
+use crate::builtin::faults::Faults;
+use crate::builtin::placement::{DEFAULT_TILE_BYTES, Location, Placement};
+use crate::builtin::plan::Constraints;
+use crate::case::{Case, Dtype, Pass, PlanOptions};
+use crate::format::poplibs::Flags;
+use serde_json::{Value, json};
+
+pub const HELP: &str = "\
+The built-in conv binary: a CPU implementation with the command lines of PopLibs' single_conv_layer
+and multi_conv_layer. It is no IPU simulator. It computes each pass, checks it against the reference,
+and exits 0, 1 (wrong, or bad flags) or 77 (the tensors do not fit on the tiles).
+
+Usage: convfuzz layer --field SHAPE --input-channels N --output-channels N [FLAGS]
+       convfuzz layer --conv JSON [--conv JSON]... [--bwd]
+
+A SHAPE is {1,2}, or one number for every axis. Channels are per group.
+
+Geometry:  --batch-size --conv-groups --kernel-size --stride --in-dilation --kernel-dilation
+           --flip-input --flip-kernel --bias, and with or without -lower and -upper:
+           --padding --truncation --kernel-padding --kernel-truncation --output-padding --output-truncation
+Types:     --data-type --input-type --output-type (quarter, half or float)
+Passes:    --single-phase all|fwd|bwd|wu  --inference-only  --plan-only
+Plan:      --tiles-per-ipu --ipus --convolution-options JSON --report-plan --profile
+           --fwd-plan-constraints JSON or --fwd-plan-constraints-file FILE, and the same for bwd and wu
+Memory:    --tile-memory BYTES  --write-plan FILE  --tensor-location NAME=off-chip
+           --activations-location, --weights-location, --accumulators-location on-chip|off-chip
+Checks:    --device-type Hw --num-determinism-checks N
+Faults:    --fault NAME[,NAME]  (--fault list names them)
+Accepted and without effect: --tolerance --absolute-tolerance --enable-convolution-reuse
+           --use-create-input --use-create-output --preplan
+
+POPLIBS_LOG_LEVEL=DEBUG logs the options of each pass to standard error.
+
+Example: convfuzz layer --field {8,8} --kernel-size 3 --input-channels 4 --output-channels 8 --profile";
+
+/// What the planner is asked for in one pass.
+#[derive(Clone)]
+pub struct PassOptions {
+    pub partials: Dtype,
+    pub plan: PlanOptions,
+    pub constraints: Value,
+}
+
+pub struct Layer {
+    pub cases: Vec<Case>,
+    pub constraints: [Value; 3],
+    pub faults: Faults,
+    pub placement: Placement,
+    pub tile_bytes: u64,
+    pub ipus: u64,
+    pub determinism_checks: u64,
+    pub is_inference: bool,
+    pub plans_only: bool,
+    pub reports_plan: bool,
+    pub profiles: bool,
+    pub plan_path: Option<String>,
+}
+
+fn positive(flags: &mut Flags, name: &str, default: u64) -> Result<u64, String> {
+    let number = flags.take_number(name)?.unwrap_or(default as i64);
+    u64::try_from(number).ok().filter(|&number| number >= default.min(1)).ok_or(format!("--{name} cannot be {number}"))
+}
+
+fn constraints(flags: &mut Flags, phase: &str) -> Result<Value, String> {
+    let inline = flags.take_with(&format!("{phase}-plan-constraints"), |name, json| serde_json::from_str(json).map_err(|cause| format!("{name}: {cause}")))?;
+    let from_file = flags.take_with(&format!("{phase}-plan-constraints-file"), |_, path| text::read_json(path.as_ref()).map_err(|cause| cause.to_string()))?;
+    if inline.is_some() && from_file.is_some() {
+        return Err(format!("give --{phase}-plan-constraints or its file, not both"));
+    }
+    let constraints = inline.or(from_file).unwrap_or(json!({}));
+    Constraints::parse(&constraints).map(|_| constraints)
+}
+
+fn placement(flags: &mut Flags) -> Result<Placement, String> {
+    let mut location = |kind: &str| Ok::<_, String>(flags.take_with(&format!("{kind}-location"), Location::parse)?.unwrap_or_default());
+    let (activations, weights, accumulators) = (location("activations")?, location("weights")?, location("accumulators")?);
+    let read_override = |setting: &str| {
+        let (name, location) = setting.split_once(['=', ':']).ok_or("write --tensor-location as NAME=off-chip")?;
+        Ok((name.to_owned(), Location::parse("--tensor-location", location)?))
+    };
+    let overrides = flags.take_all("tensor-location").iter().flat_map(|list| list.split(',')).map(read_override).collect::<Result<_, String>>()?;
+    Ok(Placement { activations, weights, accumulators, overrides })
+}
+
+impl Layer {
+    pub fn parse(arguments: &[String]) -> Result<Self, String> {
+        let mut flags = Flags::parse(arguments)?;
+        let is_inference = flags.clone().take_bool("inference-only")?.unwrap_or(false);
+        let is_forward_only = flags.peek("conv").is_some() && !flags.take_bool("bwd")?.unwrap_or(false);
+        let mut cases = flags.take_cases()?;
+        for case in cases.iter_mut().filter(|case| case.all_passes && is_forward_only) {
+            *case = case.in_pass(Pass::Fwd);
+        }
+        if cases.iter().any(|case| (case.dtype, case.pass) == (Dtype::Fp8, Pass::BwdWeights)) {
+            return Err("quarter input has no weight update".into());
+        }
+        let layer = Self {
+            cases,
+            constraints: [constraints(&mut flags, "fwd")?, constraints(&mut flags, "bwd")?, constraints(&mut flags, "wu")?],
+            faults: Faults::parse(&flags.take_all("fault").join(","))?,
+            placement: placement(&mut flags)?,
+            tile_bytes: positive(&mut flags, "tile-memory", DEFAULT_TILE_BYTES)?,
+            ipus: positive(&mut flags, "ipus", 1)?,
+            determinism_checks: positive(&mut flags, "num-determinism-checks", 0)?,
+            is_inference,
+            plans_only: flags.take_bool("plan-only")?.unwrap_or(false),
+            reports_plan: flags.take_bool("report-plan")?.unwrap_or(false),
+            profiles: flags.take_bool("profile")?.unwrap_or(false),
+            plan_path: flags.take("write-plan")?,
+        };
+        if flags.take("device-type")?.as_deref() != Some("Hw") && layer.determinism_checks > 0 {
+            return Err("determinism checks need --device-type Hw".into());
+        }
+        // Our check derives its own bounds, and a looser one would only hide bugs.
+        for name in ["tolerance", "absolute-tolerance"] {
+            flags.take_with(name, |name, text| text.parse::<f64>().map_err(|_| format!("{name} is {text:?}, which is not a number")))?;
+        }
+        flags.take_bool("enable-convolution-reuse")?;
+        flags.first_left().map_or(Ok(layer), |name| Err(format!("unknown flag --{name}; see `convfuzz layer --help`")))
+    }
+}

@@ -1,0 +1,117 @@
+//! The built-in implementation as a self-checking binary with PopLibs' command line.
+
+mod describe;
+mod flags;
+
+pub use flags::{HELP, PassOptions};
+
+use super::faults::Hook;
+use super::placement::{self, Placed};
+use super::plan::{Constraints, Plan};
+use super::{Builtin, supports};
+use crate::case::{Case, Data, Dtype, Pass, Pattern};
+use crate::oracle::Test;
+use crate::target::{Refusal, Verdict, judge};
+use flags::Layer;
+use serde_json::json;
+use std::io::Write;
+use std::time::Instant;
+
+pub const FAILED: u8 = 1;
+const DOES_NOT_FIT: u8 = 77;
+/// Off-chip tensors still have to fit in this machine.
+const MAX_HOST_BYTES: u64 = 4 << 30;
+
+/// The exit status, or why the command could not run.
+pub fn run(arguments: &[String], out: &mut dyn Write, log: &mut dyn Write) -> Result<u8, String> {
+    let layer = Layer::parse(arguments)?;
+    let tensors: Vec<[Placed; 4]> = layer.cases.iter().enumerate().map(|(index, case)| layer.placement.place(index, case)).collect();
+    if let Some(name) = layer.placement.overrides.keys().find(|&name| !tensors.as_flattened().iter().any(|tensor| tensor.name == *name)) {
+        return Err(format!("--tensor-location names {name}, but the tensors are X, W, Y and Acc, each with its convolution's number from 0"));
+    }
+    let tiles = layer.cases[0].plan.unwrap_or_default().tiles.saturating_mul(layer.ipus);
+    let bytes_per_tile = placement::bytes_per_tile(tensors.as_flattened().iter(), tiles);
+    if bytes_per_tile > layer.tile_bytes || layer.cases.iter().any(|case| case.bytes() > MAX_HOST_BYTES) {
+        _ = writeln!(log, "The graph does not fit: it needs {bytes_per_tile} bytes on each of {tiles} tiles, which have {}", layer.tile_bytes);
+        return Ok(DOES_NOT_FIT);
+    }
+
+    let logs_options = std::env::var("POPLIBS_LOG_LEVEL").is_ok_and(|level| matches!(level.as_str(), "DEBUG" | "TRACE"));
+    let (mut builtin, mut status, mut passes) = (Builtin::new(layer.faults.clone()), 0, Vec::new());
+    for (index, case) in layer.cases.iter().enumerate().flat_map(|(index, whole)| whole.passes().iter().map(move |&pass| (index, whole.in_pass(pass)))) {
+        let (phase, pass_name) = match case.pass {
+            Pass::Fwd => ("fwd", if layer.is_inference { "INFERENCE_FWD" } else { "TRAINING_FWD" }),
+            Pass::BwdData => ("bwd", "TRAINING_BWD"),
+            Pass::BwdWeights => ("wu", "TRAINING_WU"),
+        };
+        let (options, plan) = plan(&layer, &case, tiles)?;
+        if logs_options {
+            _ = log.write_all(describe::debug_log(&case, pass_name, &options, &plan).as_bytes());
+        }
+        if layer.reports_plan {
+            _ = writeln!(out, "conv {index} {phase} plan: {}", json!(plan));
+        }
+        passes.push(json!({"conv": index, "pass": case.pass, "plan": plan}));
+        if layer.plans_only {
+            continue;
+        }
+        let case = Case { partials: Some(plan.partials), ..case };
+        match check(&mut builtin, &case, &plan, layer.determinism_checks) {
+            Ok(seconds) if layer.profiles => {
+                let (macs, method) = (case.macs(), plan.method);
+                _ = writeln!(out, "conv {index} {phase}: {macs} MACs in {:.1} us ({method:?}, {} tasks)", seconds * 1e6, plan.tiles(&case).len());
+            }
+            Ok(_) => {}
+            Err(Refusal::Unsupported(cause)) => {
+                _ = writeln!(log, "The graph does not fit: {cause}");
+                return Ok(if status == 0 { DOES_NOT_FIT } else { status });
+            }
+            Err(Refusal::Error(cause)) => {
+                _ = writeln!(log, "{phase} {cause}");
+                status = FAILED;
+            }
+        }
+    }
+    if let Some(path) = &layer.plan_path {
+        std::fs::write(path, format!("{:#}\n", describe::graph(&tensors, passes, bytes_per_tile))).map_err(|cause| format!("cannot write {path}: {cause}"))?;
+    }
+    Ok(status)
+}
+
+fn plan(layer: &Layer, case: &Case, tiles: u64) -> Result<(PassOptions, Plan), String> {
+    let mut options = PassOptions {
+        partials: case.partials.unwrap_or(Dtype::F32),
+        plan: crate::case::PlanOptions { tiles, ..case.plan.unwrap_or_default() },
+        constraints: layer.constraints[case.pass as usize].clone(),
+    };
+    for hook in layer.faults.triggered_by(case) {
+        if let Hook::Options(hook) = hook {
+            hook(&mut options);
+        }
+    }
+    let plan = Plan::new(&Case { partials: Some(options.partials), plan: Some(options.plan), ..case.clone() }, &Constraints::parse(&options.constraints)?);
+    Ok((options, plan))
+}
+
+/// Runs one pass on each kind of data. Returns the time of one run.
+fn check(builtin: &mut Builtin, case: &Case, plan: &Plan, determinism_checks: u64) -> Result<f64, Refusal> {
+    let mut seconds = 0.0;
+    for pattern in [Pattern::Integers, Pattern::Reals] {
+        let test = Test::new(&Case { data: Data { seed: 0, pattern }, ..case.clone() }, &supports());
+        let started = Instant::now();
+        let reply = builtin.run_planned(&test.case, test.inputs(), plan)?;
+        seconds = started.elapsed().as_secs_f64();
+        if let Verdict::Failed(failure) = judge(&test, &reply.result) {
+            return Err(Refusal::Error(format!("validation failed: {}", failure.message)));
+        }
+        if let Some(damaged) = reply.damaged.first() {
+            return Err(Refusal::Error(format!("validation failed: it wrote to {damaged}")));
+        }
+        for _ in 0..determinism_checks {
+            if builtin.run_planned(&test.case, test.inputs(), plan)?.result != reply.result {
+                return Err(Refusal::Error("determinism check failed".into()));
+            }
+        }
+    }
+    Ok(seconds)
+}

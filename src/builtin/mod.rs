@@ -1,0 +1,111 @@
+//! The built-in implementation. It shares no arithmetic with the reference, so each checks the other.
+//!
+//! A call goes through stages: read the request, load the operands, lay out the geometry, plan the
+//! tiles, run the kernels, finish the result. Planted faults act only between stages.
+
+mod execute;
+pub mod faults;
+mod geometry;
+mod kernels;
+pub mod layer;
+mod memory;
+mod placement;
+mod plan;
+
+use crate::case::{Case, Dtype, Inputs, PostOp, Supports};
+use crate::target::{Refusal, Reply};
+use faults::{Faults, Hook};
+use geometry::Dim;
+use memory::{Operands, Output, Stored};
+use plan::Plan;
+
+/// Kernels work on input with its padding written out, which has to fit in memory.
+const MAX_PADDED_POSITIONS: u64 = 1 << 28;
+
+pub fn supports() -> Supports {
+    Supports { deterministic: true, accumulates_in_f32: true, ..Supports::everything() }
+}
+
+pub struct Builtin {
+    faults: Faults,
+    /// The last call, kept only for the faults that depend on history.
+    previous: Option<(Case, Inputs)>,
+}
+
+/// Runs each planted fault of one stage that the case triggers.
+macro_rules! tamper {
+    ($faults:expr, $case:expr, $stage:ident $(, $argument:expr)*) => {
+        for hook in $faults.triggered_by($case) {
+            if let Hook::$stage(hook) = hook {
+                hook($($argument),*);
+            }
+        }
+    };
+}
+
+impl Builtin {
+    pub fn new(faults: Faults) -> Self {
+        Self { faults, previous: None }
+    }
+
+    /// Computes the case with the plan that the planner picks unaided.
+    pub fn run(&mut self, case: &Case, inputs: &Inputs) -> Result<Reply, Refusal> {
+        self.run_planned(case, inputs, &Plan::new(case, &plan::Constraints::default()))
+    }
+
+    fn run_planned(&mut self, case: &Case, inputs: &Inputs, plan: &Plan) -> Result<Reply, Refusal> {
+        if case.padded_positions() > MAX_PADDED_POSITIONS {
+            return Err(Refusal::Unsupported("one padded channel has over 2^28 positions".into()));
+        }
+        let faults = &self.faults;
+        let mut understood = case.clone();
+        tamper!(faults, case, Request, &mut understood);
+
+        let mut stored = Stored::new(case, inputs);
+        tamper!(faults, case, Layouts, &mut stored);
+        let mut operands = stored.load(inputs);
+        tamper!(faults, case, Operands, case, &mut operands);
+        if faults.needs_history() {
+            if let Some((earlier, earlier_inputs)) = &self.previous {
+                tamper!(faults, case, History, (earlier, earlier_inputs), &mut understood, &mut operands);
+            }
+            self.previous = Some((case.clone(), inputs.clone()));
+        }
+
+        let mut dims: Vec<Dim> = understood.axes.iter().zip(&case.axes).map(|(axis, shaped)| Dim::new(case.op, axis, shaped)).collect();
+        tamper!(faults, case, Geometry, case, &mut dims);
+        let mut tiles = plan.tiles(case);
+        tamper!(faults, case, Tiles, case, &mut tiles);
+
+        let sums = execute::run(case, plan, &dims, &tiles, &operands);
+        let mut output = Output::new(case);
+        finish(&understood, &operands, sums, output.values());
+        tamper!(faults, case, Output, case, &mut output);
+        output.into_reply()
+    }
+}
+
+/// Applies the bias and the post-ops, and rounds to the result's type.
+fn finish(case: &Case, operands: &Operands, mut sums: Vec<f64>, result: &mut [f32]) {
+    if case.bias {
+        let positions = sums.len() / (case.batch as usize * operands.bias.len());
+        sums.iter_mut().enumerate().for_each(|(index, sum)| *sum += f64::from(operands.bias[index / positions % operands.bias.len()]));
+    }
+    for post_op in &case.post_ops {
+        for (index, sum) in sums.iter_mut().enumerate() {
+            *sum = if *post_op == PostOp::Add { *sum + f64::from(operands.residual[index]) } else { sum.max(0.0) };
+        }
+    }
+    for (value, sum) in result.iter_mut().zip(sums) {
+        *value = round_to(case.dtype.output(), sum) as f32;
+    }
+}
+
+fn round_to(dtype: Dtype, value: f64) -> f64 {
+    match dtype {
+        Dtype::F32 => f64::from(value as f32),
+        Dtype::F16 => half::f16::from_f32(value as f32).to_f32().into(),
+        Dtype::Bf16 => half::bf16::from_f32(value as f32).to_f32().into(),
+        _ => value,
+    }
+}

@@ -1,0 +1,76 @@
+//! The problems of oneDNN's benchdnn.
+
+mod batch;
+pub mod descriptor;
+
+pub use batch::{Action, Options};
+
+use crate::case::{Case, Dtype, Layout, Op, Pass, PostOp};
+
+/// The arguments for an equivalent problem, starting with the driver.
+pub fn arguments(case: &Case) -> Option<Vec<String>> {
+    let direction = match (case.pass, case.bias) {
+        _ if case.all_passes || case.partials.is_some() => return None,
+        (Pass::Fwd, true) => "FWD_B",
+        (Pass::Fwd, false) => "FWD_D",
+        _ if case.dtype.is_integer() => return None,
+        (Pass::BwdData, _) => "BWD_D",
+        (Pass::BwdWeights, _) => "BWD_W",
+    };
+    let types = match case.dtype {
+        Dtype::I8 => "s8:s8:s32",
+        Dtype::U8 => "u8:s8:s32",
+        Dtype::Fp8 => "f8_e4m3:f8_e4m3:f16",
+        dtype => dtype.name(),
+    };
+    let driver = if case.op == Op::Conv { "--conv" } else { "--deconv" };
+    let mut arguments = vec![driver.to_owned(), format!("--dir={direction}"), format!("--dt={types}")];
+    for (flag, layout) in [("stag", case.layout.x), ("wtag", case.layout.w), ("dtag", case.layout.dy)] {
+        match layout {
+            Layout::Contiguous => {}
+            Layout::ChannelsLast if flag != "wtag" => arguments.push(format!("--{flag}=axb")),
+            _ => return None,
+        }
+    }
+    if !case.post_ops.is_empty() {
+        let names: Vec<&str> = case.post_ops.iter().map(|&post_op| if post_op == PostOp::Add { "sum" } else { "relu" }).collect();
+        arguments.push(format!("--attr-post-ops={}", names.join("+")));
+    }
+    arguments.push(descriptor::write(case)?);
+    Some(arguments)
+}
+
+/// A line of a batch file for the `--conv` driver.
+pub fn batch_line(case: &Case) -> Option<String> {
+    arguments(case).filter(|_| case.op == Op::Conv).map(|arguments| format!("--reset {}", arguments[1..].join(" ")))
+}
+
+/// Whether `batch_line` says exactly this case, and not just an equivalent one.
+pub fn expresses(case: &Case) -> bool {
+    let read = |line: String| {
+        let mut options = Options::default();
+        let actions = line.split(' ').map(|token| options.token(token)).collect::<Result<Vec<_>, _>>()?;
+        Ok(actions.into_iter().flat_map(|action| if let Action::Cases(cases, _) = action { cases } else { Vec::new() }).collect())
+    };
+    batch_line(case).is_some_and(|line| super::is_same_problem(read(line), case))
+}
+
+/// The type of a case from oneDNN's name for its source's type.
+pub(super) fn source_type(name: &str) -> super::Parsed<Dtype> {
+    if name.starts_with("f8_") { Ok(Dtype::Fp8) } else { name.parse() }
+}
+
+pub(super) fn layout_of(tag: &str) -> Layout {
+    let is_channels_last = matches!(tag, "axb" | "acb" | "acdb" | "acdeb" | "nwc" | "nhwc" | "ndhwc" | "nxc");
+    if is_channels_last { Layout::ChannelsLast } else { Layout::Contiguous }
+}
+
+/// The post-ops that a case has a word for, from a list such as `sum:0.5+eltwise_relu`.
+pub(super) fn post_ops_of(list: &str) -> Vec<PostOp> {
+    let post_op = |item: &str| match item.trim_matches('\'').split(':').collect::<Vec<_>>()[..] {
+        ["sum" | "add" | "binary_add", ..] => Some(PostOp::Add),
+        ["relu" | "eltwise_relu"] | ["relu" | "eltwise_relu", "0", ..] => Some(PostOp::Relu),
+        _ => None,
+    };
+    list.split(['+', ';']).filter_map(post_op).collect()
+}

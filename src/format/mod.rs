@@ -1,0 +1,45 @@
+//! Cases to and from other tools' notations, and our own case files.
+
+pub mod benchdnn;
+mod import;
+pub mod miopen;
+pub mod native;
+pub mod poplibs;
+#[cfg(test)]
+mod tests;
+mod verbose;
+
+pub use import::{Imported, Importer, read_list};
+
+use crate::base::shell;
+use crate::case::{Case, Data};
+
+/// A result whose error is a cause, to which the caller adds the place.
+type Parsed<T> = Result<T, String>;
+
+/// Each tool that can express the case, with its command.
+pub fn equivalent_commands(case: &Case) -> Vec<(&'static str, String)> {
+    let commands = [
+        ("benchdnn", "benchdnn", benchdnn::arguments(case)),
+        ("MIOpenDriver", "MIOpenDriver", miopen::arguments(case)),
+        ("PopLibs", "single_conv_layer", poplibs::supports().allows(case).then(|| poplibs::arguments(std::slice::from_ref(case), false))),
+    ];
+    commands.into_iter().filter_map(|(tool, program, arguments)| Some((tool, format!("{program} {}", shell::join(&arguments?))))).collect()
+}
+
+/// Whether reading gave back the case, apart from its data, which no other tool can express.
+fn is_same_problem(read: Parsed<Vec<Case>>, case: &Case) -> bool {
+    read.is_ok_and(|cases| cases == [Case { data: Data::default(), ..case.clone() }])
+}
+
+fn whole_number(name: &str, text: &str) -> Parsed<i64> {
+    text.trim().parse().map_err(|_| format!("{name} is {:?}, which is not a whole number", crate::base::text::excerpt(text, 40)))
+}
+
+/// Channels per group from a total.
+fn per_group(name: &str, total: i64, groups: i64) -> Parsed<i64> {
+    if groups < 1 || total % groups != 0 {
+        return Err(format!("{name} is {total}, which {groups} groups do not divide"));
+    }
+    Ok(total / groups)
+}

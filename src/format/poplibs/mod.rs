@@ -1,0 +1,59 @@
+//! The command lines of PopLibs' `single_conv_layer` and `multi_conv_layer`.
+
+mod read;
+mod write;
+
+pub use read::{Flags, read_command, read_conv_json};
+pub use write::arguments;
+
+use crate::case::tags::Tags;
+use crate::case::{Dtype, Supports};
+
+/// What the command line can express.
+pub fn supports() -> Supports {
+    let everything = Supports::everything();
+    Supports {
+        dtypes: vec![Dtype::F32, Dtype::F16, Dtype::Fp8],
+        features: everything.features - Tags::named(&["transposed", "output_padding", "negative_padding", "auto_pad", "layouts", "post_ops"]),
+        excludes: vec![Tags::named(&["fp8", "bwd_weights"])],
+        ..everything
+    }
+}
+
+pub fn type_name(dtype: Dtype) -> &'static str {
+    match dtype {
+        Dtype::F16 => "half",
+        Dtype::Fp8 => "quarter",
+        _ => "float",
+    }
+}
+
+/// Each per-axis key of a case, with its flag and its place in `--conv` JSON.
+const AXIS_NAMES: [(&str, &str, &str); 19] = [
+    ("field", "field", "inputFieldShape"),
+    ("kernel", "kernel-size", "kernelShape"),
+    ("pad_lower", "padding-lower", "inputTransform/paddingLower"),
+    ("pad_upper", "padding-upper", "inputTransform/paddingUpper"),
+    ("input_dilation", "in-dilation", "inputTransform/dilation"),
+    ("kernel_pad_lower", "kernel-padding-lower", "kernelTransform/paddingLower"),
+    ("kernel_pad_upper", "kernel-padding-upper", "kernelTransform/paddingUpper"),
+    ("dilation", "kernel-dilation", "kernelTransform/dilation"),
+    ("stride", "stride", "outputTransform/stride"),
+    ("truncation_lower", "truncation-lower", "inputTransform/truncationLower"),
+    ("truncation_upper", "truncation-upper", "inputTransform/truncationUpper"),
+    ("flip_input", "flip-input", "inputTransform/flip"),
+    ("kernel_truncation_lower", "kernel-truncation-lower", "kernelTransform/truncationLower"),
+    ("kernel_truncation_upper", "kernel-truncation-upper", "kernelTransform/truncationUpper"),
+    ("flip_kernel", "flip-kernel", "kernelTransform/flip"),
+    ("result_truncation_lower", "output-truncation-lower", "outputTransform/truncationLower"),
+    ("result_truncation_upper", "output-truncation-upper", "outputTransform/truncationUpper"),
+    ("result_pad_lower", "output-padding-lower", "outputTransform/paddingLower"),
+    ("result_pad_upper", "output-padding-upper", "outputTransform/paddingUpper"),
+];
+
+/// How many of `AXIS_NAMES` the script always prints.
+const SCRIPT_AXIS_NAMES: usize = 9;
+
+fn param(key: &str) -> &'static crate::case::params::Param<crate::case::Axis> {
+    crate::case::params::per_axis_named(key).expect("AXIS_NAMES holds keys of a case")
+}

@@ -1,0 +1,131 @@
+//! Bytes to and from one worker process, under a deadline whatever the worker does.
+
+use super::process::set_nonblocking;
+use super::{Ended, Launch, Process, Sandbox, Streams};
+use crate::base::error::{Error, Result};
+use rustix::event::PollFlags;
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+const MAX_LINE_BYTES: usize = 1 << 20;
+const READ_BYTES: usize = 64 << 10;
+/// A process that has closed its channel is normally about to exit, but may be dumping a trace.
+const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Why a worker can no longer be used.
+pub enum Lost {
+    Ended(Ended),
+    /// It broke the protocol, in the way described.
+    Garbled(String),
+}
+
+/// The outer error is ours, and the inner one the worker's.
+pub type Received<T> = Result<std::result::Result<T, Lost>>;
+
+pub struct Channel {
+    pub process: Process,
+    requests: PipeWriter,
+    replies: PipeReader,
+    /// Bytes that the worker has not taken yet, from `sent` on.
+    pub outgoing: Vec<u8>,
+    sent: usize,
+    incoming: Vec<u8>,
+    buffer: Vec<u8>,
+}
+
+impl Channel {
+    pub fn open(launch: &Launch, log_limit: usize, sandbox: &Sandbox) -> Result<Self> {
+        let pipes = || -> io::Result<_> {
+            let (requests, replies) = (io::pipe()?, io::pipe()?);
+            set_nonblocking(&requests.1).and(set_nonblocking(&replies.0))?;
+            // Room for a full queue, so that the worker goes on while we compute. Only a speed-up.
+            #[cfg(target_os = "linux")]
+            for pipe in [&requests.0, &replies.0] {
+                _ = rustix::pipe::fcntl_setpipe_size(pipe, 512 << 10);
+            }
+            Ok((requests, replies))
+        };
+        let ((theirs, requests), (replies, to_us)) = pipes().map_err(|cause| Error::Environment(format!("cannot make a pipe: {cause}")))?;
+        let process = launch.start(Streams::Worker { requests: theirs, replies: to_us, log_limit }, Some(sandbox))?;
+        Ok(Self { process, requests, replies, outgoing: Vec::new(), sent: 0, incoming: Vec::new(), buffer: vec![0; READ_BYTES] })
+    }
+
+    /// Writes what the pipe will take now.
+    pub fn flush(&mut self) {
+        while self.sent < self.outgoing.len() {
+            match self.requests.write(&self.outgoing[self.sent..]) {
+                Ok(count) => self.sent += count,
+                Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => return,
+                // It has stopped listening, which the missing reply will show.
+                Err(_) => break,
+            }
+        }
+        self.outgoing.clear();
+        self.sent = 0;
+    }
+
+    /// Waits until `incoming` has grown.
+    fn receive(&mut self, deadline: Instant) -> Received<()> {
+        loop {
+            self.flush();
+            let watched = [(self.replies.as_fd(), PollFlags::IN), (self.requests.as_fd(), PollFlags::OUT)];
+            let is_ready = self.process.pause(&watched[..if self.outgoing.is_empty() { 1 } else { 2 }])?;
+            // Asked before reading, so that a last reply is not missed.
+            let ended = if is_ready { None } else { self.process.ended(Duration::ZERO) };
+            match (self.replies.read(&mut self.buffer), ended) {
+                (Ok(0), _) => {
+                    return Ok(Err(match self.process.wait(Some(EXIT_PATIENCE))? {
+                        Ended::TimedOut => Lost::Garbled("closed its reply channel".into()),
+                        ended => Lost::Ended(ended),
+                    }));
+                }
+                (Ok(count), _) => {
+                    self.incoming.extend_from_slice(&self.buffer[..count]);
+                    return Ok(Ok(()));
+                }
+                (Err(_), Some(ended)) => return Ok(Err(Lost::Ended(ended))),
+                (Err(_), None) if Instant::now() >= deadline => return Ok(Err(Lost::Ended(Ended::TimedOut))),
+                (Err(_), None) => {}
+            }
+        }
+    }
+
+    pub fn read_message<T: serde::de::DeserializeOwned>(&mut self, deadline: Instant) -> Received<T> {
+        loop {
+            let garbled = |problem: &str, line: &[u8]| {
+                Lost::Garbled(format!("sent {problem}: {}", crate::base::text::excerpt(&String::from_utf8_lossy(line), 120)))
+            };
+            if self.incoming.first().is_some_and(|&byte| byte != b'{') {
+                return Ok(Err(garbled("something other than JSON", &self.incoming)));
+            }
+            if let Some(end) = memchr::memchr(b'\n', &self.incoming) {
+                let line = &self.incoming[..end];
+                let message = serde_json::from_slice(line).map_err(|cause| garbled(&format!("a message that cannot be read ({cause})"), line));
+                self.incoming.drain(..=end);
+                return Ok(message);
+            }
+            if self.incoming.len() > MAX_LINE_BYTES {
+                return Ok(Err(garbled("a line of over 1 MiB", &self.incoming)));
+            }
+            if let Err(lost) = self.receive(deadline)? {
+                return Ok(Err(lost));
+            }
+        }
+    }
+
+    pub fn read_exact(&mut self, mut target: &mut [u8], deadline: Instant) -> Received<()> {
+        loop {
+            let count = target.len().min(self.incoming.len());
+            target[..count].copy_from_slice(&self.incoming[..count]);
+            self.incoming.drain(..count);
+            target = &mut target[count..];
+            if target.is_empty() {
+                return Ok(Ok(()));
+            }
+            if let Err(lost) = self.receive(deadline)? {
+                return Ok(Err(lost));
+            }
+        }
+    }
+}

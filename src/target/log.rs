@@ -1,0 +1,61 @@
+//! A target's output, of which only the head and the tail are kept.
+
+use std::collections::VecDeque;
+
+pub struct Log {
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+    dropped: u64,
+    /// The size of each of the two parts.
+    limit: usize,
+}
+
+impl Log {
+    pub const USUAL_LIMIT: usize = 16 << 10;
+    /// Rules must see the whole log.
+    pub const LIMIT_FOR_RULES: usize = 8 << 20;
+
+    pub fn new(limit: usize) -> Self {
+        Self { head: Vec::new(), tail: VecDeque::new(), dropped: 0, limit }
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        let (head, rest) = bytes.split_at(bytes.len().min(self.limit - self.head.len()));
+        self.head.extend_from_slice(head);
+        self.tail.extend(rest);
+        let excess = self.tail.len().saturating_sub(self.limit);
+        self.tail.drain(..excess);
+        self.dropped += excess as u64;
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.dropped > 0
+    }
+
+    /// Returns what has been kept, and starts afresh.
+    pub fn take(&mut self) -> String {
+        let Self { mut head, tail, dropped, .. } = std::mem::replace(self, Self::new(self.limit));
+        if dropped > 0 {
+            head.extend(format!("\n[{dropped} bytes left out]\n").bytes());
+        }
+        head.extend(tail);
+        String::from_utf8_lossy(&head).into_owned()
+    }
+
+    /// The text as a failure keeps it.
+    pub fn shortened(text: &str) -> String {
+        if text.len() <= 4 * Self::USUAL_LIMIT {
+            return text.to_owned();
+        }
+        let mut log = Self::new(Self::USUAL_LIMIT);
+        log.push(text.as_bytes());
+        log.take()
+    }
+}
+
+/// The last few lines, to add to a message.
+pub fn last_lines(log: &str, count: usize) -> String {
+    let mut lines: Vec<String> = log.lines().rev().filter(|line| !line.trim().is_empty()).take(count).map(|line| crate::base::text::excerpt(line.trim_end(), 300)).collect();
+    lines.reverse();
+    lines.join("\n")
+}

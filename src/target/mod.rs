@@ -1,0 +1,59 @@
+//! Runs cases on an implementation in another process, and says what happened.
+
+mod adapters;
+mod binary;
+mod channel;
+mod log;
+mod outcome;
+mod process;
+mod protocol;
+mod sandbox;
+mod serve;
+mod shared;
+mod spec;
+mod worker;
+
+pub use adapters::{LIBRARIES, Library, library};
+pub use binary::{BinaryOptions, Constraints};
+pub use outcome::{Failure, Kind, Outcome, Verdict, judge};
+pub use process::{Ended, Launch, Process, Streams};
+pub use protocol::{Identity, encode_request};
+pub use sandbox::Sandbox;
+pub use serve::{Kernel, Refusal, Reply, call_guarded, options_from_environment, refuse_to_start, serve};
+pub use spec::{HEAP_POISON, Program, TargetSpec};
+
+use crate::base::error::Result;
+use crate::case::Case;
+use std::time::Duration;
+
+/// An implementation under test. A trial is a list of cases to run in order in one process.
+pub trait Target: Send {
+    fn identity(&self) -> &Identity;
+
+    /// How many trials are worth queueing.
+    fn depth(&self) -> usize;
+
+    /// Queues a trial, which may start at once.
+    fn submit(&mut self, cases: Vec<Case>);
+
+    /// Waits for the oldest queued trial.
+    fn collect(&mut self) -> Result<Outcome>;
+
+    /// Runs a trial ahead of those that are queued. If any has started, the process is reset first.
+    fn run(&mut self, cases: &[Case]) -> Result<Outcome>;
+
+    /// Ends the process, so that the next case meets a fresh one. Queued trials start again.
+    fn reset(&mut self);
+
+    fn set_timeout(&mut self, timeout: Duration);
+
+    /// Whether one trial can affect the next.
+    fn has_memory(&self) -> bool;
+}
+
+pub fn open(spec: &TargetSpec, sandbox: &Sandbox) -> Result<Box<dyn Target>> {
+    Ok(match &spec.program {
+        Program::Binary { path, options } => Box::new(binary::Binary::open(spec, path, options, sandbox)?),
+        _ => Box::new(worker::Worker::open(spec, sandbox)?),
+    })
+}

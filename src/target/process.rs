@@ -1,0 +1,200 @@
+//! A child in a process group of its own, which does not outlive its handle.
+
+use super::Sandbox;
+use super::log::Log;
+use crate::base::error::{Error, Result};
+use crate::base::interrupt;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process_group, setrlimit};
+use std::ffi::OsString;
+use std::io::{self, PipeReader, PipeWriter, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::time::{Duration, Instant};
+
+/// How soon we notice an interrupt, or an exit while a grandchild holds the pipes open.
+const TICK: Duration = Duration::from_millis(25);
+const TERM_GRACE: Duration = Duration::from_millis(300);
+/// A process stuck in a driver can ignore even SIGKILL.
+const KILL_GRACE: Duration = Duration::from_secs(5);
+/// More than a pipe holds, so that one sweep takes all that was written before it began.
+const MAX_SWEEP_BYTES: usize = 2 << 20;
+
+/// Moves the protocol to descriptors 3 and 4, away from anything that a library prints.
+const REMAP_DESCRIPTORS: &str = r#"exec "$@" 3<&0 4>&1 0</dev/null 1>&2"#;
+
+#[derive(Clone, Default)]
+pub struct Launch {
+    /// The program, as a path, then its arguments.
+    pub command: Vec<OsString>,
+    /// `None` removes a variable.
+    pub environment: Vec<(String, Option<OsString>)>,
+    pub memory_limit: Option<u64>,
+}
+
+pub enum Streams {
+    Inherited,
+    /// Both streams go to a log with this limit.
+    Logged(usize),
+    Worker { requests: PipeReader, replies: PipeWriter, log_limit: usize },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ended {
+    Exited(i32),
+    Signalled(i32),
+    TimedOut,
+}
+
+impl Ended {
+    pub fn describe(self) -> String {
+        match self {
+            Self::Exited(code) => format!("exited with status {code}"),
+            Self::Signalled(signal) => match signal_hook::low_level::signal_name(signal) {
+                Some(name) => format!("was killed by {name}"),
+                None => format!("was killed by signal {signal}"),
+            },
+            Self::TimedOut => "timed out".into(),
+        }
+    }
+
+    pub fn may_be_the_machine(self) -> bool {
+        self == Self::TimedOut || self == Self::Signalled(Signal::KILL.as_raw())
+    }
+}
+
+pub struct Process {
+    handle: duct::Handle,
+    group: u32,
+    /// Absent once it has ended, or if the streams are inherited.
+    output: Option<PipeReader>,
+    log: Log,
+    sandbox: Option<Sandbox>,
+}
+
+pub(super) fn set_nonblocking(pipe: impl AsFd) -> io::Result<()> {
+    Ok(rustix::io::ioctl_fionbio(pipe, true)?)
+}
+
+impl Launch {
+    pub fn start(&self, streams: Streams, sandbox: Option<&Sandbox>) -> Result<Process> {
+        self.try_start(streams, sandbox).map_err(|cause| Error::Environment(format!("cannot start {}: {cause}", self.command[0].display())))
+    }
+
+    fn try_start(&self, streams: Streams, sandbox: Option<&Sandbox>) -> io::Result<Process> {
+        let direct = duct::cmd(&self.command[0], &self.command[1..]).stdin_null();
+        let (mut expression, output, log_limit) = match streams {
+            Streams::Inherited => (direct, None, 0),
+            Streams::Logged(limit) => {
+                let (reader, writer) = io::pipe()?;
+                (direct.stderr_to_stdout().stdout_file(writer), Some(reader), limit)
+            }
+            Streams::Worker { requests, replies, log_limit } => {
+                let (reader, writer) = io::pipe()?;
+                let arguments = ["-c", REMAP_DESCRIPTORS, "convfuzz-worker"].map(OsString::from).into_iter().chain(self.command.iter().cloned());
+                (duct::cmd("/bin/sh", arguments).stdin_file(requests).stdout_file(replies).stderr_file(writer), Some(reader), log_limit)
+            }
+        };
+        output.iter().try_for_each(set_nonblocking)?;
+        for (name, value) in &self.environment {
+            expression = value.as_ref().map_or_else(|| expression.env_remove(name), |value| expression.env(name, value));
+        }
+        let memory_limit = self.memory_limit;
+        let expression = expression.unchecked().before_spawn(move |command| {
+            command.process_group(0);
+            if memory_limit.is_some() {
+                // Not the address space, of which JIT compilers and GPU drivers reserve terabytes.
+                let limit = move || Ok(setrlimit(Resource::Data, Rlimit { current: memory_limit, maximum: memory_limit })?);
+                // SAFETY: the closure makes one system call, and neither allocates nor locks.
+                unsafe { command.pre_exec(limit) };
+            }
+            Ok(())
+        });
+        let handle = expression.start()?;
+        let group = handle.pids()[0];
+        sandbox.inspect(|sandbox| sandbox.watch(group));
+        Ok(Process { handle, group, output, log: Log::new(log_limit), sandbox: sandbox.cloned() })
+    }
+}
+
+impl Process {
+    pub fn id(&self) -> u32 {
+        self.group
+    }
+
+    /// How it ended, waiting up to `patience` for that.
+    pub fn ended(&self, patience: Duration) -> Option<Ended> {
+        let output = if patience.is_zero() { self.handle.try_wait() } else { self.handle.wait_timeout(patience) };
+        let status = output.ok()??.status;
+        Some(status.code().map_or_else(|| Ended::Signalled(status.signal().unwrap_or(0)), Ended::Exited))
+    }
+
+    /// Waits a tick at most for output or for one of `others`. Returns whether one of those is ready.
+    pub(super) fn pause(&mut self, others: &[(BorrowedFd, PollFlags)]) -> Result<bool> {
+        interrupt::check()?;
+        let watched = others.iter().copied().chain(self.output.as_ref().map(|output| (output.as_fd(), PollFlags::IN)));
+        let mut descriptors: Vec<PollFd> = watched.map(|(descriptor, flags)| PollFd::from_borrowed_fd(descriptor, flags)).collect();
+        // A signal only cuts the wait short.
+        _ = poll(&mut descriptors, Some(&Timespec { tv_sec: 0, tv_nsec: TICK.as_nanos() as _ }));
+        let has_events = |descriptors: &[PollFd]| descriptors.iter().any(|descriptor| !descriptor.revents().is_empty());
+        let (is_ready, has_output) = (has_events(&descriptors[..others.len()]), has_events(&descriptors[others.len()..]));
+        if has_output {
+            self.sweep_output();
+        }
+        Ok(is_ready)
+    }
+
+    pub fn sweep_output(&mut self) {
+        let (mut buffer, mut swept) = ([0; 16 << 10], 0);
+        while let Some(output) = self.output.as_mut().filter(|_| swept < MAX_SWEEP_BYTES) {
+            match output.read(&mut buffer) {
+                Ok(0) => self.output = None,
+                Ok(count) => {
+                    self.log.push(&buffer[..count]);
+                    swept += count;
+                }
+                Err(_) => break,
+            }
+        }
+    }
+
+    /// What has been swept since the last call, and whether its middle was left out.
+    pub fn take_log(&mut self) -> (String, bool) {
+        let is_cut = self.log.is_cut();
+        (self.log.take(), is_cut)
+    }
+
+    pub fn wait(&mut self, timeout: Option<Duration>) -> Result<Ended> {
+        let started = Instant::now();
+        loop {
+            interrupt::check()?;
+            if self.output.is_some() {
+                self.pause(&[])?;
+            }
+            if let Some(ended) = self.ended(if self.output.is_some() { Duration::ZERO } else { TICK }) {
+                self.sweep_output();
+                return Ok(ended);
+            }
+            if timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
+                return Ok(Ended::TimedOut);
+            }
+        }
+    }
+
+    fn signal(&self, signal: Signal) {
+        // It fails only if the group is already empty.
+        _ = Pid::from_raw(self.group as i32).map(|group| kill_process_group(group, signal));
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if self.ended(Duration::ZERO).is_none() {
+            self.signal(Signal::TERM);
+            self.ended(TERM_GRACE);
+        }
+        self.signal(Signal::KILL);
+        self.ended(KILL_GRACE);
+        self.sandbox.iter().for_each(|sandbox| sandbox.forget(self.group));
+    }
+}

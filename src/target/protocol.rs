@@ -1,0 +1,117 @@
+//! The messages between the harness and a worker. `docs/protocol.md` is their specification.
+
+use crate::case::{Case, EveryKey, Inputs, Supports};
+use serde::{Deserialize, Serialize};
+
+#[cfg(target_endian = "big")]
+compile_error!("tensors are copied to and from the protocol's little-endian f32 as they are");
+
+pub const VERSION: u32 = 1;
+/// Suits every vector instruction set.
+const SHARED_ALIGNMENT: usize = 64;
+
+/// Who a target says it is.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub name: String,
+    pub version: String,
+    pub supports: Supports,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Hello {
+    pub protocol: u32,
+    pub name: String,
+    pub version: String,
+    /// Parsed separately, to explain a mistake in it.
+    pub supports: serde_json::Value,
+    pub shared_memory: bool,
+    pub pipeline: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Placement {
+    pub name: String,
+    pub shape: Vec<usize>,
+    /// In bytes, within the payload or the shared file.
+    pub offset: usize,
+}
+
+impl Placement {
+    pub fn bytes(&self) -> usize {
+        4 * self.shape.iter().product::<usize>()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Request<C> {
+    pub id: u64,
+    pub case: C,
+    pub tensors: Vec<Placement>,
+    pub result: Placement,
+    pub shared: Option<String>,
+    /// The size of the payload that follows the line.
+    pub bytes: usize,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Ok,
+    Unsupported,
+    Error,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Response {
+    pub id: u64,
+    pub status: Status,
+    #[serde(default)]
+    pub shape: Vec<usize>,
+    #[serde(default)]
+    pub bytes: usize,
+    #[serde(default)]
+    pub seconds: Option<f64>,
+    #[serde(default)]
+    pub message: String,
+    #[serde(default)]
+    pub damaged: Vec<String>,
+}
+
+impl<'a> Request<EveryKey<'a>> {
+    pub fn new(id: u64, case: &'a Case, inputs: &Inputs, shared: Option<String>) -> Self {
+        let (mut end, alignment) = (0, if shared.is_some() { SHARED_ALIGNMENT } else { 4 });
+        let mut place = |name: &str, shape: Vec<usize>| {
+            let placement = Placement { name: name.into(), shape, offset: end };
+            end = (end + placement.bytes()).next_multiple_of(alignment);
+            placement
+        };
+        let tensors = inputs.named().map(|(name, tensor)| place(name, tensor.shape.clone())).collect();
+        let result = place("result", case.result_shape());
+        Self { id, case: EveryKey(case), tensors, bytes: if shared.is_some() { 0 } else { result.offset }, result, shared }
+    }
+
+    /// Appends the line, and the payload unless it is shared.
+    pub fn write(&self, inputs: &Inputs, bytes: &mut Vec<u8>) {
+        write_line(self, bytes);
+        for (_, tensor) in inputs.named().filter(|_| self.shared.is_none()) {
+            bytes.extend_from_slice(bytemuck::cast_slice(&tensor.data));
+        }
+    }
+}
+
+pub fn write_line(message: &impl Serialize, bytes: &mut Vec<u8>) {
+    serde_json::to_writer(&mut *bytes, message).expect("a message is JSON");
+    bytes.push(b'\n');
+}
+
+/// A whole request with its tensors inline.
+pub fn encode_request(id: u64, case: &Case, inputs: &Inputs) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    Request::new(id, case, inputs, None).write(inputs, &mut bytes);
+    bytes
+}

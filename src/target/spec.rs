@@ -1,0 +1,122 @@
+//! Which target to run and how, as a run records it.
+
+use super::{BinaryOptions, Launch, adapters};
+use crate::base::error::{Error, Result};
+use crate::base::shell;
+use crate::oracle::expect::{Expectations, Rule};
+use serde::{Deserialize, Serialize};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// Fills new allocations with large values. glibc's per-thread cache would skip that, so it is off.
+pub const HEAP_POISON: &[(&str, &str)] = match cfg!(target_os = "macos") {
+    true => &[("MallocPreScribble", "1"), ("MallocScribble", "1")],
+    false => &[("MALLOC_PERTURB_", "128"), ("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")],
+};
+
+/// In an option's value, the directory where the target may write files for rules to read.
+const ARTIFACTS_PLACEHOLDER: &str = "{artifacts}";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Program {
+    Builtin,
+    Library { name: String, python: String },
+    Adapter { path: PathBuf, python: String },
+    /// A shell command.
+    Worker { command: String },
+    Binary { path: String, options: BinaryOptions },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TargetSpec {
+    pub program: Program,
+    pub options: Vec<(String, String)>,
+    pub timeout_seconds: f64,
+    pub memory_limit: Option<u64>,
+    pub poisons_heap: bool,
+    pub rules: Vec<Rule>,
+}
+
+pub(super) fn this_program() -> Result<OsString> {
+    std::env::current_exe().map(Into::into).map_err(|cause| Error::Environment(format!("cannot find convfuzz's own path: {cause}")))
+}
+
+impl TargetSpec {
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+
+    pub fn new(program: Program) -> Self {
+        let timeout_seconds = Self::DEFAULT_TIMEOUT.as_secs_f64();
+        Self { program, options: Vec::new(), timeout_seconds, memory_limit: None, poisons_heap: true, rules: Vec::new() }
+    }
+
+    pub fn timeout(&self) -> Duration {
+        Duration::try_from_secs_f64(self.timeout_seconds).unwrap_or(Self::DEFAULT_TIMEOUT)
+    }
+
+    pub fn expectations(&self) -> Result<Expectations> {
+        Expectations::compile(&self.rules).map_err(Error::Input)
+    }
+
+    pub fn binary_options(&self) -> Option<&BinaryOptions> {
+        if let Program::Binary { options, .. } = &self.program { Some(options) } else { None }
+    }
+
+    pub fn options_with(&self, artifacts: &Path) -> impl Iterator<Item = (&str, String)> {
+        self.options.iter().map(|(key, value)| (key.as_str(), value.replace(ARTIFACTS_PLACEHOLDER, &artifacts.to_string_lossy())))
+    }
+
+    /// The options as a worker gets them in `CONVFUZZ_OPTIONS`. Repeats of a key are joined by commas.
+    pub fn options_json(&self, artifacts: &Path) -> String {
+        let mut options = std::collections::BTreeMap::<&str, String>::new();
+        for (key, value) in self.options_with(artifacts) {
+            options.entry(key).and_modify(|earlier| *earlier += &format!(",{value}")).or_insert(value);
+        }
+        serde_json::json!(options).to_string()
+    }
+
+    /// The flags that choose this program, as a user would type them.
+    pub fn flags(&self) -> Vec<String> {
+        let with_python = |target: String, python: &String| {
+            let python = (python != adapters::DEFAULT_PYTHON).then(|| ["--python".into(), python.clone()]);
+            ["--target".into(), target].into_iter().chain(python.into_iter().flatten()).collect()
+        };
+        let mut flags: Vec<String> = match &self.program {
+            Program::Builtin => vec!["--target".into(), "builtin".into()],
+            Program::Library { name, python } => with_python(name.clone(), python),
+            Program::Adapter { path, python } => with_python(path.to_string_lossy().into_owned(), python),
+            Program::Worker { command } => vec!["--worker".into(), command.clone()],
+            Program::Binary { path, options } => ["--binary".into(), path.clone()].into_iter().chain(options.flags()).collect(),
+        };
+        flags.extend(self.options.iter().flat_map(|(key, value)| ["--target-opt".into(), format!("{key}={value}")]));
+        flags
+    }
+
+    pub fn describe(&self) -> String {
+        shell::join(&self.flags())
+    }
+
+    /// The environment that every kind of target gets.
+    pub fn launch(&self, command: Vec<OsString>, artifacts: Option<&Path>) -> Launch {
+        let mut environment: Vec<(String, Option<OsString>)> = Vec::new();
+        // A user's own setting of one of these stands.
+        let poison = HEAP_POISON.iter().filter(|(name, _)| self.poisons_heap && std::env::var_os(name).is_none());
+        environment.extend(poison.map(|&(name, value)| (name.into(), Some(value.into()))));
+        environment.extend(artifacts.map(|path| ("CONVFUZZ_ARTIFACTS".into(), Some(path.into()))));
+        Launch { command, environment, memory_limit: self.memory_limit }
+    }
+
+    /// How to start a worker. `scratch` receives any embedded scripts.
+    pub(super) fn worker_launch(&self, scratch: &Path, artifacts: &Path) -> Result<Launch> {
+        let command = match &self.program {
+            Program::Library { name, python } => adapters::command(python, &adapters::unpack(name, scratch)?, scratch)?,
+            Program::Adapter { path, python } => adapters::command(python, &adapters::transcode(path, scratch)?, scratch)?,
+            Program::Worker { command } => vec!["/bin/sh".into(), "-c".into(), command.into()],
+            Program::Builtin | Program::Binary { .. } => vec![this_program()?, "worker".into()],
+        };
+        let mut launch = self.launch(command, Some(artifacts));
+        launch.environment.push(("CONVFUZZ_OPTIONS".into(), Some(self.options_json(artifacts).into())));
+        Ok(launch)
+    }
+}

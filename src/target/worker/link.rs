@@ -1,0 +1,130 @@
+//! One worker process: requests out, and results back in the same order.
+
+use super::start::Started;
+use crate::base::error::{Error, Result};
+use crate::case::{Tensor, spare_buffer};
+use crate::oracle::Test;
+use crate::target::channel::{Channel, Lost, Received};
+use crate::target::protocol::{Placement, Request, Response, Status};
+use crate::target::shared::SharedFile;
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::time::Instant;
+
+/// Below this, a copy through the pipe costs less than the extra system calls.
+const MIN_SHARED_BYTES: u64 = 48 << 10;
+const MAX_QUEUED_BYTES: u64 = 4 << 20;
+/// A worker that has grown by this much is replaced, as JIT caches never stop growing.
+const MAX_GROWTH_BYTES: u64 = 2 << 30;
+const REQUESTS_PER_GROWTH_CHECK: u64 = 64;
+
+struct Sent {
+    id: u64,
+    bytes: u64,
+    shared: Option<(SharedFile, Vec<Placement>, Placement)>,
+}
+
+pub struct Answer {
+    pub response: Response,
+    pub result: Tensor,
+    /// False if bytes that we did not read are still in the pipe.
+    pub is_in_step: bool,
+}
+
+pub struct Link {
+    pub channel: Channel,
+    shares_memory: bool,
+    scratch: PathBuf,
+    sent: VecDeque<Sent>,
+    spare_files: Vec<SharedFile>,
+    next_id: u64,
+    first_size: Option<u64>,
+    next_growth_check: u64,
+}
+
+impl Link {
+    pub fn new(started: Started, scratch: PathBuf) -> Self {
+        let Started { channel, shares_memory, .. } = started;
+        Self { channel, shares_memory, scratch, sent: VecDeque::new(), spare_files: Vec::new(), next_id: 0, first_size: None, next_growth_check: 0 }
+    }
+
+    pub fn unanswered(&self) -> usize {
+        self.sent.len()
+    }
+
+    /// Two requests keep the worker busy. More smooth out uneven ones, while they are small.
+    pub fn has_room(&self, depth: usize) -> bool {
+        self.sent.len() < depth && (self.sent.len() < 2 || self.sent.iter().map(|sent| sent.bytes).sum::<u64>() < MAX_QUEUED_BYTES)
+    }
+
+    pub fn send(&mut self, test: &Test) -> Result<()> {
+        let no_memory = |cause| Error::Environment(format!("cannot use shared memory: {cause}"));
+        let (id, bytes) = (self.next_id, test.case.bytes());
+        self.next_id += 1;
+        let file = (self.shares_memory && bytes >= MIN_SHARED_BYTES).then(|| self.spare_file(bytes)).transpose().map_err(no_memory)?;
+        let request = Request::new(id, &test.case, test.inputs(), file.as_ref().map(|file| file.path.clone()));
+        request.write(test.inputs(), &mut self.channel.outgoing);
+        let mut shared = file.map(|file| (file, request.tensors, request.result));
+        if let Some((file, tensors, result)) = &mut shared {
+            file.fill(test.inputs(), tensors, result).map_err(no_memory)?;
+        }
+        self.sent.push_back(Sent { id, bytes, shared });
+        self.channel.flush();
+        Ok(())
+    }
+
+    /// The smallest file that is large enough, else the largest, so that few grow large.
+    fn spare_file(&mut self, bytes: u64) -> std::io::Result<SharedFile> {
+        self.spare_files.sort_by_key(|file| file.size);
+        let fitting = self.spare_files.iter().position(|file| file.size as u64 >= bytes).or(self.spare_files.len().checked_sub(1));
+        fitting.map_or_else(|| SharedFile::create(&self.scratch), |index| Ok(self.spare_files.remove(index)))
+    }
+
+    /// The answer to the oldest request, which was for `test`.
+    pub fn receive(&mut self, test: &Test, deadline: Instant) -> Received<Answer> {
+        let Sent { id, shared, .. } = self.sent.pop_front().expect("a request was sent");
+        let mut response: Response = match self.channel.read_message(deadline)? {
+            Ok(response) => response,
+            Err(lost) => return Ok(Err(lost)),
+        };
+        if response.id != id {
+            return Ok(Err(Lost::Garbled(format!("answered request {} when {id} was due", response.id))));
+        }
+        let mut result = Tensor { shape: std::mem::take(&mut response.shape), data: Vec::new() };
+        let shape = test.case.result_shape();
+        let (length, has_result) = (shape.iter().product::<usize>(), response.status == Status::Ok && result.shape == shape);
+        let is_inline = has_result && response.bytes == 4 * length;
+        if is_inline {
+            result.data = spare_buffer(length);
+            if let Err(lost) = self.channel.read_exact(bytemuck::cast_slice_mut(&mut result.data), deadline)? {
+                return Ok(Err(lost));
+            }
+        }
+        if let Some((file, tensors, place)) = shared {
+            let mut read = || {
+                if has_result && response.bytes == 0 {
+                    result.data = spare_buffer(length);
+                    file.read(&place, &mut result.data)?;
+                }
+                file.changed(test.inputs(), &tensors)
+            };
+            let Ok(changed) = read() else { return Ok(Err(Lost::Garbled("truncated the shared memory".into()))) };
+            response.damaged.extend(changed);
+            response.damaged.sort();
+            response.damaged.dedup();
+            self.spare_files.push(file);
+        }
+        Ok(Ok(Answer { is_in_step: is_inline || response.bytes == 0, response, result }))
+    }
+
+    /// Whether the worker's private memory has grown too far. Always false without `/proc`.
+    pub fn is_bloated(&mut self) -> bool {
+        if self.next_id < self.next_growth_check {
+            return false;
+        }
+        self.next_growth_check = self.next_id + REQUESTS_PER_GROWTH_CHECK;
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.channel.process.id())).unwrap_or_default();
+        let kilobytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+        kilobytes.map(|size| size << 10).is_some_and(|size| size > *self.first_size.get_or_insert(size) + MAX_GROWTH_BYTES)
+    }
+}
