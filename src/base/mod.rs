@@ -3,5 +3,7 @@
 pub mod error;
 pub mod hash;
 pub mod interrupt;
+pub mod machine;
+pub mod markup;
 pub mod shell;
 pub mod text;

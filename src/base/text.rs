@@ -42,6 +42,17 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_str(&read_document(path)?).map_err(|cause| Error::reading(path, cause))
 }
 
+/// Looks at the `version` key first, so that a later format is named as such and not misread.
+pub fn parse_versioned<T: DeserializeOwned>(document: &str, newest: u32) -> std::result::Result<T, String> {
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let describe = |cause: serde_json::Error| excerpt(&cause.to_string(), 400);
+    super::error::check_version(serde_json::from_str::<Versioned>(document).map_err(describe)?.version, newest)?;
+    serde_json::from_str(document).map_err(describe)
+}
+
 /// Reads the next line into `line`, without its LF, CRLF or CR. False at the end of the input.
 pub fn read_line(reader: &mut dyn BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
     line.clear();

@@ -25,14 +25,22 @@ impl Share<'_> {
         let dim = self.dim;
         match buffer {
             Produce::Stage => {
-                self.wide_channels.clone().for_each(|channel| dim.stage.iter().for_each(|cell| visit(cell.map(|index| channel * dim.wide_size + index))));
+                self.wide_channels.clone().for_each(|channel| {
+                    dim.stage.iter().for_each(|cell| visit(cell.map(|index| channel * dim.wide_size + index)))
+                });
             }
             Produce::Narrow => {
-                self.narrow_channels.clone().for_each(|channel| dim.windows.iter().for_each(|window| visit(Some(channel * dim.narrow_size + window.index))));
+                self.narrow_channels.clone().for_each(|channel| {
+                    dim.windows.iter().for_each(|window| visit(Some(channel * dim.narrow_size + window.index)))
+                });
             }
             Produce::Filters => {
-                let kernels = self.filters.clone().flat_map(|filter| self.filter_channels.clone().map(move |channel| filter * self.channels_per_filter + channel));
-                kernels.for_each(|kernel| dim.taps.iter().for_each(|tap| visit(Some(kernel * dim.kernel_size + tap.index))));
+                let kernels = self.filters.clone().flat_map(|filter| {
+                    self.filter_channels.clone().map(move |channel| filter * self.channels_per_filter + channel)
+                });
+                kernels.for_each(|kernel| {
+                    dim.taps.iter().for_each(|tap| visit(Some(kernel * dim.kernel_size + tap.index)))
+                });
             }
         }
     }
@@ -54,8 +62,13 @@ pub fn run(case: &Case, plan: &Plan, dims: &[Dim], tiles: &[Tile], operands: &Op
     };
     let (mut result, mut local) = (vec![0.0; case.result_shape().iter().product()], Local::default());
     for tile in tiles {
-        let slabs = tile.groups.clone().flat_map(|group| tile.samples.clone().map(move |sample| (group, sample * case.groups as usize + group)));
-        for ((group, slab), start) in slabs.flat_map(|slab| tile.wide_channels.clone().step_by(plan.wide_block).map(move |start| (slab, start))) {
+        let slabs = tile
+            .groups
+            .clone()
+            .flat_map(|group| tile.samples.clone().map(move |sample| (group, sample * case.groups as usize + group)));
+        for ((group, slab), start) in
+            slabs.flat_map(|slab| tile.wide_channels.clone().step_by(plan.wide_block).map(move |start| (slab, start)))
+        {
             let block = start..tile.wide_channels.end.min(start + plan.wide_block);
             let share = Share {
                 dim,
@@ -65,10 +78,13 @@ pub fn run(case: &Case, plan: &Plan, dims: &[Dim], tiles: &[Tile], operands: &Op
                 filter_channels: block,
                 channels_per_filter: wide_count,
             };
-            for (which, tensor) in [(Produce::Stage, wide), (Produce::Filters, &operands.w), (Produce::Narrow, narrow)] {
+            for (which, tensor) in [(Produce::Stage, wide), (Produce::Filters, &operands.w), (Produce::Narrow, narrow)]
+            {
                 let buffer = buffer_of(&mut local, which);
                 buffer.clear();
-                share.each(which, |index| buffer.push(index.filter(|_| which != produce).map_or(0.0, |index| tensor[index].into())));
+                share.each(which, |index| {
+                    buffer.push(index.filter(|_| which != produce).map_or(0.0, |index| tensor[index].into()))
+                });
             }
             kernels::run(plan, produce, dim, &mut local);
             let mut partials = buffer_of(&mut local, produce).iter();

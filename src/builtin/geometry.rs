@@ -27,15 +27,18 @@ pub struct Dim {
 impl Dim {
     /// Sizes come from `shaped`, so that a misread `axis` gives wrong values and stays in bounds.
     pub fn new(op: Op, axis: &Axis, shaped: &Axis) -> Self {
-        let (wide_size, narrow_size) = if op == Op::Conv { (shaped.field, shaped.output(op)) } else { (shaped.output(op), shaped.field) };
+        let (wide_size, narrow_size) =
+            if op == Op::Conv { (shaped.field, shaped.output(op)) } else { (shaped.output(op), shaped.field) };
         let entry = |index: i64, start: i64| Entry { index: index as usize, start: start as usize };
         let tap = |(index, step): (i64, i64)| {
             let start = axis.kernel_pad_lower + step * axis.dilation;
             entry(index, if axis.flip_kernel { axis.span() - 1 - start } else { start })
         };
-        let taps: Vec<Entry> = (axis.kernel_truncation_lower..axis.kernel - axis.kernel_truncation_upper).zip(0..).map(tap).collect();
+        let taps: Vec<Entry> =
+            (axis.kernel_truncation_lower..axis.kernel - axis.kernel_truncation_upper).zip(0..).map(tap).collect();
         let window = |(index, step): (i64, i64)| entry(index, axis.result_truncation_lower + step * axis.stride);
-        let windows: Vec<Entry> = (axis.result_pad_lower..narrow_size - axis.result_pad_upper).zip(0..).map(window).collect();
+        let windows: Vec<Entry> =
+            (axis.result_pad_lower..narrow_size - axis.result_pad_upper).zip(0..).map(window).collect();
 
         let needed = windows.last().map_or(0, |window| window.start) + axis.span() as usize;
         let mut stage = vec![None; needed];
@@ -46,14 +49,24 @@ impl Dim {
                 *cell = Some(index as usize);
             }
         }
-        Self { stage, taps, windows, wide_size: wide_size as usize, kernel_size: axis.kernel as usize, narrow_size: narrow_size as usize }
+        Self {
+            stage,
+            taps,
+            windows,
+            wide_size: wide_size as usize,
+            kernel_size: axis.kernel as usize,
+            narrow_size: narrow_size as usize,
+        }
     }
 
     /// The two axes as one, with `inner` varying fastest.
     pub fn join(&self, inner: &Self) -> Self {
         let entries = |outer: &[Entry], inner_entries: &[Entry], size: usize| {
             let combine = |outer: Entry| {
-                inner_entries.iter().map(move |entry| Entry { index: outer.index * size + entry.index, start: outer.start * inner.stage.len() + entry.start })
+                inner_entries.iter().map(move |entry| Entry {
+                    index: outer.index * size + entry.index,
+                    start: outer.start * inner.stage.len() + entry.start,
+                })
             };
             outer.iter().copied().flat_map(combine).collect()
         };

@@ -25,7 +25,8 @@ pub struct Local {
 
 pub fn run(plan: &Plan, produce: Produce, dim: &Dim, local: &mut Local) {
     let channel_starts = (0..local.stage.len()).step_by(dim.stage.len());
-    let reach: Vec<usize> = channel_starts.flat_map(|channel| dim.taps.iter().map(move |tap| channel + tap.start)).collect();
+    let reach: Vec<usize> =
+        channel_starts.flat_map(|channel| dim.taps.iter().map(move |tap| channel + tap.start)).collect();
     if reach.is_empty() || dim.windows.is_empty() {
         return;
     }
@@ -57,14 +58,22 @@ fn add_scaled(sums: &mut [f64], scale: f64, values: &[f64]) {
     sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += scale * value);
 }
 
-fn im2col(produce: Produce, dim: &Dim, reach: &[usize], swaps_operands: bool, Local { stage, filters, narrow }: &mut Local) {
+fn im2col(
+    produce: Produce,
+    dim: &Dim,
+    reach: &[usize],
+    swaps_operands: bool,
+    Local { stage, filters, narrow }: &mut Local,
+) {
     let (depth, channels) = (reach.len(), narrow.len() / dim.windows.len());
     let mut matrix = Vec::new();
     for (block, windows) in dim.windows.chunks(WINDOW_BLOCK).enumerate() {
         let width = windows.len();
         matrix.clear();
         for &at in reach {
-            matrix.extend(windows.iter().map(|window| if produce == Produce::Stage { 0.0 } else { stage[window.start + at] }));
+            matrix.extend(
+                windows.iter().map(|window| if produce == Produce::Stage { 0.0 } else { stage[window.start + at] }),
+            );
         }
         // Swapping the operands makes the matrix, and not the filters, the one that stays put.
         let (outer_count, inner_count) = if swaps_operands { (depth, channels) } else { (channels, depth) };
@@ -76,7 +85,9 @@ fn im2col(produce: Produce, dim: &Dim, reach: &[usize], swaps_operands: bool, Lo
                 match produce {
                     Produce::Narrow => add_scaled(elements, *weight, row),
                     Produce::Stage => add_scaled(row, *weight, elements),
-                    Produce::Filters => *weight += elements.iter().zip(&*row).map(|(left, right)| left * right).sum::<f64>(),
+                    Produce::Filters => {
+                        *weight += elements.iter().zip(&*row).map(|(left, right)| left * right).sum::<f64>()
+                    }
                 }
             }
         }

@@ -56,10 +56,16 @@ impl Buffer {
     }
 
     fn load(&self, tensor: &Tensor) -> Vec<f32> {
-        let is_in_order = self.view.offset == 0 && self.view.strides == View::new(&tensor.shape, Layout::Contiguous).strides;
+        let is_in_order =
+            self.view.offset == 0 && self.view.strides == View::new(&tensor.shape, Layout::Contiguous).strides;
         match &self.memory {
             None if is_in_order => tensor.data.clone(),
-            memory => self.view.addresses().into_iter().map(|address| memory.as_ref().unwrap_or(&tensor.data)[address]).collect(),
+            memory => self
+                .view
+                .addresses()
+                .into_iter()
+                .map(|address| memory.as_ref().unwrap_or(&tensor.data)[address])
+                .collect(),
         }
     }
 }
@@ -82,7 +88,11 @@ pub struct Operands {
 impl Stored {
     pub fn new(case: &Case, inputs: &Inputs) -> Self {
         let layout = case.layout;
-        Self { x: Buffer::new(&inputs.x, layout.x), w: Buffer::new(&inputs.w, layout.w), dy: Buffer::new(&inputs.dy, layout.dy) }
+        Self {
+            x: Buffer::new(&inputs.x, layout.x),
+            w: Buffer::new(&inputs.w, layout.w),
+            dy: Buffer::new(&inputs.dy, layout.dy),
+        }
     }
 
     pub fn load(&self, inputs: &Inputs) -> Operands {
@@ -106,7 +116,8 @@ pub struct Output {
 impl Output {
     pub fn new(case: &Case) -> Self {
         let shape = case.result_shape();
-        let mut output = Self { guarded: vec![GUARD; shape.iter().product::<usize>() + 2 * GUARD_ELEMENTS], shape, refusal: None };
+        let mut output =
+            Self { guarded: vec![GUARD; shape.iter().product::<usize>() + 2 * GUARD_ELEMENTS], shape, refusal: None };
         output.values().fill(f32::NAN);
         output
     }
@@ -124,7 +135,8 @@ impl Output {
         if let Some(message) = self.refusal {
             return Err(Refusal::Error(message.into()));
         }
-        let are_guards_intact = self.guarded[..GUARD_ELEMENTS].iter().chain(&self.guarded[self.end()..]).all(|&value| value == GUARD);
+        let are_guards_intact =
+            self.guarded[..GUARD_ELEMENTS].iter().chain(&self.guarded[self.end()..]).all(|&value| value == GUARD);
         let damaged = if are_guards_intact { Vec::new() } else { vec!["the guard around the result".into()] };
         Ok(Reply { result: Tensor { data: self.values().to_vec(), shape: self.shape }, damaged })
     }

@@ -72,7 +72,8 @@ impl Builtin {
             self.previous = Some((case.clone(), inputs.clone()));
         }
 
-        let mut dims: Vec<Dim> = understood.axes.iter().zip(&case.axes).map(|(axis, shaped)| Dim::new(case.op, axis, shaped)).collect();
+        let mut dims: Vec<Dim> =
+            understood.axes.iter().zip(&case.axes).map(|(axis, shaped)| Dim::new(case.op, axis, shaped)).collect();
         tamper!(faults, case, Geometry, case, &mut dims);
         let mut tiles = plan.tiles(case);
         tamper!(faults, case, Tiles, case, &mut tiles);
@@ -89,7 +90,9 @@ impl Builtin {
 fn finish(case: &Case, operands: &Operands, mut sums: Vec<f64>, result: &mut [f32]) {
     if case.bias {
         let positions = sums.len() / (case.batch as usize * operands.bias.len());
-        sums.iter_mut().enumerate().for_each(|(index, sum)| *sum += f64::from(operands.bias[index / positions % operands.bias.len()]));
+        sums.iter_mut()
+            .enumerate()
+            .for_each(|(index, sum)| *sum += f64::from(operands.bias[index / positions % operands.bias.len()]));
     }
     for post_op in &case.post_ops {
         for (index, sum) in sums.iter_mut().enumerate() {

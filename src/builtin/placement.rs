@@ -61,5 +61,8 @@ impl Placement {
 }
 
 pub fn bytes_per_tile<'a>(tensors: impl Iterator<Item = &'a Placed>, tiles: u64) -> u64 {
-    tensors.filter(|tensor| tensor.location == Location::OnChip).map(|tensor| tensor.bytes.div_ceil(tiles)).fold(0, u64::saturating_add)
+    tensors
+        .filter(|tensor| tensor.location == Location::OnChip)
+        .map(|tensor| tensor.bytes.div_ceil(tiles))
+        .fold(0, u64::saturating_add)
 }

@@ -35,8 +35,11 @@ impl Constraints {
         }
         let size = |pointer: &str| {
             let Some(value) = json.pointer(pointer).map(|value| value.get(0).unwrap_or(value)) else { return Ok(None) };
-            let number = value.as_u64().or_else(|| value.as_str()?.parse().ok()).filter(|number| (1..=1 << 20).contains(number));
-            number.map(|number| Some(number as usize)).ok_or(format!("the constraint {pointer} is {value}, and must be a positive whole number"))
+            let number =
+                value.as_u64().or_else(|| value.as_str()?.parse().ok()).filter(|number| (1..=1 << 20).contains(number));
+            number
+                .map(|number| Some(number as usize))
+                .ok_or(format!("the constraint {pointer} is {value}, and must be a positive whole number"))
         };
         let method = match json.pointer("/method/type").or(json.get("method")).and_then(Value::as_str) {
             None => None,
@@ -50,7 +53,9 @@ impl Constraints {
             wide_block: size("/inChansPerGroup")?,
             narrow_block: size("/partialChansPerGroup")?,
             serial_splits: size("/0/partition/outChanSplit/serial")?,
-            swaps_operands: json.pointer("/0/transform/swapOperands").is_some_and(|value| value == true || value == "true"),
+            swaps_operands: json
+                .pointer("/0/transform/swapOperands")
+                .is_some_and(|value| value == true || value == "true"),
         })
     }
 }
@@ -97,7 +102,11 @@ impl Plan {
         let pays_to_copy = narrow >= 4 && wide as u64 * case.taps() >= 8;
         let affordable_block = (MAX_STAGE_ELEMENTS / case.padded_positions().max(1)).clamp(1, 32) as usize;
         Self {
-            method: constraints.method.unwrap_or(if pays_to_copy || constraints.swaps_operands { Method::Im2col } else { Method::Direct }),
+            method: constraints.method.unwrap_or(if pays_to_copy || constraints.swaps_operands {
+                Method::Im2col
+            } else {
+                Method::Direct
+            }),
             partials: match case.dtype {
                 Dtype::F16 | Dtype::Fp8 => case.effective_partials().unwrap_or(Dtype::F32),
                 Dtype::F32 | Dtype::Bf16 => Dtype::F32,
@@ -126,7 +135,12 @@ impl Plan {
         let mut tiles = Vec::new();
         for (groups, samples) in groups.iter().flat_map(|groups| samples.iter().map(move |samples| (groups, samples))) {
             for (narrow, wide) in narrows.iter().flat_map(|narrow| wides.iter().map(move |wide| (narrow, wide))) {
-                tiles.push(Tile { samples: samples.clone(), groups: groups.clone(), wide_channels: wide.clone(), narrow_channels: narrow.clone() });
+                tiles.push(Tile {
+                    samples: samples.clone(),
+                    groups: groups.clone(),
+                    wide_channels: wide.clone(),
+                    narrow_channels: narrow.clone(),
+                });
             }
         }
         tiles

@@ -143,7 +143,9 @@ impl Axis {
     pub(crate) fn grow_to_fit(&mut self, op: Op) {
         self.field = self.field.max(self.truncation_lower + self.truncation_upper + 1);
         let (missing, step) = match op {
-            Op::Conv => ((1 - self.dense_windows()).max(1 + self.cropped() - self.dilated_input()), self.input_dilation),
+            Op::Conv => {
+                ((1 - self.dense_windows()).max(1 + self.cropped() - self.dilated_input()), self.input_dilation)
+            }
             Op::Transposed => (1 - self.output(op), self.stride),
         };
         self.field += (missing.max(0) + step - 1) / step;

@@ -172,7 +172,8 @@ impl Draft {
             PerAxis::Each(values) => Some((param.key, values.len())),
             PerAxis::All(_) => None,
         });
-        let (first, rank) = lists.next().ok_or("the rank is ambiguous: write field as a list, such as [8] or [8, 8]")?;
+        let (first, rank) =
+            lists.next().ok_or("the rank is ambiguous: write field as a list, such as [8] or [8, 8]")?;
         if let Some((key, length)) = lists.find(|&(_, length)| length != rank) {
             return Err(format!("{first} has {rank} values but {key} has {length}"));
         }

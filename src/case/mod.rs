@@ -84,15 +84,28 @@ pub struct PlanOptions {
 
 impl Default for PlanOptions {
     fn default() -> Self {
-        Self { tiles: 16, create_input: false, create_output: false, preplan: false, remap_output: false, load_128_bit: false }
+        Self {
+            tiles: 16,
+            create_input: false,
+            create_output: false,
+            preplan: false,
+            remap_output: false,
+            load_128_bit: false,
+        }
     }
 }
 
 impl PlanOptions {
-    pub const SWITCH_NAMES: [&str; 5] = ["create_input", "create_output", "preplan", "remap_output", "load_128_bit"];
+    pub const SWITCHES: usize = 5;
 
-    pub fn switches(&mut self) -> [&mut bool; 5] {
-        [&mut self.create_input, &mut self.create_output, &mut self.preplan, &mut self.remap_output, &mut self.load_128_bit]
+    pub fn switches(&mut self) -> [&mut bool; Self::SWITCHES] {
+        [
+            &mut self.create_input,
+            &mut self.create_output,
+            &mut self.preplan,
+            &mut self.remap_output,
+            &mut self.load_128_bit,
+        ]
     }
 }
 

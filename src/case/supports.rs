@@ -50,7 +50,9 @@ impl Supports {
     }
 
     pub(crate) fn validate(&self) -> Result<(), String> {
-        for (key, is_empty) in [("ranks", self.ranks.is_empty()), ("passes", self.passes.is_empty()), ("dtypes", self.dtypes.is_empty())] {
+        for (key, is_empty) in
+            [("ranks", self.ranks.is_empty()), ("passes", self.passes.is_empty()), ("dtypes", self.dtypes.is_empty())]
+        {
             if is_empty {
                 return Err(format!("{key} is empty, so nothing could be tested"));
             }
@@ -60,7 +62,9 @@ impl Supports {
         }
         match (self.features - *FEATURES).names().first() {
             Some(name) => Err(format!("{name:?} is not a feature; use any of {}", FEATURES.names().join(", "))),
-            None if self.excludes.iter().any(|tags| tags.is_empty()) => Err("an empty entry in excludes excludes everything".into()),
+            None if self.excludes.iter().any(|tags| tags.is_empty()) => {
+                Err("an empty entry in excludes excludes everything".into())
+            }
             None => Ok(()),
         }
     }

@@ -139,7 +139,9 @@ impl Tags {
     pub fn parse<S: AsRef<str>>(names: &[S]) -> Result<Self, String> {
         names.iter().map(AsRef::as_ref).try_fold(Self(0), |tags, name| {
             let index = TAGS.iter().position(|tag| tag.name == name);
-            index.map(|index| tags | Self(1 << index)).ok_or_else(|| format!("unknown tag {name:?}; docs/cases.md lists them"))
+            index
+                .map(|index| tags | Self(1 << index))
+                .ok_or_else(|| format!("unknown tag {name:?}; docs/cases.md lists them"))
         })
     }
 
@@ -163,7 +165,9 @@ impl Tags {
     /// Positions in `TAGS`, in order.
     pub fn indices(self) -> impl Iterator<Item = usize> + Clone {
         let without_lowest = |bits: &u128| Some(bits & bits.wrapping_sub(1));
-        std::iter::successors(Some(self.0), without_lowest).take_while(|&bits| bits != 0).map(|bits| bits.trailing_zeros() as usize)
+        std::iter::successors(Some(self.0), without_lowest)
+            .take_while(|&bits| bits != 0)
+            .map(|bits| bits.trailing_zeros() as usize)
     }
 
     /// Each member as a set of its own.

@@ -58,7 +58,8 @@ impl Axis {
         let earliest = (self.stride - 1 - start).div_euclid(self.stride).max(0);
         let last = (self.dilated_input() - 1 - start).div_euclid(self.stride).min(windows - 1);
         let position = |window: i64| start + window * self.stride;
-        let first = (earliest..=last).take(period as usize).find(|&window| position(window) % self.input_dilation == 0)?;
+        let first =
+            (earliest..=last).take(period as usize).find(|&window| position(window) % self.input_dilation == 0)?;
         let input = position(first) / self.input_dilation;
         let input = if self.flip_input { self.kept_inputs() - 1 - input } else { input };
         Some(TapRun {

@@ -20,12 +20,18 @@ impl Case {
         for (index, axis) in self.axes.iter().enumerate() {
             self.check_axis(axis).map_err(|cause| format!("axis {index}: {cause}"))?;
         }
-        require(self.pass == Pass::Fwd || (!self.bias && self.post_ops.is_empty()), "bias and post_ops apply to fwd only")?;
+        require(
+            self.pass == Pass::Fwd || (!self.bias && self.post_ops.is_empty()),
+            "bias and post_ops apply to fwd only",
+        )?;
         require(self.pass == Pass::Fwd || !self.all_passes, "all_passes needs pass to be fwd")?;
         require(self.post_ops.len() <= MAX_POST_OPS, "post_ops is over the limit of 8")?;
         require(matches!(self.partials, None | Some(Dtype::F16 | Dtype::F32)), "partials must be f16 or f32")?;
         require(self.plan.is_none_or(|plan| plan.tiles > 0), "plan.tiles must be at least 1")?;
-        require(self.elements().iter().all(|&count| count <= MAX_ELEMENTS), "a tensor is over the limit of 2^48 elements")?;
+        require(
+            self.elements().iter().all(|&count| count <= MAX_ELEMENTS),
+            "a tensor is over the limit of 2^48 elements",
+        )?;
         require(self.macs() <= MAX_MACS, "the case is over the limit of 2^62 MACs")
     }
 
@@ -48,7 +54,10 @@ impl Case {
                 require(axis.dense_windows() >= 1, "the dilated kernel is larger than the padded input")?;
             }
             Op::Transposed => {
-                require(!axis.has_extra_transforms(), "a transposed convolution takes only stride, dilation and padding")?;
+                require(
+                    !axis.has_extra_transforms(),
+                    "a transposed convolution takes only stride, dilation and padding",
+                )?;
                 let limit = axis.stride.max(axis.dilation);
                 require(axis.output_padding < limit, "output_padding must be smaller than the stride or the dilation")?;
                 require(axis.output(self.op) >= 1, "padding leaves no output")?;

@@ -78,7 +78,8 @@ impl<'a> Importer<'a> {
         }
         let findings = if path.join("findings").is_dir() { path.join("findings") } else { path.to_owned() };
         let entries = findings.read_dir().map_err(|cause| Error::reading(path, cause))?;
-        let mut files: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).chain([findings]).map(|dir| dir.join("case.json")).collect();
+        let mut files: Vec<PathBuf> =
+            entries.flatten().map(|entry| entry.path()).chain([findings]).map(|dir| dir.join("case.json")).collect();
         files.retain(|file| file.is_file());
         files.sort();
         files.iter().try_for_each(|file| self.read_path(file))
@@ -88,7 +89,9 @@ impl<'a> Importer<'a> {
         let (mut bytes, mut pending, mut is_json_file) = (Vec::new(), Pending::Nothing, None);
         let mut place = Place { path, line: 0 };
         for number in 1.. {
-            if !text::read_line(reader, &mut bytes).map_err(|cause| Error::reading(path, format!("line {number}: {cause}")))? {
+            if !text::read_line(reader, &mut bytes)
+                .map_err(|cause| Error::reading(path, format!("line {number}: {cause}")))?
+            {
                 break;
             }
             let decoded = String::from_utf8_lossy(&bytes);
@@ -98,7 +101,8 @@ impl<'a> Importer<'a> {
                 place.line = number;
             }
             if !line.is_empty() || matches!(pending, Pending::Json(..)) {
-                let opens_json = line.starts_with('{') || line.strip_prefix('[').is_some_and(|rest| rest.is_empty() || rest.trim_start().starts_with('{'));
+                let opens_json = line.starts_with('{')
+                    || line.strip_prefix('[').is_some_and(|rest| rest.is_empty() || rest.trim_start().starts_with('{'));
                 pending = self.line(line, pending, opens_json, *is_json_file.get_or_insert(opens_json), &place)?;
             }
         }
@@ -110,16 +114,28 @@ impl<'a> Importer<'a> {
         }
     }
 
-    fn line(&mut self, line: &str, pending: Pending, opens_json: bool, is_json_file: bool, place: &Place) -> Result<Pending> {
-        static WORTH_READING: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"_verbose,|MIOpenDriver|conv_layer|--|[ik][cdhw]-?[0-9]|oc[0-9]").expect("valid pattern"));
+    fn line(
+        &mut self,
+        line: &str,
+        pending: Pending,
+        opens_json: bool,
+        is_json_file: bool,
+        place: &Place,
+    ) -> Result<Pending> {
+        static WORTH_READING: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"_verbose,|MIOpenDriver|conv_layer|--|[ik][cdhw]-?[0-9]|oc[0-9]").expect("valid pattern")
+        });
         let (text, is_command) = match pending {
             Pending::Json(document, nesting) => return self.json_line(document + "\n" + line, line, nesting, place),
             Pending::Token(start) => return self.batch_line(line, start, place),
             Pending::Command(start) => (std::borrow::Cow::Owned(format!("{start} {line}")), true),
             Pending::Nothing if opens_json && !line.contains("_verbose,") && !line.contains("MIOpenDriver") => {
                 // In a log, an unclosed bracket must not swallow the lines that follow.
-                return if is_json_file { self.json_line(line.into(), line, Nesting::default(), place) } else { self.json(line, false, place).map(|()| Pending::Nothing) };
+                return if is_json_file {
+                    self.json_line(line.into(), line, Nesting::default(), place)
+                } else {
+                    self.json(line, false, place).map(|()| Pending::Nothing)
+                };
             }
             Pending::Nothing if line.starts_with('#') || !WORTH_READING.is_match(line) => return Ok(Pending::Nothing),
             Pending::Nothing => (line.into(), line.contains("MIOpenDriver") || line.contains("conv_layer")),
@@ -133,12 +149,16 @@ impl<'a> Importer<'a> {
 
     fn json_line(&mut self, document: String, line: &str, mut nesting: Nesting, place: &Place) -> Result<Pending> {
         if document.len() as u64 > MAX_DOCUMENT_BYTES {
-            return Err(Error::reading(place.path, format!("the JSON at line {} is over the limit of 8 MiB; put one case on each line", place.line)));
+            return Err(Error::reading(
+                place.path,
+                format!("the JSON at line {} is over the limit of 8 MiB; put one case on each line", place.line),
+            ));
         }
         if !nesting.feed(line) {
             return Ok(Pending::Json(document, nesting));
         }
-        self.json(&document, self.counts.read > 0 && place.path.extension().is_some_and(|end| end == "jsonl"), place).map(|()| Pending::Nothing)
+        self.json(&document, self.counts.read > 0 && place.path.extension().is_some_and(|end| end == "jsonl"), place)
+            .map(|()| Pending::Nothing)
     }
 
     fn json(&mut self, document: &str, must_be_case: bool, place: &Place) -> Result<()> {
@@ -153,13 +173,16 @@ impl<'a> Importer<'a> {
 
     /// Returns whether the line was a verbose line or a command of a tool other than benchdnn.
     fn command(&mut self, line: &str, place: &Place) -> Result<bool> {
-        let is_poplibs = line.contains("--input-channels") || (line.contains("--conv") && line.contains("inputFieldShape"));
+        let is_poplibs =
+            line.contains("--input-channels") || (line.contains("--conv") && line.contains("inputFieldShape"));
         let cases = match line {
             _ if line.contains("_verbose,") => verbose::read(line).map(|case| case.map(|case| vec![case])),
             _ if line.contains("MIOpenDriver") => miopen::read(line),
             // The script repeats a failed command in this line, with other quoting.
             _ if line.contains("TestFailure:") => None,
-            _ if is_poplibs || (line.contains("conv_layer") && line.contains("--field")) => Some(poplibs::read_command(line)),
+            _ if is_poplibs || (line.contains("conv_layer") && line.contains("--field")) => {
+                Some(poplibs::read_command(line))
+            }
             _ => return Ok(false),
         };
         cases.map_or(Ok(()), |cases| self.deliver(cases, None, place)).map(|()| true)
@@ -167,7 +190,9 @@ impl<'a> Importer<'a> {
 
     fn batch_line(&mut self, line: &str, mut joined: String, place: &Place) -> Result<Pending> {
         let words: Vec<&str> = line.split_whitespace().take_while(|word| !word.starts_with('#')).collect();
-        let program = words.iter().position(|word| word.ends_with("benchdnn") || word.ends_with("benchdnn.exe") || *word == "__REPRO:");
+        let program = words
+            .iter()
+            .position(|word| word.ends_with("benchdnn") || word.ends_with("benchdnn.exe") || *word == "__REPRO:");
         if program.is_some() {
             self.options = Options::default();
         }
@@ -177,10 +202,15 @@ impl<'a> Importer<'a> {
         for (index, word) in words.iter().enumerate().filter(|(_, word)| reads_options || !word.starts_with("--")) {
             joined += word.strip_suffix('\\').unwrap_or(word);
             if joined.len() > MAX_LINE_BYTES {
-                return Err(Error::reading(place.path, format!("line {}: the joined word is over the limit of 1 MiB", place.line)));
+                return Err(Error::reading(
+                    place.path,
+                    format!("line {}: the joined word is over the limit of 1 MiB", place.line),
+                ));
             }
             // In a batch file a lone backslash joins its neighbours. In a shell command it does not.
-            let goes_on = word.ends_with('\\') || (words.get(index + 1) == Some(&"\\") && (joined.ends_with([',', '=']) || program.is_none() && !joined.starts_with("--")));
+            let goes_on = word.ends_with('\\')
+                || (words.get(index + 1) == Some(&"\\")
+                    && (joined.ends_with([',', '=']) || program.is_none() && !joined.starts_with("--")));
             if !goes_on {
                 self.token(&std::mem::take(&mut joined), place)?;
             }
@@ -200,14 +230,22 @@ impl<'a> Importer<'a> {
     fn include(&mut self, name: &str, place: &Place) -> Result<()> {
         let beside = place.path.parent().unwrap_or(Path::new("")).join(name);
         let Some(path) = [beside, name.into()].into_iter().find(|path: &PathBuf| path.is_file()) else {
-            return self.deliver(Err(format!("cannot find the batch file {:?}", text::excerpt(name, 200))), None, place);
+            return self.deliver(
+                Err(format!("cannot find the batch file {:?}", text::excerpt(name, 200))),
+                None,
+                place,
+            );
         };
         let identity = path.canonicalize().map_err(|cause| Error::reading(&path, cause))?;
         self.includes += 1;
         let refusal = match () {
             () if self.open_files.contains(&identity) => format!("{name} includes itself, in a cycle"),
-            () if self.open_files.len() >= MAX_INCLUDE_DEPTH => format!("batch files nest deeper than the limit of {MAX_INCLUDE_DEPTH}"),
-            () if self.includes > MAX_INCLUDES => format!("batch files include more than the limit of {MAX_INCLUDES} others"),
+            () if self.open_files.len() >= MAX_INCLUDE_DEPTH => {
+                format!("batch files nest deeper than the limit of {MAX_INCLUDE_DEPTH}")
+            }
+            () if self.includes > MAX_INCLUDES => {
+                format!("batch files include more than the limit of {MAX_INCLUDES} others")
+            }
             () => {
                 self.open_files.push(identity);
                 return self.read_text(&path, &mut text::open(&path)?).map(|()| _ = self.open_files.pop());
@@ -218,9 +256,18 @@ impl<'a> Importer<'a> {
 
     fn deliver(&mut self, cases: Parsed<Vec<Case>>, name: Option<String>, place: &Place) -> Result<()> {
         match cases {
-            Ok(cases) => return cases.into_iter().try_for_each(|case| self.emit(Imported { seed: None, name: name.clone(), cases: vec![case] })),
+            Ok(cases) => {
+                return cases
+                    .into_iter()
+                    .try_for_each(|case| self.emit(Imported { seed: None, name: name.clone(), cases: vec![case] }));
+            }
             Err(_) if self.counts.problems.len() >= MAX_KEPT_PROBLEMS => {}
-            Err(cause) => self.counts.problems.push(format!("{}:{}: {}", place.path.display(), place.line, text::excerpt(&cause, 400))),
+            Err(cause) => self.counts.problems.push(format!(
+                "{}:{}: {}",
+                place.path.display(),
+                place.line,
+                text::excerpt(&cause, 400)
+            )),
         }
         self.counts.unreadable += 1;
         Ok(())
@@ -247,7 +294,10 @@ impl<'a> Importer<'a> {
             reject!("{} could not be read:\n{}", text::count(*unreadable, "line"), problems.join("\n"));
         }
         if *read == 0 {
-            let names: Vec<String> = paths.iter().map(|path| if path == Path::new("-") { "standard input".into() } else { path.display().to_string() }).collect();
+            let names: Vec<String> = paths
+                .iter()
+                .map(|path| if path == Path::new("-") { "standard input".into() } else { path.display().to_string() })
+                .collect();
             reject!(
                 "found no convolution in {}; expected cases as JSON with \"field\" and \"kernel\", benchdnn problems, \
                  an ONEDNN_VERBOSE log, or MIOpenDriver or PopLibs command lines",

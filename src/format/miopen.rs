@@ -5,7 +5,8 @@ use crate::base::text::excerpt;
 use crate::case::params::per_axis_named;
 use crate::case::{Axis, Case, Dtype, Layout, Op, Pass};
 
-const DRIVERS: [(&str, Dtype); 4] = [("conv", Dtype::F32), ("convfp16", Dtype::F16), ("convbfp16", Dtype::Bf16), ("convint8", Dtype::I8)];
+const DRIVERS: [(&str, Dtype); 4] =
+    [("conv", Dtype::F32), ("convfp16", Dtype::F16), ("convbfp16", Dtype::Bf16), ("convint8", Dtype::I8)];
 const DIRECTIONS: [(i64, Pass); 3] = [(1, Pass::Fwd), (2, Pass::BwdData), (4, Pass::BwdWeights)];
 
 /// The case's key, the long flag's stem, the short flags for depth, height and width, and the default.
@@ -26,15 +27,24 @@ pub fn arguments(case: &Case) -> Option<Vec<String>> {
     let layout = if case.pass == Pass::BwdWeights { case.layout.x } else { case.layout.w };
     let mut uniform = Case { layout: crate::case::Layouts::all(layout), ..case.clone() };
     uniform.drop_unused();
-    let is_plain = |axis: &Axis| !axis.has_extra_transforms() && axis.pad_lower == axis.pad_upper && axis.pad_lower >= 0;
+    let is_plain =
+        |axis: &Axis| !axis.has_extra_transforms() && axis.pad_lower == axis.pad_upper && axis.pad_lower >= 0;
     let has_kernel = case.dtype != Dtype::I8 || (case.pass, case.op, case.bias) == (Pass::Fwd, Op::Conv, false);
     let has_extras = case.all_passes || case.partials.is_some() || !case.post_ops.is_empty();
-    if !matches!(case.rank(), 2 | 3) || !case.axes.iter().all(is_plain) || !has_kernel || has_extras || layout == Layout::Strided || uniform != *case {
+    if !matches!(case.rank(), 2 | 3)
+        || !case.axes.iter().all(is_plain)
+        || !has_kernel
+        || has_extras
+        || layout == Layout::Strided
+        || uniform != *case
+    {
         return None;
     }
     let (inputs, outputs) = (case.groups * case.in_channels_per_group, case.groups * case.out_channels_per_group);
     let mut text = format!("{driver} -n {} -c {inputs} -k {outputs}", case.batch);
-    for (key, stem, short, _) in AXIS_FLAGS.into_iter().filter(|(key, ..)| *key != "output_padding" || case.op == Op::Transposed) {
+    for (key, stem, short, _) in
+        AXIS_FLAGS.into_iter().filter(|(key, ..)| *key != "output_padding" || case.op == Op::Transposed)
+    {
         for (axis, index) in case.axes.iter().zip(3 - case.rank()..) {
             // The short flags for depth are shell syntax.
             let flag = if index == 0 { format!("--{stem}_d") } else { short[index].into() };
@@ -67,7 +77,9 @@ struct Flags<'a>(Vec<(&'a str, &'a str)>);
 impl<'a> Flags<'a> {
     fn parse(mut words: impl Iterator<Item = &'a str>) -> Parsed<Self> {
         let mut flags = Vec::new();
-        while let Some(word) = words.next().filter(|word| !word.starts_with(['>', '|', ';', '&', '#']) && !word.starts_with("2>")) {
+        while let Some(word) =
+            words.next().filter(|word| !word.starts_with(['>', '|', ';', '&', '#']) && !word.starts_with("2>"))
+        {
             if !word.starts_with('-') {
                 return Err(format!("expected a flag, found {:?}", excerpt(word, 40)));
             }
@@ -78,7 +90,11 @@ impl<'a> Flags<'a> {
     }
 
     fn text(&self, short: &str, long: &str) -> Option<&'a str> {
-        self.0.iter().rev().find(|(flag, _)| *flag == short || flag.strip_prefix("--") == Some(long)).map(|(_, value)| *value)
+        self.0
+            .iter()
+            .rev()
+            .find(|(flag, _)| *flag == short || flag.strip_prefix("--") == Some(long))
+            .map(|(_, value)| *value)
     }
 
     fn number(&self, short: &str, long: &str, default: i64) -> Parsed<i64> {
@@ -92,8 +108,11 @@ impl<'a> Flags<'a> {
 
 /// One case per direction. `None` for a line that runs no convolution.
 pub fn read(line: &str) -> Option<Parsed<Vec<Case>>> {
-    let mut words = line[line.rfind("MIOpenDriver")?..].split_whitespace().skip(1).map(|word| word.trim_matches(['\'', '"']));
-    let driver = words.next().filter(|driver| driver.starts_with("conv") && !driver.starts_with("conve") && !driver.starts_with("convo"))?;
+    let mut words =
+        line[line.rfind("MIOpenDriver")?..].split_whitespace().skip(1).map(|word| word.trim_matches(['\'', '"']));
+    let driver = words
+        .next()
+        .filter(|driver| driver.starts_with("conv") && !driver.starts_with("conve") && !driver.starts_with("convo"))?;
     let dtype = match DRIVERS.iter().find(|(name, _)| *name == driver) {
         Some(&(_, dtype)) => dtype,
         None if driver.ends_with("fp8") => Dtype::Fp8,
@@ -122,9 +141,13 @@ fn read_flags(dtype: Dtype, flags: &Flags) -> Parsed<Vec<Case>> {
         bias: flags.number("-b", "bias", 0)? != 0,
         ..Case::new(vec![Axis::new(1, 1); rank as usize])
     };
-    (case.layout.x, case.layout.w, case.layout.dy) = (flags.layout("-I", "in_layout"), flags.layout("-f", "fil_layout"), flags.layout("-O", "out_layout"));
-    for (key, stem, short, default) in AXIS_FLAGS.into_iter().filter(|(key, ..)| *key != "output_padding" || case.op == Op::Transposed) {
-        let values = (3 - rank as usize..3).map(|index| flags.number(short[index], &format!("{stem}_{}", AXIS_LETTERS[index]), default));
+    (case.layout.x, case.layout.w, case.layout.dy) =
+        (flags.layout("-I", "in_layout"), flags.layout("-f", "fil_layout"), flags.layout("-O", "out_layout"));
+    for (key, stem, short, default) in
+        AXIS_FLAGS.into_iter().filter(|(key, ..)| *key != "output_padding" || case.op == Op::Transposed)
+    {
+        let values = (3 - rank as usize..3)
+            .map(|index| flags.number(short[index], &format!("{stem}_{}", AXIS_LETTERS[index]), default));
         per_axis_named(key).ok_or(key)?.spread(&mut case.axes, &values.collect::<Parsed<Vec<_>>>()?)?;
     }
     for axis in &mut case.axes {
@@ -133,7 +156,9 @@ fn read_flags(dtype: Dtype, flags: &Flags) -> Parsed<Vec<Case>> {
             ("valid", _) => 0,
             // The driver leaves dilation out, and rounds down to stay symmetric.
             ("same", _) => (axis.kernel - ((axis.field - 1) % axis.stride + 1)).max(0) / 2,
-            (other, _) => return Err(format!("-z (--pad_mode) is {:?}; use default, same or valid", excerpt(other, 40))),
+            (other, _) => {
+                return Err(format!("-z (--pad_mode) is {:?}; use default, same or valid", excerpt(other, 40)));
+            }
         };
         axis.pad_upper = axis.pad_lower;
     }

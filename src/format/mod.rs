@@ -22,9 +22,16 @@ pub fn equivalent_commands(case: &Case) -> Vec<(&'static str, String)> {
     let commands = [
         ("benchdnn", "benchdnn", benchdnn::arguments(case)),
         ("MIOpenDriver", "MIOpenDriver", miopen::arguments(case)),
-        ("PopLibs", "single_conv_layer", poplibs::supports().allows(case).then(|| poplibs::arguments(std::slice::from_ref(case), false))),
+        (
+            "PopLibs",
+            "single_conv_layer",
+            poplibs::supports().allows(case).then(|| poplibs::arguments(std::slice::from_ref(case), false)),
+        ),
     ];
-    commands.into_iter().filter_map(|(tool, program, arguments)| Some((tool, format!("{program} {}", shell::join(&arguments?))))).collect()
+    commands
+        .into_iter()
+        .filter_map(|(tool, program, arguments)| Some((tool, format!("{program} {}", shell::join(&arguments?)))))
+        .collect()
 }
 
 /// Whether reading gave back the case, apart from its data, which no other tool can express.
@@ -33,7 +40,9 @@ fn is_same_problem(read: Parsed<Vec<Case>>, case: &Case) -> bool {
 }
 
 fn whole_number(name: &str, text: &str) -> Parsed<i64> {
-    text.trim().parse().map_err(|_| format!("{name} is {:?}, which is not a whole number", crate::base::text::excerpt(text, 40)))
+    text.trim()
+        .parse()
+        .map_err(|_| format!("{name} is {:?}, which is not a whole number", crate::base::text::excerpt(text, 40)))
 }
 
 /// Channels per group from a total.

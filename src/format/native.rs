@@ -51,7 +51,9 @@ pub fn read(text: &str) -> Parsed<Vec<Imported>> {
     let entry = |cases: Vec<Case>| Imported { seed: None, name: None, cases };
     match serde_json::from_str(text).map_err(describe)? {
         Value::Array(items) => {
-            let read_item = |(index, item): (usize, &Value)| read(&item.to_string()).map_err(|cause| format!("entry {}: {cause}", index + 1));
+            let read_item = |(index, item): (usize, &Value)| {
+                read(&item.to_string()).map_err(|cause| format!("entry {}: {cause}", index + 1))
+            };
             Ok(items.iter().enumerate().map(read_item).collect::<Parsed<Vec<_>>>()?.into_iter().flatten().collect())
         }
         Value::Object(fields) if fields.contains_key("case") => {
@@ -59,9 +61,12 @@ pub fn read(text: &str) -> Parsed<Vec<Imported>> {
             preceded_by.push(case);
             Ok(vec![Imported { seed, name, cases: preceded_by }])
         }
-        Value::Object(fields) if fields.contains_key("inputFieldShape") => Ok(vec![entry(vec![poplibs::read_conv_json(text)?])]),
+        Value::Object(fields) if fields.contains_key("inputFieldShape") => {
+            Ok(vec![entry(vec![poplibs::read_conv_json(text)?])])
+        }
         Value::Object(mut fields) if fields.contains_key(PRECEDED_BY) => {
-            let mut cases: Vec<Case> = serde_json::from_value(fields.remove(PRECEDED_BY).unwrap_or_default()).map_err(describe)?;
+            let mut cases: Vec<Case> =
+                serde_json::from_value(fields.remove(PRECEDED_BY).unwrap_or_default()).map_err(describe)?;
             cases.push(serde_json::from_value(fields.into()).map_err(describe)?);
             Ok(vec![entry(cases)])
         }

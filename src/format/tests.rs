@@ -35,10 +35,14 @@ fn our_own_notation_round_trips() {
 #[test]
 fn poplibs_commands_round_trip() {
     for case in drawn(Space::Wide, poplibs::supports()).chain(drawn(Space::Classic, poplibs::supports())) {
-        let line = |as_json| format!("12: CMD='x' {}", shell::join(&poplibs::arguments(std::slice::from_ref(&case), as_json)));
+        let line =
+            |as_json| format!("12: CMD='x' {}", shell::join(&poplibs::arguments(std::slice::from_ref(&case), as_json)));
         assert!(is_same_problem(import_cases(&line(false)), &case), "{}", line(false));
         let from_json = import_cases(&line(true)).unwrap();
-        assert_eq!((&from_json[0].axes, from_json[0].macs(), from_json[0].dtype), (&case.axes, case.macs(), case.dtype));
+        assert_eq!(
+            (&from_json[0].axes, from_json[0].macs(), from_json[0].dtype),
+            (&case.axes, case.macs(), case.dtype)
+        );
     }
 }
 
@@ -49,10 +53,24 @@ fn benchdnn_and_miopen_commands_describe_the_same_convolution() {
         for (tool, command) in equivalent_commands(&case) {
             let read = &import_cases(&command).unwrap_or_else(|cause| panic!("{command}: {cause}"))[0];
             let triples = |case: &Case| case.axes.iter().map(|axis| axis.triples(case.op)).collect::<Vec<_>>();
-            let meaning = |case: &Case| (triples(case), case.w_shape(), case.y_shape(), case.pass, case.dtype, case.bias, case.layout, case.post_ops.clone());
+            let meaning = |case: &Case| {
+                (
+                    triples(case),
+                    case.w_shape(),
+                    case.y_shape(),
+                    case.pass,
+                    case.dtype,
+                    case.bias,
+                    case.layout,
+                    case.post_ops.clone(),
+                )
+            };
             assert_eq!(meaning(read), meaning(&case), "{tool}: {command}");
         }
-        for (count, line) in exact.iter_mut().zip([benchdnn::batch_line(&case).filter(|_| benchdnn::expresses(&case)), miopen::command(&case).filter(|_| miopen::expresses(&case))]) {
+        for (count, line) in exact.iter_mut().zip([
+            benchdnn::batch_line(&case, None).filter(|_| benchdnn::expresses(&case)),
+            miopen::command(&case).filter(|_| miopen::expresses(&case)),
+        ]) {
             assert!(line.iter().all(|line| is_same_problem(import_cases(line), &case)), "{line:?}");
             *count += line.iter().count();
         }
@@ -78,15 +96,27 @@ fn descriptors_follow_benchdnns_conventions() {
 #[test]
 fn batch_options_multiply_and_stay_in_force() {
     let text = "--dir=FWD_D,BWD_D --dt=f32, \\\n   bf16 # four\nic1oc1\\\niw4kw1\n--dir= --dt=u8:s8:f32 --mb=7\nic1oc1iw5kw1\n--reset ic1oc1iw6kw1";
-    let kinds: Vec<String> = import(text).unwrap().iter().map(|case| case.split(" groups").next().unwrap().replace("conv ", "")).collect();
-    assert_eq!(kinds, ["fwd f32 batch=2", "fwd bf16 batch=2", "bwd_data f32 batch=2", "bwd_data bf16 batch=2", "fwd u8 batch=7", "fwd f32 batch=2"]);
+    let kinds: Vec<String> =
+        import(text).unwrap().iter().map(|case| case.split(" groups").next().unwrap().replace("conv ", "")).collect();
+    assert_eq!(
+        kinds,
+        [
+            "fwd f32 batch=2",
+            "fwd bf16 batch=2",
+            "bwd_data f32 batch=2",
+            "bwd_data bf16 batch=2",
+            "fwd u8 batch=7",
+            "fwd f32 batch=2"
+        ]
+    );
 }
 
 #[test]
 fn every_verbose_layout_reads_alike() {
     let log = std::fs::read_to_string("fixtures/import/verbose.log").unwrap();
     let want = "conv fwd f32 batch=3 groups=2 in=5 out=3 field=9x7 kernel=3x2 stride=2x1 dilation=1x2 pad_lower=1x0 pad_upper=1x0 bias";
-    let lines: Vec<&str> = log.lines().filter(|line| line.contains(",exec,") && line.contains(",convolution,")).collect();
+    let lines: Vec<&str> =
+        log.lines().filter(|line| line.contains(",exec,") && line.contains(",convolution,")).collect();
     assert_eq!(lines.len(), 6);
     for line in lines {
         assert_eq!(import(line).unwrap(), [want], "{line}");
@@ -101,7 +131,10 @@ fn miopen_lines_follow_the_drivers_conventions() {
     assert_eq!(import(logged), import("--dir=FWD_D --dt=f16 g2mb2ic8oc4_ih9kh3sh2ph1dh0_iw11kw2sw1pw0dw1"));
     let defaults = import("MIOpenDriver bnorm -n 1\nMIOpenDriver.exe conv \\\n -y 4 -z same").unwrap();
     assert_eq!(defaults.len(), 3);
-    assert_eq!(defaults[2], "conv bwd_weights f32 batch=100 groups=1 in=3 out=32 field=32x32 kernel=4x3 pad_lower=1x1 pad_upper=1x1");
+    assert_eq!(
+        defaults[2],
+        "conv bwd_weights f32 batch=100 groups=1 in=3 out=32 field=32x32 kernel=4x3 pad_lower=1x1 pad_upper=1x1"
+    );
 }
 
 #[test]
@@ -119,7 +152,10 @@ fn an_unreadable_line_is_named_with_its_cause() {
         ("MIOpenDriver conv -n x", "not a whole number"),
         ("MIOpenDriver conv -g 0", "do not divide"),
         ("dnnl_verbose,exec,cpu,convolution,jit", "cut short"),
-        ("single_conv_layer --input-channels=1 --output-channels=1 --field={4} --kernel-size={1,2}", "2 values for 1 axes"),
+        (
+            "single_conv_layer --input-channels=1 --output-channels=1 --field={4} --kernel-size={1,2}",
+            "2 values for 1 axes",
+        ),
         ("{\"field\": [4], \"kernel\": 9}", "larger than"),
     ] {
         let error = import(&format!("starting --batch=32\n{line}")).unwrap_err();

@@ -1,7 +1,7 @@
 //! oneDNN's verbose log. Its leading columns change with the version, so fields are found by content.
 
-use super::benchdnn::{descriptor, layout_of, post_ops_of, source_type};
 use super::Parsed;
+use super::benchdnn::{descriptor, layout_of, post_ops_of, source_type};
 use crate::case::{Case, Dtype, Layout, Op, Pass};
 use regex::Regex;
 use std::sync::LazyLock;
@@ -20,11 +20,20 @@ fn operand<'a>(tensors: &'a str, name: &str) -> Option<Operand<'a>> {
         if let Some(tag) = entry.strip_prefix('f').and_then(|entry| entry.strip_prefix(name)?.strip_prefix(':')) {
             return Some(Operand { dtype: None, is_defined: tag != "undef", layout: layout_of(tag) });
         }
-        let parts: Vec<&str> = entry.strip_prefix(name)?.strip_prefix(['_', ':']).filter(|rest| !rest.starts_with("fused"))?.split(':').collect();
+        let parts: Vec<&str> = entry
+            .strip_prefix(name)?
+            .strip_prefix(['_', ':'])
+            .filter(|rest| !rest.starts_with("fused"))?
+            .split(':')
+            .collect();
         // With the flag `a` the library chose the layout, so it says nothing about the caller's.
         let is_callers = parts.get(1).is_some_and(|flags| !flags.contains('a'));
         let layout = parts.get(3).filter(|_| is_callers).map_or(Layout::Contiguous, |tag| layout_of(tag));
-        Some(Operand { dtype: Some(parts[0]), is_defined: parts[0] != "undef" && parts.get(2) != Some(&"undef"), layout })
+        Some(Operand {
+            dtype: Some(parts[0]),
+            is_defined: parts[0] != "undef" && parts.get(2) != Some(&"undef"),
+            layout,
+        })
     })
 }
 
@@ -43,12 +52,14 @@ pub fn read(line: &str) -> Option<Parsed<Case>> {
 fn read_fields(op: Op, fields: &[&str]) -> Parsed<Case> {
     static OUTPUT_SIZE: LazyLock<Regex> = LazyLock::new(|| Regex::new("o[dhw][0-9]+").expect("valid pattern"));
     let [implementation, propagation, tensors, rest @ ..] = fields else { return Err("the line is cut short".into()) };
-    let place = rest.iter().position(|field| descriptor::is_descriptor(field)).ok_or("the line has no problem descriptor")?;
+    let place =
+        rest.iter().position(|field| descriptor::is_descriptor(field)).ok_or("the line has no problem descriptor")?;
     if place + 1 == rest.len() {
         return Err("the line is cut short in its problem descriptor".into());
     }
     // A fused depthwise stage rewrites the output size to its own.
-    let problem = if tensors.contains("_fused") { OUTPUT_SIZE.replace_all(rest[place], "") } else { rest[place].into() };
+    let problem =
+        if tensors.contains("_fused") { OUTPUT_SIZE.replace_all(rest[place], "") } else { rest[place].into() };
     let mut case = descriptor::read(&problem, op, true)?.case;
     case.pass = match *propagation {
         "backward_data" => Pass::BwdData,
@@ -66,7 +77,8 @@ fn read_fields(op: Op, fields: &[&str]) -> Parsed<Case> {
     case.bias = bias.is_some_and(|bias| bias.is_defined);
     case.layout.x = source.map_or(Layout::Contiguous, |source| source.layout);
     case.layout.dy = destination.map_or(Layout::Contiguous, |destination| destination.layout);
-    let post_ops = rest[..place].iter().find_map(|field| field.split_once("post-ops:").or(field.split_once("post_ops:")));
+    let post_ops =
+        rest[..place].iter().find_map(|field| field.split_once("post-ops:").or(field.split_once("post_ops:")));
     case.post_ops = post_ops.map_or(Vec::new(), |(_, list)| post_ops_of(list.split(' ').next().unwrap_or(list)));
     case.drop_unused();
     case.validate().map(|()| case)

@@ -63,13 +63,21 @@ struct Block {
 fn image_of(axis: &Triples, tap: usize, response: i64) -> Option<i64> {
     let run = axis.taps[tap];
     let distance = response - run.response;
-    let steps = if axis.response_step == 1 { distance } else { (distance % axis.response_step == 0).then(|| distance / axis.response_step)? };
+    let steps = if axis.response_step == 1 {
+        distance
+    } else {
+        (distance % axis.response_step == 0).then(|| distance / axis.response_step)?
+    };
     (0..run.count).contains(&steps).then(|| run.image + steps * axis.image_step)
 }
 
 fn push_joined(segments: &mut Vec<Segment>, first: usize, segment: Segment, may_join: bool) {
     match segments[first..].last_mut() {
-        Some(last) if may_join && last.column + last.length == segment.column && last.offset + last.length == segment.offset => {
+        Some(last)
+            if may_join
+                && last.column + last.length == segment.column
+                && last.offset + last.length == segment.offset =>
+        {
             last.length += segment.length;
         }
         _ => segments.push(segment),
@@ -77,7 +85,10 @@ fn push_joined(segments: &mut Vec<Segment>, first: usize, segment: Segment, may_
 }
 
 /// Splits `flat` into one coordinate per size, the last varying fastest.
-fn coordinates(mut flat: usize, sizes: impl DoubleEndedIterator<Item = usize> + ExactSizeIterator) -> [usize; crate::case::MAX_RANK] {
+fn coordinates(
+    mut flat: usize,
+    sizes: impl DoubleEndedIterator<Item = usize> + ExactSizeIterator,
+) -> [usize; crate::case::MAX_RANK] {
     let mut coordinates = [0; crate::case::MAX_RANK];
     for (index, size) in sizes.enumerate().rev() {
         (coordinates[index], flat) = (flat % size, flat / size);
@@ -90,7 +101,8 @@ impl Block {
         let (inner, outer) = form.axes.split_last().expect("a case has an axis");
         let (positions, row_length) = (form.response_positions(), inner.response_size as usize);
         let sample_size = form.groups * form.image_channels * form.image_positions();
-        (self.windows, self.column_step, self.image_step) = (windows.len(), inner.response_step as usize, inner.image_step as isize);
+        (self.windows, self.column_step, self.image_step) =
+            (windows.len(), inner.response_step as usize, inner.image_step as isize);
 
         // The block as pieces of rows along the last axis.
         let mut pieces = Vec::new();
@@ -98,10 +110,16 @@ impl Block {
         let mut window = windows.start;
         while window < windows.end {
             let (sample, position) = (window / positions, window % positions);
-            let (column, length) = (window - windows.start, (row_length - position % row_length).min(windows.end - window));
+            let (column, length) =
+                (window - windows.start, (row_length - position % row_length).min(windows.end - window));
             let offset = sample * form.groups * form.response_channels * positions + position;
             push_joined(&mut self.in_response, 0, Segment { column, offset, length }, true);
-            pieces.push((sample, coordinates(position, form.axes.iter().map(|axis| axis.response_size as usize)), column, length as i64));
+            pieces.push((
+                sample,
+                coordinates(position, form.axes.iter().map(|axis| axis.response_size as usize)),
+                column,
+                length as i64,
+            ));
             window += length;
         }
 
@@ -114,7 +132,9 @@ impl Block {
             let run = inner.taps[tap[outer.len()]];
             for (sample, at, column, length) in &pieces {
                 let mut axes = outer.iter().enumerate();
-                let row = axes.try_fold(0, |row, (index, axis)| Some(row * axis.image_size + image_of(axis, tap[index], at[index] as i64)?));
+                let row = axes.try_fold(0, |row, (index, axis)| {
+                    Some(row * axis.image_size + image_of(axis, tap[index], at[index] as i64)?)
+                });
                 let from = at[outer.len()] as i64;
                 let steps_before = |response: i64| match (response - run.response).max(0) {
                     distance if inner.response_step == 1 => distance.min(run.count),
@@ -124,7 +144,8 @@ impl Block {
                 if let Some(row) = row.filter(|_| skipped < end) {
                     let segment = Segment {
                         column: column + (run.response + skipped * inner.response_step - from) as usize,
-                        offset: sample * sample_size + (row * inner.image_size + run.image + skipped * inner.image_step) as usize,
+                        offset: sample * sample_size
+                            + (row * inner.image_size + run.image + skipped * inner.image_step) as usize,
                         length: (end - skipped) as usize,
                     };
                     push_joined(&mut self.in_image, first, segment, inner.response_step == 1 && inner.image_step == 1);
@@ -139,7 +160,13 @@ impl Block {
     }
 
     /// Visits the segments of each (channel, tap) row, with the row's index and its channel's offset.
-    fn each_segment(&self, form: &Form, group: usize, rows: Range<usize>, mut visit: impl FnMut(usize, usize, Segment)) {
+    fn each_segment(
+        &self,
+        form: &Form,
+        group: usize,
+        rows: Range<usize>,
+        mut visit: impl FnMut(usize, usize, Segment),
+    ) {
         let (taps, plane) = (form.taps(), form.image_positions());
         let (mut channel, mut tap) = (group * form.image_channels + rows.start / taps, rows.start % taps);
         for row in 0..rows.len() {
@@ -214,7 +241,8 @@ impl<'a, T: Element> Workspace<'a, T> {
             self.gather(group, rows.clone());
             let (a, a_strides) = (self.filters(group, &rows), (self.depth(), 1));
             let (channels, columns) = (self.form.response_channels, self.block.columns());
-            Product { a, a_strides, b: &self.gathered, rows: channels, depth: rows.len(), columns, pitch: self.pitch }.add_to(&mut self.responses);
+            Product { a, a_strides, b: &self.gathered, rows: channels, depth: rows.len(), columns, pitch: self.pitch }
+                .add_to(&mut self.responses);
         }
         self.each_response(group, |stretch, range| result[range].copy_from_slice(stretch));
     }
@@ -225,12 +253,14 @@ impl<'a, T: Element> Workspace<'a, T> {
             self.gathered[..rows.len() * self.pitch].fill(T::default());
             let (a, a_strides) = (self.filters(group, &rows), (1, self.depth()));
             let (channels, columns, pitch) = (self.form.response_channels, self.block.columns(), self.pitch);
-            Product { a, a_strides, b: &self.responses, rows: rows.len(), depth: channels, columns, pitch }.add_to(&mut self.gathered);
+            Product { a, a_strides, b: &self.responses, rows: rows.len(), depth: channels, columns, pitch }
+                .add_to(&mut self.gathered);
             let block = &self.block;
             block.each_segment(self.form, group, rows, |row, base, segment| {
                 let source = &self.gathered[row * pitch + segment.column..];
                 for step in 0..segment.length {
-                    let sum = &mut result[(base + segment.offset).wrapping_add_signed(step as isize * block.image_step)];
+                    let sum =
+                        &mut result[(base + segment.offset).wrapping_add_signed(step as isize * block.image_step)];
                     *sum = sum.plus(source[step * block.column_step]);
                 }
             });
@@ -253,7 +283,16 @@ impl<'a, T: Element> Workspace<'a, T> {
         for rows in self.row_blocks() {
             self.gather(group, rows.clone());
             sums.fill(T::default());
-            Product { a: &self.gathered, a_strides: (self.pitch, 1), b: transposed, rows: rows.len(), depth: windows, columns, pitch }.add_to(sums);
+            Product {
+                a: &self.gathered,
+                a_strides: (self.pitch, 1),
+                b: transposed,
+                rows: rows.len(),
+                depth: windows,
+                columns,
+                pitch,
+            }
+            .add_to(sums);
             for channel in 0..channels {
                 let filter = &mut result[(group * channels + channel) * depth..][rows.clone()];
                 for (row, total) in filter.iter_mut().enumerate() {

@@ -146,7 +146,9 @@ fn fill_exactly_summable(case: &Case, form: &Form, inputs: &mut Inputs, rng: &mu
     match form.unknown {
         Unknown::Response => thin(&mut inputs.w.data, [1, 1, images * form.taps()], limit, rng),
         Unknown::Image => thin(&mut inputs.w.data, [responses, images, form.taps()], limit, rng),
-        Unknown::Weights => thin(&mut response.data, [form.batch, form.groups * responses, form.response_positions()], limit, rng),
+        Unknown::Weights => {
+            thin(&mut response.data, [form.batch, form.groups * responses, form.response_positions()], limit, rng)
+        }
     }
 }
 
@@ -176,7 +178,9 @@ fn fill_full_range(case: &Case, promises: &Supports, inputs: &mut Inputs, rng: &
     for (name, tensor) in inputs.named_mut() {
         let value: &dyn Fn(u32) -> f32 = match (case.dtype.is_integer(), name) {
             // Magnitudes from 1/4 to 1: no product is subnormal, and none is lost among the others.
-            (false, _) => &|word| f32::from_bits(word & 0x8000_0000 | (125 + (word >> 30 & 1)) << 23 | word & mantissa_mask),
+            (false, _) => {
+                &|word| f32::from_bits(word & 0x8000_0000 | (125 + (word >> 30 & 1)) << 23 | word & mantissa_mask)
+            }
             (true, _) if is_unsigned(case, name) => &|word| f32::from(word as u8),
             (true, "w") if promises.saturates_pairs => &|word| f32::from(word as i8 / 2),
             (true, _) => &|word| f32::from(word as i8),

@@ -47,7 +47,8 @@ impl Expected {
 
     fn with_special(mut self, case: &Case, mut inputs: Inputs, index: usize) -> Self {
         let operand = &mut first_operand(case, &mut inputs).data;
-        let (sample, sample_size) = (index / (operand.len() / case.batch as usize), self.want.len() / case.batch as usize);
+        let (sample, sample_size) =
+            (index / (operand.len() / case.batch as usize), self.want.len() / case.batch as usize);
         operand.fill(0.0);
         operand[index] = 1.0;
         for (want, reach) in self.want.iter_mut().zip(convolve_mapped(case, &inputs, f32::abs)) {
@@ -55,7 +56,11 @@ impl Expected {
                 *want = f32::NAN;
             }
         }
-        self.may_be_special = if case.pass == Pass::BwdWeights { 0..self.want.len() } else { sample * sample_size..(sample + 1) * sample_size };
+        self.may_be_special = if case.pass == Pass::BwdWeights {
+            0..self.want.len()
+        } else {
+            sample * sample_size..(sample + 1) * sample_size
+        };
         self
     }
 
@@ -79,7 +84,8 @@ impl Expected {
             2 => FLUSHED + TRANSFORM_ROUNDINGS * f64::from(f32::EPSILON) * largest,
             _ => TRANSFORM_ROUNDINGS * rounding.sum * largest,
         };
-        let tolerance = |(sum, stored): (&f64, &f64)| (floor + per_sum * sum + (3.0 + addends) * rounding.result * stored) as f32;
+        let tolerance =
+            |(sum, stored): (&f64, &f64)| (floor + per_sum * sum + (3.0 + addends) * rounding.result * stored) as f32;
         Self {
             tolerance: Tolerance::Each(sums.iter().zip(&stored).map(tolerance).collect()),
             want: want.into_iter().map(|value| value as f32).collect(),
@@ -87,24 +93,34 @@ impl Expected {
         }
     }
 
-    pub fn accepts(&self, index: usize, got: f32) -> bool {
-        let want = self.want[index];
-        let tolerance = match &self.tolerance {
+    pub fn tolerance(&self, index: usize) -> f32 {
+        match &self.tolerance {
             Tolerance::Uniform(tolerance) => *tolerance,
             Tolerance::Each(tolerances) => tolerances[index],
-        };
-        (got - want).abs() <= tolerance || (!got.is_finite() && self.may_be_special.contains(&index))
+        }
+    }
+
+    pub fn accepts(&self, index: usize, got: f32) -> bool {
+        (got - self.want[index]).abs() <= self.tolerance(index)
+            || (!got.is_finite() && self.may_be_special.contains(&index))
     }
 }
 
 fn convolve_mapped<T: Element>(case: &Case, inputs: &Inputs, map: impl Fn(f32) -> T) -> Vec<T> {
     let knowns = Knowns::of(case, inputs);
-    let [image, weights, response] = [knowns.image, knowns.weights, knowns.response].map(|values| values.iter().copied().map(&map).collect::<Vec<T>>());
+    let [image, weights, response] = [knowns.image, knowns.weights, knowns.response]
+        .map(|values| values.iter().copied().map(&map).collect::<Vec<T>>());
     contract(&Form::of(case), Knowns { image: &image, weights: &weights, response: &response })
 }
 
 /// Applies the bias and the post-ops.
-fn finish<T: Element + PartialOrd>(case: &Case, inputs: &Inputs, result: &mut [T], map: impl Fn(f32) -> T, with_relu: bool) {
+fn finish<T: Element + PartialOrd>(
+    case: &Case,
+    inputs: &Inputs,
+    result: &mut [T],
+    map: impl Fn(f32) -> T,
+    with_relu: bool,
+) {
     if case.bias {
         let positions = result.len() / (case.batch as usize * inputs.bias.data.len());
         for (channel, &bias) in result.chunks_mut(positions).zip(inputs.bias.data.iter().cycle()) {
@@ -113,8 +129,13 @@ fn finish<T: Element + PartialOrd>(case: &Case, inputs: &Inputs, result: &mut [T
     }
     for post_op in &case.post_ops {
         match post_op {
-            PostOp::Add => result.iter_mut().zip(&inputs.residual.data).for_each(|(value, &residual)| *value = value.plus(map(residual))),
-            PostOp::Relu if with_relu => result.iter_mut().filter(|value| **value < T::default()).for_each(|value| *value = T::default()),
+            PostOp::Add => result
+                .iter_mut()
+                .zip(&inputs.residual.data)
+                .for_each(|(value, &residual)| *value = value.plus(map(residual))),
+            PostOp::Relu if with_relu => {
+                result.iter_mut().filter(|value| **value < T::default()).for_each(|value| *value = T::default())
+            }
             PostOp::Relu => {}
         }
     }

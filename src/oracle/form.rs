@@ -41,7 +41,8 @@ impl<'a> Knowns<'a, f32> {
 impl Form {
     pub fn of(case: &Case) -> Self {
         let (inputs, outputs) = (case.in_channels_per_group as usize, case.out_channels_per_group as usize);
-        let (image_channels, response_channels) = if case.op == Op::Conv { (inputs, outputs) } else { (outputs, inputs) };
+        let (image_channels, response_channels) =
+            if case.op == Op::Conv { (inputs, outputs) } else { (outputs, inputs) };
         Self {
             batch: case.batch as usize,
             groups: case.groups as usize,

@@ -105,7 +105,8 @@ impl<T: Element> Product<'_, T> {
                 }
             }
             for left in (0..self.columns).step_by(COLUMNS) {
-                let sums = tile::<T, ROWS, COLUMNS, FUSED>(packed, &self.b[depth.start * self.pitch + left..], self.pitch);
+                let sums =
+                    tile::<T, ROWS, COLUMNS, FUSED>(packed, &self.b[depth.start * self.pitch + left..], self.pitch);
                 for (row, sums) in sums.iter().enumerate() {
                     for (total, &sum) in c[(top + row) * self.pitch + left..][..COLUMNS].iter_mut().zip(sums) {
                         *total = total.plus(sum);
@@ -117,7 +118,11 @@ impl<T: Element> Product<'_, T> {
 }
 
 #[inline(always)]
-fn tile<T: Element, const ROWS: usize, const COLUMNS: usize, const FUSED: bool>(a: &[[T; ROWS]], b: &[T], pitch: usize) -> [[T; COLUMNS]; ROWS] {
+fn tile<T: Element, const ROWS: usize, const COLUMNS: usize, const FUSED: bool>(
+    a: &[[T; ROWS]],
+    b: &[T],
+    pitch: usize,
+) -> [[T; COLUMNS]; ROWS] {
     let mut sums = [[T::default(); COLUMNS]; ROWS];
     for (step, a) in a.iter().enumerate() {
         let b = &b[step * pitch..][..COLUMNS];
@@ -136,9 +141,15 @@ mod tests {
 
     fn check_every_level<T: Element + From<u8> + PartialEq + std::fmt::Debug>() {
         let (rows, depth, columns) = (19, 300, 64);
-        let values = |count: usize, salt: u64| (0..count).map(|i| T::from((crate::base::hash::mix(i as u64 + salt) % 7) as u8)).collect::<Vec<T>>();
+        let values = |count: usize, salt: u64| {
+            (0..count).map(|i| T::from((crate::base::hash::mix(i as u64 + salt) % 7) as u8)).collect::<Vec<T>>()
+        };
         let (a, b) = (values(rows * depth, 0), values(depth * columns, 1 << 20));
-        let dot = |index: usize| (0..depth).fold(T::default(), |sum, k| sum.plus_product::<false>(a[index / columns * depth + k], b[k * columns + index % columns]));
+        let dot = |index: usize| {
+            (0..depth).fold(T::default(), |sum, k| {
+                sum.plus_product::<false>(a[index / columns * depth + k], b[k * columns + index % columns])
+            })
+        };
         let want: Vec<T> = (0..rows * columns).map(dot).collect();
         for level in [Level::Baseline, Level::Avx2, Level::Avx512] {
             let mut c = vec![T::default(); rows * columns];

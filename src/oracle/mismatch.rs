@@ -44,10 +44,12 @@ impl Mismatch {
                 (index[axis], rest) = (rest % shape[axis], rest / shape[axis]);
                 affected[axis][index[axis]] = true;
             }
-            picture[flat / columns * rows.min(PICTURE_ROWS) / rows][flat % columns * columns.min(PICTURE_COLUMNS) / columns] = '#';
+            picture[flat / columns * rows.min(PICTURE_ROWS) / rows]
+                [flat % columns * columns.min(PICTURE_COLUMNS) / columns] = '#';
             wrong += 1;
             if examples.len() < MAX_EXAMPLES {
-                let want = if expected.want[flat].is_nan() { "NaN or infinity".into() } else { show(expected.want[flat]) };
+                let want =
+                    if expected.want[flat].is_nan() { "NaN or infinity".into() } else { show(expected.want[flat]) };
                 examples.push(Example { index: index.clone(), want, got: show(got[flat]) });
             }
         }
@@ -74,7 +76,8 @@ fn place(case: &Case, axis: usize, affected: &[bool]) -> Option<String> {
     let per_group = affected.len() / case.groups as usize;
     if axis == usize::from(!is_weights) && case.groups > 1 {
         let groups: Vec<bool> = affected.chunks(per_group).map(|group| group.contains(&true)).collect();
-        let channels: Vec<bool> = (0..per_group).map(|channel| affected.iter().skip(channel).step_by(per_group).any(|&hit| hit)).collect();
+        let channels: Vec<bool> =
+            (0..per_group).map(|channel| affected.iter().skip(channel).step_by(per_group).any(|&hit| hit)).collect();
         let parts = [describe(&channels, "channel"), describe(&groups, "group").or(Some("every group".into()))];
         return affected.contains(&false).then(|| parts.into_iter().flatten().collect::<Vec<_>>().join(" of "));
     }
@@ -82,7 +85,8 @@ fn place(case: &Case, axis: usize, affected: &[bool]) -> Option<String> {
         (0, false) => describe(affected, "sample"),
         (0, true) => describe(affected, "filter"),
         (1, _) => describe(affected, "channel"),
-        _ => describe(affected, if is_weights { "tap" } else { "position" }).map(|place| format!("{place} of axis {}", axis - 2)),
+        _ => describe(affected, if is_weights { "tap" } else { "position" })
+            .map(|place| format!("{place} of axis {}", axis - 2)),
     }
 }
 
@@ -106,6 +110,9 @@ fn describe(affected: &[bool], noun: &str) -> Option<String> {
 impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} of {} wrong", self.wrong, text::count(self.shape.iter().product::<usize>(), "element"))?;
-        self.examples.iter().take(3).try_for_each(|example| write!(f, "; at {:?} wanted {}, got {}", example.index, example.want, example.got))
+        self.examples
+            .iter()
+            .take(3)
+            .try_for_each(|example| write!(f, "; at {:?} wanted {}, got {}", example.index, example.want, example.got))
     }
 }

@@ -37,7 +37,9 @@ pub struct Test {
 #[derive(Debug)]
 pub enum Judgement {
     /// `weak` if the right answer is nearly all zeros, and so proves little.
-    Right { weak: bool },
+    Right {
+        weak: bool,
+    },
     WrongShape,
     WrongValues(Box<Mismatch>),
 }
@@ -77,7 +79,9 @@ impl Test {
         };
         match &self.expected {
             Some(expected) => against(expected),
-            None if projection::agrees(&self.case, self.inputs(), &result.data) => Judgement::Right { weak: is_weak(&result.data) },
+            None if projection::agrees(&self.case, self.inputs(), &result.data) => {
+                Judgement::Right { weak: is_weak(&result.data) }
+            }
             // Projection may only pass a case.
             None => against(&self.expected()),
         }

@@ -25,14 +25,25 @@ fn triples(axis: &Axis, op: Op) -> Vec<[i64; 3]> {
     if op == Op::Transposed {
         for input in 0..axis.field {
             let output = |tap| input * axis.stride + tap * axis.dilation - axis.pad_lower;
-            triples.extend((0..axis.kernel).filter(|&tap| (0..axis.output(op)).contains(&output(tap))).map(|tap| [output(tap), tap, input]));
+            triples.extend(
+                (0..axis.kernel)
+                    .filter(|&tap| (0..axis.output(op)).contains(&output(tap)))
+                    .map(|tap| [output(tap), tap, input]),
+            );
         }
         return triples;
     }
     let a = axis;
-    let inputs = transform(a.field, (a.truncation_lower, a.truncation_upper), a.input_dilation, (a.pad_lower, a.pad_upper), a.flip_input);
+    let inputs = transform(
+        a.field,
+        (a.truncation_lower, a.truncation_upper),
+        a.input_dilation,
+        (a.pad_lower, a.pad_upper),
+        a.flip_input,
+    );
     let kernel_truncation = (a.kernel_truncation_lower, a.kernel_truncation_upper);
-    let taps = transform(a.kernel, kernel_truncation, a.dilation, (a.kernel_pad_lower, a.kernel_pad_upper), a.flip_kernel);
+    let taps =
+        transform(a.kernel, kernel_truncation, a.dilation, (a.kernel_pad_lower, a.kernel_pad_upper), a.flip_kernel);
     let windows: Vec<_> = inputs.windows(taps.len()).collect();
     let kept = &windows[a.result_truncation_lower as usize..windows.len() - a.result_truncation_upper as usize];
     for (window, output) in kept.iter().step_by(a.stride as usize).zip(a.result_pad_lower..) {
@@ -46,9 +57,15 @@ pub fn convolve(case: &Case, inputs: &Inputs) -> Vec<f64> {
     let mut spatial = vec![[0; 3]];
     for axis in &case.axes {
         let (along, sizes) = (triples(axis, case.op), [axis.output(case.op), axis.kernel, axis.field]);
-        spatial = spatial.iter().flat_map(|outer: &[i64; 3]| along.iter().map(move |inner| [0, 1, 2].map(|i| outer[i] * sizes[i] + inner[i]))).collect();
+        spatial = spatial
+            .iter()
+            .flat_map(|outer: &[i64; 3]| {
+                along.iter().map(move |inner| [0, 1, 2].map(|i| outer[i] * sizes[i] + inner[i]))
+            })
+            .collect();
     }
-    let [outputs, taps, fields] = [case.y_shape(), case.w_shape(), case.x_shape()].map(|shape| shape[2..].iter().product::<usize>() as i64);
+    let [outputs, taps, fields] =
+        [case.y_shape(), case.w_shape(), case.x_shape()].map(|shape| shape[2..].iter().product::<usize>() as i64);
     let (ins, outs) = (case.in_channels_per_group, case.out_channels_per_group);
     let mut result = vec![0.0; case.result_shape().iter().product()];
     for slab in 0..case.batch * case.groups {

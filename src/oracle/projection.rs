@@ -62,7 +62,9 @@ fn fold_twice(values: &[f32], first: &[i32], second: &[i32], inner: usize) -> Op
     let mut folded = vec![0u64; once.len() / second.len()];
     for (slab, sums) in once.chunks(second.len() * inner).zip(folded.chunks_mut(inner)) {
         for (row, &weight) in slab.chunks(inner).zip(second) {
-            sums.iter_mut().zip(row).for_each(|(sum, value)| *sum = sum.wrapping_add(value.wrapping_mul(weight as u64)));
+            sums.iter_mut()
+                .zip(row)
+                .for_each(|(sum, value)| *sum = sum.wrapping_add(value.wrapping_mul(weight as u64)));
         }
     }
     Some(folded)
@@ -76,7 +78,8 @@ pub fn agrees(case: &Case, inputs: &Inputs, result: &[f32]) -> bool {
 /// The folded result, and what it should be.
 fn project(case: &Case, inputs: &Inputs, result: &[f32], rng: &mut ChaCha) -> Option<(Vec<u64>, Vec<u64>)> {
     let (form, knowns) = (Form::of(case), Knowns::of(case, inputs));
-    let [by_sample, by_image, by_response] = [form.batch, form.image_channels, form.response_channels].map(|count| random_weights(count, rng));
+    let [by_sample, by_image, by_response] =
+        [form.batch, form.image_channels, form.response_channels].map(|count| random_weights(count, rng));
     let (taps, filter) = (form.taps(), form.image_channels * form.taps());
     let fold_batch = |values: &[f32]| fold(values, &by_sample, values.len() / form.batch);
 
@@ -93,7 +96,9 @@ fn project(case: &Case, inputs: &Inputs, result: &[f32], rng: &mut ChaCha) -> Op
             let image = fold(knowns.image, &by_image, form.image_positions())?;
             let response = fold(knowns.response, &by_response, form.response_positions())?;
             let small = Form { image_channels: 1, response_channels: 1, ..form.clone() };
-            let groups = result.chunks(form.response_channels * filter).map(|group| fold_twice(group, &by_response, &by_image, taps));
+            let groups = result
+                .chunks(form.response_channels * filter)
+                .map(|group| fold_twice(group, &by_response, &by_image, taps));
             let got = groups.collect::<Option<Vec<_>>>()?.concat();
             return Some((got, contract(&small, Knowns { image: &image, weights: &[], response: &response })));
         }

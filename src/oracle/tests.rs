@@ -6,7 +6,11 @@ use blocked::contract;
 use form::{Form, Knowns};
 
 fn wide(count: u64, only: &[&str]) -> impl Iterator<Item = Case> {
-    let selection = Selection { only: only.iter().map(|text| text.to_string()).collect(), max_macs: Some(100_000), ..Selection::new(Space::Wide, 0) };
+    let selection = Selection {
+        only: only.iter().map(|text| text.to_string()).collect(),
+        max_macs: Some(100_000),
+        ..Selection::new(Space::Wide, 0)
+    };
     let sampler = Sampler::new(selection, Supports::everything(), Vec::new()).unwrap();
     (0..count).flat_map(move |index| sampler.trial(index).unwrap().cases)
 }
@@ -63,7 +67,8 @@ fn the_fast_reference_equals_the_definition() {
 
 #[test]
 fn the_three_passes_contract_the_same_form() {
-    let dot = |left: &[f64], right: &[f32]| left.iter().zip(right).map(|(left, right)| left * f64::from(*right)).sum::<f64>();
+    let dot =
+        |left: &[f64], right: &[f32]| left.iter().zip(right).map(|(left, right)| left * f64::from(*right)).sum::<f64>();
     for case in wide(1000, &["pattern=integers", "dtype=f32"]) {
         let [forward, data, weights] = [Pass::Fwd, Pass::BwdData, Pass::BwdWeights].map(|pass| case.in_pass(pass));
         let inputs = Inputs { dy: test(&data).inputs().dy.clone(), ..test(&forward).inputs().clone() };
@@ -85,8 +90,12 @@ fn integer_sums_are_exact_in_any_order() {
 
 #[test]
 fn real_data_is_exact_in_the_cases_type() {
-    for (dtype, round) in [("f16", (|v| half::f16::from_f32(v).to_f32()) as fn(f32) -> f32), ("bf16", |v| half::bf16::from_f32(v).to_f32())] {
-        let test = test(&case(&format!(r#"{{"field":[500],"kernel":3,"dtype":"{dtype}","data":{{"pattern":"reals"}}}}"#)));
+    for (dtype, round) in [
+        ("f16", (|v| half::f16::from_f32(v).to_f32()) as fn(f32) -> f32),
+        ("bf16", |v| half::bf16::from_f32(v).to_f32()),
+    ] {
+        let test =
+            test(&case(&format!(r#"{{"field":[500],"kernel":3,"dtype":"{dtype}","data":{{"pattern":"reals"}}}}"#)));
         assert!(test.inputs().x.data.iter().all(|&value| value.fract() != 0.0 && round(value) == value));
     }
 }
@@ -162,8 +171,13 @@ fn a_mismatch_says_where_it_lies() {
     for sample in 1..3 {
         (0..5).for_each(|row| data[((sample * 6 + 5) * 5 + row) * 5] += 1.0);
     }
-    let Judgement::WrongValues(mismatch) = test.judge(&Tensor { shape: test.case.result_shape(), data }) else { panic!("not caught") };
+    let Judgement::WrongValues(mismatch) = test.judge(&Tensor { shape: test.case.result_shape(), data }) else {
+        panic!("not caught")
+    };
     assert_eq!(mismatch.wrong, 10);
     assert_eq!(mismatch.examples[0].index, [1, 5, 0, 0]);
-    assert_eq!(mismatch.places, ["all but the first sample", "the last channel of the last group", "the first position of axis 1"]);
+    assert_eq!(
+        mismatch.places,
+        ["all but the first sample", "the last channel of the last group", "the first position of axis 1"]
+    );
 }

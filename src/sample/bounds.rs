@@ -14,10 +14,6 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    pub fn of_target(supports: Supports) -> Self {
-        Self { supports, only: Only::default(), max_macs: u64::MAX, max_bytes: u64::MAX, expressible: None }
-    }
-
     pub fn is_affordable(&self, case: &Case) -> bool {
         case.macs() <= self.max_macs && case.bytes() <= self.max_bytes
     }

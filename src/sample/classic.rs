@@ -99,7 +99,10 @@ impl ClassicOptions {
             reject!("--tiles-per-ipu {tiles} leaves no budget, at {MAX_FLOPS_PER_TILE} FLOPs per tile; use at least 1");
         }
         if self.num_convs > MAX_CONVS {
-            reject!("--num-convs {} splits the budget of {MAX_FLOPS} FLOPs too finely; use at most {MAX_CONVS}", self.num_convs);
+            reject!(
+                "--num-convs {} splits the budget of {MAX_FLOPS} FLOPs too finely; use at most {MAX_CONVS}",
+                self.num_convs
+            );
         }
         Ok(())
     }
@@ -108,7 +111,9 @@ impl ClassicOptions {
     pub fn draw(&self, seed: &BigUint, wanted: &dyn Fn(&Case) -> bool) -> Result<Vec<Case>> {
         self.validate()?;
         let mut cases = match self.rng {
-            Generator::Chacha => self.draw_from(&mut random::chacha_from_bytes(&seed.to_bytes_le(), Stream::Classic), wanted),
+            Generator::Chacha => {
+                self.draw_from(&mut random::chacha_from_bytes(&seed.to_bytes_le(), Stream::Classic), wanted)
+            }
             Generator::Python => self.draw_from(&mut random::python(seed), wanted),
         }?;
         let mut data_seed = seed.iter_u64_digits().next().unwrap_or(0);
@@ -180,14 +185,19 @@ impl ClassicOptions {
         let out_multiple = groups * multiples[rng.weighted(&tables.multiple)];
         case.groups = groups as i64;
         case.in_channels_per_group = tables.channels(rng, in_multiple);
-        case.out_channels_per_group = if symmetric { case.in_channels_per_group } else { tables.channels(rng, out_multiple) };
+        case.out_channels_per_group =
+            if symmetric { case.in_channels_per_group } else { tables.channels(rng, out_multiple) };
 
         case.axes.resize(2 + rng.below(2) as usize, Axis::new(1, 1));
         for axis in &mut case.axes {
             axis.field = 1 + rng.weighted(&tables.field) as i64;
             axis.stride = tables.halving(rng, 1, 4);
         }
-        if symmetric { draw_symmetric(rng, tables, &mut case.axes) } else { draw_asymmetric(rng, tables, &mut case.axes) }
+        if symmetric {
+            draw_symmetric(rng, tables, &mut case.axes)
+        } else {
+            draw_asymmetric(rng, tables, &mut case.axes)
+        }
     }
 }
 

@@ -9,7 +9,17 @@ pub fn draw(case: &mut Case, rng: &mut ChaCha) {
     let families: &[fn(&mut Case, &mut ChaCha)] = match (case.op, case.rank()) {
         (Op::Transposed, _) => &[upsampling, upsampling, upsampling, depthwise, three_by_three, pointwise],
         (Op::Conv, 1) => &[pointwise, depthwise, three_by_three, patch_embedding, causal, causal, long, grouped],
-        (Op::Conv, _) => &[pointwise, depthwise, depthwise, three_by_three, three_by_three, stem, patch_embedding, factorised, grouped],
+        (Op::Conv, _) => &[
+            pointwise,
+            depthwise,
+            depthwise,
+            three_by_three,
+            three_by_three,
+            stem,
+            patch_embedding,
+            factorised,
+            grouped,
+        ],
     };
     rng.pick(families)(case, rng);
 }
@@ -86,8 +96,16 @@ fn long(case: &mut Case, rng: &mut ChaCha) {
 }
 
 fn upsampling(case: &mut Case, rng: &mut ChaCha) {
-    let (kernel, stride, pad, output_padding) =
-        rng.pick(&[(2, 2, 0, 0), (4, 2, 1, 0), (3, 2, 1, 1), (3, 2, 1, 0), (5, 2, 2, 1), (4, 4, 0, 0), (8, 4, 2, 0), (3, 3, 0, 0)]);
+    let (kernel, stride, pad, output_padding) = rng.pick(&[
+        (2, 2, 0, 0),
+        (4, 2, 1, 0),
+        (3, 2, 1, 1),
+        (3, 2, 1, 0),
+        (5, 2, 2, 1),
+        (4, 4, 0, 0),
+        (8, 4, 2, 0),
+        (3, 3, 0, 0),
+    ]);
     square(case, kernel, stride, pad);
     case.axes.iter_mut().for_each(|axis| axis.output_padding = output_padding);
 }

@@ -80,7 +80,13 @@ impl Switches<'_> {
             });
         }
         if self.on("auto_pad", rare) {
-            case.auto_pad = self.rng.pick(&[AutoPad::SameUpper, AutoPad::SameUpper, AutoPad::SameLower, AutoPad::SameLower, AutoPad::Valid]);
+            case.auto_pad = self.rng.pick(&[
+                AutoPad::SameUpper,
+                AutoPad::SameUpper,
+                AutoPad::SameLower,
+                AutoPad::SameLower,
+                AutoPad::Valid,
+            ]);
             return;
         }
         self.axes(case, "padding", usual, |axis, rng| {
@@ -98,16 +104,23 @@ impl Switches<'_> {
     }
 
     fn extra_transforms(&mut self, case: &mut Case, chance: u32) {
-        self.axes(case, "input_dilation", chance * 3 / 2, |axis, rng| axis.input_dilation = rng.pick(&[2, 2, 2, 3, 3, 4, 6]));
-        self.axes(case, "kernel_padding", chance, |axis, rng| ends(&mut axis.kernel_pad_lower, &mut axis.kernel_pad_upper, rng, 1));
-        self.axes(case, "result_padding", chance / 2, |axis, rng| ends(&mut axis.result_pad_lower, &mut axis.result_pad_upper, rng, 1));
+        self.axes(case, "input_dilation", chance * 3 / 2, |axis, rng| {
+            axis.input_dilation = rng.pick(&[2, 2, 2, 3, 3, 4, 6])
+        });
+        self.axes(case, "kernel_padding", chance, |axis, rng| {
+            ends(&mut axis.kernel_pad_lower, &mut axis.kernel_pad_upper, rng, 1)
+        });
+        self.axes(case, "result_padding", chance / 2, |axis, rng| {
+            ends(&mut axis.result_pad_lower, &mut axis.result_pad_upper, rng, 1)
+        });
         self.axes(case, "truncation", chance, |axis, rng| match rng.below(3) {
             0 => ends(&mut axis.truncation_lower, &mut axis.truncation_upper, rng, 1),
             1 => ends(&mut axis.kernel_truncation_lower, &mut axis.kernel_truncation_upper, rng, 1),
             _ => ends(&mut axis.result_truncation_lower, &mut axis.result_truncation_upper, rng, 1),
         });
         self.axes(case, "flip", chance, |axis, rng| {
-            (axis.flip_input, axis.flip_kernel) = rng.pick(&[(true, false), (false, true), (false, true), (true, true)]);
+            (axis.flip_input, axis.flip_kernel) =
+                rng.pick(&[(true, false), (false, true), (false, true), (true, true)]);
         });
     }
 

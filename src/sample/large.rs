@@ -29,10 +29,12 @@ pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     switches.geometry(&mut case);
     switches.settings(&mut case);
 
-    let budget = (MIN_MACS << rng.between(1, i64::from((bounds.max_macs / MIN_MACS).max(1).ilog2()) + 1)).min(bounds.max_macs);
+    let budget =
+        (MIN_MACS << rng.between(1, i64::from((bounds.max_macs / MIN_MACS).max(1).ilog2()) + 1)).min(bounds.max_macs);
     let mut reducible = Dimension::all(&case);
     reducible.retain(|dimension| !matches!(dimension, Dimension::Kernel(_)));
-    let mut case = sizes::reduce_until(case, &reducible, rng, |case| case.macs() <= budget && case.bytes() <= bounds.max_bytes)?;
+    let mut case =
+        sizes::reduce_until(case, &reducible, rng, |case| case.macs() <= budget && case.bytes() <= bounds.max_bytes)?;
     if case.macs() > MAX_MACS_FOR_FULL_REFERENCE {
         case.data.pattern = Pattern::Integers;
         case.post_ops.retain(|&post_op| post_op != PostOp::Relu);

@@ -14,7 +14,6 @@ mod selection;
 pub mod sizes;
 mod wide;
 
-pub use bounds::Bounds;
 pub use only::Only;
 pub use sampler::{Sampler, Trial};
 pub use selection::{Selection, Space};

@@ -21,7 +21,11 @@ const MODELS: [(&str, Build); 11] = [
 
 pub fn check_name(name: &str) -> Result<String, String> {
     let names = MODELS.map(|(name, _)| name);
-    if names.contains(&name) { Ok(name.to_owned()) } else { Err(format!("unknown model {name:?}; use one of {}", names.join(", "))) }
+    if names.contains(&name) {
+        Ok(name.to_owned())
+    } else {
+        Err(format!("unknown model {name:?}; use one of {}", names.join(", ")))
+    }
 }
 
 /// Each model's name and all its convolutions in order, repeats included.
@@ -133,12 +137,28 @@ fn inverted_residuals(stages: [(i64, i64, usize, i64, i64); 7], squeeze_and_exci
 }
 
 fn mobilenet_v2() -> Net {
-    let stages = [(1, 16, 1, 1, 3), (6, 24, 2, 2, 3), (6, 32, 3, 2, 3), (6, 64, 4, 2, 3), (6, 96, 3, 1, 3), (6, 160, 3, 2, 3), (6, 320, 1, 1, 3)];
+    let stages = [
+        (1, 16, 1, 1, 3),
+        (6, 24, 2, 2, 3),
+        (6, 32, 3, 2, 3),
+        (6, 64, 4, 2, 3),
+        (6, 96, 3, 1, 3),
+        (6, 160, 3, 2, 3),
+        (6, 320, 1, 1, 3),
+    ];
     inverted_residuals(stages, false)
 }
 
 fn efficientnet_b0() -> Net {
-    let stages = [(1, 16, 1, 1, 3), (6, 24, 2, 2, 3), (6, 40, 2, 2, 5), (6, 80, 3, 2, 3), (6, 112, 3, 1, 5), (6, 192, 4, 2, 5), (6, 320, 1, 1, 3)];
+    let stages = [
+        (1, 16, 1, 1, 3),
+        (6, 24, 2, 2, 3),
+        (6, 40, 2, 2, 5),
+        (6, 80, 3, 2, 3),
+        (6, 112, 3, 1, 5),
+        (6, 192, 4, 2, 5),
+        (6, 320, 1, 1, 3),
+    ];
     inverted_residuals(stages, true)
 }
 
@@ -212,7 +232,14 @@ mod tests {
     #[test]
     fn costs_match_the_published_ones() {
         // Whole-model GMAC at 224×224, less the classifier's.
-        for (model, gmac) in [("vgg16", 15.35), ("vgg19", 19.51), ("resnet50", 4.09), ("mobilenet_v2", 0.3), ("efficientnet_b0", 0.385), ("convnext_t", 4.46)] {
+        for (model, gmac) in [
+            ("vgg16", 15.35),
+            ("vgg19", 19.51),
+            ("resnet50", 4.09),
+            ("mobilenet_v2", 0.3),
+            ("efficientnet_b0", 0.385),
+            ("convnext_t", 4.46),
+        ] {
             let total = layers(model).iter().map(|layer| layer.macs()).sum::<u64>() as f64 / 1e9;
             assert!((total / gmac - 1.0).abs() < 0.01, "{model}: {total}");
         }

@@ -58,8 +58,12 @@ fn parse(text: &str) -> Parsed<Condition> {
     if let Some(param) = params::per_axis_named(&key) {
         return Ok(Condition::PerAxis(param, in_range(param, values)?));
     }
-    let rank = |text: &str| text.parse().ok().filter(|rank| (1..=MAX_RANK).contains(rank)).ok_or(format!("a rank is from 1 to {MAX_RANK}"));
-    let chain = |text: &str| if matches!(text, "none" | "") { Ok(Vec::new()) } else { text.split('+').map(str::parse).collect() };
+    let rank = |text: &str| {
+        text.parse().ok().filter(|rank| (1..=MAX_RANK).contains(rank)).ok_or(format!("a rank is from 1 to {MAX_RANK}"))
+    };
+    let chain = |text: &str| {
+        if matches!(text, "none" | "") { Ok(Vec::new()) } else { text.split('+').map(str::parse).collect() }
+    };
     Ok(match key.as_str() {
         "rank" => Condition::Rank(each(values, rank)?),
         "op" => Condition::Op(names(values)?),
@@ -75,7 +79,11 @@ fn parse(text: &str) -> Parsed<Condition> {
         "partials" => Condition::Partials(names(values)?),
         "pattern" | "data.pattern" => Condition::Pattern(names(values)?),
         "model" => Condition::Model(each(values, super::models::check_name)?),
-        _ => return Err(format!("unknown key {key:?}; use rank or a key of the case, such as pass, dtype, groups or stride")),
+        _ => {
+            return Err(format!(
+                "unknown key {key:?}; use rank or a key of the case, such as pass, dtype, groups or stride"
+            ));
+        }
     })
 }
 
@@ -102,7 +110,9 @@ impl Condition {
             Self::Bias(values) => values.contains(&i64::from(case.bias)),
             Self::PostOps(chains) => chains.contains(&case.post_ops),
             Self::Layout(None, layouts) => layouts_in_use(case).iter().all(|(_, layout)| layouts.contains(layout)),
-            Self::Layout(Some(place), layouts) => layouts.contains(&[case.layout.x, case.layout.w, case.layout.dy][*place]),
+            Self::Layout(Some(place), layouts) => {
+                layouts.contains(&[case.layout.x, case.layout.w, case.layout.dy][*place])
+            }
             Self::Partials(dtypes) => case.partials.is_some_and(|partials| dtypes.contains(&partials)),
             Self::Pattern(patterns) => patterns.contains(&case.data.pattern),
             Self::Model(_) => true,
@@ -120,7 +130,9 @@ impl Condition {
             Self::AutoPad(modes) => case.auto_pad = rng.pick(modes),
             Self::Bias(values) => case.bias = rng.pick(values) != 0,
             Self::PostOps(chains) => case.post_ops = chains[rng.index(chains.len())].clone(),
-            Self::Layout(None, layouts) => case.layout.each_mut().into_iter().for_each(|layout| *layout = rng.pick(layouts)),
+            Self::Layout(None, layouts) => {
+                case.layout.each_mut().into_iter().for_each(|layout| *layout = rng.pick(layouts))
+            }
             Self::Layout(Some(place), layouts) => *case.layout.each_mut()[*place] = rng.pick(layouts),
             Self::Partials(dtypes) => case.partials = Some(rng.pick(dtypes)),
             Self::Pattern(patterns) => case.data.pattern = rng.pick(patterns),
@@ -153,7 +165,9 @@ impl Only {
     }
 
     pub fn models(&self) -> Option<&[String]> {
-        self.0.iter().find_map(|condition| if let Condition::Model(names) = condition { Some(&names[..]) } else { None })
+        self.0
+            .iter()
+            .find_map(|condition| if let Condition::Model(names) = condition { Some(&names[..]) } else { None })
     }
 
     /// A listed case, or the passes of a whole layer, that match.

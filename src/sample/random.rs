@@ -112,7 +112,8 @@ impl Weights {
             total
         };
         let cumulative: Vec<f64> = weights.into_iter().map(add).collect();
-        let earliest = std::array::from_fn(|byte| cumulative.partition_point(|&sum| sum < byte as f64 / 256.0 * total) as u16);
+        let earliest =
+            std::array::from_fn(|byte| cumulative.partition_point(|&sum| sum < byte as f64 / 256.0 * total) as u16);
         Self { cumulative, total, earliest }
     }
 

@@ -38,13 +38,20 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn new(selection: Selection, supports: Supports, list: Vec<Trial>) -> Result<Self> {
+        selection.classic.validate()?;
         let only = Only::parse(&selection.only)?;
         let list = match (selection.from.is_empty(), selection.space) {
             (true, Space::Models) => model_layers(&only),
             _ if only.models().is_some() => reject!("--only model=… needs --space models"),
             _ => list,
         };
-        let bounds = Bounds { supports, only, max_macs: selection.max_macs(), max_bytes: selection.max_bytes(), expressible: None };
+        let bounds = Bounds {
+            supports,
+            only,
+            max_macs: selection.max_macs(),
+            max_bytes: selection.max_bytes(),
+            expressible: None,
+        };
         Ok(Self { selection, bounds, list, with_plan: false })
     }
 
@@ -67,7 +74,9 @@ impl Sampler {
         if had_list && self.list.is_empty() {
             return Err(self.nothing_fits());
         }
-        if let Some(count) = self.count().filter(|&count| !is_fixed && self.selection.seed.checked_add(count.max(1) - 1).is_none()) {
+        if let Some(count) =
+            self.count().filter(|&count| !is_fixed && self.selection.seed.checked_add(count.max(1) - 1).is_none())
+        {
             reject!("{count} seeds from {} would go past the largest seed, {}", self.selection.seed, u64::MAX);
         }
         self.trial(0).map(|_| self)
@@ -89,6 +98,18 @@ impl Sampler {
     }
 
     pub fn trial(&self, index: u64) -> Result<Trial> {
+        let (mut trial, options) = (self.trial_as_drawn(index)?, &self.selection.classic);
+        // These two of the script's flags mean something in every space.
+        for case in &mut trial.cases {
+            if let Some(tiles) = options.tiles_per_ipu {
+                case.plan.get_or_insert_default().tiles = tiles as u64;
+            }
+            case.partials = options.partials_type.or(case.partials);
+        }
+        Ok(trial)
+    }
+
+    fn trial_as_drawn(&self, index: u64) -> Result<Trial> {
         if self.selection.is_fixed_list() {
             return Ok(self.list[index as usize].clone());
         }
@@ -96,7 +117,9 @@ impl Sampler {
         let cases = match self.selection.space {
             _ if !self.list.is_empty() => return self.around_listed(seed),
             Space::Classic => self.classic(seed)?,
-            Space::Large if self.selection.huge => vec![self.draw(&mut chacha(seed, Stream::Large), large::attempt_huge)?],
+            Space::Large if self.selection.huge => {
+                vec![self.draw(&mut chacha(seed, Stream::Large), large::attempt_huge)?]
+            }
             Space::Large => vec![self.draw(&mut chacha(seed, Stream::Large), large::attempt)?],
             Space::Wide | Space::Models => self.wide(seed)?,
         };
@@ -108,7 +131,9 @@ impl Sampler {
         if self.selection.only.is_empty() {
             return options.draw(&seed.into(), &|case| bounds.is_affordable(case) && bounds.is_expressible(case));
         }
-        let wanted = |case: &Case| bounds.is_affordable(case) && bounds.is_expressible(case) && !bounds.only.narrow(case).is_empty();
+        let wanted = |case: &Case| {
+            bounds.is_affordable(case) && bounds.is_expressible(case) && !bounds.only.narrow(case).is_empty()
+        };
         let narrowed = |case: &Case| {
             let mut passes = bounds.only.narrow(case);
             passes.swap_remove((seed % passes.len() as u64) as usize)
@@ -133,9 +158,6 @@ impl Sampler {
         let mut case = (0..MAX_ATTEMPTS).find_map(|_| attempt(&self.bounds, rng)).ok_or_else(|| self.nothing_fits())?;
         if self.with_plan {
             Switches { bounds: &self.bounds, rng, zeal: 0 }.plan(&mut case);
-            let classic = &self.selection.classic;
-            case.plan.iter_mut().for_each(|plan| plan.tiles = classic.tiles_per_ipu.map_or(plan.tiles, |tiles| tiles as u64));
-            case.partials = classic.partials_type.or(case.partials);
         }
         Ok(case)
     }
@@ -147,7 +169,11 @@ impl Sampler {
         let mut rng = chacha(seed, Stream::Neighbour);
         let original = listed.cases.last().ok_or_else(|| self.nothing_fits())?;
         let is_kept = (is_first_round || self.selection.mutate) && bounds.admits(original);
-        let restyled = if is_kept { Some(original.clone()) } else { (0..MAX_ATTEMPTS).find_map(|_| restyle(original, bounds, &mut rng)) };
+        let restyled = if is_kept {
+            Some(original.clone())
+        } else {
+            (0..MAX_ATTEMPTS).find_map(|_| restyle(original, bounds, &mut rng))
+        };
         let mut case = restyled.ok_or_else(|| self.nothing_fits())?;
         if !is_first_round {
             for _ in 0..if self.selection.mutate { rng.pick(&[1, 1, 2]) } else { 0 } {
@@ -159,12 +185,17 @@ impl Sampler {
     }
 
     fn nothing_fits(&self) -> Error {
-        let mut limits: Vec<String> = self.selection.only.iter().map(|condition| format!("--only {condition}")).collect();
+        let mut limits: Vec<String> =
+            self.selection.only.iter().map(|condition| format!("--only {condition}")).collect();
         limits.push(format!("--max-macs {}", self.bounds.max_macs));
         limits.extend(self.selection.memory_budget.map(|bytes| format!("--memory-budget {bytes}")));
         limits.extend(self.bounds.expressible.map(|_| "the output format".to_owned()));
         limits.push("what the target supports".to_owned());
-        let source = if self.selection.from.is_empty() { format!("the {} space", self.selection.space.name()) } else { "--from".into() };
+        let source = if self.selection.from.is_empty() {
+            format!("the {} space", self.selection.space.name())
+        } else {
+            "--from".into()
+        };
         Error::Input(format!("no case in {source} satisfies {}", text::list(&limits)))
     }
 }
@@ -180,7 +211,9 @@ fn restyle(case: &Case, bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
 
 fn model_layers(only: &Only) -> Vec<Trial> {
     let mut list: Vec<Trial> = Vec::new();
-    for (model, layers) in models::all().filter(|(model, _)| only.models().is_none_or(|names| names.iter().any(|name| name == model))) {
+    for (model, layers) in
+        models::all().filter(|(model, _)| only.models().is_none_or(|names| names.iter().any(|name| name == model)))
+    {
         for (index, case) in layers.into_iter().enumerate() {
             if !list.iter().any(|trial| trial.cases[0] == case) {
                 list.push(Trial { seed: 0, name: Some(format!("{model}:{index}")), cases: vec![case] });

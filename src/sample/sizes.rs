@@ -64,11 +64,17 @@ impl Dimension {
 }
 
 /// Reduces some of `dimensions` at random until the case is valid and `fits`.
-pub fn reduce_until(mut case: Case, dimensions: &[Dimension], rng: &mut ChaCha, fits: impl Fn(&Case) -> bool) -> Option<Case> {
+pub fn reduce_until(
+    mut case: Case,
+    dimensions: &[Dimension],
+    rng: &mut ChaCha,
+    fits: impl Fn(&Case) -> bool,
+) -> Option<Case> {
     const MAX_STEPS: usize = 48;
     for _ in 0..MAX_STEPS {
         let repaired = case.clone().repaired()?;
-        let reducible: Vec<Dimension> = dimensions.iter().copied().filter(|dimension| dimension.get(&case) > 1).collect();
+        let reducible: Vec<Dimension> =
+            dimensions.iter().copied().filter(|dimension| dimension.get(&case) > 1).collect();
         if fits(&repaired) || reducible.is_empty() {
             return Some(repaired);
         }

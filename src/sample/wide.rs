@@ -35,7 +35,8 @@ pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     }
     bounds.only.impose(&mut case, rng);
     let budget = draw_budget(bounds.max_macs, is_family, rng);
-    let mut case = sizes::reduce_until(case, &reducible, rng, |case| case.macs() <= budget && is_compact(case, MAX_ELEMENTS))?;
+    let mut case =
+        sizes::reduce_until(case, &reducible, rng, |case| case.macs() <= budget && is_compact(case, MAX_ELEMENTS))?;
     for _ in 0..rng.pick(&[0, 0, 0, 1, 1, 2]) {
         relate(&mut case, is_family, rng);
     }
@@ -48,7 +49,8 @@ pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
 
 fn is_compact(case: &Case, most: u64) -> bool {
     let channels = case.groups.saturating_mul(case.in_channels_per_group.max(case.out_channels_per_group)) as u64;
-    case.elements().iter().all(|&count| count <= most) && case.padded_positions().saturating_mul(channels) <= most.saturating_mul(4)
+    case.elements().iter().all(|&count| count <= most)
+        && case.padded_positions().saturating_mul(channels) <= most.saturating_mul(4)
 }
 
 /// Even on a log scale. Most cases come out smaller, because their sizes start small.

@@ -21,11 +21,27 @@ pub struct Library {
 }
 
 pub const LIBRARIES: [Library; 5] = [
-    Library { name: "torch", install: "pip install torch numpy", source: include_str!("../../scripts/adapters/torch_adapter.py") },
-    Library { name: "onnxruntime", install: "pip install onnx onnxruntime", source: include_str!("../../scripts/adapters/onnxruntime_adapter.py") },
+    Library {
+        name: "torch",
+        install: "pip install torch numpy",
+        source: include_str!("../../scripts/adapters/torch_adapter.py"),
+    },
+    Library {
+        name: "onnxruntime",
+        install: "pip install onnx onnxruntime",
+        source: include_str!("../../scripts/adapters/onnxruntime_adapter.py"),
+    },
     Library { name: "jax", install: "pip install jax", source: include_str!("../../scripts/adapters/jax_adapter.py") },
-    Library { name: "openvino", install: "pip install onnx && pip install --no-deps openvino", source: include_str!("../../scripts/adapters/openvino_adapter.py") },
-    Library { name: "opencv", install: "pip install onnx opencv-python-headless", source: include_str!("../../scripts/adapters/opencv_adapter.py") },
+    Library {
+        name: "openvino",
+        install: "pip install onnx && pip install --no-deps openvino",
+        source: include_str!("../../scripts/adapters/openvino_adapter.py"),
+    },
+    Library {
+        name: "opencv",
+        install: "pip install onnx opencv-python-headless",
+        source: include_str!("../../scripts/adapters/opencv_adapter.py"),
+    },
 ];
 
 pub fn library(name: &str) -> Option<&'static Library> {
@@ -75,7 +91,9 @@ pub fn transcode(path: &Path, scratch: &Path) -> Result<Script> {
 }
 
 pub fn command(python: &str, script: &Script, scratch: &Path) -> Result<Vec<OsString>> {
-    let python = which::which(python).map_err(|_| Error::Environment(format!("cannot find the Python interpreter {python}; name one with --python")))?;
+    let python = which::which(python).map_err(|_| {
+        Error::Environment(format!("cannot find the Python interpreter {python}; name one with --python"))
+    })?;
     let worker = write(scratch.join("convfuzz_worker.py"), WORKER)?;
     // Unbuffered, so that prints stay with their case, and leaving no bytecode beside users' files.
     Ok(vec![python.into(), "-uB".into(), worker.into(), script.copy.clone().into(), script.origin.clone().into()])

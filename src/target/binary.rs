@@ -1,7 +1,9 @@
 //! A self-checking binary with PopLibs' command line, started once per trial.
 
 use super::log::{self, Log};
-use super::{Ended, Failure, Identity, Kind, Launch, Outcome, Sandbox, Streams, Target, TargetSpec, Verdict, sandbox, spec};
+use super::{
+    Ended, Failure, Identity, Kind, Launch, Outcome, Sandbox, Streams, Target, TargetSpec, Verdict, sandbox, spec,
+};
 use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::case::tags::Tags;
@@ -10,7 +12,6 @@ use crate::format::poplibs;
 use crate::oracle::expect::{self, Evidence, Expectations};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -43,7 +44,13 @@ impl BinaryOptions {
     pub const DEFAULT_DEVICE: &str = "IpuModel2";
 
     /// The binary's arguments. `inlines_constraints` makes them independent of any file.
-    pub fn arguments(&self, spec: &TargetSpec, cases: &[Case], artifacts: &Path, inlines_constraints: bool) -> Vec<String> {
+    pub fn arguments(
+        &self,
+        spec: &TargetSpec,
+        cases: &[Case],
+        artifacts: &Path,
+        inlines_constraints: bool,
+    ) -> Vec<String> {
         let mut arguments = poplibs::arguments(cases, self.json);
         arguments.extend((self.ipus > 1).then(|| format!("--ipus={}", self.ipus)));
         arguments.push(format!("--device-type={}", self.device_type));
@@ -52,7 +59,9 @@ impl BinaryOptions {
         arguments.extend(self.profile.then(|| "--profile".into()));
         for (phase, constraints) in PHASES.iter().zip(&self.constraints) {
             arguments.extend(constraints.iter().map(|Constraints { path, content }| match content {
-                Some(content) if inlines_constraints || !Path::new(path).exists() => format!("--{phase}-plan-constraints={content}"),
+                Some(content) if inlines_constraints || !Path::new(path).exists() => {
+                    format!("--{phase}-plan-constraints={content}")
+                }
                 _ => format!("--{phase}-plan-constraints-file={path}"),
             }));
         }
@@ -63,13 +72,16 @@ impl BinaryOptions {
     /// Our own flags that give these options.
     pub(super) fn flags(&self) -> Vec<String> {
         let mut flags = Vec::new();
-        let mut add = |is_set: bool, words: &[&str]| flags.extend(words.iter().filter(|_| is_set).map(|word| word.to_string()));
+        let mut add =
+            |is_set: bool, words: &[&str]| flags.extend(words.iter().filter(|_| is_set).map(|word| word.to_string()));
         add(self.device_type != Self::DEFAULT_DEVICE, &["--device-type", &self.device_type]);
         add(self.json, &["--json"]);
         add(self.profile, &["--profile"]);
         add(self.ipus != 1, &["--ipus", &self.ipus.to_string()]);
         add(self.determinism_checks != 0, &["--num-determinism-checks", &self.determinism_checks.to_string()]);
-        for (flag, constraints) in ["--constraints-file", "--bwd-constraints-file", "--wu-constraints-file"].iter().zip(&self.constraints) {
+        for (flag, constraints) in
+            ["--constraints-file", "--bwd-constraints-file", "--wu-constraints-file"].iter().zip(&self.constraints)
+        {
             constraints.iter().for_each(|constraints| add(true, &[flag, &constraints.path]));
         }
         add(self.ci_test, &["--ci-test"]);
@@ -78,7 +90,11 @@ impl BinaryOptions {
 
     /// How to start the binary, before its arguments are added.
     pub fn launch(&self, spec: &TargetSpec, path: &str, artifacts: Option<&Path>) -> Result<Launch> {
-        let not_found = |_| Error::Environment(format!("cannot find or run the binary {path}; give its path with --binary, or use --binary builtin"));
+        let not_found = |_| {
+            Error::Environment(format!(
+                "cannot find or run the binary {path}; give its path with --binary, or use --binary builtin"
+            ))
+        };
         let command = match path {
             "builtin" => vec![spec::this_program()?, "layer".into()],
             _ => vec![which::which(path).map_err(not_found)?.into()],
@@ -106,7 +122,8 @@ impl BinaryOptions {
         }
         // The binary makes its own data.
         supports.excludes.extend([Tags::named(&["reals"]), Tags::named(&["special"])]);
-        let (name, version) = if path == "builtin" { ("convfuzz layer", env!("CARGO_PKG_VERSION")) } else { (path, "") };
+        let (name, version) =
+            if path == "builtin" { ("convfuzz layer", env!("CARGO_PKG_VERSION")) } else { (path, "") };
         Identity { name: name.into(), version: version.into(), supports }
     }
 }
@@ -120,7 +137,6 @@ pub struct Binary {
     sandbox: Sandbox,
     artifacts: PathBuf,
     timeout: Duration,
-    queue: VecDeque<Vec<Case>>,
 }
 
 impl Binary {
@@ -135,7 +151,6 @@ impl Binary {
             sandbox: sandbox.clone(),
             artifacts,
             timeout: spec.timeout(),
-            queue: VecDeque::new(),
         })
     }
 
@@ -145,13 +160,18 @@ impl Binary {
             return Ok(Verdict::Unsupported(format!("the command line cannot express {lack}")));
         }
         let mut launch = self.launch.clone();
-        launch.command.extend(self.options.arguments(&self.spec, cases, &self.artifacts, false).into_iter().map(OsString::from));
+        launch
+            .command
+            .extend(self.options.arguments(&self.spec, cases, &self.artifacts, false).into_iter().map(OsString::from));
         let has_rules = !self.expectations.is_empty();
         if has_rules {
             sandbox::empty(&self.artifacts);
         }
         let started = Instant::now();
-        let mut process = launch.start(Streams::Logged(if has_rules { Log::LIMIT_FOR_RULES } else { Log::USUAL_LIMIT }), Some(&self.sandbox))?;
+        let mut process = launch.start(
+            Streams::Logged(if has_rules { log::LOG_LIMIT_FOR_RULES } else { Log::USUAL_LIMIT }),
+            Some(&self.sandbox),
+        )?;
         let ended = process.wait(Some(self.timeout))?;
         outcome.target_seconds += started.elapsed().as_secs_f64();
         let (log, is_log_cut) = process.take_log();
@@ -164,23 +184,40 @@ impl Binary {
                 };
                 Failure::of_violation(&violation, case)
             }
-            Ended::Exited(SKIPPED) => return Ok(Verdict::Unsupported(format!("the binary exited with status {SKIPPED}"))),
+            Ended::Exited(SKIPPED) => {
+                return Ok(Verdict::Unsupported(format!("the binary exited with status {SKIPPED}")));
+            }
             // The loader's or the shell's word that the program never began.
             Ended::Exited(code @ (126 | 127)) => {
-                return Err(Error::Environment(format!("cannot start {}: status {code}: {}", self.identity.name, log::last_lines(&log, 3))));
+                return Err(Error::Environment(format!(
+                    "cannot start {}: status {code}: {}",
+                    self.identity.name,
+                    log::last_lines(&log, 3)
+                )));
             }
             // A wrapper script reports a signal as 128 plus its number.
-            Ended::Exited(code @ 129..=159) => Failure::new(Kind::Crash, &format!("the binary {}", Ended::Signalled(code - 128).describe()), case),
+            Ended::Exited(code @ 129..=159) => {
+                Failure::new(Kind::Crash, &format!("the binary {}", Ended::Signalled(code - 128).describe()), case)
+            }
             Ended::Exited(code) => failure_from_log(code, &log, case),
             Ended::Signalled(_) => Failure::new(Kind::Crash, &format!("the binary {}", ended.describe()), case),
-            Ended::TimedOut => Failure::new(Kind::Timeout, &format!("the binary did not finish in {:?}", self.timeout), case),
+            Ended::TimedOut => {
+                Failure::new(Kind::Timeout, &format!("the binary did not finish in {:?}", self.timeout), case)
+            }
         };
-        Ok(Failure { cases: cases.to_vec(), log: Log::shortened(&log), may_be_the_machine: ended.may_be_the_machine(), ..failure }.into())
+        Ok(Failure {
+            cases: cases.to_vec(),
+            log: Log::shortened(&log),
+            may_be_the_machine: ended.may_be_the_machine(),
+            ..failure
+        }
+        .into())
     }
 }
 
 fn failure_from_log(code: i32, log: &str, case: &Case) -> Failure {
-    let line_with = |words: &str| log.lines().find(|line| line.to_ascii_lowercase().contains(words)).map(text::printable);
+    let line_with =
+        |words: &str| log.lines().find(|line| line.to_ascii_lowercase().contains(words)).map(text::printable);
     match (line_with("validation failed"), line_with("determinism check failed")) {
         (Some(line), _) => Failure::new(Kind::WrongResult, &line, case),
         (_, Some(line)) => Failure::new(Kind::Nondeterministic, &line, case),
@@ -188,7 +225,11 @@ fn failure_from_log(code: i32, log: &str, case: &Case) -> Failure {
         _ => {
             let cause = line_with("error").or_else(|| line_with("what():"));
             let said = cause.clone().unwrap_or_else(|| log::last_lines(log, 1));
-            let failure = Failure::new(Kind::Error, format!("the binary exited with status {code}: {said}").trim_end_matches([':', ' ']), case);
+            let failure = Failure::new(
+                Kind::Error,
+                format!("the binary exited with status {code}: {said}").trim_end_matches([':', ' ']),
+                case,
+            );
             if cause.is_some() { failure } else { failure.signed(&format!("status {code}")) }
         }
     }
@@ -199,19 +240,6 @@ impl Target for Binary {
         &self.identity
     }
 
-    fn depth(&self) -> usize {
-        1
-    }
-
-    fn submit(&mut self, cases: Vec<Case>) {
-        self.queue.push_back(cases);
-    }
-
-    fn collect(&mut self) -> Result<Outcome> {
-        let cases = self.queue.pop_front().unwrap_or_default();
-        self.run(&cases)
-    }
-
     fn run(&mut self, cases: &[Case]) -> Result<Outcome> {
         let mut outcome = Outcome::default();
         for cases in self.options.invocations(cases) {
@@ -220,8 +248,6 @@ impl Target for Binary {
         }
         Ok(outcome)
     }
-
-    fn reset(&mut self) {}
 
     fn set_timeout(&mut self, timeout: Duration) {
         self.timeout = timeout;

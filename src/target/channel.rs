@@ -46,9 +46,18 @@ impl Channel {
             }
             Ok((requests, replies))
         };
-        let ((theirs, requests), (replies, to_us)) = pipes().map_err(|cause| Error::Environment(format!("cannot make a pipe: {cause}")))?;
+        let ((theirs, requests), (replies, to_us)) =
+            pipes().map_err(|cause| Error::Environment(format!("cannot make a pipe: {cause}")))?;
         let process = launch.start(Streams::Worker { requests: theirs, replies: to_us, log_limit }, Some(sandbox))?;
-        Ok(Self { process, requests, replies, outgoing: Vec::new(), sent: 0, incoming: Vec::new(), buffer: vec![0; READ_BYTES] })
+        Ok(Self {
+            process,
+            requests,
+            replies,
+            outgoing: Vec::new(),
+            sent: 0,
+            incoming: Vec::new(),
+            buffer: vec![0; READ_BYTES],
+        })
     }
 
     /// Writes what the pipe will take now.
@@ -94,14 +103,18 @@ impl Channel {
     pub fn read_message<T: serde::de::DeserializeOwned>(&mut self, deadline: Instant) -> Received<T> {
         loop {
             let garbled = |problem: &str, line: &[u8]| {
-                Lost::Garbled(format!("sent {problem}: {}", crate::base::text::excerpt(&String::from_utf8_lossy(line), 120)))
+                Lost::Garbled(format!(
+                    "sent {problem}: {}",
+                    crate::base::text::excerpt(&String::from_utf8_lossy(line), 120)
+                ))
             };
             if self.incoming.first().is_some_and(|&byte| byte != b'{') {
                 return Ok(Err(garbled("something other than JSON", &self.incoming)));
             }
             if let Some(end) = memchr::memchr(b'\n', &self.incoming) {
                 let line = &self.incoming[..end];
-                let message = serde_json::from_slice(line).map_err(|cause| garbled(&format!("a message that cannot be read ({cause})"), line));
+                let message = serde_json::from_slice(line)
+                    .map_err(|cause| garbled(&format!("a message that cannot be read ({cause})"), line));
                 self.incoming.drain(..=end);
                 return Ok(message);
             }

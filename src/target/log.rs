@@ -2,6 +2,9 @@
 
 use std::collections::VecDeque;
 
+/// Rules must see the whole log.
+pub const LOG_LIMIT_FOR_RULES: usize = 8 << 20;
+
 pub struct Log {
     head: Vec<u8>,
     tail: VecDeque<u8>,
@@ -12,8 +15,6 @@ pub struct Log {
 
 impl Log {
     pub const USUAL_LIMIT: usize = 16 << 10;
-    /// Rules must see the whole log.
-    pub const LIMIT_FOR_RULES: usize = 8 << 20;
 
     pub fn new(limit: usize) -> Self {
         Self { head: Vec::new(), tail: VecDeque::new(), dropped: 0, limit }
@@ -55,7 +56,13 @@ impl Log {
 
 /// The last few lines, to add to a message.
 pub fn last_lines(log: &str, count: usize) -> String {
-    let mut lines: Vec<String> = log.lines().rev().filter(|line| !line.trim().is_empty()).take(count).map(|line| crate::base::text::excerpt(line.trim_end(), 300)).collect();
+    let mut lines: Vec<String> = log
+        .lines()
+        .rev()
+        .filter(|line| !line.trim().is_empty())
+        .take(count)
+        .map(|line| crate::base::text::excerpt(line.trim_end(), 300))
+        .collect();
     lines.reverse();
     lines.join("\n")
 }

@@ -13,8 +13,9 @@ mod shared;
 mod spec;
 mod worker;
 
-pub use adapters::{LIBRARIES, Library, library};
+pub use adapters::{DEFAULT_PYTHON, LIBRARIES, library};
 pub use binary::{BinaryOptions, Constraints};
+pub use log::LOG_LIMIT_FOR_RULES;
 pub use outcome::{Failure, Kind, Outcome, Verdict, judge};
 pub use process::{Ended, Launch, Process, Streams};
 pub use protocol::{Identity, encode_request};
@@ -27,23 +28,27 @@ use crate::case::Case;
 use std::time::Duration;
 
 /// An implementation under test. A trial is a list of cases to run in order in one process.
-pub trait Target: Send {
+pub trait Target {
     fn identity(&self) -> &Identity;
 
-    /// How many trials are worth queueing.
-    fn depth(&self) -> usize;
-
-    /// Queues a trial, which may start at once.
-    fn submit(&mut self, cases: Vec<Case>);
-
-    /// Waits for the oldest queued trial.
-    fn collect(&mut self) -> Result<Outcome>;
-
-    /// Runs a trial ahead of those that are queued. If any has started, the process is reset first.
+    /// Runs a trial now. If announced ones have started, the process is reset first.
     fn run(&mut self, cases: &[Case]) -> Result<Outcome>;
 
-    /// Ends the process, so that the next case meets a fresh one. Queued trials start again.
-    fn reset(&mut self);
+    /// How many trials are worth announcing.
+    fn depth(&self) -> usize {
+        1
+    }
+
+    /// Says that a trial is coming, so that it may start while earlier ones are checked.
+    fn announce(&mut self, _cases: &[Case]) {}
+
+    /// Finishes the oldest announced trial, which has these cases.
+    fn collect(&mut self, cases: &[Case]) -> Result<Outcome> {
+        self.run(cases)
+    }
+
+    /// Ends the process, so that the next case meets a fresh one. Announced trials start again.
+    fn reset(&mut self) {}
 
     fn set_timeout(&mut self, timeout: Duration);
 
@@ -51,7 +56,7 @@ pub trait Target: Send {
     fn has_memory(&self) -> bool;
 }
 
-pub fn open(spec: &TargetSpec, sandbox: &Sandbox) -> Result<Box<dyn Target>> {
+pub fn open(spec: &TargetSpec, sandbox: &Sandbox) -> Result<Box<dyn Target + Send>> {
     Ok(match &spec.program {
         Program::Binary { path, options } => Box::new(binary::Binary::open(spec, path, options, sandbox)?),
         _ => Box::new(worker::Worker::open(spec, sandbox)?),

@@ -50,7 +50,8 @@ pub struct Failure {
     /// What tells this symptom from others of its kind, whatever the case's sizes.
     pub signature: String,
     pub message: String,
-    /// The trial up to the case that failed.
+    /// The trial up to the case that failed. Never empty.
+    #[serde(deserialize_with = "at_least_one")]
     pub cases: Vec<Case>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mismatch: Option<Mismatch>,
@@ -59,6 +60,12 @@ pub struct Failure {
     /// A timeout or SIGKILL, which an overloaded machine causes too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_be_the_machine: bool,
+}
+
+fn at_least_one<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Case>, D::Error> {
+    Some(Vec::deserialize(deserializer)?)
+        .filter(|cases| !cases.is_empty())
+        .ok_or_else(|| serde::de::Error::custom("a failure needs a case"))
 }
 
 impl Failure {
@@ -83,7 +90,8 @@ impl Failure {
     }
 
     pub fn of_damage(damaged: &[String], case: &Case) -> Self {
-        Self::new(Kind::WrongResult, &format!("it wrote outside its result, to {}", text::list(damaged)), case).signed("wrote outside its result")
+        Self::new(Kind::WrongResult, &format!("it wrote outside its result, to {}", text::list(damaged)), case)
+            .signed("wrote outside its result")
     }
 
     pub fn case(&self) -> &Case {
@@ -140,7 +148,11 @@ pub fn judge(test: &Test, result: &Tensor) -> Verdict {
         Judgement::WrongShape => {
             let (shape, want) = (&result.shape, test.case.result_shape());
             let message = match *shape == want {
-                true => format!("wanted {} values for shape {want:?}, got {}", want.iter().product::<usize>(), result.data.len()),
+                true => format!(
+                    "wanted {} values for shape {want:?}, got {}",
+                    want.iter().product::<usize>(),
+                    result.data.len()
+                ),
                 false => format!("wanted shape {want:?}, got {shape:?}"),
             };
             Failure::new(Kind::WrongShape, &message, &test.case).into()
@@ -184,7 +196,10 @@ mod tests {
 
     #[test]
     fn a_signature_ignores_sizes_but_not_words() {
-        assert_eq!(signature_of("bad size [1, 20, -3] at 0xbeef for float"), signature_of("bad size [7] at 0x1f for bf16"));
+        assert_eq!(
+            signature_of("bad size [1, 20, -3] at 0xbeef for float"),
+            signature_of("bad size [7] at 0x1f for bf16")
+        );
         assert_ne!(signature_of("bad size [1]"), signature_of("bad stride [1]"));
     }
 }

@@ -36,7 +36,11 @@ pub enum Streams {
     Inherited,
     /// Both streams go to a log with this limit.
     Logged(usize),
-    Worker { requests: PipeReader, replies: PipeWriter, log_limit: usize },
+    Worker {
+        requests: PipeReader,
+        replies: PipeWriter,
+        log_limit: usize,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -78,7 +82,8 @@ pub(super) fn set_nonblocking(pipe: impl AsFd) -> io::Result<()> {
 
 impl Launch {
     pub fn start(&self, streams: Streams, sandbox: Option<&Sandbox>) -> Result<Process> {
-        self.try_start(streams, sandbox).map_err(|cause| Error::Environment(format!("cannot start {}: {cause}", self.command[0].display())))
+        self.try_start(streams, sandbox)
+            .map_err(|cause| Error::Environment(format!("cannot start {}: {cause}", self.command[0].display())))
     }
 
     fn try_start(&self, streams: Streams, sandbox: Option<&Sandbox>) -> io::Result<Process> {
@@ -91,20 +96,29 @@ impl Launch {
             }
             Streams::Worker { requests, replies, log_limit } => {
                 let (reader, writer) = io::pipe()?;
-                let arguments = ["-c", REMAP_DESCRIPTORS, "convfuzz-worker"].map(OsString::from).into_iter().chain(self.command.iter().cloned());
-                (duct::cmd("/bin/sh", arguments).stdin_file(requests).stdout_file(replies).stderr_file(writer), Some(reader), log_limit)
+                let arguments = ["-c", REMAP_DESCRIPTORS, "convfuzz-worker"]
+                    .map(OsString::from)
+                    .into_iter()
+                    .chain(self.command.iter().cloned());
+                (
+                    duct::cmd("/bin/sh", arguments).stdin_file(requests).stdout_file(replies).stderr_file(writer),
+                    Some(reader),
+                    log_limit,
+                )
             }
         };
         output.iter().try_for_each(set_nonblocking)?;
         for (name, value) in &self.environment {
-            expression = value.as_ref().map_or_else(|| expression.env_remove(name), |value| expression.env(name, value));
+            expression =
+                value.as_ref().map_or_else(|| expression.env_remove(name), |value| expression.env(name, value));
         }
         let memory_limit = self.memory_limit;
         let expression = expression.unchecked().before_spawn(move |command| {
             command.process_group(0);
             if memory_limit.is_some() {
                 // Not the address space, of which JIT compilers and GPU drivers reserve terabytes.
-                let limit = move || Ok(setrlimit(Resource::Data, Rlimit { current: memory_limit, maximum: memory_limit })?);
+                let limit =
+                    move || Ok(setrlimit(Resource::Data, Rlimit { current: memory_limit, maximum: memory_limit })?);
                 // SAFETY: the closure makes one system call, and neither allocates nor locks.
                 unsafe { command.pre_exec(limit) };
             }
@@ -133,11 +147,13 @@ impl Process {
     pub(super) fn pause(&mut self, others: &[(BorrowedFd, PollFlags)]) -> Result<bool> {
         interrupt::check()?;
         let watched = others.iter().copied().chain(self.output.as_ref().map(|output| (output.as_fd(), PollFlags::IN)));
-        let mut descriptors: Vec<PollFd> = watched.map(|(descriptor, flags)| PollFd::from_borrowed_fd(descriptor, flags)).collect();
+        let mut descriptors: Vec<PollFd> =
+            watched.map(|(descriptor, flags)| PollFd::from_borrowed_fd(descriptor, flags)).collect();
         // A signal only cuts the wait short.
         _ = poll(&mut descriptors, Some(&Timespec { tv_sec: 0, tv_nsec: TICK.as_nanos() as _ }));
         let has_events = |descriptors: &[PollFd]| descriptors.iter().any(|descriptor| !descriptor.revents().is_empty());
-        let (is_ready, has_output) = (has_events(&descriptors[..others.len()]), has_events(&descriptors[others.len()..]));
+        let (is_ready, has_output) =
+            (has_events(&descriptors[..others.len()]), has_events(&descriptors[others.len()..]));
         if has_output {
             self.sweep_output();
         }

@@ -92,7 +92,14 @@ impl<'a> Request<EveryKey<'a>> {
         };
         let tensors = inputs.named().map(|(name, tensor)| place(name, tensor.shape.clone())).collect();
         let result = place("result", case.result_shape());
-        Self { id, case: EveryKey(case), tensors, bytes: if shared.is_some() { 0 } else { result.offset }, result, shared }
+        Self {
+            id,
+            case: EveryKey(case),
+            tensors,
+            bytes: if shared.is_some() { 0 } else { result.offset },
+            result,
+            shared,
+        }
     }
 
     /// Appends the line, and the payload unless it is shared.

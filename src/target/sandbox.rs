@@ -43,17 +43,24 @@ pub struct Sandbox(Arc<Shared>);
 
 impl Sandbox {
     pub fn new() -> Result<Self> {
-        let directory = tempfile::Builder::new().prefix("convfuzz-").tempdir().map_err(|cause| Error::writing(&std::env::temp_dir(), cause))?;
+        let directory = tempfile::Builder::new()
+            .prefix("convfuzz-")
+            .tempdir()
+            .map_err(|cause| Error::writing(&std::env::temp_dir(), cause))?;
         let start = || {
             let (reader, writer) = std::io::pipe()?;
-            let guard = duct::cmd!("/bin/sh", "-c", GUARD, "convfuzz-guard", directory.path()).stdin_file(reader).stdout_null().stderr_null();
+            let guard = duct::cmd!("/bin/sh", "-c", GUARD, "convfuzz-guard", directory.path())
+                .stdin_file(reader)
+                .stdout_null()
+                .stderr_null();
             let in_own_group = guard.before_spawn(|command| {
                 command.process_group(0);
                 Ok(())
             });
             in_own_group.unchecked().start().map(|handle| (writer, Waited(handle)))
         };
-        let (to_guard, _guard) = start().map_err(|cause| Error::Environment(format!("cannot start /bin/sh: {cause}")))?;
+        let (to_guard, _guard) =
+            start().map_err(|cause| Error::Environment(format!("cannot start /bin/sh: {cause}")))?;
         Ok(Self(Arc::new(Shared { directory, next_name: AtomicUsize::new(0), to_guard, _guard })))
     }
 

@@ -73,11 +73,16 @@ pub fn serve(name: &str, version: &str, supports: &Supports, kernel: &mut Kernel
     let mut replies = inherited(REPLIES)?;
     let mut requests = BufReader::with_capacity(64 << 10, inherited(REQUESTS)?);
     let (name, version, supports) = (name.into(), version.into(), serde_json::to_value(supports)?);
-    send(&mut replies, &Hello { protocol: protocol::VERSION, name, version, supports, shared_memory: true, ..Hello::default() }, &[])?;
+    send(
+        &mut replies,
+        &Hello { protocol: protocol::VERSION, name, version, supports, shared_memory: true, ..Hello::default() },
+        &[],
+    )?;
     let mut line = String::new();
     while requests.read_line(&mut line)? > 0 {
         let request: Request<Case> = serde_json::from_str(&std::mem::take(&mut line))?;
-        let shared = request.shared.as_ref().map(|path| File::options().read(true).write(true).open(path)).transpose()?;
+        let shared =
+            request.shared.as_ref().map(|path| File::options().read(true).write(true).open(path)).transpose()?;
         let mut inputs = Inputs::default();
         for place in &request.tensors {
             let mut data = vec![0.0; place.bytes() / 4];
@@ -91,17 +96,21 @@ pub fn serve(name: &str, version: &str, supports: &Supports, kernel: &mut Kernel
         }
         let started = Instant::now();
         let reply = call_guarded(kernel, &request.case, &inputs);
-        let mut response = Response { id: request.id, seconds: Some(started.elapsed().as_secs_f64()), ..Response::default() };
+        let mut response =
+            Response { id: request.id, seconds: Some(started.elapsed().as_secs_f64()), ..Response::default() };
         let mut payload = Vec::new();
         match reply {
             Err(Refusal::Unsupported(message)) => (response.status, response.message) = (Status::Unsupported, message),
             Err(Refusal::Error(message)) => (response.status, response.message) = (Status::Error, message),
             Ok(Reply { result, damaged }) => {
                 let is_whole = result.data.len() == result.shape.iter().product::<usize>();
-                (response.shape, response.damaged) = (if is_whole { result.shape } else { vec![result.data.len()] }, damaged);
+                (response.shape, response.damaged) =
+                    (if is_whole { result.shape } else { vec![result.data.len()] }, damaged);
                 match &shared {
                     _ if response.shape != request.result.shape => {}
-                    Some(file) => file.write_all_at(bytemuck::cast_slice(&result.data), request.result.offset as u64)?,
+                    Some(file) => {
+                        file.write_all_at(bytemuck::cast_slice(&result.data), request.result.offset as u64)?
+                    }
                     None => (response.bytes, payload) = (4 * result.data.len(), result.data),
                 }
             }

@@ -37,7 +37,9 @@ impl SharedFile {
         self.file.set_len(self.size as u64)?;
         // Marks the result as unwritten, or a repeated case could pass on the last one's answer.
         self.file.write_all_at(&f32::NAN.to_le_bytes(), result.offset as u64)?;
-        inputs.named().zip(tensors).try_for_each(|((_, tensor), place)| self.file.write_all_at(bytemuck::cast_slice(&tensor.data), place.offset as u64))
+        inputs.named().zip(tensors).try_for_each(|((_, tensor), place)| {
+            self.file.write_all_at(bytemuck::cast_slice(&tensor.data), place.offset as u64)
+        })
     }
 
     pub fn read(&self, place: &Placement, values: &mut [f32]) -> io::Result<()> {

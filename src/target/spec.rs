@@ -22,11 +22,22 @@ const ARTIFACTS_PLACEHOLDER: &str = "{artifacts}";
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Program {
     Builtin,
-    Library { name: String, python: String },
-    Adapter { path: PathBuf, python: String },
+    Library {
+        name: String,
+        python: String,
+    },
+    Adapter {
+        path: PathBuf,
+        python: String,
+    },
     /// A shell command.
-    Worker { command: String },
-    Binary { path: String, options: BinaryOptions },
+    Worker {
+        command: String,
+    },
+    Binary {
+        path: String,
+        options: BinaryOptions,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -37,10 +48,14 @@ pub struct TargetSpec {
     pub memory_limit: Option<u64>,
     pub poisons_heap: bool,
     pub rules: Vec<Rule>,
+    /// Where the rules came from, for the commands that we print.
+    pub rule_files: Vec<String>,
 }
 
 pub(super) fn this_program() -> Result<OsString> {
-    std::env::current_exe().map(Into::into).map_err(|cause| Error::Environment(format!("cannot find convfuzz's own path: {cause}")))
+    std::env::current_exe()
+        .map(Into::into)
+        .map_err(|cause| Error::Environment(format!("cannot find convfuzz's own path: {cause}")))
 }
 
 impl TargetSpec {
@@ -48,7 +63,30 @@ impl TargetSpec {
 
     pub fn new(program: Program) -> Self {
         let timeout_seconds = Self::DEFAULT_TIMEOUT.as_secs_f64();
-        Self { program, options: Vec::new(), timeout_seconds, memory_limit: None, poisons_heap: true, rules: Vec::new() }
+        Self {
+            program,
+            options: Vec::new(),
+            timeout_seconds,
+            memory_limit: None,
+            poisons_heap: true,
+            rules: Vec::new(),
+            rule_files: Vec::new(),
+        }
+    }
+
+    pub fn add_rules(&mut self, file: &str, rules: Vec<Rule>) -> Result<()> {
+        for rule in rules {
+            // Use and failures are tracked by name.
+            if self.rules.iter().any(|earlier| earlier.name == rule.name && *earlier != rule) {
+                return Err(Error::Input(format!(
+                    "{file}: two rules have the name {:?}; give each its own",
+                    rule.name
+                )));
+            }
+            self.rules.push(rule);
+        }
+        self.rule_files.push(file.into());
+        Ok(())
     }
 
     pub fn timeout(&self) -> Duration {
@@ -64,7 +102,9 @@ impl TargetSpec {
     }
 
     pub fn options_with(&self, artifacts: &Path) -> impl Iterator<Item = (&str, String)> {
-        self.options.iter().map(|(key, value)| (key.as_str(), value.replace(ARTIFACTS_PLACEHOLDER, &artifacts.to_string_lossy())))
+        self.options
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.replace(ARTIFACTS_PLACEHOLDER, &artifacts.to_string_lossy())))
     }
 
     /// The options as a worker gets them in `CONVFUZZ_OPTIONS`. Repeats of a key are joined by commas.
@@ -87,9 +127,14 @@ impl TargetSpec {
             Program::Library { name, python } => with_python(name.clone(), python),
             Program::Adapter { path, python } => with_python(path.to_string_lossy().into_owned(), python),
             Program::Worker { command } => vec!["--worker".into(), command.clone()],
-            Program::Binary { path, options } => ["--binary".into(), path.clone()].into_iter().chain(options.flags()).collect(),
+            Program::Binary { path, options } => {
+                ["--binary".into(), path.clone()].into_iter().chain(options.flags()).collect()
+            }
         };
         flags.extend(self.options.iter().flat_map(|(key, value)| ["--target-opt".into(), format!("{key}={value}")]));
+        flags.extend(self.rule_files.iter().flat_map(|file| ["--expect".into(), file.clone()]));
+        flags.extend(self.memory_limit.into_iter().flat_map(|bytes| ["--memory-limit".into(), bytes.to_string()]));
+        flags.extend((!self.poisons_heap).then(|| "--no-poison".into()));
         flags
     }
 
@@ -111,7 +156,9 @@ impl TargetSpec {
     pub(super) fn worker_launch(&self, scratch: &Path, artifacts: &Path) -> Result<Launch> {
         let command = match &self.program {
             Program::Library { name, python } => adapters::command(python, &adapters::unpack(name, scratch)?, scratch)?,
-            Program::Adapter { path, python } => adapters::command(python, &adapters::transcode(path, scratch)?, scratch)?,
+            Program::Adapter { path, python } => {
+                adapters::command(python, &adapters::transcode(path, scratch)?, scratch)?
+            }
             Program::Worker { command } => vec!["/bin/sh".into(), "-c".into(), command.into()],
             Program::Builtin | Program::Binary { .. } => vec![this_program()?, "worker".into()],
         };

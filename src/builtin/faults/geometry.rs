@@ -81,8 +81,14 @@ pub const FAULTS: &[Fault] = &[
         when: |c| c.pass == Pass::BwdData && c.op == Op::Conv && last_axis(c).span() < last_axis(c).stride,
         hook: Hook::Output(|c, output| {
             let axis = last_axis(c);
-            let is_in_gap = |index: usize| (index as i64 % axis.field + axis.pad_lower).rem_euclid(axis.stride) >= axis.span();
-            output.values().iter_mut().enumerate().filter(|(index, _)| is_in_gap(*index)).for_each(|(_, value)| *value = f32::NAN);
+            let is_in_gap =
+                |index: usize| (index as i64 % axis.field + axis.pad_lower).rem_euclid(axis.stride) >= axis.span();
+            output
+                .values()
+                .iter_mut()
+                .enumerate()
+                .filter(|(index, _)| is_in_gap(*index))
+                .for_each(|(_, value)| *value = f32::NAN);
         }),
     },
     Fault {
@@ -138,7 +144,9 @@ pub const FAULTS: &[Fault] = &[
         when: |c| is_same(c) && c.op == Op::Conv,
         hook: Hook::Request(|c| {
             let mode = c.auto_pad;
-            c.axes.iter_mut().for_each(|a| a.pad_lower = Axis { dilation: 1, ..*a }.automatic_padding(Op::Conv, mode).map_or(0, |pads| pads.0));
+            c.axes.iter_mut().for_each(|a| {
+                a.pad_lower = Axis { dilation: 1, ..*a }.automatic_padding(Op::Conv, mode).map_or(0, |pads| pads.0)
+            });
         }),
     },
     Fault {

@@ -26,7 +26,9 @@ pub const FAULTS: &[Fault] = &[
         class: "groups",
         mistake: "the depthwise kernel takes groups 8 at a time, and drops a tail of one",
         when: |c| is_depthwise(c) && c.groups % 8 == 1,
-        hook: Hook::Tiles(|c, tiles| tiles.iter_mut().for_each(|tile| tile.groups.end = tile.groups.end.min(c.groups as usize - 1))),
+        hook: Hook::Tiles(|c, tiles| {
+            tiles.iter_mut().for_each(|tile| tile.groups.end = tile.groups.end.min(c.groups as usize - 1))
+        }),
     },
     Fault {
         name: "channel-multiplier",
@@ -35,7 +37,9 @@ pub const FAULTS: &[Fault] = &[
         when: |c| is_depthwise(c) && c.pass == Pass::Fwd,
         hook: Hook::Operands(|c, operands| {
             let multiplier = c.out_channels_per_group;
-            misindex(&mut operands.w, c.groups * multiplier, |filter| filter % multiplier * c.groups + filter / multiplier);
+            misindex(&mut operands.w, c.groups * multiplier, |filter| {
+                filter % multiplier * c.groups + filter / multiplier
+            });
         }),
     },
     Fault {
@@ -54,14 +58,21 @@ pub const FAULTS: &[Fault] = &[
         mistake: "input channels after the last whole block of 16 are dropped",
         when: |c| is_forward_conv(c) && c.in_channels_per_group > 16,
         hook: Hook::Tiles(|c, tiles| {
-            tiles.iter_mut().for_each(|tile| tile.wide_channels.end = tile.wide_channels.end.min(c.in_channels_per_group as usize / 16 * 16));
+            tiles.iter_mut().for_each(|tile| {
+                tile.wide_channels.end = tile.wide_channels.end.min(c.in_channels_per_group as usize / 16 * 16)
+            });
         }),
     },
     Fault {
         name: "winograd-odd-row",
         class: "plan",
         mistake: "the 3x3 path, used from batch 16, makes rows in pairs and drops an odd one",
-        when: |c| is_forward_conv(c) && c.batch >= 16 && c.rank() == 2 && c.axes.iter().all(|a| (a.kernel, a.stride, a.dilation) == (3, 1, 1)),
+        when: |c| {
+            is_forward_conv(c)
+                && c.batch >= 16
+                && c.rank() == 2
+                && c.axes.iter().all(|a| (a.kernel, a.stride, a.dilation) == (3, 1, 1))
+        },
         hook: Hook::Geometry(|_, dims| dims[0].windows.truncate(dims[0].windows.len() / 2 * 2)),
     },
     Fault {
@@ -69,7 +80,11 @@ pub const FAULTS: &[Fault] = &[
         class: "plan",
         mistake: "the weight gradient unrolls taps by 16, and drops the rest of a longer kernel",
         when: |c| c.pass == Pass::BwdWeights && c.any_axis(|a| a.kernel > 16),
-        hook: Hook::Geometry(|_, dims| dims.iter_mut().filter(|dim| dim.taps.len() > 16).for_each(|dim| dim.taps.truncate(dim.taps.len() / 16 * 16))),
+        hook: Hook::Geometry(|_, dims| {
+            dims.iter_mut()
+                .filter(|dim| dim.taps.len() > 16)
+                .for_each(|dim| dim.taps.truncate(dim.taps.len() / 16 * 16))
+        }),
     },
     Fault {
         name: "pointwise-24",
@@ -77,7 +92,9 @@ pub const FAULTS: &[Fault] = &[
         mistake: "the 1x1 path has remainder kernels for 8 and 16 channels, but uses only one for 24",
         when: |c| is_forward_conv(c) && c.taps() == 1 && c.out_channels_per_group % 32 == 24,
         hook: Hook::Tiles(|c, tiles| {
-            tiles.iter_mut().for_each(|tile| tile.narrow_channels.end = tile.narrow_channels.end.min(c.out_channels_per_group as usize - 8));
+            tiles.iter_mut().for_each(|tile| {
+                tile.narrow_channels.end = tile.narrow_channels.end.min(c.out_channels_per_group as usize - 8)
+            });
         }),
     },
     Fault {
@@ -98,7 +115,12 @@ pub const FAULTS: &[Fault] = &[
         name: "guessed-layout",
         class: "degenerate",
         mistake: "the layout is guessed from the sizes, which fails when three of them are equal",
-        when: |c| c.pass != Pass::BwdData && c.rank() == 2 && c.layout.x == Layout::Contiguous && c.axes.iter().all(|a| a.field == c.groups * c.in_channels_per_group),
+        when: |c| {
+            c.pass != Pass::BwdData
+                && c.rank() == 2
+                && c.layout.x == Layout::Contiguous
+                && c.axes.iter().all(|a| a.field == c.groups * c.in_channels_per_group)
+        },
         hook: Hook::Layouts(|stored| stored.x.view = View::new(&stored.x.view.shape, Layout::ChannelsLast)),
     },
     Fault {
@@ -126,7 +148,9 @@ pub const FAULTS: &[Fault] = &[
         class: "size",
         mistake: "offsets into the input are kept in 16 bits: an index above 2^31, in miniature",
         when: |c| c.pass == Pass::Fwd && c.elements()[0] > 1 << 16,
-        hook: Hook::Operands(|c, operands| misindex(&mut operands.x, c.elements()[0] as i64, |index| index % (1 << 16))),
+        hook: Hook::Operands(|c, operands| {
+            misindex(&mut operands.x, c.elements()[0] as i64, |index| index % (1 << 16))
+        }),
     },
     Fault {
         name: "stale-plan",
@@ -161,7 +185,11 @@ pub const FAULTS: &[Fault] = &[
         hook: Hook::Output(|_, output| {
             static CALLS: AtomicU32 = AtomicU32::new(0);
             let bit = CALLS.fetch_add(1, Ordering::Relaxed) & 1;
-            output.values().iter_mut().filter(|value| value.is_finite() && value.fract() != 0.0).for_each(|value| *value = f32::from_bits(value.to_bits() ^ bit));
+            output
+                .values()
+                .iter_mut()
+                .filter(|value| value.is_finite() && value.fract() != 0.0)
+                .for_each(|value| *value = f32::from_bits(value.to_bits() ^ bit));
         }),
     },
     Fault {
@@ -169,7 +197,9 @@ pub const FAULTS: &[Fault] = &[
         class: "fusion",
         mistake: "the fused add reads the first group's residual for every group",
         when: |c| c.post_ops.contains(&PostOp::Add),
-        hook: Hook::Operands(|c, operands| misindex(&mut operands.residual, c.batch * c.groups, |slab| slab - slab % c.groups)),
+        hook: Hook::Operands(|c, operands| {
+            misindex(&mut operands.residual, c.batch * c.groups, |slab| slab - slab % c.groups)
+        }),
     },
     Fault {
         name: "post-op-order",
@@ -183,21 +213,27 @@ pub const FAULTS: &[Fault] = &[
         class: "other",
         mistake: "sums of u8 products saturate at 16 bits",
         when: |c| c.dtype == Dtype::U8,
-        hook: Hook::Output(|_, output| output.values().iter_mut().for_each(|value| *value = value.clamp(-32768.0, 32767.0))),
+        hook: Hook::Output(|_, output| {
+            output.values().iter_mut().for_each(|value| *value = value.clamp(-32768.0, 32767.0))
+        }),
     },
     Fault {
         name: "nan-dropped",
         class: "other",
         mistake: "an output clamp built from min and max turns NaN into a number",
         when: |c| c.pass == Pass::Fwd && c.dtype == Dtype::F16,
-        hook: Hook::Output(|_, output| output.values().iter_mut().filter(|value| value.is_nan()).for_each(|value| *value = 65504.0)),
+        hook: Hook::Output(|_, output| {
+            output.values().iter_mut().filter(|value| value.is_nan()).for_each(|value| *value = 65504.0)
+        }),
     },
     Fault {
         name: "narrow-operands",
         class: "other",
         mistake: "from 8 input channels, f32 goes through a matrix unit that rounds to bf16",
         when: |c| is_forward_conv(c) && c.dtype == Dtype::F32 && c.in_channels_per_group >= 8,
-        hook: Hook::Operands(|_, operands| operands.w.iter_mut().for_each(|value| *value = round_to(Dtype::Bf16, (*value).into()) as f32)),
+        hook: Hook::Operands(|_, operands| {
+            operands.w.iter_mut().for_each(|value| *value = round_to(Dtype::Bf16, (*value).into()) as f32)
+        }),
     },
     Fault {
         name: "refuses-valid-case",

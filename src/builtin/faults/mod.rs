@@ -48,9 +48,23 @@ impl Faults {
     pub fn parse(names: &str) -> Result<Self, String> {
         let find = |name: &str| {
             let fault = all().find(|fault| fault.name == name.trim().replace('_', "-"));
-            fault.ok_or_else(|| format!("unknown fault {name:?}; use one of {}", all().map(|fault| fault.name).collect::<Vec<_>>().join(", ")))
+            fault.ok_or_else(|| {
+                format!(
+                    "unknown fault {name:?}; use one of {}",
+                    all().map(|fault| fault.name).collect::<Vec<_>>().join(", ")
+                )
+            })
         };
         names.split(',').filter(|name| !name.is_empty()).map(find).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// From a `--target-opt`.
+    pub fn from_option(key: &str, value: &str) -> Result<Self, String> {
+        if key == "fault" {
+            Self::parse(value)
+        } else {
+            Err(format!("the built-in target has no option {key:?}; its only option is fault=NAME"))
+        }
     }
 
     pub(super) fn triggered_by(&self, case: &Case) -> impl Iterator<Item = &'static Hook> {

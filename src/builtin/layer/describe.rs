@@ -13,7 +13,9 @@ const PLAN_VERSION: u32 = 1;
 /// PopLibs keeps constraints in a tree whose every leaf is text.
 fn stringified(value: &Value) -> Value {
     match value {
-        Value::Object(fields) => Value::Object(fields.iter().map(|(key, value)| (key.clone(), stringified(value))).collect()),
+        Value::Object(fields) => {
+            Value::Object(fields.iter().map(|(key, value)| (key.clone(), stringified(value))).collect())
+        }
         Value::Array(items) => items.iter().map(stringified).collect(),
         Value::String(_) => value.clone(),
         scalar => scalar.to_string().into(),
@@ -40,7 +42,9 @@ pub fn debug_log(case: &Case, pass_name: &str, options: &PassOptions, plan: &Pla
         ("enableFastReduce", flag(false)),
         ("remapOutputTensor", flag(options.plan.remap_output)),
     ];
-    block("Params", &[("convolution", case.to_string())]) + &block("Options", &options) + &block("Plan", &[("plan", json!(plan).to_string())])
+    block("Params", &[("convolution", case.to_string())])
+        + &block("Options", &options)
+        + &block("Plan", &[("plan", json!(plan).to_string())])
 }
 
 /// Each convolution as an op, with a load or store around every tensor that is off chip.
@@ -49,12 +53,19 @@ pub fn graph(tensors: &[[Placed; 4]], passes: Vec<Value>, bytes_per_tile: u64) -
         let named = |names: &[&str]| names.iter().map(|name| json!({"name": name})).collect::<Vec<_>>();
         json!({"type": kind, "inputs": named(inputs), "outputs": named(outputs)})
     };
-    let remote = |tensor: &Placed| (tensor.location == Location::OffChip).then(|| format!("RemoteArg___{}", tensor.name));
+    let remote =
+        |tensor: &Placed| (tensor.location == Location::OffChip).then(|| format!("RemoteArg___{}", tensor.name));
     let mut ops = Vec::new();
     for [x, w, y, partials] in tensors {
-        ops.extend([x, w].into_iter().filter_map(|tensor| Some(op("RemoteLoad", &[&remote(tensor)?], &[&tensor.name]))));
+        ops.extend(
+            [x, w].into_iter().filter_map(|tensor| Some(op("RemoteLoad", &[&remote(tensor)?], &[&tensor.name]))),
+        );
         ops.push(op("Conv", &[&x.name, &w.name], &[&partials.name, &y.name]));
-        ops.extend([partials, y].into_iter().filter_map(|tensor| Some(op("RemoteStore", &[&tensor.name], &[&remote(tensor)?]))));
+        ops.extend(
+            [partials, y]
+                .into_iter()
+                .filter_map(|tensor| Some(op("RemoteStore", &[&tensor.name], &[&remote(tensor)?]))),
+        );
     }
     json!({"version": PLAN_VERSION, "bytes_per_tile": bytes_per_tile, "tensors": tensors.as_flattened(), "passes": passes, "maingraph": ops})
 }

@@ -65,8 +65,12 @@ fn positive(flags: &mut Flags, name: &str, default: u64) -> Result<u64, String> 
 }
 
 fn constraints(flags: &mut Flags, phase: &str) -> Result<Value, String> {
-    let inline = flags.take_with(&format!("{phase}-plan-constraints"), |name, json| serde_json::from_str(json).map_err(|cause| format!("{name}: {cause}")))?;
-    let from_file = flags.take_with(&format!("{phase}-plan-constraints-file"), |_, path| text::read_json(path.as_ref()).map_err(|cause| cause.to_string()))?;
+    let inline = flags.take_with(&format!("{phase}-plan-constraints"), |name, json| {
+        serde_json::from_str(json).map_err(|cause| format!("{name}: {cause}"))
+    })?;
+    let from_file = flags.take_with(&format!("{phase}-plan-constraints-file"), |_, path| {
+        text::read_json(path.as_ref()).map_err(|cause| cause.to_string())
+    })?;
     if inline.is_some() && from_file.is_some() {
         return Err(format!("give --{phase}-plan-constraints or its file, not both"));
     }
@@ -75,13 +79,21 @@ fn constraints(flags: &mut Flags, phase: &str) -> Result<Value, String> {
 }
 
 fn placement(flags: &mut Flags) -> Result<Placement, String> {
-    let mut location = |kind: &str| Ok::<_, String>(flags.take_with(&format!("{kind}-location"), Location::parse)?.unwrap_or_default());
-    let (activations, weights, accumulators) = (location("activations")?, location("weights")?, location("accumulators")?);
+    let mut location = |kind: &str| {
+        Ok::<_, String>(flags.take_with(&format!("{kind}-location"), Location::parse)?.unwrap_or_default())
+    };
+    let (activations, weights, accumulators) =
+        (location("activations")?, location("weights")?, location("accumulators")?);
     let read_override = |setting: &str| {
         let (name, location) = setting.split_once(['=', ':']).ok_or("write --tensor-location as NAME=off-chip")?;
         Ok((name.to_owned(), Location::parse("--tensor-location", location)?))
     };
-    let overrides = flags.take_all("tensor-location").iter().flat_map(|list| list.split(',')).map(read_override).collect::<Result<_, String>>()?;
+    let overrides = flags
+        .take_all("tensor-location")
+        .iter()
+        .flat_map(|list| list.split(','))
+        .map(read_override)
+        .collect::<Result<_, String>>()?;
     Ok(Placement { activations, weights, accumulators, overrides })
 }
 
@@ -99,7 +111,11 @@ impl Layer {
         }
         let layer = Self {
             cases,
-            constraints: [constraints(&mut flags, "fwd")?, constraints(&mut flags, "bwd")?, constraints(&mut flags, "wu")?],
+            constraints: [
+                constraints(&mut flags, "fwd")?,
+                constraints(&mut flags, "bwd")?,
+                constraints(&mut flags, "wu")?,
+            ],
             faults: Faults::parse(&flags.take_all("fault").join(","))?,
             placement: placement(&mut flags)?,
             tile_bytes: positive(&mut flags, "tile-memory", DEFAULT_TILE_BYTES)?,
@@ -116,7 +132,9 @@ impl Layer {
         }
         // Our check derives its own bounds, and a looser one would only hide bugs.
         for name in ["tolerance", "absolute-tolerance"] {
-            flags.take_with(name, |name, text| text.parse::<f64>().map_err(|_| format!("{name} is {text:?}, which is not a number")))?;
+            flags.take_with(name, |name, text| {
+                text.parse::<f64>().map_err(|_| format!("{name} is {text:?}, which is not a number"))
+            })?;
         }
         flags.take_bool("enable-convolution-reuse")?;
         flags.first_left().map_or(Ok(layer), |name| Err(format!("unknown flag --{name}; see `convfuzz layer --help`")))

@@ -25,20 +25,35 @@ const MAX_HOST_BYTES: u64 = 4 << 30;
 /// The exit status, or why the command could not run.
 pub fn run(arguments: &[String], out: &mut dyn Write, log: &mut dyn Write) -> Result<u8, String> {
     let layer = Layer::parse(arguments)?;
-    let tensors: Vec<[Placed; 4]> = layer.cases.iter().enumerate().map(|(index, case)| layer.placement.place(index, case)).collect();
-    if let Some(name) = layer.placement.overrides.keys().find(|&name| !tensors.as_flattened().iter().any(|tensor| tensor.name == *name)) {
-        return Err(format!("--tensor-location names {name}, but the tensors are X, W, Y and Acc, each with its convolution's number from 0"));
+    let tensors: Vec<[Placed; 4]> =
+        layer.cases.iter().enumerate().map(|(index, case)| layer.placement.place(index, case)).collect();
+    if let Some(name) =
+        layer.placement.overrides.keys().find(|&name| !tensors.as_flattened().iter().any(|tensor| tensor.name == *name))
+    {
+        return Err(format!(
+            "--tensor-location names {name}, but the tensors are X, W, Y and Acc, each with its convolution's number from 0"
+        ));
     }
     let tiles = layer.cases[0].plan.unwrap_or_default().tiles.saturating_mul(layer.ipus);
     let bytes_per_tile = placement::bytes_per_tile(tensors.as_flattened().iter(), tiles);
     if bytes_per_tile > layer.tile_bytes || layer.cases.iter().any(|case| case.bytes() > MAX_HOST_BYTES) {
-        _ = writeln!(log, "The graph does not fit: it needs {bytes_per_tile} bytes on each of {tiles} tiles, which have {}", layer.tile_bytes);
+        _ = writeln!(
+            log,
+            "The graph does not fit: it needs {bytes_per_tile} bytes on each of {tiles} tiles, which have {}",
+            layer.tile_bytes
+        );
         return Ok(DOES_NOT_FIT);
     }
 
-    let logs_options = std::env::var("POPLIBS_LOG_LEVEL").is_ok_and(|level| matches!(level.as_str(), "DEBUG" | "TRACE"));
+    let logs_options =
+        std::env::var("POPLIBS_LOG_LEVEL").is_ok_and(|level| matches!(level.as_str(), "DEBUG" | "TRACE"));
     let (mut builtin, mut status, mut passes) = (Builtin::new(layer.faults.clone()), 0, Vec::new());
-    for (index, case) in layer.cases.iter().enumerate().flat_map(|(index, whole)| whole.passes().iter().map(move |&pass| (index, whole.in_pass(pass)))) {
+    for (index, case) in layer
+        .cases
+        .iter()
+        .enumerate()
+        .flat_map(|(index, whole)| whole.passes().iter().map(move |&pass| (index, whole.in_pass(pass))))
+    {
         let (phase, pass_name) = match case.pass {
             Pass::Fwd => ("fwd", if layer.is_inference { "INFERENCE_FWD" } else { "TRAINING_FWD" }),
             Pass::BwdData => ("bwd", "TRAINING_BWD"),
@@ -59,7 +74,12 @@ pub fn run(arguments: &[String], out: &mut dyn Write, log: &mut dyn Write) -> Re
         match check(&mut builtin, &case, &plan, layer.determinism_checks) {
             Ok(seconds) if layer.profiles => {
                 let (macs, method) = (case.macs(), plan.method);
-                _ = writeln!(out, "conv {index} {phase}: {macs} MACs in {:.1} us ({method:?}, {} tasks)", seconds * 1e6, plan.tiles(&case).len());
+                _ = writeln!(
+                    out,
+                    "conv {index} {phase}: {macs} MACs in {:.1} us ({method:?}, {} tasks)",
+                    seconds * 1e6,
+                    plan.tiles(&case).len()
+                );
             }
             Ok(_) => {}
             Err(Refusal::Unsupported(cause)) => {
@@ -73,7 +93,8 @@ pub fn run(arguments: &[String], out: &mut dyn Write, log: &mut dyn Write) -> Re
         }
     }
     if let Some(path) = &layer.plan_path {
-        std::fs::write(path, format!("{:#}\n", describe::graph(&tensors, passes, bytes_per_tile))).map_err(|cause| format!("cannot write {path}: {cause}"))?;
+        std::fs::write(path, format!("{:#}\n", describe::graph(&tensors, passes, bytes_per_tile)))
+            .map_err(|cause| format!("cannot write {path}: {cause}"))?;
     }
     Ok(status)
 }
@@ -89,7 +110,10 @@ fn plan(layer: &Layer, case: &Case, tiles: u64) -> Result<(PassOptions, Plan), S
             hook(&mut options);
         }
     }
-    let plan = Plan::new(&Case { partials: Some(options.partials), plan: Some(options.plan), ..case.clone() }, &Constraints::parse(&options.constraints)?);
+    let plan = Plan::new(
+        &Case { partials: Some(options.partials), plan: Some(options.plan), ..case.clone() },
+        &Constraints::parse(&options.constraints)?,
+    );
     Ok((options, plan))
 }
 

@@ -62,7 +62,9 @@ fn direction(name: &str) -> Parsed<(Pass, bool)> {
 
 /// The source's type from `u8s8f32`.
 fn configuration(name: &str) -> Parsed<Dtype> {
-    source_type(["f64", "f32", "f16", "bf16", "u8", "s8"].into_iter().find(|first| name.starts_with(first)).unwrap_or(name))
+    source_type(
+        ["f64", "f32", "f16", "bf16", "u8", "s8"].into_iter().find(|first| name.starts_with(first)).unwrap_or(name),
+    )
 }
 
 fn multiply<T>(cases: &mut Vec<Case>, values: &[T], set: impl Fn(&mut Case, &T)) -> Parsed<()> {
@@ -89,11 +91,15 @@ impl Options {
         match name {
             "conv" => self.driver = Some(Driver::Known(Op::Conv)),
             "deconv" => self.driver = Some(Driver::Known(Op::Transposed)),
-            "pool" | "lrn" | "bnorm" | "gnorm" | "ip" | "resampling" | "rnn" | "matmul" | "reorder" | "eltwise" => self.driver = Some(Driver::Other),
+            "pool" | "lrn" | "bnorm" | "gnorm" | "ip" | "resampling" | "rnn" | "matmul" | "reorder" | "eltwise" => {
+                self.driver = Some(Driver::Other)
+            }
             _ if self.driver == Some(Driver::Other) => {}
             "reset" => *self = Self { driver: self.driver, ..Self::default() },
             "batch" => return Ok(Action::Include(values.to_owned())),
-            _ => self.set(name, values).map_err(|cause| format!("--{name}: {}", crate::base::text::excerpt(&cause, 200)))?,
+            _ => self
+                .set(name, values)
+                .map_err(|cause| format!("--{name}: {}", crate::base::text::excerpt(&cause, 200)))?,
         }
         Ok(Action::Nothing)
     }

@@ -18,7 +18,9 @@ type Values = [Option<i64>; 6];
 pub fn is_descriptor(word: &str) -> bool {
     static SHAPE: LazyLock<Regex> = LazyLock::new(|| {
         let (first, key) = ("(g|mb|ic|oc|[iokspd][dhw])", "[a-z]{1,2}");
-        let pairs = format!("^_*(?:{first}-?[0-9]+_*)(?:{key}-?[0-9]+_*)*?(?:ic|oc|[ik][dhw])-?[0-9]|^_*{key}[0-9]+_*ic[0-9]+_*[io][cdhw][0-9]");
+        let pairs = format!(
+            "^_*(?:{first}-?[0-9]+_*)(?:{key}-?[0-9]+_*)*?(?:ic|oc|[ik][dhw])-?[0-9]|^_*{key}[0-9]+_*ic[0-9]+_*[io][cdhw][0-9]"
+        );
         Regex::new(&pairs).expect("valid pattern")
     });
     SHAPE.is_match(word)
@@ -49,7 +51,9 @@ pub fn read(text: &str, op: Op, allows_negative: bool) -> Parsed<Descriptor> {
         if !(lowest..=highest).contains(&value) {
             return Err(format!("{key} is {value}, and must be from {lowest} to {highest}"));
         }
-        let place = || VALUE_LETTERS.find(key.get(..1)?).zip(AXIS_LETTERS.find(key.get(1..).filter(|letter| letter.len() == 1)?));
+        let place = || {
+            VALUE_LETTERS.find(key.get(..1)?).zip(AXIS_LETTERS.find(key.get(1..).filter(|letter| letter.len() == 1)?))
+        };
         match key.as_str() {
             "g" => groups = value,
             "mb" => batch = value,
@@ -74,7 +78,11 @@ pub fn read(text: &str, op: Op, allows_negative: bool) -> Parsed<Descriptor> {
         groups,
         in_channels_per_group: per_group("ic", inputs.ok_or("ic is missing")?, groups)?,
         out_channels_per_group: per_group("oc", outputs.ok_or("oc is missing")?, groups)?,
-        ..Case::new(used.iter().map(|&index| read_axis(axes[index], &AXIS_LETTERS[index..=index], op)).collect::<Parsed<_>>()?)
+        ..Case::new(
+            used.iter()
+                .map(|&index| read_axis(axes[index], &AXIS_LETTERS[index..=index], op))
+                .collect::<Parsed<_>>()?,
+        )
     };
     Ok(Descriptor { case, name })
 }
@@ -86,8 +94,15 @@ fn total_padding(axis: &Axis, output: i64, op: Op) -> i64 {
 }
 
 fn read_axis([input, output, kernel, stride, pad, gaps]: Values, letter: &str, op: Op) -> Parsed<Axis> {
-    let positive = |key: &str, value: Option<i64>| value.filter(|&value| value > 0).ok_or(format!("{key}{letter} is missing or zero"));
-    let mut axis = Axis::layer(positive("i", input)?, positive("k", kernel)?, positive("s", stride.or(Some(1)))?, pad.unwrap_or(0));
+    let positive = |key: &str, value: Option<i64>| {
+        value.filter(|&value| value > 0).ok_or(format!("{key}{letter} is missing or zero"))
+    };
+    let mut axis = Axis::layer(
+        positive("i", input)?,
+        positive("k", kernel)?,
+        positive("s", stride.or(Some(1)))?,
+        pad.unwrap_or(0),
+    );
     axis.dilation = gaps.unwrap_or(0) + 1;
     let derived = if op == Op::Conv { (axis.padded_input() - axis.span()) / axis.stride + 1 } else { axis.output(op) };
     let given = output.filter(|&output| output > 0);
@@ -116,7 +131,13 @@ pub fn write(case: &Case) -> Option<String> {
     let mut text = format!("{groups}mb{}ic{inputs}oc{outputs}", case.batch);
     for (axis, letter) in case.axes.iter().zip(AXIS_LETTERS.get(3usize.checked_sub(case.rank())?..)?.chars()) {
         let output = axis.output(case.op);
-        text += &format!("_i{letter}{}o{letter}{output}k{letter}{}s{letter}{}d{letter}{}", axis.field, axis.kernel, axis.stride, axis.dilation - 1);
+        text += &format!(
+            "_i{letter}{}o{letter}{output}k{letter}{}s{letter}{}d{letter}{}",
+            axis.field,
+            axis.kernel,
+            axis.stride,
+            axis.dilation - 1
+        );
         // Negative padding has no spelling, but benchdnn may derive it.
         if axis.pad_lower >= 0 {
             text += &format!("p{letter}{}", axis.pad_lower);

@@ -33,7 +33,8 @@ pub fn arguments(case: &Case) -> Option<Vec<String>> {
         }
     }
     if !case.post_ops.is_empty() {
-        let names: Vec<&str> = case.post_ops.iter().map(|&post_op| if post_op == PostOp::Add { "sum" } else { "relu" }).collect();
+        let names: Vec<&str> =
+            case.post_ops.iter().map(|&post_op| if post_op == PostOp::Add { "sum" } else { "relu" }).collect();
         arguments.push(format!("--attr-post-ops={}", names.join("+")));
     }
     arguments.push(descriptor::write(case)?);
@@ -41,8 +42,14 @@ pub fn arguments(case: &Case) -> Option<Vec<String>> {
 }
 
 /// A line of a batch file for the `--conv` driver.
-pub fn batch_line(case: &Case) -> Option<String> {
-    arguments(case).filter(|_| case.op == Op::Conv).map(|arguments| format!("--reset {}", arguments[1..].join(" ")))
+pub fn batch_line(case: &Case, name: Option<&str>) -> Option<String> {
+    // A space would end the word, and what followed could be read as options.
+    let name = name.map_or(String::new(), |name| {
+        format!("n\"{}\"", name.replace(|c: char| c.is_whitespace() || c == '"' || c == '\\', "_"))
+    });
+    arguments(case)
+        .filter(|_| case.op == Op::Conv)
+        .map(|arguments| format!("--reset {}{name}", arguments[1..].join(" ")))
 }
 
 /// Whether `batch_line` says exactly this case, and not just an equivalent one.
@@ -50,9 +57,12 @@ pub fn expresses(case: &Case) -> bool {
     let read = |line: String| {
         let mut options = Options::default();
         let actions = line.split(' ').map(|token| options.token(token)).collect::<Result<Vec<_>, _>>()?;
-        Ok(actions.into_iter().flat_map(|action| if let Action::Cases(cases, _) = action { cases } else { Vec::new() }).collect())
+        Ok(actions
+            .into_iter()
+            .flat_map(|action| if let Action::Cases(cases, _) = action { cases } else { Vec::new() })
+            .collect())
     };
-    batch_line(case).is_some_and(|line| super::is_same_problem(read(line), case))
+    batch_line(case, None).is_some_and(|line| super::is_same_problem(read(line), case))
 }
 
 /// The type of a case from oneDNN's name for its source's type.

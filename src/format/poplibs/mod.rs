@@ -14,7 +14,8 @@ pub fn supports() -> Supports {
     let everything = Supports::everything();
     Supports {
         dtypes: vec![Dtype::F32, Dtype::F16, Dtype::Fp8],
-        features: everything.features - Tags::named(&["transposed", "output_padding", "negative_padding", "auto_pad", "layouts", "post_ops"]),
+        features: everything.features
+            - Tags::named(&["transposed", "output_padding", "negative_padding", "auto_pad", "layouts", "post_ops"]),
         excludes: vec![Tags::named(&["fp8", "bwd_weights"])],
         ..everything
     }

@@ -28,8 +28,12 @@ impl Flags {
     pub fn parse(arguments: &[String]) -> Parsed<Self> {
         let (mut flags, mut rest) = (Vec::new(), arguments.iter().peekable());
         while let Some(argument) = rest.next() {
-            let flag = argument.strip_prefix("--").ok_or_else(|| format!("expected a flag, found {:?}", excerpt(argument, 40)))?;
-            let (name, value) = flag.split_once('=').unwrap_or_else(|| (flag, rest.next_if(|next| !next.starts_with("--")).map_or("", |next| next)));
+            let flag = argument
+                .strip_prefix("--")
+                .ok_or_else(|| format!("expected a flag, found {:?}", excerpt(argument, 40)))?;
+            let (name, value) = flag
+                .split_once('=')
+                .unwrap_or_else(|| (flag, rest.next_if(|next| !next.starts_with("--")).map_or("", |next| next)));
             flags.push((name.to_owned(), value.to_owned()));
         }
         Ok(Self(flags))
@@ -79,7 +83,9 @@ impl Flags {
             (None | Some("all"), _) => None,
             (Some("bwd"), _) => Some(Pass::BwdData),
             (Some("wu"), _) => Some(Pass::BwdWeights),
-            (Some(other), _) => return Err(format!("--single-phase is {:?}; use all, fwd, bwd or wu", excerpt(other, 40))),
+            (Some(other), _) => {
+                return Err(format!("--single-phase is {:?}; use all, fwd, bwd or wu", excerpt(other, 40)));
+            }
         };
         for case in &mut cases {
             (case.bias, case.partials, case.plan) = (bias, partials, plan);
@@ -117,8 +123,16 @@ impl Flags {
             };
             let Some(text) = text else { continue };
             let name = format!("--{flag}");
-            let element = |text: &str| if param.max == 1 { boolean(&name, text).map(i64::from) } else { whole_number(&name, text) };
-            let values = text.trim().trim_start_matches('{').trim_end_matches('}').split(',').map(element).collect::<Parsed<Vec<_>>>()?;
+            let element = |text: &str| {
+                if param.max == 1 { boolean(&name, text).map(i64::from) } else { whole_number(&name, text) }
+            };
+            let values = text
+                .trim()
+                .trim_start_matches('{')
+                .trim_end_matches('}')
+                .split(',')
+                .map(element)
+                .collect::<Parsed<Vec<_>>>()?;
             param.spread(&mut case.axes, &values).map_err(|cause| format!("{name}: {cause}"))?;
         }
         for stem in AXIS_NAMES.iter().filter_map(|(_, flag, _)| flag.strip_suffix("-lower")) {
@@ -131,9 +145,12 @@ impl Flags {
     }
 
     fn take_options(&mut self) -> Parsed<(Option<Dtype>, Option<PlanOptions>)> {
-        let parse_object = |name: &str, text: &str| serde_json::from_str::<Map<String, Value>>(text).map_err(|cause| format!("{name}: {cause}"));
+        let parse_object = |name: &str, text: &str| {
+            serde_json::from_str::<Map<String, Value>>(text).map_err(|cause| format!("{name}: {cause}"))
+        };
         let options = self.take_with("convolution-options", parse_object)?.unwrap_or_default();
-        let option = |name: &str| options.get(name).map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+        let option =
+            |name: &str| options.get(name).map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
         let switch = |name: &str| option(name).map(|text| boolean(name, &text)).transpose();
         let partials = option("partialsType").map(|text| element_type("partialsType", &text)).transpose()?;
         let tiles = self.take_number("tiles-per-ipu")?;
@@ -162,7 +179,8 @@ pub fn read_conv_json(text: &str) -> Parsed<Case> {
         ("inputChannelsPerConvGroup", "input-channels"),
         ("outputChannelsPerConvGroup", "output-channels"),
     ];
-    let document: Map<String, Value> = serde_json::from_str(text).map_err(|cause| format!("--conv: {}", excerpt(&cause.to_string(), 200)))?;
+    let document: Map<String, Value> =
+        serde_json::from_str(text).map_err(|cause| format!("--conv: {}", excerpt(&cause.to_string(), 200)))?;
     let leaves = document.iter().flat_map(|(key, value)| match value {
         Value::Object(fields) => fields.iter().map(|(inner, value)| (format!("{key}/{inner}"), value)).collect(),
         _ => vec![(key.clone(), value)],
@@ -170,7 +188,9 @@ pub fn read_conv_json(text: &str) -> Parsed<Case> {
     let mut flags = Flags::default();
     for (place, value) in leaves {
         let mut names = SCALARS.into_iter().chain(AXIS_NAMES.map(|(_, flag, place)| (place, flag)));
-        let (_, flag) = names.find(|(known, _)| *known == place).ok_or_else(|| format!("--conv: unknown key {:?}", excerpt(&place, 60)))?;
+        let (_, flag) = names
+            .find(|(known, _)| *known == place)
+            .ok_or_else(|| format!("--conv: unknown key {:?}", excerpt(&place, 60)))?;
         flags.0.push((flag.to_owned(), value.to_string().replace(['[', ']', '"'], "")));
     }
     // The script writes quarter as the only type; a half output is the only one that works.
@@ -186,18 +206,28 @@ pub fn read_command(line: &str) -> Parsed<Vec<Case>> {
     let start = if line[..start].ends_with(['\'', '"']) { start - 1 } else { start };
     // As the binary sees it, `--conv={"a": 1}` has lost the quotes that would protect it from a shell.
     if let Some(documents) = line[start..].strip_prefix("--conv=").filter(|rest| rest.starts_with("{\"")) {
-        let object = |rest: &str| serde_json::Deserializer::from_str(rest).into_iter::<Value>().next().and_then(Result::ok);
-        return documents.split("--conv=").map(|rest| read_conv_json(&object(rest).map_or(rest.into(), |value| value.to_string()))).collect();
+        let object =
+            |rest: &str| serde_json::Deserializer::from_str(rest).into_iter::<Value>().next().and_then(Result::ok);
+        return documents
+            .split("--conv=")
+            .map(|rest| read_conv_json(&object(rest).map_or(rest.into(), |value| value.to_string())))
+            .collect();
     }
     let words = shlex::split(&line[start..]).ok_or("the quotes do not match")?;
     let is_shell_syntax = |word: &String| word.starts_with(['>', '|', ';', '&']) || word.starts_with("2>");
-    let words: Vec<String> = words.into_iter().skip_while(|word| !word.starts_with("--")).take_while(|word| !is_shell_syntax(word)).collect();
+    let words: Vec<String> = words
+        .into_iter()
+        .skip_while(|word| !word.starts_with("--"))
+        .take_while(|word| !is_shell_syntax(word))
+        .collect();
     let Flags(flags) = Flags::parse(&words)?;
 
     // The script repeats the flags for each of several convolutions, then gives the tiles once.
     let tiles = flags.iter().find(|(name, _)| name == "tiles-per-ipu");
     let starts_conv = |name: &String| name != "conv" && flags.first().is_some_and(|(first, _)| first == name);
     let chunks = flags.chunk_by(|_, (name, _)| !starts_conv(name));
-    let read = |chunk: &[(String, String)]| Flags(chunk.iter().filter(|flag| Some(*flag) != tiles).chain(tiles).cloned().collect()).take_cases();
+    let read = |chunk: &[(String, String)]| {
+        Flags(chunk.iter().filter(|flag| Some(*flag) != tiles).chain(tiles).cloned().collect()).take_cases()
+    };
     Ok(chunks.map(read).collect::<Parsed<Vec<_>>>()?.concat())
 }

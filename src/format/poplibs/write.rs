@@ -5,7 +5,8 @@ use crate::case::{Case, Dtype, Pass};
 
 /// The arguments for these convolutions, ending with the number of tiles.
 pub fn arguments(cases: &[Case], as_json: bool) -> Vec<String> {
-    let mut arguments: Vec<String> = if as_json { cases.iter().map(conv_json).collect() } else { cases.iter().flat_map(flags).collect() };
+    let mut arguments: Vec<String> =
+        if as_json { cases.iter().map(conv_json).collect() } else { cases.iter().flat_map(flags).collect() };
     arguments.extend(cases.first().and_then(|case| case.plan).map(|plan| format!("--tiles-per-ipu={}", plan.tiles)));
     arguments
 }
@@ -18,7 +19,10 @@ fn values(case: &Case, key: &str, separator: &str) -> String {
 
 /// The names that the script prints, then the others that the case uses.
 fn names_in_use(case: &Case) -> impl Iterator<Item = (usize, (&'static str, &'static str, &'static str))> {
-    AXIS_NAMES.into_iter().enumerate().filter(|(index, (key, ..))| *index < SCRIPT_AXIS_NAMES || param(key).is_used(case))
+    AXIS_NAMES
+        .into_iter()
+        .enumerate()
+        .filter(|(index, (key, ..))| *index < SCRIPT_AXIS_NAMES || param(key).is_used(case))
 }
 
 fn flags(case: &Case) -> Vec<String> {
@@ -55,7 +59,8 @@ fn flags(case: &Case) -> Vec<String> {
     if !case.bias {
         flags.push("--bias=False".into());
     }
-    let mut options: Vec<String> = case.partials.iter().map(|&partials| format!("\"partialsType\": \"{}\"", type_name(partials))).collect();
+    let mut options: Vec<String> =
+        case.partials.iter().map(|&partials| format!("\"partialsType\": \"{}\"", type_name(partials))).collect();
     if let Some(plan) = case.plan {
         flags.push(format!("--use-create-input={}", python_bool(plan.create_input)));
         flags.push(format!("--use-create-output={}", python_bool(plan.create_output)));

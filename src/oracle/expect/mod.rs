@@ -100,7 +100,11 @@ impl Compiled {
         if [&rule.file, &rule.lines, &rule.blocks].into_iter().flatten().count() > 1 {
             return Err("give only one of \"file\", \"lines\" and \"blocks\"".into());
         }
-        if rule.file.as_ref().is_some_and(|file| !matches!(Path::new(file).components().collect::<Vec<_>>()[..], [Component::Normal(_)])) {
+        if rule
+            .file
+            .as_ref()
+            .is_some_and(|file| !matches!(Path::new(file).components().collect::<Vec<_>>()[..], [Component::Normal(_)]))
+        {
             return Err("\"file\" is a plain name, which the target writes in $CONVFUZZ_ARTIFACTS".into());
         }
         if let Some(name) = rule.overrides.keys().find(|name| !rule.names.contains(name)) {
@@ -114,12 +118,21 @@ impl Compiled {
         }
         rule.equals.iter().try_for_each(values::check_placeholder)?;
         let default = rule.present.unwrap_or(true);
-        let for_name = |pattern: &str, name: &String| Ok((regex(&pattern.replace("{name}", &regex::escape(name)))?, *rule.overrides.get(name).unwrap_or(&default)));
+        let for_name = |pattern: &str, name: &String| {
+            Ok((
+                regex(&pattern.replace("{name}", &regex::escape(name)))?,
+                *rule.overrides.get(name).unwrap_or(&default),
+            ))
+        };
         Ok(Self {
             rule: rule.clone(),
             when: Only::parse(&rule.when).map_err(|cause| cause.to_string().replacen("--only", "when", 1))?,
             lines: rule.lines.as_deref().map(regex).transpose()?,
-            filter: rule.filter.iter().map(|(key, pattern)| Ok((key.clone(), regex(pattern)?))).collect::<Checked<_>>()?,
+            filter: rule
+                .filter
+                .iter()
+                .map(|(key, pattern)| Ok((key.clone(), regex(pattern)?)))
+                .collect::<Checked<_>>()?,
             patterns: match &rule.pattern {
                 None => Vec::new(),
                 Some(pattern) if rule.names.is_empty() => vec![(regex(pattern)?, default)],
@@ -135,7 +148,9 @@ impl Compiled {
             if !path.is_file() {
                 return Err(format!("the target did not write {file}"));
             }
-            return text::read_json(&path).map(|document| vec![document]).map_err(|cause| cause.to_string().replace(&*path.to_string_lossy(), file));
+            return text::read_json(&path)
+                .map(|document| vec![document])
+                .map_err(|cause| cause.to_string().replace(&*path.to_string_lossy(), file));
         }
         if evidence.is_log_cut {
             return Err("the log is too long to check".into());
@@ -148,30 +163,47 @@ impl Compiled {
 
     fn check(&self, case: &Case, evidence: &Evidence) -> Checked<()> {
         let mut records = self.records(evidence)?;
-        records.retain(|record| self.filter.iter().all(|(key, pattern)| record.get(key).is_some_and(|value| pattern.is_match(&values::text(value)))));
+        records.retain(|record| {
+            self.filter
+                .iter()
+                .all(|(key, pattern)| record.get(key).is_some_and(|value| pattern.is_match(&values::text(value))))
+        });
         if records.is_empty() {
             return if self.rule.optional { Ok(()) } else { Err(self.nothing_found()) };
         }
         let selected = values::select(&records, &self.rule.select);
         if selected.is_empty() {
             let source = self.rule.file.as_deref().unwrap_or("the log");
-            return Err(if self.rule.select.is_empty() { format!("{source} is empty") } else { format!("{source} has no {}", self.rule.select.join(" or ")) });
+            return Err(if self.rule.select.is_empty() {
+                format!("{source} is empty")
+            } else {
+                format!("{source} has no {}", self.rule.select.join(" or "))
+            });
         }
         if let Some(wanted) = self.rule.equals.as_ref().and_then(|template| values::requested(template, case))
             && let Some(actual) = selected.iter().find(|actual| !values::are_equal(actual, &wanted))
         {
-            return Err(format!("requested {}, but the target has {}", values::text(&wanted), text::excerpt(&values::text(actual), 400)));
+            return Err(format!(
+                "requested {}, but the target has {}",
+                values::text(&wanted),
+                text::excerpt(&values::text(actual), 400)
+            ));
         }
         let texts: Vec<String> = selected.into_iter().map(values::text).collect();
-        self.patterns.iter().try_for_each(|(pattern, must_be_present)| match texts.iter().find(|text| pattern.is_match(text)) {
-            None if *must_be_present => Err(format!("/{pattern}/ should be present, and is absent")),
-            Some(found) if !must_be_present => Err(format!("/{pattern}/ should be absent, and is in: {}", text::excerpt(found, 400))),
-            _ => Ok(()),
+        self.patterns.iter().try_for_each(|(pattern, must_be_present)| {
+            match texts.iter().find(|text| pattern.is_match(text)) {
+                None if *must_be_present => Err(format!("/{pattern}/ should be present, and is absent")),
+                Some(found) if !must_be_present => {
+                    Err(format!("/{pattern}/ should be absent, and is in: {}", text::excerpt(found, 400)))
+                }
+                _ => Ok(()),
+            }
         })
     }
 
     fn nothing_found(&self) -> String {
-        let filter: String = self.filter.iter().map(|(key, pattern)| format!(" whose {key} matches /{pattern}/")).collect();
+        let filter: String =
+            self.filter.iter().map(|(key, pattern)| format!(" whose {key} matches /{pattern}/")).collect();
         match (&self.rule.file, &self.rule.blocks, &self.lines) {
             (Some(file), ..) => format!("{file} has no document{filter}"),
             (_, Some(header), _) => format!("the log has no {} block{filter}", header.trim_end_matches(':')),
@@ -183,7 +215,11 @@ impl Compiled {
 
 impl Expectations {
     pub fn compile(rules: &[Rule]) -> Checked<Self> {
-        rules.iter().map(|rule| Compiled::new(rule).map_err(|cause| format!("{}: {cause}", rule.name))).collect::<Checked<_>>().map(Self)
+        rules
+            .iter()
+            .map(|rule| Compiled::new(rule).map_err(|cause| format!("{}: {cause}", rule.name)))
+            .collect::<Checked<_>>()
+            .map(Self)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -4,7 +4,8 @@ use super::Rule;
 use crate::case::Pass;
 use serde_json::Value;
 
-pub const LOG_ENVIRONMENT: [(&str, &str); 3] = [("POPLIBS_LOG_LEVEL", "DEBUG"), ("CLICOLOR", "0"), ("CLICOLOR_FORCE", "0")];
+pub const LOG_ENVIRONMENT: [(&str, &str); 3] =
+    [("POPLIBS_LOG_LEVEL", "DEBUG"), ("CLICOLOR", "0"), ("CLICOLOR_FORCE", "0")];
 /// These would divert or silence the log.
 pub const LOG_ENVIRONMENT_TO_CLEAR: [&str; 2] = ["POPLIBS_LOG_DEST", "POPLIBS_POPLIN_LOG_LEVEL"];
 
@@ -26,7 +27,10 @@ pub fn ci_test_rules(constraints: [Option<&Value>; 3]) -> Vec<Rule> {
         rules.push(rule("partialsType", "{case.effective_partials}".into()));
         rules.push(rule("use128BitConvUnitLoad", "{case.plan.load_128_bit}".into()));
         rules.push(rule("remapOutputTensor", "{case.plan.remap_output}".into()));
-        rules.extend(constraints.map(|constraints| Rule { may_go_unused: false, ..rule("planConstraints", constraints.clone()) }));
+        rules.extend(
+            constraints
+                .map(|constraints| Rule { may_go_unused: false, ..rule("planConstraints", constraints.clone()) }),
+        );
     }
     rules.push(Rule { name: "the debug log".into(), pattern: Some("pass".into()), ..any_block });
     rules

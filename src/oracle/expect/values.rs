@@ -13,7 +13,9 @@ fn split(log: &str) -> Vec<String> {
 pub fn lines(log: &str, pattern: Option<&Regex>) -> Vec<Value> {
     let extract = |line: &String| match pattern {
         None => Some(line.as_str().into()),
-        Some(pattern) => pattern.captures(line).map(|found| found.get(1).map_or(line.as_str(), |group| group.as_str()).into()),
+        Some(pattern) => {
+            pattern.captures(line).map(|found| found.get(1).map_or(line.as_str(), |group| group.as_str()).into())
+        }
     };
     split(log).iter().filter(|line| !line.trim().is_empty()).filter_map(extract).collect()
 }
@@ -25,8 +27,17 @@ pub fn blocks(log: &str, header: &str) -> Vec<Value> {
         let (name, value) = line.trim().split_once(char::is_whitespace).unwrap_or((line.trim(), ""));
         (name.to_owned(), Value::from(value.trim()))
     };
-    let is_header = |line: &str| line.trim_end().strip_suffix(header).is_some_and(|prefix| prefix.is_empty() || prefix.ends_with([' ', '\t']));
-    let block = |start: usize| lines[start + 1..].iter().take_while(|line| line.starts_with([' ', '\t']) && !is_header(line)).map(field).collect::<Map<_, _>>().into();
+    let is_header = |line: &str| {
+        line.trim_end().strip_suffix(header).is_some_and(|prefix| prefix.is_empty() || prefix.ends_with([' ', '\t']))
+    };
+    let block = |start: usize| {
+        lines[start + 1..]
+            .iter()
+            .take_while(|line| line.starts_with([' ', '\t']) && !is_header(line))
+            .map(field)
+            .collect::<Map<_, _>>()
+            .into()
+    };
     (0..lines.len()).filter(|&index| is_header(&lines[index])).map(block).collect()
 }
 
@@ -36,7 +47,9 @@ pub fn select<'a>(records: &'a [Value], paths: &[String]) -> Vec<&'a Value> {
         match (value, step) {
             (Value::Array(items), "*") => items.iter().collect(),
             (Value::Object(fields), "*") => fields.values().collect(),
-            (Value::Array(items), _) => step.parse().ok().and_then(|index: usize| items.get(index)).into_iter().collect(),
+            (Value::Array(items), _) => {
+                step.parse().ok().and_then(|index: usize| items.get(index)).into_iter().collect()
+            }
             _ => value.get(step).into_iter().collect(),
         }
     }
@@ -44,7 +57,9 @@ pub fn select<'a>(records: &'a [Value], paths: &[String]) -> Vec<&'a Value> {
         return records.iter().filter(|record| normalised(record) != "").collect();
     }
     let follow = |path: &String| {
-        path.split('.').fold(records.iter().collect::<Vec<_>>(), |values, step| values.into_iter().flat_map(|value| children(value, step)).collect())
+        path.split('.').fold(records.iter().collect::<Vec<_>>(), |values, step| {
+            values.into_iter().flat_map(|value| children(value, step)).collect()
+        })
     };
     paths.iter().flat_map(follow).collect()
 }
@@ -85,7 +100,9 @@ pub fn requested(template: &Value, case: &Case) -> Option<Value> {
 /// Logs print every scalar as text, booleans as 0 and 1, and empty containers as nothing.
 fn normalised(value: &Value) -> Value {
     match value {
-        Value::Object(fields) if !fields.is_empty() => fields.iter().map(|(key, value)| (key.clone(), normalised(value))).collect(),
+        Value::Object(fields) if !fields.is_empty() => {
+            fields.iter().map(|(key, value)| (key.clone(), normalised(value))).collect()
+        }
         Value::Array(items) if !items.is_empty() => items.iter().map(normalised).collect(),
         Value::Object(_) | Value::Array(_) | Value::Null => "".into(),
         Value::Bool(flag) => u8::from(*flag).to_string().into(),

@@ -45,7 +45,16 @@ pub struct Link {
 impl Link {
     pub fn new(started: Started, scratch: PathBuf) -> Self {
         let Started { channel, shares_memory, .. } = started;
-        Self { channel, shares_memory, scratch, sent: VecDeque::new(), spare_files: Vec::new(), next_id: 0, first_size: None, next_growth_check: 0 }
+        Self {
+            channel,
+            shares_memory,
+            scratch,
+            sent: VecDeque::new(),
+            spare_files: Vec::new(),
+            next_id: 0,
+            first_size: None,
+            next_growth_check: 0,
+        }
     }
 
     pub fn unanswered(&self) -> usize {
@@ -54,14 +63,18 @@ impl Link {
 
     /// Two requests keep the worker busy. More smooth out uneven ones, while they are small.
     pub fn has_room(&self, depth: usize) -> bool {
-        self.sent.len() < depth && (self.sent.len() < 2 || self.sent.iter().map(|sent| sent.bytes).sum::<u64>() < MAX_QUEUED_BYTES)
+        self.sent.len() < depth
+            && (self.sent.len() < 2 || self.sent.iter().map(|sent| sent.bytes).sum::<u64>() < MAX_QUEUED_BYTES)
     }
 
     pub fn send(&mut self, test: &Test) -> Result<()> {
         let no_memory = |cause| Error::Environment(format!("cannot use shared memory: {cause}"));
         let (id, bytes) = (self.next_id, test.case.bytes());
         self.next_id += 1;
-        let file = (self.shares_memory && bytes >= MIN_SHARED_BYTES).then(|| self.spare_file(bytes)).transpose().map_err(no_memory)?;
+        let file = (self.shares_memory && bytes >= MIN_SHARED_BYTES)
+            .then(|| self.spare_file(bytes))
+            .transpose()
+            .map_err(no_memory)?;
         let request = Request::new(id, &test.case, test.inputs(), file.as_ref().map(|file| file.path.clone()));
         request.write(test.inputs(), &mut self.channel.outgoing);
         let mut shared = file.map(|file| (file, request.tensors, request.result));
@@ -76,7 +89,11 @@ impl Link {
     /// The smallest file that is large enough, else the largest, so that few grow large.
     fn spare_file(&mut self, bytes: u64) -> std::io::Result<SharedFile> {
         self.spare_files.sort_by_key(|file| file.size);
-        let fitting = self.spare_files.iter().position(|file| file.size as u64 >= bytes).or(self.spare_files.len().checked_sub(1));
+        let fitting = self
+            .spare_files
+            .iter()
+            .position(|file| file.size as u64 >= bytes)
+            .or(self.spare_files.len().checked_sub(1));
         fitting.map_or_else(|| SharedFile::create(&self.scratch), |index| Ok(self.spare_files.remove(index)))
     }
 
@@ -92,7 +109,8 @@ impl Link {
         }
         let mut result = Tensor { shape: std::mem::take(&mut response.shape), data: Vec::new() };
         let shape = test.case.result_shape();
-        let (length, has_result) = (shape.iter().product::<usize>(), response.status == Status::Ok && result.shape == shape);
+        let (length, has_result) =
+            (shape.iter().product::<usize>(), response.status == Status::Ok && result.shape == shape);
         let is_inline = has_result && response.bytes == 4 * length;
         if is_inline {
             result.data = spare_buffer(length);
@@ -124,7 +142,11 @@ impl Link {
         }
         self.next_growth_check = self.next_id + REQUESTS_PER_GROWTH_CHECK;
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.channel.process.id())).unwrap_or_default();
-        let kilobytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
-        kilobytes.map(|size| size << 10).is_some_and(|size| size > *self.first_size.get_or_insert(size) + MAX_GROWTH_BYTES)
+        let kilobytes = status
+            .lines()
+            .find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+        kilobytes
+            .map(|size| size << 10)
+            .is_some_and(|size| size > *self.first_size.get_or_insert(size) + MAX_GROWTH_BYTES)
     }
 }

@@ -119,12 +119,17 @@ impl Worker {
                     return Ok(());
                 }
                 let began = Instant::now();
-                let repeated = index.checked_sub(1).filter(|_| steps[index].is_repeat).and_then(|earlier| steps[earlier].test.clone());
+                let repeated = index
+                    .checked_sub(1)
+                    .filter(|_| steps[index].is_repeat)
+                    .and_then(|earlier| steps[earlier].test.clone());
                 let Step { case, test, .. } = &mut steps[index];
                 if !self.expectations.is_empty() {
                     sandbox::empty(&self.artifacts);
                 }
-                link.send(test.get_or_insert_with(|| repeated.unwrap_or_else(|| Arc::new(Test::new(case, &self.identity.supports)))))?;
+                link.send(test.get_or_insert_with(|| {
+                    repeated.unwrap_or_else(|| Arc::new(Test::new(case, &self.identity.supports)))
+                }))?;
                 outcome.generate_seconds += began.elapsed().as_secs_f64();
             }
             already_sent = already_sent.saturating_sub(steps.len());
@@ -143,14 +148,23 @@ impl Worker {
             let began = Instant::now();
             let answer = link.receive(&test, began + self.timeout)?;
             let (received, is_usable) = (Instant::now(), answer.as_ref().is_ok_and(|answer| answer.is_in_step));
-            let reported = answer.as_ref().ok().and_then(|answer| answer.response.seconds).filter(|seconds| (0.0..1e9).contains(seconds));
+            let reported = answer
+                .as_ref()
+                .ok()
+                .and_then(|answer| answer.response.seconds)
+                .filter(|seconds| (0.0..1e9).contains(seconds));
             if !is_usable || !self.expectations.is_empty() {
                 link.channel.process.sweep_output();
             }
             let (log, is_log_cut) = link.channel.process.take_log();
             let mut verdict = match answer {
                 Ok(answer) => {
-                    let verdict = self.judge(&test, &answer, step.is_repeat.then_some(&last_result), &Evidence { log: &log, is_log_cut, artifacts: &self.artifacts });
+                    let verdict = self.judge(
+                        &test,
+                        &answer,
+                        step.is_repeat.then_some(&last_result),
+                        &Evidence { log: &log, is_log_cut, artifacts: &self.artifacts },
+                    );
                     recycle(std::mem::replace(&mut last_result, answer.result).data);
                     verdict
                 }
@@ -180,36 +194,61 @@ impl Worker {
         Ok(self.queue.pop_front().map(|trial| trial.outcome).unwrap_or_default())
     }
 
-    fn judge(&self, test: &Test, Answer { response, result, .. }: &Answer, repeats: Option<&Tensor>, evidence: &Evidence) -> Verdict {
+    fn judge(
+        &self,
+        test: &Test,
+        Answer { response, result, .. }: &Answer,
+        repeats: Option<&Tensor>,
+        evidence: &Evidence,
+    ) -> Verdict {
         let case = &test.case;
         let verdict = match response.status {
             Status::Unsupported => Verdict::Unsupported(text::excerpt(&response.message, 200)),
             Status::Error => Failure::new(Kind::Error, &response.message, case).into(),
             Status::Ok if !response.damaged.is_empty() => Failure::of_damage(&response.damaged, case).into(),
-            Status::Ok if result.data.is_empty() && result.shape == case.result_shape() => {
-                Failure::new(Kind::WrongShape, &format!("sent {} bytes for shape {:?}", response.bytes, result.shape), case).into()
-            }
+            Status::Ok if result.data.is_empty() && result.shape == case.result_shape() => Failure::new(
+                Kind::WrongShape,
+                &format!("sent {} bytes for shape {:?}", response.bytes, result.shape),
+                case,
+            )
+            .into(),
             Status::Ok => judge(test, result),
         };
-        let differences = |first: &Tensor| first.data.iter().zip(&result.data).filter(|(first, second)| first.to_bits() != second.to_bits()).count();
+        let differences = |first: &Tensor| {
+            first.data.iter().zip(&result.data).filter(|(first, second)| first.to_bits() != second.to_bits()).count()
+        };
         match (&verdict, repeats.map(differences)) {
             (Verdict::Pass { .. }, Some(count @ 1..)) => {
-                let message = format!("two runs of the same call differ in {} of {}", count, text::count(result.data.len(), "element"));
+                let message = format!(
+                    "two runs of the same call differ in {} of {}",
+                    count,
+                    text::count(result.data.len(), "element")
+                );
                 Failure::new(Kind::Nondeterministic, &message, case).into()
             }
-            (Verdict::Pass { .. }, _) => self.expectations.violation(case, evidence).map_or(verdict, |violation| Failure::of_violation(&violation, case).into()),
+            (Verdict::Pass { .. }, _) => self
+                .expectations
+                .violation(case, evidence)
+                .map_or(verdict, |violation| Failure::of_violation(&violation, case).into()),
             _ => verdict,
         }
     }
 
     fn describe_loss(&self, lost: Lost, case: &Case, log: &str) -> Failure {
         match lost {
-            Lost::Ended(Ended::TimedOut) => Failure::new(Kind::Timeout, &format!("the worker did not answer in {:?}", self.timeout), case),
+            Lost::Ended(Ended::TimedOut) => {
+                Failure::new(Kind::Timeout, &format!("the worker did not answer in {:?}", self.timeout), case)
+            }
             Lost::Ended(ended) => {
                 let message = format!("the worker {}: {}", ended.describe(), log::last_lines(log, 1));
-                Failure { may_be_the_machine: ended.may_be_the_machine(), ..Failure::new(Kind::Crash, message.trim_end_matches([':', ' ']), case) }
+                Failure {
+                    may_be_the_machine: ended.may_be_the_machine(),
+                    ..Failure::new(Kind::Crash, message.trim_end_matches([':', ' ']), case)
+                }
             }
-            Lost::Garbled(problem) => Failure::new(Kind::Crash, &format!("the worker {problem}"), case).signed("broke the protocol"),
+            Lost::Garbled(problem) => {
+                Failure::new(Kind::Crash, &format!("the worker {problem}"), case).signed("broke the protocol")
+            }
         }
     }
 }
@@ -223,11 +262,11 @@ impl Target for Worker {
         self.depth
     }
 
-    fn submit(&mut self, cases: Vec<Case>) {
-        self.queue.push_back(self.plan(&cases));
+    fn announce(&mut self, cases: &[Case]) {
+        self.queue.push_back(self.plan(cases));
     }
 
-    fn collect(&mut self) -> Result<Outcome> {
+    fn collect(&mut self, _: &[Case]) -> Result<Outcome> {
         self.finish_first(usize::MAX)
     }
 

@@ -1,0 +1,40 @@
+//! The little that a bug report needs to know about this machine.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Machine {
+    pub cpu: String,
+    pub cores: usize,
+    pub os: String,
+    pub arch: String,
+}
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+impl Machine {
+    pub fn this() -> Self {
+        let (os, arch) = (std::env::consts::OS.into(), std::env::consts::ARCH.into());
+        Self { cpu: cpu().unwrap_or_else(|| "unknown".into()), cores: cores(), os, arch }
+    }
+}
+
+/// With the instruction sets by which libraries choose kernels, since a cloud CPU's name says little.
+fn cpu() -> Option<String> {
+    const DECISIVE: [&str; 9] =
+        ["avx2", "avx512f", "avx512_vnni", "avx512_bf16", "avx512_fp16", "amx_tile", "asimd", "sve", "i8mm"];
+    if cfg!(target_os = "macos") {
+        return duct::cmd!("sysctl", "-n", "machdep.cpu.brand_string").stderr_null().read().ok();
+    }
+    let info = std::fs::read_to_string("/proc/cpuinfo").ok()?;
+    let field = |names: [&str; 2]| {
+        info.lines()
+            .filter_map(|line| line.split_once(':'))
+            .find(|(key, _)| names.contains(&key.trim()))
+            .map(|(_, value)| value.trim())
+    };
+    let flags: Vec<&str> = field(["flags", "Features"])?.split(' ').filter(|flag| DECISIVE.contains(flag)).collect();
+    Some(format!("{} ({})", field(["model name", "CPU part"])?, flags.join(" ")))
+}

@@ -1,0 +1,137 @@
+//! `run.json`: everything that decided which cases a run tried, and where.
+
+use super::Shard;
+use crate::base::error::{Error, Result};
+use crate::base::{shell, text};
+use crate::sample::classic::{ClassicOptions, Generator};
+use crate::sample::{Selection, Space};
+use crate::target::{Kind, TargetSpec};
+use crate::triage::known::Accepted;
+use crate::triage::reproduce::Setting;
+use serde::{Deserialize, Serialize};
+use std::path::Path;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RunInfo {
+    /// Of this file and of the journal.
+    pub version: u32,
+    pub convfuzz: String,
+    pub started: String,
+    pub selection: Selection,
+    pub shard: Shard,
+    /// The number of cases in this shard, unless only time ends it.
+    pub planned: Option<u64>,
+    pub jobs: usize,
+    pub window: usize,
+    /// How the user calls convfuzz, for the commands that we print.
+    pub command: String,
+    #[serde(flatten)]
+    pub setting: Setting,
+    pub known: Vec<Accepted>,
+    /// In a merged directory, which has no journal of its own: its copies of the shards.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub merged_from: Vec<std::path::PathBuf>,
+}
+
+impl RunInfo {
+    pub const VERSION: u32 = 1;
+
+    pub fn read(directory: &Path) -> Result<Self> {
+        let path = directory.join("run.json");
+        if !path.is_file() {
+            return Err(Error::Input(format!(
+                "{} is not the directory of a run: it has no run.json",
+                directory.display()
+            )));
+        }
+        text::parse_versioned(&text::read_document(&path)?, Self::VERSION).map_err(|cause| Error::reading(&path, cause))
+    }
+
+    /// What makes this a different campaign from `other`, if anything.
+    pub fn differs_from(&self, other: &Self) -> Option<&'static str> {
+        // Shards may see the same files, interpreters and binaries at different paths.
+        let selection = |info: &Self| Selection { from: Vec::new(), ..info.selection.clone() };
+        let (mine, theirs) = (&self.setting, &other.setting);
+        let binary = |setting: &Setting| {
+            setting.target.binary_options().map(|options| (options.device_type.clone(), options.json, options.ipus))
+        };
+        let base_name = |setting: &Setting| setting.identity.name.rsplit('/').next().map(str::to_owned);
+        [
+            ("seed", self.selection.seed != other.selection.seed),
+            ("selection of cases", selection(self) != selection(other)),
+            ("number of shards", self.shard.count != other.shard.count),
+            (
+                "target",
+                base_name(mine) != base_name(theirs)
+                    || binary(mine) != binary(theirs)
+                    || mine.identity.supports != theirs.identity.supports,
+            ),
+            ("version of the target", mine.identity.version != theirs.identity.version),
+            ("--target-opt", mine.target.options != theirs.target.options),
+            ("set of rules", mine.target.rules != theirs.target.rules),
+        ]
+        .into_iter()
+        .find_map(|(what, differs)| differs.then_some(what))
+    }
+
+    /// The command that tries one seed again. A fixed list has no seeds.
+    pub fn rerun_command(&self, seed: u64, kind: Kind) -> Option<String> {
+        let (selection, target) = (&self.selection, &self.setting.target);
+        if selection.is_fixed_list() {
+            return None;
+        }
+        let is_plain_classic = selection.space == Space::Classic
+            && selection.from.is_empty()
+            && selection.only.is_empty()
+            && selection.max_macs.is_none();
+        let mut words = vec![self.command.clone()];
+        if is_plain_classic && target.binary_options().is_some() {
+            words.extend(["--seed".into(), seed.to_string()]);
+        } else {
+            words.extend(["run", "--seed", &seed.to_string(), "--cases", "1"].map(String::from));
+            words.extend(selection_flags(selection));
+        }
+        words.extend(target.flags());
+        words.extend(classic_flags(&selection.classic, target));
+        if kind == Kind::Timeout || target.timeout() > TargetSpec::DEFAULT_TIMEOUT {
+            words.extend(["--timeout".into(), format!("{}s", target.timeout_seconds)]);
+        }
+        Some(shell::join(&words))
+    }
+}
+
+fn flag(name: &str, value: impl ToString) -> [String; 2] {
+    [format!("--{name}"), value.to_string()]
+}
+
+fn selection_flags(selection: &Selection) -> Vec<String> {
+    let mut flags: Vec<String> = selection.from.iter().flat_map(|path| flag("from", path.display())).collect();
+    if flags.is_empty() {
+        flags.extend(flag("space", selection.space.name()));
+    }
+    flags.extend(selection.only.iter().flat_map(|condition| flag("only", condition)));
+    flags.extend(selection.max_macs.into_iter().flat_map(|macs| flag("max-macs", macs)));
+    flags.extend(selection.memory_budget.into_iter().flat_map(|bytes| flag("memory-budget", bytes)));
+    flags.extend(
+        [(selection.mutate, "--mutate"), (selection.huge, "--huge")]
+            .into_iter()
+            .filter(|(is_set, _)| *is_set)
+            .map(|(_, name)| name.into()),
+    );
+    flags
+}
+
+fn classic_flags(options: &ClassicOptions, target: &TargetSpec) -> Vec<String> {
+    let type_name = crate::format::poplibs::type_name;
+    let flags = [
+        // Named even when it is the default, if the environment could say otherwise.
+        (options.rng == Generator::Python).then(|| flag("rng", "python")),
+        (options.rng == Generator::Chacha && std::env::var_os("CONVFUZZ_RNG").is_some()).then(|| flag("rng", "chacha")),
+        (options.num_convs != 1).then(|| flag("num-convs", options.num_convs)),
+        options.tiles_per_ipu.map(|tiles| flag("tiles-per-ipu", tiles)),
+        options.input_type.map(|dtype| flag("input-type", type_name(dtype))),
+        options.partials_type.map(|dtype| flag("partials-type", type_name(dtype))),
+        (options.with_quarter && target.binary_options().is_none()).then(|| flag("device-type", "Sim21")),
+    ];
+    flags.into_iter().flatten().flatten().chain(options.large.then(|| "--large".into())).collect()
+}

@@ -1,0 +1,10 @@
+//! The flags that several commands share, and their way to validated options.
+
+mod script;
+mod selection;
+mod target;
+pub mod values;
+
+pub use script::{BinaryArgs, DrawArgs};
+pub use selection::{SelectionArgs, sampler};
+pub use target::{Python, TargetArgs};

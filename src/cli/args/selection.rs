@@ -1,0 +1,151 @@
+//! Choosing cases.
+
+use super::{BinaryArgs, DrawArgs, values};
+use crate::base::error::{Error, Result, reject};
+use crate::base::hash;
+use crate::campaign::Shard;
+use crate::case::Supports;
+use crate::format;
+use crate::sample::{Sampler, Selection, Space, Trial};
+use rand::TryRng;
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Debug, Clone, Default, PartialEq, clap::Args)]
+#[command(next_help_heading = "Choosing cases")]
+pub struct SelectionArgs {
+    /// Where to draw cases from [default: classic with --binary, else wide]
+    #[arg(long, ignore_case = true, conflicts_with = "from")]
+    space: Option<Space>,
+    /// The first seed [default: drawn, and printed]
+    #[arg(long, value_name = "S")]
+    pub seed: Option<u64>,
+    /// How many seeds to try [default: 1000, unless --time or a list says otherwise]
+    #[arg(long, value_name = "N", value_parser = values::count)]
+    cases: Option<u64>,
+    /// Stop after this long, such as 90s or 10m
+    #[arg(long, value_parser = values::duration)]
+    time: Option<Duration>,
+    /// Keep to these values of rank or of a key of the case, such as dtype=f16,bf16
+    #[arg(long, value_name = "KEY=A,B")]
+    only: Vec<String>,
+    /// The most multiply-accumulates in one case, such as 1e6 or 2G
+    #[arg(long, value_name = "N", value_parser = values::count)]
+    max_macs: Option<u64>,
+    /// The most that one case's tensors may take as f32 [default: 1G]
+    #[arg(long, value_name = "SIZE", value_parser = values::bytes)]
+    memory_budget: Option<u64>,
+    /// With --space large: inputs of over 2^31 elements, which take about 20 GB of memory
+    #[arg(long)]
+    huge: bool,
+    /// Take cases from a file that import can read, or from an earlier run's findings
+    #[arg(long, value_name = "FILE")]
+    from: Vec<PathBuf>,
+    /// With --from or --space models: also explore each shape's neighbours
+    #[arg(long)]
+    mutate: bool,
+    /// Do only this part of the campaign; K counts from 1
+    #[arg(long, value_name = "K/N")]
+    pub shard: Option<Shard>,
+    #[command(flatten)]
+    pub draw: DrawArgs,
+}
+
+/// Below 2⁵³ by a wide margin, so that `jq` and JavaScript keep every seed of the run exact.
+fn random_seed() -> Result<u64> {
+    let word = rand::rngs::SysRng
+        .try_next_u64()
+        .map_err(|cause| Error::Environment(format!("cannot draw a seed: {cause}; give --seed")))?;
+    Ok(word >> 24)
+}
+
+impl SelectionArgs {
+    /// The selection, and the cases of `--from`. `seed` stands in for a missing `--seed`.
+    pub fn resolve(&self, has_binary: bool, binary: &BinaryArgs, seed: Option<u64>) -> Result<(Selection, Vec<Trial>)> {
+        let space = self.space.unwrap_or(if has_binary { Space::Classic } else { Space::Wide });
+        let is_fixed_list = !self.from.is_empty() && !self.mutate;
+        let (draw, is_classic) = (&self.draw, space == Space::Classic && self.from.is_empty());
+        if self.shard.is_some() && self.seed.or(seed).is_none() && !is_fixed_list {
+            reject!("--shard needs --seed, so that every shard draws the same campaign");
+        }
+        if self.mutate && self.from.is_empty() && space != Space::Models {
+            reject!("--mutate needs --from or --space models");
+        }
+        if self.huge && space != Space::Large {
+            reject!("--huge needs --space large");
+        }
+        if !is_classic && (draw.num_convs.is_some() || draw.large || draw.input_type.is_some()) {
+            reject!("--num-convs, --large and --input-type apply to --space classic; in other spaces use --only");
+        }
+        let list = if self.from.is_empty() { Vec::new() } else { format::read_list(&self.from)? };
+        let digest = list
+            .iter()
+            .fold(0, |digest, trial| hash::mix(digest ^ hash::of_text(&serde_json::json!(trial.cases).to_string())));
+        let mut classic = draw.options(binary);
+        // CONVFUZZ_RNG must not make two shards of another space look different.
+        if !is_classic {
+            (classic.rng, classic.with_quarter) = Default::default();
+        }
+        let selection = Selection {
+            cases: self.cases,
+            seconds: self.time.map(|time| time.as_secs_f64()),
+            only: self.only.clone(),
+            max_macs: self.max_macs,
+            memory_budget: self.memory_budget,
+            huge: self.huge,
+            from: self
+                .from
+                .iter()
+                .map(|path| {
+                    if path.as_os_str() == "-" {
+                        path.clone()
+                    } else {
+                        std::path::absolute(path).unwrap_or(path.clone())
+                    }
+                })
+                .collect(),
+            from_digest: (!list.is_empty()).then(|| format!("{digest:016x}")),
+            mutate: self.mutate,
+            classic,
+            ..Selection::new(space, if is_fixed_list { 0 } else { self.seed.or(seed).map_or_else(random_seed, Ok)? })
+        };
+        Ok((selection, list))
+    }
+
+    /// The flags that would give a stored selection again.
+    pub fn of_stored(selection: &Selection, shard: Shard) -> Self {
+        let classic = &selection.classic;
+        Self {
+            space: Some(selection.space),
+            seed: Some(selection.seed),
+            cases: selection.cases,
+            time: selection.seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+            only: selection.only.clone(),
+            max_macs: selection.max_macs,
+            memory_budget: selection.memory_budget,
+            huge: selection.huge,
+            from: selection.from.clone(),
+            mutate: selection.mutate,
+            shard: Some(shard),
+            draw: DrawArgs {
+                rng: Some(classic.rng),
+                num_convs: Some(classic.num_convs).filter(|&count| count != 1),
+                tiles_per_ipu: classic.tiles_per_ipu,
+                large: classic.large,
+                partials_type: classic.partials_type,
+                input_type: classic.input_type.map(|dtype| values::InputType(Some(dtype))),
+            },
+        }
+    }
+
+    /// Whether no flag was given, whatever the environment says.
+    pub fn is_blank(&self) -> bool {
+        Self { draw: DrawArgs { rng: None, ..self.draw.clone() }, ..self.clone() } == Self::default()
+    }
+}
+
+/// `for_binary` adds the options that a PopLibs binary takes.
+pub fn sampler(selection: Selection, list: Vec<Trial>, supports: Supports, for_binary: bool) -> Result<Sampler> {
+    Sampler::new(selection, supports, list)
+        .map(|sampler| if for_binary { sampler.with_plan_options() } else { sampler })
+}

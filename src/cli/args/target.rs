@@ -1,0 +1,150 @@
+//! Choosing a target.
+
+use super::{BinaryArgs, values};
+use crate::base::error::{Result, reject};
+use crate::builtin;
+use crate::oracle::expect;
+use crate::target::{DEFAULT_PYTHON, LIBRARIES, Program, TargetSpec, library};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+#[derive(Debug, Clone, Default, PartialEq, clap::Args)]
+pub struct Python {
+    /// The interpreter for Python targets [default: $CONVFUZZ_PYTHON, else python3]
+    #[arg(long = "python", value_name = "EXE")]
+    pub given: Option<String>,
+}
+
+impl Python {
+    pub fn path(&self) -> String {
+        let from_environment = || std::env::var("CONVFUZZ_PYTHON").ok().filter(|path| !path.is_empty());
+        anchored(&self.given.clone().or_else(from_environment).unwrap_or(DEFAULT_PYTHON.into()))
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, clap::Args)]
+#[command(next_help_heading = "Choosing a target")]
+pub struct TargetArgs {
+    /// builtin, torch, onnxruntime, jax, openvino, opencv, or your own FILE.py [default: builtin]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["worker", "binary"])]
+    target: Option<String>,
+    /// A shell command that speaks the worker protocol
+    #[arg(long, value_name = "COMMAND", conflicts_with = "binary")]
+    worker: Option<String>,
+    /// A self-checking conv binary with PopLibs' command line, or the word builtin
+    #[arg(long, value_name = "PATH")]
+    binary: Option<String>,
+    #[command(flatten)]
+    python: Python,
+    /// An option for the target, such as device=cuda, threads=2 or fault=wrong-edge
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::key_value)]
+    target_opt: Vec<(String, String)>,
+    /// Plant a bug in the built-in target; short for --target-opt fault=NAME
+    #[arg(long, value_name = "NAME")]
+    fault: Vec<String>,
+    /// The time limit for one case [default: 60s]
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    timeout: Option<Duration>,
+    /// The most memory that a target's process may allocate, such as 4G
+    #[arg(long, value_name = "SIZE", value_parser = values::bytes)]
+    memory_limit: Option<u64>,
+    /// Rules on the target's log, or on a JSON file that it writes
+    #[arg(long, value_name = "FILE")]
+    expect: Vec<PathBuf>,
+    /// Leave the target's heap unpoisoned
+    #[arg(long)]
+    no_poison: bool,
+    #[command(flatten)]
+    pub binary_args: BinaryArgs,
+}
+
+/// A path that means the same from any directory. A bare name is left for `PATH` to resolve.
+fn anchored(path: &str) -> String {
+    if path.contains('/') { anchored_file(path.as_ref()) } else { path.into() }
+}
+
+fn anchored_file(path: &Path) -> String {
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned()).to_string_lossy().into_owned()
+}
+
+impl TargetArgs {
+    pub fn names_a_target(&self) -> bool {
+        self.target.is_some() || self.worker.is_some() || self.binary.is_some()
+    }
+
+    pub fn spec(&self) -> Result<TargetSpec> {
+        let (mut options, rules) = self.binary_args.options(true)?;
+        let program = match (&self.binary, &self.worker, self.target.as_deref().unwrap_or("builtin")) {
+            (Some(path), ..) => {
+                options
+                    .constraints
+                    .iter_mut()
+                    .flatten()
+                    .for_each(|constraints| constraints.path = anchored_file(constraints.path.as_ref()));
+                Program::Binary { path: anchored(path), options }
+            }
+            _ if (BinaryArgs { device_type: None, ..self.binary_args.clone() }) != BinaryArgs::default() => {
+                reject!("--ci-test, --json, --profile, --ipus, determinism checks and constraints files need --binary")
+            }
+            (_, Some(command), _) if command.trim().is_empty() => reject!("--worker needs a command"),
+            (_, Some(command), _) => Program::Worker { command: command.clone() },
+            (.., "builtin") => Program::Builtin,
+            (.., name) => self.python_program(name)?,
+        };
+        self.adjust(TargetSpec { rules, ..TargetSpec::new(program) })
+    }
+
+    fn python_program(&self, name: &str) -> Result<Program> {
+        let (python, lower) = (self.python.path(), name.to_ascii_lowercase());
+        let canonical = [("pytorch", "torch"), ("ort", "onnxruntime"), ("cv2", "opencv")]
+            .iter()
+            .find(|(alias, _)| *alias == lower)
+            .map_or(&*lower, |(_, name)| name);
+        if library(canonical).is_some() {
+            return Ok(Program::Library { name: canonical.into(), python });
+        }
+        match std::path::absolute(name) {
+            Ok(path) if path.is_file() => Ok(Program::Adapter { path, python }),
+            _ if Path::new(name).extension().is_some() || name.contains('/') => {
+                reject!("cannot find the adapter {name}")
+            }
+            _ => reject!(
+                "unknown target {name:?}; use builtin, {} or a FILE.py",
+                LIBRARIES.map(|library| library.name).join(", ")
+            ),
+        }
+    }
+
+    /// Applies the flags that were given on top of a spec, which may be a stored one.
+    pub fn adjust(&self, mut spec: TargetSpec) -> Result<TargetSpec> {
+        let options: Vec<_> = self
+            .target_opt
+            .iter()
+            .cloned()
+            .chain(self.fault.iter().map(|name| ("fault".into(), name.clone())))
+            .collect();
+        spec.options.retain(|(key, _)| !options.iter().any(|(given, _)| given == key));
+        spec.options.extend(options);
+        spec.timeout_seconds = self.timeout.map_or(spec.timeout_seconds, |timeout| timeout.as_secs_f64());
+        spec.memory_limit = self.memory_limit.or(spec.memory_limit);
+        spec.poisons_heap &= !self.no_poison;
+        if let Program::Library { python, .. } | Program::Adapter { python, .. } = &mut spec.program
+            && self.python.given.is_some()
+        {
+            *python = self.python.path();
+        }
+        for path in &self.expect {
+            spec.add_rules(&anchored_file(path), expect::read_rules(path)?)?;
+        }
+        if matches!(&spec.program, Program::Builtin)
+            || matches!(&spec.program, Program::Binary { path, .. } if path == "builtin")
+        {
+            for (key, value) in
+                spec.options.iter().filter(|(key, _)| key == "fault" || spec.program == Program::Builtin)
+            {
+                builtin::faults::Faults::from_option(key, value).map_err(crate::base::error::Error::Input)?;
+            }
+        }
+        Ok(spec)
+    }
+}

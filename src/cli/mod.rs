@@ -1,0 +1,136 @@
+//! The command line: one file per command, each turning flags into validated options.
+
+mod accept;
+mod args;
+mod console;
+mod generate;
+mod import;
+mod layer;
+mod plan;
+mod progress;
+mod publish;
+mod replay;
+mod report;
+mod run;
+mod shrink;
+mod single;
+mod subject;
+mod targets;
+
+use crate::base::error::{Error, Result};
+use crate::base::text;
+use clap::{CommandFactory, Parser, Subcommand};
+use std::process::ExitCode;
+
+/// The exit statuses of every command but the single run, which gives its binary's.
+mod status {
+    pub const GOOD: u8 = 0;
+    pub const FOUND: u8 = 1;
+    pub const BAD_INPUT: u8 = 2;
+    pub const UNTESTED: u8 = 3;
+    pub const INTERRUPTED: u8 = 130;
+}
+
+/// A seeded convolution fuzzer that turns each failure into a tiny case that reproduces.
+///
+/// Without a command it does one run of a conv binary, as single_conv_layer_random.py does.
+#[derive(Parser)]
+#[command(
+    name = "convfuzz",
+    version,
+    args_conflicts_with_subcommands = true,
+    infer_long_args = true,
+    args_override_self = true,
+    allow_negative_numbers = true
+)]
+#[command(
+    after_help = "Examples:\n  convfuzz run --target torch --time 1m\n  convfuzz --seed 7 --binary builtin --ci-test"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    single: single::Args,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a campaign: many seeds, in parallel, with results in a directory
+    #[command(
+        after_help = "Examples:\n  convfuzz run --target torch --time 10m --known known.json\n  convfuzz run --binary builtin --cases 500 --ci-test"
+    )]
+    Run(Box<run::Args>),
+    /// Print the cases that run would try
+    #[command(after_help = "Example:\n  convfuzz gen --seed 1 --cases 5 --only rank=2 --format table")]
+    Gen(Box<generate::Args>),
+    /// Run a finding or a case file again
+    #[command(after_help = "Example:\n  convfuzz replay convfuzz.out/findings/3fa9c1 --target onnxruntime")]
+    Replay(Box<subject::Args>),
+    /// Reduce a failing case
+    #[command(after_help = "Example:\n  convfuzz shrink case.json --target torch")]
+    Shrink(Box<shrink::Args>),
+    /// Turn logs and other tools' problem files into cases
+    #[command(after_help = "Example:\n  ONEDNN_VERBOSE=1 python model.py | convfuzz import > layers.jsonl")]
+    Import(import::Args),
+    /// Render one run, or merge shards and render them
+    #[command(
+        after_help = "Examples:\n  convfuzz report shard-* --out nightly\n  convfuzz report convfuzz.out --timeline"
+    )]
+    Report(report::Args),
+    /// Add a run's findings to a file of known ones
+    #[command(after_help = "Example:\n  convfuzz accept convfuzz.out --known known.json --reason 'reported upstream'")]
+    Accept(accept::Args),
+    /// Predict a campaign's time and speedup from a recorded run
+    #[command(after_help = "Example:\n  convfuzz plan convfuzz.out --cases 100M --jobs 8 --fit 2h")]
+    Plan(plan::Args),
+    /// Say which libraries are usable here, and how to get the others
+    #[command(after_help = "Example:\n  convfuzz targets --python .venv/bin/python")]
+    Targets(targets::Args),
+    /// The built-in conv binary, with single_conv_layer's command line
+    #[command(disable_help_flag = true, override_help = crate::builtin::layer::HELP)]
+    Layer(layer::Args),
+    /// Print completions for a shell
+    #[command(
+        after_help = "Example:\n  convfuzz completions bash > ~/.local/share/bash-completion/completions/convfuzz"
+    )]
+    Completions { shell: clap_complete::Shell },
+    /// The built-in implementation as a worker
+    #[command(hide = true)]
+    Worker,
+}
+
+fn dispatch(cli: Cli) -> Result<u8> {
+    match cli.command {
+        None => single::run(&cli.single),
+        Some(Command::Run(args)) => run::run(*args),
+        Some(Command::Gen(args)) => generate::run(&args),
+        Some(Command::Replay(args)) => replay::run(&args),
+        Some(Command::Shrink(args)) => shrink::run(&args),
+        Some(Command::Import(args)) => import::run(&args),
+        Some(Command::Report(args)) => report::run(&args),
+        Some(Command::Accept(args)) => accept::run(&args),
+        Some(Command::Plan(args)) => plan::run(&args),
+        Some(Command::Targets(args)) => targets::run(&args),
+        Some(Command::Layer(args)) => layer::run(&args),
+        Some(Command::Worker) => layer::serve(),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "convfuzz", &mut script);
+            console::print(&String::from_utf8_lossy(&script)).map(|()| status::GOOD)
+        }
+    }
+}
+
+/// Runs the command that the arguments name.
+pub fn main() -> ExitCode {
+    ExitCode::from(dispatch(Cli::parse()).unwrap_or_else(|error| {
+        let status = match error {
+            Error::ClosedPipe => return status::GOOD,
+            Error::Input(_) => status::BAD_INPUT,
+            Error::Environment(_) => status::UNTESTED,
+            Error::Interrupted => status::INTERRUPTED,
+        };
+        console::note(&format!("error: {}", text::printable(&error.to_string())));
+        status
+    }))
+}

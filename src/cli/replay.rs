@@ -1,0 +1,34 @@
+//! `convfuzz replay`
+
+use super::subject::Args;
+use super::{console, status};
+use crate::base::error::{Error, Result};
+use crate::base::text;
+use crate::target::Verdict;
+
+pub fn run(args: &Args) -> Result<u8> {
+    let mut subject = args.open()?;
+    let (mut passed, mut failed) = (0, 0);
+    for trial in std::mem::take(&mut subject.trials) {
+        let last = &trial.cases[trial.cases.len() - 1];
+        let line = match subject.try_trial(&trial)? {
+            Verdict::Pass { .. } => {
+                passed += 1;
+                format!("pass: {last}")
+            }
+            Verdict::Unsupported(reason) => format!("unsupported: {last}\n  {reason}"),
+            Verdict::Failed(failure) => {
+                failed += 1;
+                let location =
+                    failure.mismatch.as_ref().map_or(String::new(), |mismatch| format!("\n  {}", mismatch.location()));
+                format!("{}: {}\n  {}{location}", failure.kind.name(), failure.case(), failure.message)
+            }
+        };
+        console::say(&text::printable(&line));
+    }
+    match (passed, failed) {
+        (0, 0) => Err(Error::Environment("nothing was tested: the target supports none of the cases".into())),
+        (_, 0) => Ok(status::GOOD),
+        _ => Ok(status::FOUND),
+    }
+}

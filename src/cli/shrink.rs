@@ -1,0 +1,78 @@
+//! `convfuzz shrink`
+
+use super::args::values;
+use super::{console, publish, status, subject};
+use crate::base::error::{Error, Result};
+use crate::base::text;
+use crate::campaign::write_files;
+use crate::format::native::Line;
+use crate::target::Verdict;
+use crate::triage::reproduce::{self, Setting};
+use crate::triage::{self, Finding, Limits, Suspect};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+#[derive(clap::Args)]
+#[command(args_override_self = true)]
+pub struct Args {
+    /// Each finding gets a directory in here
+    #[arg(long, short, value_name = "DIR", default_value = "convfuzz.shrunk")]
+    out: PathBuf,
+    /// The most runs of the target for one case
+    #[arg(long, value_name = "N", default_value_t = Limits::STEPS, value_parser = clap::value_parser!(u32).range(1..))]
+    steps: u32,
+    /// The most time for one case
+    #[arg(long, default_value = "5m", value_parser = values::duration)]
+    time: Duration,
+    #[command(flatten)]
+    subject: subject::Args,
+}
+
+pub fn run(args: &Args) -> Result<u8> {
+    let mut subject = args.subject.open()?;
+    let limits = Limits { steps: args.steps, time: args.time, timeout: subject.spec.timeout() };
+    let setting = publish::setting(subject.spec.clone(), subject.target.identity().clone());
+    let (mut passed, mut catalog) = (0, triage::Catalog::default());
+    for trial in std::mem::take(&mut subject.trials) {
+        match subject.try_trial(&trial)? {
+            Verdict::Pass { .. } => passed += 1,
+            Verdict::Unsupported(reason) => console::note(&format!("unsupported: {reason}")),
+            Verdict::Failed(failure) if catalog.explaining(&failure, false).is_some() => {}
+            Verdict::Failed(failure) => {
+                let suspect = Suspect { seed: trial.seed, failure: *failure, history: Vec::new() };
+                triage::investigate(&mut *subject.target, &suspect, limits)?
+                    .iter()
+                    .for_each(|finding| _ = catalog.add(finding));
+            }
+        }
+    }
+    catalog.findings().iter().try_for_each(|finding| show(finding, &setting, &args.out))?;
+    match (passed, catalog.findings().is_empty()) {
+        (_, false) => Ok(status::FOUND),
+        (0, _) => Err(Error::Environment("nothing was tested: the target supports none of the cases".into())),
+        _ => {
+            console::note("it passes, so there is nothing to shrink");
+            Ok(status::GOOD)
+        }
+    }
+}
+
+/// The cases go to standard output, as `gen` prints them, and the rest to standard error.
+fn show(finding: &Finding, setting: &Setting, out: &Path) -> Result<()> {
+    let names = [finding.id.clone()].into_iter().chain((2u64..).map(|number| format!("{}-{number}", finding.id)));
+    let directory = names.map(|name| out.join(name)).find(|path| !path.exists()).unwrap_or_default();
+    let failure = &finding.failure;
+    for case in &failure.cases {
+        console::say(&serde_json::json!(Line { seed: finding.seed, macs: case.macs(), name: None, case }).to_string());
+    }
+    write_files(&directory, &reproduce::files(finding, setting, None))?;
+    let trigger = finding.explanation(&setting.identity.supports);
+    console::note(&text::printable(&format!(
+        "{}: {}\n  {}\n  {trigger}\nwrote {}",
+        failure.kind.name(),
+        failure.case(),
+        failure.message,
+        directory.display()
+    )));
+    Ok(())
+}

@@ -1,0 +1,60 @@
+//! What the benchmarks and fuzz targets need from inside the crate.
+
+use crate::case::{Case, Supports, Tensor};
+use crate::format::{self, Importer, native};
+use crate::oracle::expect::{Evidence, Expectations, Rule};
+use crate::oracle::{Judgement, Test};
+use crate::sample::{Only, Trial, models};
+use std::path::Path;
+use std::time::Instant;
+
+/// Every convolution of a model, repeats included.
+pub fn model_layers(name: &str, batch: i64) -> Vec<Case> {
+    models::all()
+        .filter(|(model, _)| *model == name)
+        .flat_map(|(_, layers)| layers)
+        .map(|case| Case { batch, ..case })
+        .collect()
+}
+
+/// The seconds taken by the full reference, and by checking a right result as a campaign does.
+pub fn time_oracle(case: &Case) -> (f64, f64) {
+    let test = Test::new(case, &Supports::everything());
+    let started = Instant::now();
+    let result = Tensor { data: test.expected().want, shape: case.result_shape() };
+    let (reference, started) = (started.elapsed(), Instant::now());
+    assert!(matches!(test.judge(&result), Judgement::Right { .. }));
+    (reference.as_secs_f64(), started.elapsed().as_secs_f64())
+}
+
+/// Imports any bytes. Whatever is read must be valid, and must survive every exporter.
+pub fn fuzz_import(bytes: &[u8]) {
+    let mut check = |trial: Trial| {
+        for case in &trial.cases {
+            assert_eq!(case.validate(), Ok(()));
+            assert_eq!(
+                native::read(&native::case_file(std::slice::from_ref(case))).map(|read| read[0].cases[0].macs()),
+                Ok(case.macs())
+            );
+            _ = (
+                format::equivalent_commands(case),
+                case.to_string(),
+                case.padded_positions(),
+                crate::case::tags::Tags::of(case),
+            );
+        }
+        Ok(())
+    };
+    _ = Importer::new(false, &mut check).read_text(Path::new("input"), &mut crate::base::text::decode(bytes));
+}
+
+/// Reads the first line as a rule, and checks the rest as a log against it.
+pub fn fuzz_rules(text: &str) {
+    let (rule, log) = text.split_once('\n').unwrap_or((text, ""));
+    let case = &model_layers("vit_b16", 1)[0];
+    _ = Only::parse(&[rule.into()]).map(|only| only.narrow(case));
+    let own = serde_json::from_str::<Rule>(rule).ok().map(|rule| vec![rule]);
+    if let Some(Ok(expectations)) = own.map(|rules| Expectations::compile(&rules)) {
+        expectations.violation(case, &Evidence { log, is_log_cut: false, artifacts: Path::new("missing") });
+    }
+}

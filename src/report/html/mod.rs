@@ -1,0 +1,128 @@
+//! `report.html`: one file, with no scripts and nothing to fetch.
+
+mod charts;
+
+use super::coverage::Grid;
+use super::{duration, headline, notes, totals};
+use crate::base::markup::escape;
+use crate::base::text;
+use crate::campaign::{Entry, Record, Summary};
+use crate::format::equivalent_commands;
+
+const STYLE: &str = include_str!("style.css");
+const MAX_SHOWN_CHARACTERS: usize = 20_000;
+
+/// A finding's script: its name and its text.
+pub type Script = (String, String);
+
+/// `scripts` goes with `summary.findings`.
+pub fn render(summary: &Summary, record: &Record, scripts: &[Script]) -> String {
+    let (progress, machine) = (&record.ledger.progress, &record.info.setting.machine);
+    let tone = if summary.has_failed() {
+        "bad"
+    } else if summary.problems.is_empty() {
+        "good"
+    } else {
+        "warn"
+    };
+    let (target, headline) = (escape(&summary.target), headline(summary));
+    let about = format!(
+        "Seed {}, {}, on {}. Started {}.",
+        summary.seed,
+        text::count(record.jobs, "job"),
+        machine.cpu,
+        record.info.started
+    );
+    let notes: String = notes(summary).iter().map(|note| format!("<li>{}</li>", escape(note))).collect();
+    let findings: String = summary.findings.iter().zip(scripts).map(|(entry, script)| finding(entry, script)).collect();
+    let grid = Grid::new(record);
+    let never = grid.never_tried();
+    let never = if never.is_empty() {
+        String::new()
+    } else {
+        details(&format!("{} never tried", text::count(never.len(), "pair")), &never.join("\n"))
+    };
+    let time = format!(
+        "The target took {} and triage {}. Over each job's last {} cases, it waited {} between cases and the target took {}.",
+        duration(summary.target_seconds),
+        duration(summary.triage_seconds),
+        summary.moving_averages.window,
+        duration(summary.moving_averages.means.wait_seconds),
+        duration(summary.moving_averages.means.target_seconds),
+    );
+    format!(
+        r#"<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>convfuzz on {target}: {headline}</title>
+<style>{STYLE}</style>
+</head>
+<body>
+<h1>convfuzz on {target}: <span class="{tone}">{headline}</span></h1>
+<p>{totals}.<br><span class="faint">{about}</span></p>
+<ul>{notes}</ul>
+<h2 id="findings">Findings</h2>
+{findings}
+<h2 id="throughput">Throughput</h2>
+<div class="scroll">{throughput}</div>
+<h2 id="coverage">Coverage</h2>
+<p>{coverage} Stronger blue is more cases, red was never tried, and hatched cannot occur.</p>
+<div class="scroll">{heat_map}</div>
+{never}
+<h2 id="timeline">Timeline</h2>
+<p>{time}</p>
+<div class="scroll">{timeline}</div>
+</body>
+</html>
+"#,
+        totals = totals(summary),
+        about = escape(&about),
+        findings = if findings.is_empty() { "<p>None.</p>" } else { &findings },
+        throughput =
+            charts::throughput(progress.throughput.counts(), progress.throughput.bin_seconds(), summary.seconds),
+        coverage = grid.sentence(),
+        heat_map = charts::heat_map(&grid),
+        timeline = charts::timeline(&progress.spans, record.jobs),
+    )
+}
+
+fn pre(text: &str) -> String {
+    format!("<pre>{}</pre>", escape(&text::excerpt(text, MAX_SHOWN_CHARACTERS)))
+}
+
+fn details(title: &str, text: &str) -> String {
+    format!("<details><summary>{}</summary>{}</details>", escape(title), pre(text))
+}
+
+fn finding(entry: &Entry, (script_name, script): &Script) -> String {
+    let failure = &entry.finding.failure;
+    let cases: Vec<String> =
+        failure.cases.iter().map(|case| format!("{case} ({})", text::count(case.macs(), "MAC"))).collect();
+    let commands: Vec<String> =
+        entry.command.iter().cloned().chain([format!("convfuzz replay findings/{}", entry.id)]).collect();
+    let elsewhere: Vec<String> = equivalent_commands(entry.case).into_iter().map(|(_, command)| command).collect();
+    let rows = [
+        ("Accepted", entry.reason.map(escape)),
+        ("Trigger", Some(escape(&entry.trigger))),
+        ("Case", Some(pre(&cases.join("\n")))),
+        ("Symptom", Some(pre(entry.message))),
+        ("Where", failure.mismatch.as_ref().map(|mismatch| escape(&mismatch.location()) + &charts::picture(mismatch))),
+        ("Reproduce", Some(pre(&commands.join("\n")) + &details(script_name, script))),
+        (
+            "Elsewhere",
+            (!elsewhere.is_empty()).then(|| details("The same convolution in other tools", &elsewhere.join("\n"))),
+        ),
+        ("Log", (!failure.log.trim().is_empty()).then(|| details("The target's output", &failure.log))),
+    ];
+    let rows: String =
+        rows.into_iter().filter_map(|(name, html)| Some(format!("<dt>{name}</dt><dd>{}</dd>\n", html?))).collect();
+    let (id, status, failures) = (entry.id, entry.status(), text::count(entry.count, "failure"));
+    format!(
+        "<article class=\"{status}\" id=\"{id}\">\n<h3>{} {id} <span class=\"faint\">{status}, {failures}, seed {}</span></h3>\n<dl>\n{rows}</dl>\n</article>\n",
+        entry.kind.name(),
+        entry.seed
+    )
+}

@@ -1,0 +1,47 @@
+//! `report.md`, sized for a CI job summary.
+
+use super::{coverage, headline, notes, table, terminal, totals};
+use crate::base::markup::{code_block, markdown};
+use crate::campaign::{Record, Summary};
+
+/// GitHub cuts a job summary off at 1 MiB.
+const MAX_DETAILED_FINDINGS: usize = 50;
+
+pub fn render(summary: &Summary, record: &Record) -> String {
+    let mut text = format!(
+        "## convfuzz on {}: {}\n\n{}. Seed {}.\n\n",
+        markdown(&summary.target),
+        headline(summary),
+        totals(summary),
+        summary.seed
+    );
+    text.extend(notes(summary).iter().map(|note| format!("- {}\n", markdown(note))));
+    let shown = &summary.findings[..summary.findings.len().min(MAX_DETAILED_FINDINGS)];
+    if !shown.is_empty() {
+        let mut rows = vec![["Finding", "Status", "Kind", "Failures", "Trigger"].map(String::from).to_vec()];
+        rows.extend(shown.iter().map(|entry| {
+            vec![
+                entry.id.into(),
+                entry.status().into(),
+                format!("`{}`", entry.kind.name()),
+                entry.count.to_string(),
+                markdown(&entry.trigger),
+            ]
+        }));
+        text += &format!("\n{}", table(&rows));
+    }
+    for entry in shown.iter().filter(|entry| entry.new) {
+        let commands =
+            entry.command.iter().cloned().chain([format!("convfuzz replay findings/{}", entry.id)]).collect::<Vec<_>>();
+        text += &format!(
+            "\n### {}\n\n{}\n{}",
+            entry.id,
+            code_block(&terminal::finding(entry)),
+            code_block(&commands.join("\n"))
+        );
+    }
+    if summary.findings.len() > shown.len() {
+        text += &format!("\n{} more findings are in `summary.json`.\n", summary.findings.len() - shown.len());
+    }
+    text + &format!("\n{}\n", coverage::Grid::new(record).sentence())
+}

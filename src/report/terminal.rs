@@ -1,0 +1,71 @@
+//! What a run prints.
+
+use super::{duration, headline, notes, totals};
+use crate::base::{shell, text};
+use crate::campaign::{Entry, Ledger, RunDirectory, Summary};
+use std::path::Path;
+
+pub fn progress(ledger: &Ledger, planned: Option<u64>) -> String {
+    let (progress, averages) = (&ledger.progress, ledger.progress.mean_averages());
+    format!(
+        "{}{} cases, {:.0}/s, {} failed, {}; wait {}, target {}",
+        progress.cases(),
+        planned.map_or(String::new(), |planned| format!("/{planned}")),
+        progress.cases() as f64 / progress.seconds.max(1e-3),
+        progress.failed,
+        text::count(ledger.catalog.findings().len(), "finding"),
+        duration(averages.wait_seconds),
+        duration(averages.target_seconds),
+    )
+}
+
+/// The lines that describe one finding, less how to reproduce it.
+pub fn finding(entry: &Entry) -> String {
+    let mut lines = vec![format!(
+        "{} {} ({}, {}, seed {})",
+        entry.id,
+        entry.kind.name(),
+        entry.status(),
+        text::count(entry.count, "failure"),
+        entry.seed
+    )];
+    lines.extend(
+        entry
+            .finding
+            .failure
+            .cases
+            .iter()
+            .rev()
+            .take(4)
+            .rev()
+            .map(|case| format!("  case:      {case} ({})", text::count(case.macs(), "MAC"))),
+    );
+    lines.push(format!("  symptom:   {}", text::excerpt(&entry.message.replace('\n', " "), 300)));
+    lines.extend(
+        entry
+            .finding
+            .failure
+            .mismatch
+            .iter()
+            .filter(|mismatch| !mismatch.places.is_empty())
+            .map(|mismatch| format!("  where:     {}", text::list(&mismatch.places))),
+    );
+    lines.push(format!("  trigger:   {}", entry.trigger));
+    lines.extend(entry.reason.map(|reason| format!("  accepted:  {reason}")));
+    text::printable(&lines.join("\n"))
+}
+
+pub fn summary(summary: &Summary, directory: &Path, program: &str) -> String {
+    let mut lines = Vec::new();
+    for entry in &summary.findings {
+        lines.push(format!("\n{}", finding(entry)));
+        lines.extend(entry.command.iter().map(|command| format!("  reproduce: {command}")));
+        let path = RunDirectory::finding_path(directory, entry.id);
+        lines.push(format!("  replay:    {}", shell::join(&[program, "replay", &path.to_string_lossy()])));
+    }
+    lines.extend((!lines.is_empty()).then(String::new));
+    lines.extend(notes(summary));
+    lines.push(totals(summary));
+    lines.push(format!("{}; see {}", headline(summary), directory.join("report.html").display()));
+    text::printable(&lines.join("\n"))
+}

@@ -1,0 +1,269 @@
+//! The ways in which a case can be made simpler.
+
+use crate::case::params::{self, COUNTS, Param};
+use crate::case::tags::{Role, Tags};
+use crate::case::{AutoPad, Axis, Case, Dtype, Layout, Layouts, Op, Pass, Pattern, PlanOptions};
+use crate::sample::random::{Draw, Stream, chacha};
+use crate::sample::sizes::Dimension;
+use std::rc::Rc;
+use std::sync::LazyLock;
+
+/// Changes a case, which may then need repair. The same edit suits each case of a sequence.
+pub type Edit = Rc<dyn Fn(&mut Case)>;
+
+fn edit(change: impl Fn(&mut Case) + 'static) -> Edit {
+    Rc::new(change)
+}
+
+/// Lower is simpler. The order steers every failure of one bug to the same case, and so the same id.
+pub fn complexity(case: &Case) -> [u64; 6] {
+    static SWITCHES: LazyLock<Tags> = LazyLock::new(|| Tags::with_roles(&[Role::Feature, Role::Setting]));
+    let kind = case.pass as u64
+        + case.dtype as u64
+        + 4 * u64::from(case.all_passes)
+        + 3 * u64::from(case.op == Op::Transposed);
+    let extras = 3 * u64::from(case.auto_pad != AutoPad::None) + case.auto_pad as u64 + case.post_ops.len() as u64;
+    let values = case
+        .axes
+        .iter()
+        .flat_map(|axis| params::per_axis().map(move |param| (param.get)(axis).abs_diff(param.neutral)));
+    [
+        kind + extras + (Tags::of(case) & *SWITCHES).len() as u64,
+        case.rank() as u64,
+        COUNTS.iter().filter(|param| (param.get)(case) > 1).count() as u64 + u64::from(case.taps() > 1),
+        case.macs(),
+        case.bytes(),
+        values
+            .sum::<u64>()
+            .saturating_add(case.plan.map_or(0, |plan| plan.tiles.abs_diff(PlanOptions::default().tiles))),
+    ]
+}
+
+/// The same sums with the roles of `x` and `y` exchanged.
+pub fn adjoint(case: &Case) -> Option<Case> {
+    let flip = |axis: &Axis| match case.op {
+        Op::Conv => Axis { field: axis.output(Op::Conv), output_padding: axis.remainder(Op::Conv), ..*axis },
+        Op::Transposed => Axis { field: axis.output(Op::Transposed), output_padding: 0, ..*axis },
+    };
+    Case {
+        op: if case.op == Op::Conv { Op::Transposed } else { Op::Conv },
+        pass: [Pass::BwdData, Pass::Fwd, Pass::BwdWeights][case.pass as usize],
+        in_channels_per_group: case.out_channels_per_group,
+        out_channels_per_group: case.in_channels_per_group,
+        axes: case.axes.iter().map(flip).collect(),
+        auto_pad: AutoPad::None,
+        layout: Layouts { x: case.layout.dy, w: case.layout.w, dy: case.layout.x },
+        all_passes: false,
+        ..case.clone()
+    }
+    .repaired()
+}
+
+/// Values from `neutral` towards `value`: the smallest, block boundaries, and steps back from it.
+fn simpler_values(value: i64, neutral: i64) -> Vec<i64> {
+    let size = value.abs();
+    let powers = (0..=size.max(1).ilog2()).map(|exponent| 1i64 << exponent);
+    let near_boundaries = powers.flat_map(|power| [power, power + 1, power * 2 - 1, size - power]);
+    let mut sizes: Vec<i64> =
+        (neutral..=6).chain(near_boundaries).filter(|smaller| (neutral..size).contains(smaller)).collect();
+    sizes.sort_unstable();
+    sizes.dedup();
+    sizes.into_iter().map(|size| size * value.signum()).collect()
+}
+
+/// `change` alone, and with each field refitted: a remainder or an output size is often the trigger.
+fn refitted(change: Edit) -> [Edit; 3] {
+    let keeping = |keeps_size: bool| {
+        let change = change.clone();
+        edit(move |case| {
+            let before = case.axes.clone();
+            change(case);
+            for (axis, old) in case.axes.iter_mut().zip(before).filter(|(axis, old)| *axis != old) {
+                let windows = if keeps_size { (old.dense_windows() - 1) / old.stride } else { 0 };
+                let wanted = windows * axis.stride + old.remainder(Op::Conv).min(axis.stride - 1) + 1;
+                axis.field = if case.op == Op::Conv {
+                    (axis.field + (wanted - axis.dense_windows()) / axis.input_dilation).max(1)
+                } else {
+                    1
+                };
+            }
+        })
+    };
+    [keeping(false), keeping(true), change]
+}
+
+/// Groups of alternatives. The shrinker takes the simplest one of a group that still fails.
+pub fn groups(case: &Case) -> Vec<Vec<Edit>> {
+    let mut groups = vec![leaps(), kinds(), axes_dropped(case.rank())];
+    groups.extend(settings().into_iter().map(|edit| vec![edit]));
+    for param in &COUNTS {
+        groups.push(
+            simpler_values((param.get)(case), 1)
+                .into_iter()
+                .map(|value| edit(move |case| (param.set)(case, value)))
+                .collect(),
+        );
+    }
+    let pads: &[&Param<Axis>] =
+        &["pad_lower", "pad_upper"].map(|key| params::per_axis_named(key).expect("a key of the case"));
+    let singles = params::per_axis().map(|param| vec![param]);
+    for together in [pads.to_vec()].into_iter().chain(singles) {
+        // All axes at once, then each.
+        for only in [None].into_iter().chain((0..case.rank()).map(Some).filter(|_| case.rank() > 1)) {
+            groups.push(per_axis(case, &together, only));
+        }
+    }
+    groups.extend([equal_values(case), exchanges(case)]);
+    groups
+}
+
+fn per_axis(case: &Case, together: &[&'static Param<Axis>], only: Option<usize>) -> Vec<Edit> {
+    let is_chosen = move |index: usize| only.is_none_or(|only| only == index);
+    let values = case
+        .axes
+        .iter()
+        .enumerate()
+        .filter(|(index, _)| is_chosen(*index))
+        .flat_map(|(_, axis)| together.iter().map(|param| (param.get)(axis)));
+    let largest = values.max_by_key(|value| value.abs()).unwrap_or(0);
+    let mut values = simpler_values(largest, together[0].neutral);
+    // Making several values equal can be simpler without making the largest smaller.
+    values.extend((together.len() > 1).then_some(largest));
+    let set = |value: i64| {
+        let together = together.to_vec();
+        edit(move |case| {
+            for (_, axis) in case.axes.iter_mut().enumerate().filter(|(index, _)| is_chosen(*index)) {
+                together.iter().for_each(|param| (param.set)(axis, value));
+            }
+        })
+    };
+    if together[0].key == "field" {
+        values.into_iter().map(set).collect()
+    } else {
+        values.into_iter().flat_map(|value| refitted(set(value))).collect()
+    }
+}
+
+/// Many changes at once. They spare steps, which matters when each failure costs a new process.
+fn leaps() -> Vec<Edit> {
+    let leap = |mask: u32| {
+        edit(move |case| {
+            let settings = settings();
+            settings.iter().filter(|_| mask & 1 != 0).for_each(|setting| setting(case));
+            for (bit, param) in (1..).zip(&COUNTS) {
+                (param.set)(case, if mask >> bit & 1 != 0 { 1 } else { (param.get)(case) });
+            }
+        })
+    };
+    (1..32).map(leap).collect()
+}
+
+fn kinds() -> Vec<Edit> {
+    let flipped = edit(|case| *case = adjoint(case).unwrap_or_else(|| case.clone()));
+    let passes = Pass::ALL.iter().map(|&pass| edit(move |case| *case = case.in_pass(pass)));
+    let dtypes = Dtype::ALL.iter().map(|&dtype| edit(move |case| case.dtype = dtype));
+    passes.chain(dtypes).chain([flipped, edit(|case| case.op = Op::Conv)]).collect()
+}
+
+fn axes_dropped(rank: usize) -> Vec<Edit> {
+    let keep = |mask: u32| {
+        edit(move |case| {
+            let mut bits = (0..).map(|index| mask >> index & 1 != 0);
+            case.axes.retain(|_| bits.next() == Some(true));
+        })
+    };
+    (1..(1 << rank) - 1).map(keep).collect()
+}
+
+fn settings() -> Vec<Edit> {
+    let mut edits = vec![
+        edit(|case| case.layout = Layouts::default()),
+        edit(|case| case.post_ops.clear()),
+        edit(|case| _ = case.post_ops.pop()),
+        edit(|case| _ = case.post_ops.drain(..case.post_ops.len().min(1))),
+        edit(|case| case.bias = false),
+        edit(|case| case.data.pattern = Pattern::Integers),
+        edit(|case| case.auto_pad = AutoPad::None),
+        edit(|case| case.auto_pad = case.auto_pad.min(AutoPad::SameUpper)),
+        edit(|case| case.partials = None),
+        edit(|case| case.plan.iter_mut().for_each(|plan| plan.tiles = PlanOptions::default().tiles)),
+    ];
+    edits.extend((0..3).map(|index| edit(move |case| *case.layout.each_mut()[index] = Layout::Contiguous)));
+    edits.extend(
+        (0..PlanOptions::SWITCHES)
+            .map(|index| edit(move |case| case.plan.iter_mut().for_each(|plan| *plan.switches()[index] = false))),
+    );
+    edits
+}
+
+/// Lowers all the numbers that are equal, since their equality may be the trigger.
+fn equal_values(case: &Case) -> Vec<Edit> {
+    let mut values: Vec<i64> =
+        Dimension::all(case).into_iter().map(|dimension| dimension.get(case)).filter(|&value| value > 2).collect();
+    values.sort_unstable();
+    values.dedup();
+    let replace = |old: i64, new: i64| {
+        edit(move |case| {
+            if case.groups * case.in_channels_per_group == old {
+                (case.groups, case.in_channels_per_group) =
+                    if case.in_channels_per_group == 1 { (new, 1) } else { (1, new) };
+            }
+            COUNTS.iter().for_each(|param| {
+                (param.set)(case, Some((param.get)(case)).filter(|&value| value != old).unwrap_or(new))
+            });
+            for (axis, param) in (0..case.rank()).flat_map(|axis| params::per_axis().map(move |param| (axis, param))) {
+                if (param.get)(&case.axes[axis]) == old {
+                    (param.set)(&mut case.axes[axis], new);
+                }
+            }
+        })
+    };
+    values.into_iter().flat_map(|old| simpler_values(old, 2).into_iter().map(move |new| replace(old, new))).collect()
+}
+
+/// Moves one size into another, for a bug that needs only their product to be large.
+fn exchanges(case: &Case) -> Vec<Edit> {
+    let merge = |(from, into): (usize, usize)| {
+        edit(move |case| {
+            let dimensions = Dimension::all(case);
+            if let Some((from, into)) = dimensions.get(from).zip(dimensions.get(into)) {
+                into.set(case, into.get(case).saturating_mul(from.get(case)));
+                from.set(case, 1);
+            }
+        })
+    };
+    let dimensions = Dimension::all(case);
+    let pairs = (0..dimensions.len()).flat_map(|from| (0..dimensions.len()).map(move |into| (from, into)));
+    let mut edits: Vec<Edit> =
+        pairs.filter(|&(from, into)| from != into && dimensions[from].get(case) > 1).map(merge).collect();
+    edits.push(edit(|case| {
+        let (fields, taps) = (case.axes.iter().map(|axis| axis.field).product(), case.taps() as i64);
+        case.axes = vec![Axis::new(fields, taps)];
+    }));
+    edits
+}
+
+/// Redraws the small numbers of one axis, to leave a minimum that no single step can improve.
+pub fn random_jump(seed: u64) -> Edit {
+    edit(move |case| {
+        let mut rng = chacha(seed, Stream::Triage);
+        if case.rank() > 1 && rng.percent(25) {
+            case.axes.remove(rng.index(case.rank()));
+        }
+        let (index, is_symmetric) = (rng.index(case.rank()), rng.percent(50));
+        let axis = &mut case.axes[index];
+        for param in params::per_axis() {
+            let value = (param.get)(axis);
+            if (value != param.neutral || matches!(param.key, "field" | "kernel"))
+                && value.abs() <= 8
+                && rng.percent(70)
+            {
+                (param.set)(axis, rng.between(param.neutral, (value.abs() + 2).min(param.max)) * value.signum());
+            }
+        }
+        if is_symmetric {
+            (axis.pad_lower, axis.pad_upper) =
+                rng.pick(&[(axis.pad_lower, axis.pad_lower), (axis.pad_upper, axis.pad_upper)]);
+        }
+    })
+}

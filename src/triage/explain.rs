@@ -1,0 +1,163 @@
+//! Varies a shrunk case to learn what its bug needs, and what it does not.
+
+use super::edits::adjoint;
+use super::probe::Prober;
+use super::shrink::{OTHER_DATA_SEEDS, reseeded};
+use super::trigger::Trigger;
+use crate::base::error::Result;
+use crate::case::tags::{Role, Tags};
+use crate::case::{AutoPad, Axis, Case, Dtype, Layout, Layouts, Pass};
+use crate::target::Failure;
+
+/// The share of the limits that explaining may take, in percent.
+const SHARE: u32 = 40;
+/// A relation counts as needed only after this many variants without it have passed.
+const LEAST_EVIDENCE: usize = 2;
+
+/// A setting, the tags that show it in use, and changes to it. If all still fail, it does not matter.
+type Factor = (&'static str, &'static [&'static str], &'static [fn(&mut Case)]);
+
+const FACTORS: [Factor; 7] = [
+    ("batch", &["batch"], &[|case| case.batch += 1, |case| case.batch += 4]),
+    ("groups", &["groups"], &[|case| case.groups += 1, |case| case.groups += 2]),
+    (
+        "channels",
+        &["in_channels", "out_channels"],
+        &[|case| case.in_channels_per_group += 2, |case| case.out_channels_per_group += 2],
+    ),
+    (
+        "padding",
+        &["padding", "negative_padding", "auto_pad"],
+        &[|case| {
+            case.axes
+                .iter_mut()
+                .for_each(|axis| (axis.pad_lower, axis.pad_upper) = (axis.pad_lower + 1, axis.pad_upper + 1))
+        }],
+    ),
+    ("rank", &["rank2", "rank3"], &[|case| case.axes.insert(0, Axis::new(2, 1)), |case| case.axes.push(case.axes[0])]),
+    ("bias", &["bias"], &[|case| case.bias = true]),
+    (
+        "layout",
+        &["layouts"],
+        &[|case| case.layout = Layouts::all(Layout::ChannelsLast), |case| case.layout = Layouts::all(Layout::Strided)],
+    ),
+];
+
+struct Variants<'a, 'b> {
+    prober: &'a mut Prober<'b>,
+    cases: &'a [Case],
+}
+
+impl Variants<'_, '_> {
+    /// Whether the changed cases still fail, with the last one. `None` if they cannot be tried.
+    fn fails(&mut self, change: &dyn Fn(&mut Case)) -> Result<Option<(bool, Case)>> {
+        let changed = |case: &Case| {
+            let mut case = case.clone();
+            change(&mut case);
+            case.repaired().filter(|case| self.prober.supports().allows(case))
+        };
+        let cases = self.cases.iter().map(changed).collect::<Option<Vec<Case>>>();
+        let Some(cases) = cases.filter(|cases| cases != self.cases && !self.prober.is_spent()) else { return Ok(None) };
+        let mut fails = self.prober.probe(&cases)?.is_some();
+        for seed in OTHER_DATA_SEEDS {
+            fails =
+                fails || (self.prober.depends_on_data() && self.prober.probe(&reseeded(&cases, seed + 2))?.is_some());
+        }
+        Ok(cases.last().map(|last| (fails, last.clone())))
+    }
+
+    fn still_fails(&mut self, change: &dyn Fn(&mut Case)) -> Result<bool> {
+        Ok(matches!(self.fails(change)?, Some((true, _))))
+    }
+
+    /// The options with which it fails, and whether that is all that could be tried.
+    fn failing<T: Copy + PartialEq>(
+        &mut self,
+        own: &[T],
+        options: &[T],
+        set: fn(&mut Case, T),
+    ) -> Result<(Vec<T>, Option<bool>)> {
+        let (mut failing, mut all_fail) = (Vec::new(), None);
+        for &option in options {
+            let fails = if own.contains(&option) {
+                None
+            } else {
+                self.fails(&|case| set(case, option))?.map(|(fails, _)| fails)
+            };
+            all_fail = fails.map(|fails| fails && all_fail.unwrap_or(true)).or(all_fail);
+            failing.extend((own.contains(&option) || fails == Some(true)).then_some(option));
+        }
+        Ok((failing, all_fail))
+    }
+}
+
+/// The trigger, and the names of the settings that make no difference.
+pub fn explain(prober: &mut Prober, failure: &Failure) -> Result<(Trigger, Vec<String>)> {
+    prober.begin(SHARE);
+    let (case, mut irrelevant) = (failure.case(), Vec::new());
+    let mut trigger = Trigger::of(case);
+    let mut variants = Variants { prober, cases: &failure.cases };
+
+    let (passes, any_pass) = variants.failing(case.passes(), Pass::ALL, |case, pass| *case = case.in_pass(pass))?;
+    let (dtypes, any_dtype) = variants.failing(&[case.dtype], Dtype::ALL, |case, dtype| case.dtype = dtype)?;
+    (trigger.passes, trigger.dtypes) = (passes, dtypes);
+    trigger.either_op = variants.still_fails(&|case| *case = adjoint(case).unwrap_or_else(|| case.clone()))?;
+    trigger.needs = trigger.needs | needed_relations(&mut variants, case, trigger.needs)?;
+
+    let tags = Tags::of(case);
+    for (name, _, changes) in FACTORS.into_iter().filter(|(_, in_use, _)| (tags & Tags::named(in_use)).is_empty()) {
+        let mut results = Vec::new();
+        for change in changes {
+            results.extend(variants.fails(change)?.map(|(fails, _)| fails));
+        }
+        irrelevant.extend((!results.is_empty() && !results.contains(&false)).then(|| name.to_string()));
+    }
+    irrelevant.extend(
+        [("pass", any_pass), ("type", any_dtype)]
+            .into_iter()
+            .filter(|(_, all_fail)| *all_fail == Some(true))
+            .map(|(name, _)| name.to_owned()),
+    );
+    Ok((trigger, irrelevant))
+}
+
+/// The case's relations that every failing variant has too, and that some passing ones lack.
+fn needed_relations(variants: &mut Variants, case: &Case, needs: Tags) -> Result<Tags> {
+    let mut candidates = Tags::of(case) & Tags::with_roles(&[Role::Relation]);
+    let mut passing: Vec<Tags> = Vec::new();
+    let changes: [fn(&mut Case, usize, i64); 7] = [
+        |case, axis, by| case.axes[axis].field += by,
+        |case, axis, by| case.axes[axis].kernel += by,
+        |case, axis, by| {
+            (case.axes[axis].kernel, case.axes[axis].field) =
+                (case.axes[axis].kernel + by, case.axes[axis].field + 2 * by)
+        },
+        |case, axis, by| case.axes[axis].stride += by,
+        |case, axis, by| case.axes[axis].field += by * 3 * case.axes[axis].stride,
+        |case, axis, by| {
+            case.axes = vec![Axis { field: case.axes[axis].field + by - 1, ..case.axes[axis] }; case.rank()]
+        },
+        |case, _, by| case.in_channels_per_group += by,
+    ];
+    for (change, axis, by) in changes
+        .into_iter()
+        .flat_map(|change| (0..case.rank()).flat_map(move |axis| (1..=3).map(move |by| (change, axis, by))))
+    {
+        let changed = |case: &mut Case| change(case, axis.min(case.rank() - 1), by);
+        let mut preview = case.clone();
+        changed(&mut preview);
+        let is_telling =
+            |tags: Tags| (tags.contains(needs) || case.auto_pad != AutoPad::None) && !tags.contains(candidates);
+        if !preview.repaired().is_some_and(|preview| is_telling(Tags::of(&preview))) {
+            continue;
+        }
+        match variants.fails(&changed)? {
+            Some((true, variant)) => candidates = candidates & Tags::of(&variant),
+            Some((false, variant)) => passing.push(Tags::of(&variant)),
+            None => {}
+        }
+    }
+    let has_evidence =
+        |relation: &Tags| passing.iter().filter(|tags| !tags.contains(*relation)).count() >= LEAST_EVIDENCE;
+    Ok(candidates.singles().filter(has_evidence).fold(Tags::default(), |all, relation| all | relation))
+}

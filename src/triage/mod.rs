@@ -1,0 +1,79 @@
+//! From a failure to a finding: confirm, shrink, explain, group, and write reproducers.
+
+mod catalog;
+mod confirm;
+mod edits;
+mod explain;
+mod finding;
+pub mod known;
+mod probe;
+pub mod reproduce;
+mod shrink;
+mod trigger;
+
+pub use catalog::Catalog;
+pub use finding::{Finding, Rate};
+pub use probe::Limits;
+
+use crate::base::error::Result;
+use crate::case::Case;
+use crate::target::{Failure, Target};
+use probe::Prober;
+use trigger::Trigger;
+
+/// A failure that is waiting to be understood.
+pub struct Suspect {
+    pub seed: u64,
+    pub failure: Failure,
+    /// What the worker had passed before, oldest first.
+    pub history: Vec<Case>,
+}
+
+/// Returns the suspect's finding last, after any other that was met on the way.
+pub fn investigate(target: &mut dyn Target, suspect: &Suspect, limits: Limits) -> Result<Vec<Finding>> {
+    let mut prober = Prober::new(target, &suspect.failure, limits);
+    let findings = find_causes(&mut prober, suspect);
+    prober.release();
+    findings
+}
+
+fn find_causes(prober: &mut Prober, suspect: &Suspect) -> Result<Vec<Finding>> {
+    let (confirmed, rate) = confirm::confirm(prober, suspect)?;
+    let Some(confirmed) = confirmed else { return Ok(vec![Finding::unreproduced(suspect, rate)]) };
+    prober.allow_for(rate);
+    let first = reduce(prober, suspect, &confirmed, &|_| true)?;
+    if first.trigger.covers_kind_of(confirmed.case()) {
+        return Ok(vec![first]);
+    }
+    // Shrinking slid into a bug that the suspect's own pass or type does not have.
+    let second = reduce(prober, suspect, &confirmed, &|case| !first.trigger.covers_kind_of(case))?;
+    Ok(vec![first, second])
+}
+
+fn reduce(
+    prober: &mut Prober,
+    suspect: &Suspect,
+    confirmed: &Failure,
+    is_allowed: &dyn Fn(&Case) -> bool,
+) -> Result<Finding> {
+    let mut smallest = shrink::shrink(prober, confirmed.clone(), is_allowed)?;
+    let mut is_minimal = !prober.is_spent();
+    let mut rerun = confirm::measure(prober, &smallest.cases)?;
+    if rerun.0.is_none() {
+        // One process's leftovers misled the search, so pay for a new process at each step.
+        prober.isolate();
+        smallest = shrink::shrink(prober, confirmed.clone(), is_allowed)?;
+        is_minimal = !prober.is_spent();
+        rerun = confirm::measure(prober, &smallest.cases)?;
+    }
+    let (failure, rate) = match rerun {
+        (Some(failure), rate) => (failure, rate),
+        (None, _) => {
+            is_minimal = false;
+            (confirmed.clone(), confirm::measure(prober, &confirmed.cases)?.1.and_one_failure())
+        }
+    };
+    let (trigger, irrelevant) =
+        if is_minimal { explain::explain(prober, &failure)? } else { (Trigger::of(failure.case()), Vec::new()) };
+    Ok(Finding::new(suspect, failure, trigger, irrelevant, rate, is_minimal))
+}

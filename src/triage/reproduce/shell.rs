@@ -1,0 +1,97 @@
+//! `repro.sh`, for a binary or a compiled worker.
+
+use super::{File, Setting, header};
+use crate::base::shell::{join, quote};
+use crate::oracle::Test;
+use crate::target::{BinaryOptions, HEAP_POISON, Kind, encode_request};
+use crate::triage::Finding;
+use std::path::Path;
+
+const FUNCTIONS: &str = include_str!("../../../scripts/adapters/reproduce.sh");
+const HERE: &str = "here=$(dirname \"$0\")\n";
+
+/// The script, with the first `functions` of the shared functions and `body` run `runs` times.
+fn script(finding: &Finding, setting: &Setting, functions: usize, preamble: &str, body: &str, runs: u32) -> File {
+    let mut text = format!("#!/bin/sh\n{}\n", header(finding, setting));
+    text.extend(FUNCTIONS.split("\n\n").skip(1).take(functions).map(|function| format!("{}\n\n", function.trim_end())));
+    text.extend(
+        HEAP_POISON
+            .iter()
+            .filter(|_| setting.target.poisons_heap)
+            .map(|(name, value)| format!("export {name}={value}\n")),
+    );
+    text.extend(
+        setting.target.memory_limit.map(|bytes| format!("# shellcheck disable=SC3045\nulimit -d {}\n", bytes >> 10)),
+    );
+    let body = if runs > 1 { format!("for _ in $(seq {runs}); do\n{body}done\n") } else { body.into() };
+    File::new("repro.sh", format!("{text}{preamble}{body}echo passed\n"))
+}
+
+pub fn through_replay(finding: &Finding, setting: &Setting) -> Vec<File> {
+    let program = quote(&setting.program);
+    vec![File::new(
+        "repro.sh",
+        format!(
+            "#!/bin/sh\n{}{HERE}program=$(command -v convfuzz || echo {program})\nexec \"$program\" replay \"$here\"\n",
+            header(finding, setting)
+        ),
+    )]
+}
+
+pub fn for_binary(finding: &Finding, setting: &Setting, path: &str, options: &BinaryOptions, runs: u32) -> Vec<File> {
+    let program = if path == "builtin" { join(&[&setting.program, "layer"]) } else { quote(path) };
+    let command = |cases| {
+        let arguments = join(&options.arguments(&setting.target, cases, Path::new("."), true));
+        let timeout = setting.target.timeout_seconds;
+        format!(
+            "limited {timeout} {program} {arguments}\nstatus=$?\n[ $status -eq 0 ] || [ $status -eq 77 ] || fail \"status $status\"\n"
+        )
+    };
+    vec![script(
+        finding,
+        setting,
+        2,
+        "",
+        &options.invocations(&finding.failure.cases).map(command).collect::<String>(),
+        runs,
+    )]
+}
+
+pub fn for_worker(finding: &Finding, setting: &Setting, command: &str, tests: &[Test], runs: u32) -> Vec<File> {
+    let Some(last) = tests.last() else { return through_replay(finding, setting) };
+    let requests: Vec<u8> =
+        tests.iter().zip(0..).flat_map(|(test, id)| encode_request(id, &test.case, test.inputs())).collect();
+    let expected = last.expected();
+    let line = |(index, want): (usize, &f32)| {
+        format!("{want} {} {}\n", expected.tolerance(index), u8::from(expected.may_be_special.contains(&index)))
+    };
+    let mut files = vec![
+        File::new("requests.bin", &requests[..]),
+        File::new("want.txt", expected.want.iter().enumerate().map(line).collect::<String>()),
+    ];
+
+    let options = quote(&setting.target.options_json(Path::new(".")));
+    let preamble =
+        format!("export CONVFUZZ_OPTIONS={options}\n{HERE}replies=$(mktemp -d)\ntrap 'rm -rf \"$replies\"' EXIT\n");
+    let (timeout, shape) =
+        (setting.target.timeout_seconds, quote(&serde_json::json!(last.case.result_shape()).to_string()));
+    let ask = |name: &str, count: usize| {
+        format!("ask {timeout} {} \"$here/{name}.bin\" \"$replies/{name}\" {count} {shape}\n", quote(command))
+    };
+    let mut body = ask("requests", tests.len()) + "compare \"$replies/requests\" \"$here/want.txt\"\n";
+    if finding.failure.kind == Kind::Nondeterministic {
+        files.push(File::new(
+            "twice.bin",
+            [requests, encode_request(tests.len() as u64, &last.case, last.inputs())].concat(),
+        ));
+        let result = |name: &str| format!("\"$(tail -c {} \"$replies/{name}\" | cksum)\"", 4 * expected.want.len());
+        body += &format!(
+            "{}[ {} = {} ] || fail 'two runs differ'\n",
+            ask("twice", tests.len() + 1),
+            result("requests"),
+            result("twice")
+        );
+    }
+    files.insert(0, script(finding, setting, 4, &preamble, &body, runs));
+    files
+}

@@ -1,0 +1,163 @@
+//! What a bug needs from a case. It lets later failures be counted without another shrink.
+
+use super::edits::adjoint;
+use crate::base::text;
+use crate::case::tags::{LARGE, Role, TAGS, Tags};
+use crate::case::{AutoPad, Case, Dtype, Op, Pass};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// Each size tag, with the number that it is about and how to say that number.
+type Measure = (&'static str, &'static str, fn(&Case) -> i64);
+
+const MEASURES: [Measure; 6] = [
+    ("large_batch", "batch", |case| case.batch),
+    ("many_groups", "groups", |case| case.groups),
+    ("many_in_channels", "input channels per group", |case| case.in_channels_per_group),
+    ("many_out_channels", "output channels per group", |case| case.out_channels_per_group),
+    ("large_kernel", "taps", |case| case.taps() as i64),
+    ("large_field", "positions", |case| case.axes.iter().map(|axis| axis.field).product()),
+];
+
+/// When the first is needed, the second goes without saying.
+const IMPLIED: [(&str, &str); 19] = [
+    ("same_upper", "auto_pad"),
+    ("same_lower", "auto_pad"),
+    ("valid", "auto_pad"),
+    ("add", "post_ops"),
+    ("relu", "post_ops"),
+    ("channels_last", "layouts"),
+    ("strided", "layouts"),
+    ("asymmetric_padding", "padding"),
+    ("wide_padding", "padding"),
+    ("wide_output_padding", "output_padding"),
+    ("stride_remainder", "stride"),
+    ("kernel_equals_stride", "stride"),
+    ("kernel_below_stride", "stride"),
+    ("dilation", "kernel"),
+    ("large_batch", "batch"),
+    ("many_groups", "groups"),
+    ("many_in_channels", "in_channels"),
+    ("many_out_channels", "out_channels"),
+    ("large_kernel", "kernel"),
+];
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Trigger {
+    pub op: Op,
+    /// Whether the adjoint, with the other `op`, fails too.
+    pub either_op: bool,
+    pub passes: Vec<Pass>,
+    pub dtypes: Vec<Dtype>,
+    pub min_rank: usize,
+    pub needs: Tags,
+    /// The least size that failed, for each size tag in `needs`.
+    pub at_least: BTreeMap<String, i64>,
+}
+
+/// With automatic padding, a case also has whatever its explicit padding would.
+fn all_tags(case: &Case) -> Tags {
+    Tags::of(case) | Tags::of(&Case { auto_pad: AutoPad::None, ..case.clone() })
+}
+
+impl Trigger {
+    /// All that a shrunk case still has, since removing any of it made the failure go.
+    pub fn of(case: &Case) -> Self {
+        let needs = (Tags::of(case) & Tags::with_roles(&[Role::Feature, Role::Setting, Role::Size]))
+            - Tags::named(&["conv", "transposed"]);
+        let at_least = MEASURES
+            .iter()
+            .filter(|(tag, ..)| needs.has(tag))
+            .map(|(tag, _, measure)| (tag.to_string(), measure(case)))
+            .collect();
+        Self {
+            op: case.op,
+            either_op: false,
+            passes: case.passes().to_vec(),
+            dtypes: vec![case.dtype],
+            min_rank: case.rank(),
+            needs,
+            at_least,
+        }
+    }
+
+    /// The case as the trigger's own `op` would put it.
+    fn view(&self, case: &Case) -> Option<Case> {
+        if case.op == self.op { Some(case.clone()) } else { adjoint(case).filter(|_| self.either_op) }
+    }
+
+    /// Whether the case's operation, pass and type are among those that fail.
+    pub fn covers_kind_of(&self, case: &Case) -> bool {
+        self.view(case).is_some_and(|case| {
+            self.dtypes.contains(&case.dtype) && case.passes().iter().any(|pass| self.passes.contains(pass))
+        })
+    }
+
+    pub fn matches(&self, case: &Case) -> bool {
+        let sizes = Tags::parse(&self.at_least.keys().collect::<Vec<_>>()).unwrap_or_default();
+        let is_large_enough = |case: &Case| {
+            MEASURES
+                .iter()
+                .all(|(tag, _, measure)| self.at_least.get(*tag).is_none_or(|&least| measure(case) >= least.max(LARGE)))
+        };
+        let has_all = |case: Case| {
+            case.rank() >= self.min_rank && all_tags(&case).contains(self.needs - sizes) && is_large_enough(&case)
+        };
+        self.covers_kind_of(case) && self.view(case).is_some_and(has_all)
+    }
+
+    /// The needs that tell one bug from another. Small sizes and relations vary between shrinks.
+    pub fn essentials(&self) -> Tags {
+        self.needs
+            - Tags::with_roles(&[Role::Relation])
+            - Tags::named(&["batch", "in_channels", "out_channels", "kernel"])
+    }
+
+    /// Takes in a case that was shown to have the same cause.
+    pub fn widen(&mut self, case: &Case) {
+        let Some(case) = self.view(case) else { return };
+        self.needs = self.essentials() | (self.needs & all_tags(&case));
+    }
+
+    /// What is needed, each as a phrase. `choices` holds the passes and types that the target has.
+    pub fn phrases(&self, passes: &[Pass], dtypes: &[Dtype]) -> Vec<String> {
+        let is_implied =
+            |name: &str| IMPLIED.iter().any(|&(stronger, weaker)| weaker == name && self.needs.has(stronger));
+        let phrase = |index: usize| match MEASURES
+            .iter()
+            .find(|(tag, ..)| *tag == TAGS[index].name)
+            .zip(self.at_least.get(TAGS[index].name))
+        {
+            Some(((_, noun, _), least)) => format!("{noun} ≥ {least}"),
+            None => TAGS[index].phrase.to_owned(),
+        };
+        let mut phrases: Vec<String> =
+            self.needs.indices().filter(|&index| !is_implied(TAGS[index].name)).map(phrase).collect();
+        let any_of = |names: Vec<&str>| Tags::named(&names).indices().map(phrase).collect::<Vec<_>>().join(" or ");
+        phrases.extend((self.op == Op::Transposed && !self.either_op).then(|| any_of(vec!["transposed"])));
+        phrases.extend((self.min_rank > 1).then(|| format!("{} spatial axes", self.min_rank)));
+        phrases.extend(
+            dtypes
+                .iter()
+                .any(|dtype| !self.dtypes.contains(dtype))
+                .then(|| any_of(self.dtypes.iter().map(|dtype| dtype.name()).collect())),
+        );
+        phrases.extend(
+            passes
+                .iter()
+                .any(|pass| !self.passes.contains(pass))
+                .then(|| any_of(self.passes.iter().map(|pass| pass.name()).collect())),
+        );
+        phrases
+    }
+
+    pub fn sentence(needs: &[String], irrelevant: &[String]) -> String {
+        let needs =
+            if needs.is_empty() { "needs nothing special".into() } else { format!("needs {}", text::list(needs)) };
+        match irrelevant.len() {
+            0 => needs,
+            1 => format!("{needs}; {} doesn't matter", irrelevant[0]),
+            _ => format!("{needs}; {} don't matter", text::list(irrelevant)),
+        }
+    }
+}
