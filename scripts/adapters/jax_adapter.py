@@ -31,7 +31,9 @@ def forward(case: dict[str, Any], x: Any, w: Any, specs: tuple[str, str, str]) -
         padding = [((k - 1) * d - low, (k - 1) * d - high + extra) for k, d, (low, high), extra in edges]
         return lax.conv_transpose(x, w, stride, padding, transpose_kernel=True, **common)
     mode = {"same_upper": "SAME", "same_lower": "SAME_LOWER", "valid": "VALID"}.get(case["auto_pad"], padding)
-    return lax.conv_general_dilated(x, w, stride, mode, case["input_dilation"], feature_group_count=case["groups"], **common)
+    return lax.conv_general_dilated(
+        x, w, stride, mode, case["input_dilation"], feature_group_count=case["groups"], **common
+    )
 
 
 def run(case: dict[str, Any], tensors: dict[str, np.ndarray]) -> np.ndarray:
@@ -51,12 +53,13 @@ def run(case: dict[str, Any], tensors: dict[str, np.ndarray]) -> np.ndarray:
         array = tensors[name] if name in tensors else np.zeros(shapes[name])
         return np.einsum(f"{logical[name]}->{spec[name]}", array).astype(DTYPES[case["dtype"]], order="C")
 
+    x, w = placed("x"), placed("w")
     if case["pass"] == "fwd":
-        name, result = "dy", forward(case, placed("x"), placed("w"), specs)
+        name, result = "dy", forward(case, x, w, specs)
     elif case["pass"] == "bwd_data":
-        name, result = "x", jax.linear_transpose(lambda x: forward(case, x, placed("w"), specs), placed("x"))(placed("dy"))[0]
+        name, result = "x", jax.linear_transpose(lambda x: forward(case, x, w, specs), x)(placed("dy"))[0]
     else:
-        name, result = "w", jax.linear_transpose(lambda w: forward(case, placed("x"), w, specs), placed("w"))(placed("dy"))[0]
+        name, result = "w", jax.linear_transpose(lambda w: forward(case, x, w, specs), w)(placed("dy"))[0]
     return np.einsum(f"{spec[name]}->{logical[name]}", np.asarray(result).astype(np.float32))
 
 

@@ -10,8 +10,10 @@ NUMPY_TYPES: dict[str, Any] = {"f32": np.float32, "f16": np.float16, "i8": np.in
 
 def build_model(case: dict[str, Any], tensors: dict[str, np.ndarray]) -> tuple[bytes, dict[str, np.ndarray]]:
     dtype, is_integer = NUMPY_TYPES[case["dtype"]], case["dtype"] in ("i8", "u8")
-    cast = {name: array.astype(np.int8 if is_integer and name == "w" else dtype, copy=False) for name, array in tensors.items()}
-    settings = {"kernel_shape": case["kernel"], "strides": case["stride"], "dilations": case["dilation"], "group": case["groups"]}
+    types = {"w": np.int8, "residual": np.int32} if is_integer else {}
+    cast = {name: array.astype(types.get(name, dtype), copy=False) for name, array in tensors.items()}
+    settings = {"kernel_shape": case["kernel"], "strides": case["stride"], "dilations": case["dilation"]}
+    settings["group"] = case["groups"]
     if case["auto_pad"] == "none":
         settings["pads"] = case["pad_lower"] + case["pad_upper"]
     else:
@@ -26,9 +28,11 @@ def build_model(case: dict[str, Any], tensors: dict[str, np.ndarray]) -> tuple[b
         operands = [f"y{index}", "residual"] if post_op == "add" else [f"y{index}"]
         nodes.append(helper.make_node(post_op.title(), operands, [f"y{index + 1}"]))
     feeds = {name: array for name, array in cast.items() if name not in constants}
-    element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    inputs = [helper.make_tensor_value_info(name, element, array.shape) for name, array in feeds.items()]
-    output = helper.make_tensor_value_info(nodes[-1].output[0], TensorProto.INT32 if is_integer else element, [None] * cast["x"].ndim)
-    graph = helper.make_graph(nodes, "conv", inputs, [output], [numpy_helper.from_array(cast[name], name) for name in constants])
+    element = {name: helper.np_dtype_to_tensor_dtype(array.dtype) for name, array in feeds.items()}
+    inputs = [helper.make_tensor_value_info(name, element[name], array.shape) for name, array in feeds.items()]
+    result_element = TensorProto.INT32 if is_integer else element["x"]
+    output = helper.make_tensor_value_info(nodes[-1].output[0], result_element, [None] * cast["x"].ndim)
+    initializers = [numpy_helper.from_array(cast[name], name) for name in constants]
+    graph = helper.make_graph(nodes, "conv", inputs, [output], initializers)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     return model.SerializeToString(), feeds

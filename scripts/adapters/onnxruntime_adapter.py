@@ -39,6 +39,12 @@ SUPPORTS = {
         *("groups", "stride", "dilation", "padding", "asymmetric_padding", "auto_pad"),
         *("bias", "transposed", "output_padding", "post_ops"),
     ],
-    # ONNX's ConvInteger has no bias and no transposed form.
-    "excludes": [[dtype, feature] for dtype in ("i8", "u8") for feature in ("bias", "transposed")],
+    "excludes": [
+        # ONNX's ConvInteger has no bias and no transposed form.
+        *([dtype, feature] for dtype in ("i8", "u8") for feature in ("bias", "transposed")),
+        # It checks for this, and says "Dilation not supported for AutoPadType::SAME_UPPER or ...".
+        *(["conv", "dilation", mode] for mode in ("same_upper", "same_lower")),
+    ],
+    # Its guide to quantization warns of this for u8 by i8 on x86 without VNNI.
+    "saturates_pairs": True,
 }

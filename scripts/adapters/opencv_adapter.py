@@ -27,9 +27,11 @@ NAME, VERSION = "opencv", cv2.__version__
 SUPPORTS = {
     "ranks": [1, 2, 3],
     "passes": ["fwd"],
-    "dtypes": ["f32"],
+    "dtypes": ["f32", "f16", "i8", "u8"],
     "features": [
         *("groups", "stride", "dilation", "padding", "asymmetric_padding", "auto_pad"),
         *("bias", "transposed", "output_padding", "post_ops"),
     ],
+    # ONNX's ConvInteger has no bias and no transposed form, and OpenCV's Relu layer lists no int32 input.
+    "excludes": [[dtype, feature] for dtype in ("i8", "u8") for feature in ("bias", "transposed", "relu")],
 }

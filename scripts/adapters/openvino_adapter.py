@@ -24,8 +24,11 @@ def setup(options: dict[str, str]) -> None:
 
 
 def run(case: dict[str, Any], tensors: dict[str, np.ndarray]) -> np.ndarray:
-    model, feeds = build_model(case, tensors)
-    return CORE.compile_model(CORE.read_model(model), SETTINGS["device"])(feeds)[0]
+    # Its bf16 kernels are reached by running an f32 model at that precision.
+    is_bf16 = case["dtype"] == "bf16"
+    model, feeds = build_model({**case, "dtype": "f32"} if is_bf16 else case, tensors)
+    hints = {"INFERENCE_PRECISION_HINT": "bf16"} if is_bf16 else {}
+    return CORE.compile_model(CORE.read_model(model), SETTINGS["device"], hints)(feeds)[0]
 
 
 # What convfuzz may ask for.
@@ -33,7 +36,7 @@ NAME, VERSION = "openvino", ov.get_version().split("-")[0]
 SUPPORTS = {
     "ranks": [1, 2, 3],
     "passes": ["fwd"],
-    "dtypes": ["f32", "f16", "i8", "u8"],
+    "dtypes": ["f32", "f16", "bf16", "i8", "u8"],
     "features": [
         *("groups", "stride", "dilation", "padding", "asymmetric_padding", "auto_pad"),
         *("bias", "transposed", "output_padding", "post_ops"),

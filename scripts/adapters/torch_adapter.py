@@ -70,7 +70,10 @@ SUPPORTS = {
     "ranks": [1, 2, 3],
     "passes": ["fwd", "bwd_data", "bwd_weights"],
     "dtypes": list(DTYPES),
-    "features": ["groups", "stride", "dilation", "padding", "bias", "auto_pad", "transposed", "output_padding", "layouts"],
+    "features": [
+        *("groups", "stride", "dilation", "padding", "bias"),
+        *("auto_pad", "transposed", "output_padding", "layouts"),
+    ],
     # padding="same" puts the odd element last, and is documented for unstrided conv only.
     "excludes": [["same_lower"], ["same_upper", "stride"], ["auto_pad", "transposed"]],
 }

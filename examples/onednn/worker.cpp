@@ -1,0 +1,202 @@
+// oneDNN 2.x on the CPU, as a convfuzz worker. Options: threads=1, verbose=off.
+//
+//   c++ -O1 -std=c++17 -fopenmp -I scripts examples/onednn/worker.cpp -ldnnl -o onednn-worker
+//   convfuzz run --worker ./onednn-worker
+#include "convfuzz_worker.h"
+
+#include <dnnl.hpp>
+#include <omp.h>
+
+#include <algorithm>
+#include <numeric>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+static_assert(DNNL_VERSION_MAJOR == 2, "this example uses the operation descriptors of oneDNN 2");
+
+namespace {
+
+using dnnl::memory;
+using Dims = memory::dims;
+using Type = memory::data_type;
+
+bool has(dnnl::cpu_isa isa) {
+  const auto bits = static_cast<unsigned>(isa);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
+}
+
+// The CPU engine has no f16 or f64, and no 8-bit training. Its bf16 needs AVX-512. Without VNNI it
+// documents that pairs of u8 products saturate, and that i8 weights are halved and rounded.
+std::string supports() {
+  const bool has_vnni = has(dnnl::cpu_isa::avx512_core_vnni) || has(dnnl::cpu_isa::avx2_vnni);
+  return std::string(R"({"dtypes": ["f32", "u8")") + (has_vnni ? R"(, "i8")" : "") +
+         (has(dnnl::cpu_isa::avx512_core) ? R"(, "bf16")" : "") + R"(],
+    "ranks": [1, 2, 3],
+    "passes": ["fwd", "bwd_data", "bwd_weights"],
+    "features": ["groups", "stride", "dilation", "padding", "asymmetric_padding", "bias", "post_ops",
+                 "transposed", "output_padding", "layouts"],
+    "excludes": [["i8", "bwd_data"], ["i8", "bwd_weights"], ["u8", "bwd_data"], ["u8", "bwd_weights"], ["strided"]],
+    "saturates_pairs": )" + (has_vnni ? "false}" : "true}");
+}
+
+const dnnl::engine &engine() {
+  static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
+  return cpu;
+}
+
+void execute(const dnnl::primitive &primitive, const std::unordered_map<int, memory> &arguments) {
+  static dnnl::stream stream(engine());
+  primitive.execute(stream, arguments);
+  stream.wait();
+}
+
+void copy(const memory &from, const memory &to) {
+  execute(dnnl::reorder(from, to), {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}});
+}
+
+// Dense, with the axes in this order from the outermost.
+memory::desc dense(const Dims &dims, Type type, const std::vector<size_t> &order) {
+  Dims strides(dims.size());
+  int64_t step = 1;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis)
+    strides[*axis] = std::exchange(step, step * dims[*axis]);
+  return {dims, type, strides};
+}
+
+struct Operand {
+  // How convfuzz holds it, and what the primitive is asked for.
+  memory::desc given, asked;
+};
+
+Operand activations(const Dims &dims, Type type, cf_layout layout, bool may_choose) {
+  std::vector<size_t> order(dims.size());
+  std::iota(order.begin(), order.end(), 0);
+  memory::desc given = dense(dims, Type::f32, order);
+  if (layout == CF_CHANNELS_LAST) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return {given, may_choose ? memory::desc(dims, type, memory::format_tag::any) : dense(dims, type, order)};
+}
+
+// oneDNN's weights are [groups,] out, in, kernel..., transposed or not.
+Operand weights(const cf_call &call, Type type) {
+  Dims dims{call.out_channels_per_group, call.in_channels_per_group};
+  dims.insert(dims.end(), call.kernel, call.kernel + call.rank);
+  const size_t out = call.groups > 1;
+  if (out) dims.insert(dims.begin(), call.groups);
+  std::vector<size_t> order(dims.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (call.transposed) std::swap(order[out], order[out + 1]);
+  memory::desc given = dense(dims, Type::f32, order);
+  if (call.w_layout == CF_CONTIGUOUS) return {given, {dims, type, memory::format_tag::any}};
+  std::rotate(order.begin() + out + 1, order.begin() + out + 2, order.end());
+  return {given, dense(dims, type, order)};
+}
+
+struct Problem {
+  Operand x, w, y, bias;
+  Dims stride, dilation, lower, upper;
+
+  explicit Problem(const cf_call &call) {
+    const bool is_integer = call.dtype == CF_I8 || call.dtype == CF_U8;
+    const Type type = call.dtype == CF_BF16 ? Type::bf16 : call.dtype == CF_F32 ? Type::f32 : Type::s8;
+    const Type sums = is_integer ? Type::s32 : type;
+    Dims x_dims{call.batch, call.groups * call.in_channels_per_group};
+    x_dims.insert(x_dims.end(), call.field, call.field + call.rank);
+    const cf_tensor &output = call.pass == CF_FWD ? call.result : call.dy;
+    const Dims y_dims(output.shape, output.shape + output.ndim);
+    // A case without layouts leaves them all to oneDNN, which is the only way to its blocked kernels.
+    const bool may_choose = !call.x_layout && !call.w_layout && !call.dy_layout;
+    const cf_layout x_layout = call.pass == CF_BWD_DATA ? call.dy_layout : call.x_layout;
+    x = activations(x_dims, call.dtype == CF_U8 ? Type::u8 : type, x_layout, may_choose);
+    y = activations(y_dims, sums, call.pass == CF_FWD ? call.x_layout : call.dy_layout, may_choose);
+    w = weights(call, type);
+    if (call.bias.data) bias = activations({y_dims[1]}, sums, CF_CONTIGUOUS, false);
+    for (int axis = 0; axis < call.rank; axis++) {
+      stride.push_back(call.stride[axis]);
+      dilation.push_back(call.dilation[axis] - 1);
+      lower.push_back(call.pad_lower[axis]);
+      // oneDNN has no output padding, and frameworks crop that much less.
+      upper.push_back(call.pad_upper[axis] - call.output_padding[axis]);
+    }
+  }
+};
+
+// A copy in the layout that the primitive chose.
+memory load(const cf_tensor &tensor, const Operand &operand, const memory::desc &chosen) {
+  memory loaded(chosen, engine());
+  copy(memory(operand.given, engine(), tensor.data), loaded);
+  return loaded;
+}
+
+template <class Forward, class BackwardData, class BackwardWeights>
+void compute(const cf_call &call, dnnl::algorithm algorithm) {
+  const Problem p(call);
+  dnnl::post_ops post_ops;
+  for (int index = 0; index < call.post_op_count; index++) {
+    if (call.post_ops[index] == CF_ADD) post_ops.append_sum();
+    else post_ops.append_eltwise(1, dnnl::algorithm::eltwise_relu, 0, 0);
+  }
+  dnnl::primitive_attr attributes;
+  attributes.set_post_ops(post_ops);
+  const typename Forward::primitive_desc forward({dnnl::prop_kind::forward_training, algorithm, p.x.asked, p.w.asked,
+                                                  p.bias.asked, p.y.asked, p.stride, p.dilation, p.lower, p.upper},
+                                                 attributes, engine());
+  // The result starts as the NaN that it is given with, unless a sum needs the residual there.
+  const cf_tensor &start = call.residual.data ? call.residual : call.result;
+  const Operand &unknown = call.pass == CF_FWD ? p.y : call.pass == CF_BWD_DATA ? p.x : p.w;
+  memory result;
+  if (call.pass == CF_FWD) {
+    result = load(start, unknown, forward.dst_desc());
+    std::unordered_map<int, memory> arguments{{DNNL_ARG_SRC, load(call.x, p.x, forward.src_desc())},
+                                              {DNNL_ARG_WEIGHTS, load(call.w, p.w, forward.weights_desc())},
+                                              {DNNL_ARG_DST, result}};
+    if (call.bias.data) arguments[DNNL_ARG_BIAS] = load(call.bias, p.bias, forward.bias_desc());
+    execute(Forward(forward), arguments);
+  } else if (call.pass == CF_BWD_DATA) {
+    const typename BackwardData::primitive_desc backward(
+        {algorithm, p.x.asked, p.w.asked, p.y.asked, p.stride, p.dilation, p.lower, p.upper}, engine(), forward);
+    result = load(start, unknown, backward.diff_src_desc());
+    execute(BackwardData(backward), {{DNNL_ARG_DIFF_DST, load(call.dy, p.y, backward.diff_dst_desc())},
+                                     {DNNL_ARG_WEIGHTS, load(call.w, p.w, backward.weights_desc())},
+                                     {DNNL_ARG_DIFF_SRC, result}});
+  } else {
+    const typename BackwardWeights::primitive_desc backward(
+        {algorithm, p.x.asked, p.w.asked, p.y.asked, p.stride, p.dilation, p.lower, p.upper}, engine(), forward);
+    result = load(start, unknown, backward.diff_weights_desc());
+    execute(BackwardWeights(backward), {{DNNL_ARG_DIFF_DST, load(call.dy, p.y, backward.diff_dst_desc())},
+                                        {DNNL_ARG_SRC, load(call.x, p.x, backward.src_desc())},
+                                        {DNNL_ARG_DIFF_WEIGHTS, result}});
+  }
+  copy(result, memory(unknown.given, engine(), call.result.data));
+}
+
+cf_status run(cf_call *call) {
+  using namespace dnnl;
+  for (int axis = 0; axis < call->rank; axis++)
+    if (call->output_padding[axis] - call->pad_upper[axis] >= call->stride[axis])
+      return cf_refuse(call, CF_UNSUPPORTED, "oneDNN has no output padding, and cannot crop a whole stride less");
+  if (call->transposed)
+    compute<deconvolution_forward, deconvolution_backward_data, deconvolution_backward_weights>(
+        *call, algorithm::deconvolution_direct);
+  else
+    compute<convolution_forward, convolution_backward_data, convolution_backward_weights>(
+        *call, algorithm::convolution_direct);
+  return CF_OK;
+}
+
+} // namespace
+
+int main() {
+  const int threads = atoi(cf_option("threads", "1"));
+  const std::string verbose = cf_option("verbose", "off");
+  if (threads < 1 || (verbose != "on" && verbose != "off"))
+    return cf_cannot_start("the options are threads=N and verbose=on|off");
+  omp_set_num_threads(threads);
+  // As ONEDNN_VERBOSE=1, but a finding records it.
+  if (verbose == "on") dnnl::set_verbose(1);
+
+  const dnnl::version_t &v = *dnnl::version();
+  const std::string version = std::to_string(v.major) + "." + std::to_string(v.minor) + "." + std::to_string(v.patch);
+  return cf_serve("onednn", version.c_str(), supports().c_str(), run);
+}
