@@ -41,6 +41,10 @@ fn has_layout(case: &Case, layout: Layout) -> bool {
     [case.layout.x, case.layout.w, case.layout.dy].contains(&layout)
 }
 
+fn steps(axis: &Axis) -> [i64; 5] {
+    [axis.stride, axis.dilation, axis.pad_lower, axis.pad_upper, axis.output_padding]
+}
+
 fn plan_has(case: &Case, holds: fn(PlanOptions) -> bool) -> bool {
     case.plan.is_some_and(holds)
 }
@@ -116,6 +120,7 @@ pub const TAGS: &[Tag] = &[
     tag("wide_padding", Relation, "padding as wide as the kernel", |c| c.any_axis(|a| a.pad_lower.max(a.pad_upper) >= a.span())),
     tag("wide_output_padding", Relation, "output padding ≥ stride", |c| c.any_axis(|a| a.output_padding >= a.stride)),
     tag("single_output", Relation, "an output axis of size 1", |c| c.any_axis(|a| a.output(c.op) == 1)),
+    tag("unequal_steps", Relation, "axes that differ in stride, dilation or padding", |c| c.any_axis(|a| steps(a) != steps(&c.axes[0]))),
     tag("unequal_axes", Relation, "axes that differ", |c| c.any_axis(|a| *a != c.axes[0])),
 ];
 

@@ -125,12 +125,19 @@ fn tile<T: Element, const ROWS: usize, const COLUMNS: usize, const FUSED: bool>(
 ) -> [[T; COLUMNS]; ROWS] {
     let mut sums = [[T::default(); COLUMNS]; ROWS];
     for (step, a) in a.iter().enumerate() {
-        let b = &b[step * pitch..][..COLUMNS];
-        for row in 0..ROWS {
-            for column in 0..COLUMNS {
-                sums[row][column] = sums[row][column].plus_product::<FUSED>(a[row], b[column]);
-            }
+        let b: [T; COLUMNS] = *b[step * pitch..].first_chunk().expect("rows are padded to whole tiles");
+        // Written out row by row: as a loop, the compiler vectorises across rows and spills.
+        macro_rules! rows {
+            ($($row:literal)*) => {$(
+                if let (Some(sums), Some(&a)) = (sums.get_mut($row), a.get($row)) {
+                    for column in 0..COLUMNS {
+                        sums[column] = sums[column].plus_product::<FUSED>(a, b[column]);
+                    }
+                }
+            )*};
         }
+        const { assert!(ROWS <= 8) };
+        rows!(0 1 2 3 4 5 6 7);
     }
     sums
 }

@@ -6,7 +6,7 @@ use super::shrink::{OTHER_DATA_SEEDS, reseeded};
 use super::trigger::Trigger;
 use crate::base::error::Result;
 use crate::case::tags::{Role, Tags};
-use crate::case::{AutoPad, Axis, Case, Dtype, Layout, Layouts, Pass};
+use crate::case::{AutoPad, Axis, Case, Dtype, Layout, Layouts, Op, Pass};
 use crate::target::Failure;
 
 /// The share of the limits that explaining may take, in percent.
@@ -101,7 +101,9 @@ pub fn explain(prober: &mut Prober, failure: &Failure) -> Result<(Trigger, Vec<S
     let (passes, any_pass) = variants.failing(case.passes(), Pass::ALL, |case, pass| *case = case.in_pass(pass))?;
     let (dtypes, any_dtype) = variants.failing(&[case.dtype], Dtype::ALL, |case, dtype| case.dtype = dtype)?;
     (trigger.passes, trigger.dtypes) = (passes, dtypes);
-    trigger.either_op = variants.still_fails(&|case| *case = adjoint(case).unwrap_or_else(|| case.clone()))?;
+    let other_op = if case.op == Op::Conv { Op::Transposed } else { Op::Conv };
+    trigger.either_op = variants.still_fails(&|case| case.op = other_op)?;
+    trigger.adjoint_fails = variants.still_fails(&|case| *case = adjoint(case).unwrap_or_else(|| case.clone()))?;
     trigger.needs = trigger.needs | needed_relations(&mut variants, case, trigger.needs)?;
 
     let tags = Tags::of(case);

@@ -20,7 +20,8 @@ const MEASURES: [Measure; 6] = [
 ];
 
 /// When the first is needed, the second goes without saying.
-const IMPLIED: [(&str, &str); 19] = [
+const IMPLIED: [(&str, &str); 20] = [
+    ("unequal_steps", "unequal_axes"),
     ("same_upper", "auto_pad"),
     ("same_lower", "auto_pad"),
     ("valid", "auto_pad"),
@@ -46,6 +47,8 @@ const IMPLIED: [(&str, &str); 19] = [
 pub struct Trigger {
     pub op: Op,
     /// Whether the adjoint, with the other `op`, fails too.
+    pub adjoint_fails: bool,
+    /// Whether the same numbers fail with the other `op` too.
     pub either_op: bool,
     pub passes: Vec<Pass>,
     pub dtypes: Vec<Dtype>,
@@ -72,6 +75,7 @@ impl Trigger {
             .collect();
         Self {
             op: case.op,
+            adjoint_fails: false,
             either_op: false,
             passes: case.passes().to_vec(),
             dtypes: vec![case.dtype],
@@ -81,16 +85,18 @@ impl Trigger {
         }
     }
 
-    /// The case as the trigger's own `op` would put it.
-    fn view(&self, case: &Case) -> Option<Case> {
-        if case.op == self.op { Some(case.clone()) } else { adjoint(case).filter(|_| self.either_op) }
+    /// The ways to read the case that have an operation, a pass and a type that fail.
+    fn views(&self, case: &Case) -> Vec<Case> {
+        let own = (case.op == self.op || self.either_op).then(|| case.clone());
+        let mirrored = (case.op != self.op && self.adjoint_fails).then(|| adjoint(case)).flatten();
+        let is_failing_kind = |case: &Case| {
+            self.dtypes.contains(&case.dtype) && case.passes().iter().any(|pass| self.passes.contains(pass))
+        };
+        own.into_iter().chain(mirrored).filter(is_failing_kind).collect()
     }
 
-    /// Whether the case's operation, pass and type are among those that fail.
     pub fn covers_kind_of(&self, case: &Case) -> bool {
-        self.view(case).is_some_and(|case| {
-            self.dtypes.contains(&case.dtype) && case.passes().iter().any(|pass| self.passes.contains(pass))
-        })
+        !self.views(case).is_empty()
     }
 
     pub fn matches(&self, case: &Case) -> bool {
@@ -100,23 +106,19 @@ impl Trigger {
                 .iter()
                 .all(|(tag, _, measure)| self.at_least.get(*tag).is_none_or(|&least| measure(case) >= least.max(LARGE)))
         };
-        let has_all = |case: Case| {
-            case.rank() >= self.min_rank && all_tags(&case).contains(self.needs - sizes) && is_large_enough(&case)
-        };
-        self.covers_kind_of(case) && self.view(case).is_some_and(has_all)
+        self.views(case).iter().any(|case| {
+            case.rank() >= self.min_rank && all_tags(case).contains(self.needs - sizes) && is_large_enough(case)
+        })
     }
 
-    /// The needs that tell one bug from another. Small sizes and relations vary between shrinks.
+    /// The needs that tell one bug from another. Relations vary between shrinks.
     pub fn essentials(&self) -> Tags {
-        self.needs
-            - Tags::with_roles(&[Role::Relation])
-            - Tags::named(&["batch", "in_channels", "out_channels", "kernel"])
+        self.needs - Tags::with_roles(&[Role::Relation])
     }
 
     /// Takes in a case that was shown to have the same cause.
     pub fn widen(&mut self, case: &Case) {
-        let Some(case) = self.view(case) else { return };
-        self.needs = self.essentials() | (self.needs & all_tags(&case));
+        self.needs = self.essentials() | (self.needs & all_tags(case));
     }
 
     /// What is needed, each as a phrase. `choices` holds the passes and types that the target has.
@@ -134,7 +136,9 @@ impl Trigger {
         let mut phrases: Vec<String> =
             self.needs.indices().filter(|&index| !is_implied(TAGS[index].name)).map(phrase).collect();
         let any_of = |names: Vec<&str>| Tags::named(&names).indices().map(phrase).collect::<Vec<_>>().join(" or ");
-        phrases.extend((self.op == Op::Transposed && !self.either_op).then(|| any_of(vec!["transposed"])));
+        phrases.extend(
+            (self.op == Op::Transposed && !self.either_op && !self.adjoint_fails).then(|| any_of(vec!["transposed"])),
+        );
         phrases.extend((self.min_rank > 1).then(|| format!("{} spatial axes", self.min_rank)));
         phrases.extend(
             dtypes
