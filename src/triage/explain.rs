@@ -54,7 +54,7 @@ impl Variants<'_, '_> {
         let changed = |case: &Case| {
             let mut case = case.clone();
             change(&mut case);
-            case.repaired().filter(|case| self.prober.supports().allows(case))
+            case.repaired().filter(|case| self.prober.can_try(case))
         };
         let cases = self.cases.iter().map(changed).collect::<Option<Vec<Case>>>();
         let Some(cases) = cases.filter(|cases| cases != self.cases && !self.prober.is_spent()) else { return Ok(None) };

@@ -2,13 +2,16 @@
 
 use super::Rate;
 use crate::base::error::Result;
-use crate::case::{Case, Supports};
+use crate::case::Case;
 use crate::target::{Failure, Kind, Target};
 use std::time::{Duration, Instant};
 
 /// A hang is far longer than this, and each one that shrinking meets is paid for in full.
 const LEAST_PROBE_TIMEOUT: Duration = Duration::from_millis(300);
 const MAX_ATTEMPTS: u32 = 8;
+/// Room for variants of a case. Without a bound, adding an axis to a long one takes all the memory.
+const SPARE_MACS: u64 = 1 << 24;
+const SPARE_BYTES: u64 = 8 << 20;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
@@ -54,8 +57,12 @@ impl<'a> Prober<'a> {
         }
     }
 
-    pub fn supports(&self) -> &Supports {
-        &self.target.identity().supports
+    /// Whether the target supports the case, and it costs little more than the one that first failed.
+    pub fn can_try(&self, case: &Case) -> bool {
+        let most = |cost: fn(&Case) -> u64| self.symptom.cases.iter().map(cost).max().unwrap_or(0);
+        case.macs() <= most(Case::macs).saturating_mul(2).saturating_add(SPARE_MACS)
+            && case.bytes() <= most(Case::bytes).saturating_add(SPARE_BYTES)
+            && self.target.identity().supports.allows(case)
     }
 
     pub fn has_memory(&self) -> bool {

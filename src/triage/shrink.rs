@@ -78,9 +78,7 @@ impl Search<'_, '_> {
             let is_affordable = |new: &Case| {
                 new.macs() / MAX_GROWTH <= case.macs().max(64) && new.bytes() / MAX_GROWTH <= case.bytes().max(1024)
             };
-            changed
-                .repaired()
-                .filter(|new| is_affordable(new) && self.prober.supports().allows(new) && (self.is_allowed)(new))
+            changed.repaired().filter(|new| is_affordable(new) && self.prober.can_try(new) && (self.is_allowed)(new))
         };
         let edited: Vec<Option<Case>> = cases.iter().map(changed).collect();
         let only = |index: usize| Some([&cases[..index], &[edited[index].clone()?], &cases[index + 1..]].concat());
