@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# The tests on real libraries and in a real browser. Whatever is missing is an error, never a skip.
+#
+# Needs scripts/install-libraries.sh to have run, and Debian's g++, libdnnl-dev and chromium.
+# Arguments go to `cargo test`. CONVFUZZ_CHROMIUM names another browser binary.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+export CONVFUZZ_PYTHON=${CONVFUZZ_PYTHON:-${XDG_CACHE_HOME:-$HOME/.cache}/convfuzz/libraries/bin/python}
+if [ ! -x "$CONVFUZZ_PYTHON" ]; then
+  echo "there is no $CONVFUZZ_PYTHON; run scripts/install-libraries.sh or set CONVFUZZ_PYTHON" >&2
+  exit 1
+fi
+
+export CONVFUZZ_WORKERS=$PWD/target/workers
+mkdir -p "$CONVFUZZ_WORKERS"
+strict=(-O1 -Wall -Wextra -Werror -I scripts)
+cc -std=c99 -pedantic "${strict[@]}" examples/c/conv1d.c -o "$CONVFUZZ_WORKERS/conv1d"
+c++ -std=c++17 -fopenmp "${strict[@]}" examples/onednn/worker.cpp -ldnnl -o "$CONVFUZZ_WORKERS/onednn-worker"
+cargo build --locked --manifest-path examples/candle/Cargo.toml --target-dir target
+cp target/debug/candle-worker "$CONVFUZZ_WORKERS"
+
+cargo test --locked --test libraries "$@"

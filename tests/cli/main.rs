@@ -1,0 +1,19 @@
+//! The binary, end to end. These tests need only Rust and a POSIX shell.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod campaigns;
+mod docs;
+mod expectations;
+mod generate;
+mod import;
+mod input;
+mod layer;
+mod misbehaving;
+mod reports;
+mod resume;
+mod script;
+mod shards;
+mod stored;
+mod triage;

@@ -1,0 +1,100 @@
+//! One test for every adapter.
+
+use crate::common::Place;
+use crate::{python, worker};
+
+const ORDINARY: &str = r#"{"field":[9],"kernel":3,"batch":2,"in_channels_per_group":3,"out_channels_per_group":4}
+{"field":[11],"kernel":3,"stride":2,"dilation":2,"pad_lower":2,"pad_upper":2,"data":{"pattern":"reals"}}
+{"field":[8,7],"kernel":[3,2],"in_channels_per_group":2,"out_channels_per_group":5}
+{"field":[90,90],"kernel":1,"in_channels_per_group":8,"out_channels_per_group":8}"#;
+
+/// It gets ordinary layers right, and takes nearly all that `wide` draws from what it declares.
+fn conforms(target: &str, cases: u64) {
+    let place = Place::new();
+    place.write("ordinary.jsonl", ORDINARY);
+    place.run(&format!("replay ordinary.jsonl {target}")).exits(0).says("pass: ");
+    // Without --max-findings, a library's bugs would take most of the time.
+    let ran = place.run(&format!("run {target} --seed 1 --cases {cases} --jobs 1 --max-findings 3 --out run"));
+    assert!(ran.status <= 1, "{}{}", ran.out, ran.err);
+    let summary = place.summary("run");
+    let count = |key: &str| summary[key].as_u64().unwrap();
+    assert!(count("passed") * 2 > count("cases"), "{summary:#}");
+    assert!((count("unsupported") + count("weak")) * 50 <= cases, "{summary:#}");
+    place.assert_no_temporary_files();
+}
+
+/// `plant` is Python that spoils the library as it loads. The reproducer must fail only with it.
+fn catches(library: &str, plant: &str) {
+    let place = Place::new();
+    place.write("sitecustomize.py", plant);
+    place.write("case.json", r#"{"field":[3],"kernel":2}"#);
+    place
+        .sh(&format!("PYTHONPATH=. convfuzz shrink case.json --target {library} --out found"))
+        .exits(1)
+        .says("kernel > 1");
+    place.sh(&format!("PYTHONPATH=. {} found/*/repro.py", python())).exits(1).says("FAILED");
+    place.sh(&format!("{} found/*/repro.py", python())).exits(0).says("passed");
+    place.run("replay found/* --target builtin").exits(0);
+}
+
+const FLIP_IN_ONNX: &str =
+    "from onnx import numpy_helper as h\nreal = h.from_array\nh.from_array = lambda w, name: real(w[..., ::-1], name)";
+
+#[test]
+fn torch() {
+    conforms("--target torch", 1500);
+    conforms("--target torch --target-opt onednn=off --target-opt threads=2 --target-opt device=cpu", 300);
+    catches(
+        "torch",
+        "from torch.nn import functional as F\nreal = F.conv1d\nF.conv1d = lambda x, w, *rest: real(x, w.flip(-1), *rest)",
+    );
+    Place::new().run("run --target torch --target-opt colour=red").exits(3).says("the options are");
+}
+
+#[test]
+fn onnxruntime() {
+    conforms("--target onnxruntime", 1000);
+    catches("onnxruntime", FLIP_IN_ONNX);
+}
+
+#[test]
+fn openvino() {
+    conforms("--target openvino", 200);
+    catches("openvino", FLIP_IN_ONNX);
+}
+
+#[test]
+fn opencv() {
+    conforms("--target opencv", 1000);
+    catches("opencv", FLIP_IN_ONNX);
+}
+
+#[test]
+fn jax() {
+    conforms("--target jax", 150);
+    let plant = "from jax import lax\nreal = lax.conv_general_dilated\n\
+                 lax.conv_general_dilated = lambda x, w, *rest, **named: real(x, w[..., ::-1], *rest, **named)";
+    catches("jax", plant);
+}
+
+#[test]
+fn onednn() {
+    conforms(&worker("onednn-worker"), 2000);
+}
+
+#[test]
+fn candle() {
+    conforms(&format!("{} --max-macs 20k", worker("candle-worker")), 300);
+}
+
+#[test]
+fn the_examples() {
+    conforms(&worker("conv1d"), 1000);
+    conforms("--target examples/python/my_conv.py", 1000);
+}
+
+#[test]
+fn targets_lists_every_library_as_usable() {
+    let lines = Place::new().run("targets --json").exits(0).json_lines();
+    assert!(lines.len() == 6 && lines.iter().all(|line| line["usable"] == true && line["version"] != ""), "{lines:?}");
+}

@@ -1,0 +1,41 @@
+//! Tests on real libraries and in a real browser. Run them with `scripts/test-libraries.sh`.
+//!
+//! Libraries' own bugs vary with their version and the CPU, so these assert only on planted ones.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod browser;
+mod conformance;
+mod logs;
+mod own_kernel;
+
+fn required(variable: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; run scripts/test-libraries.sh"))
+}
+
+/// A compiled worker, quoted for one shell inside another.
+fn worker(name: &str) -> String {
+    format!("--worker \"'{}/{name}'\"", required("CONVFUZZ_WORKERS"))
+}
+
+fn python() -> String {
+    format!("'{}'", required("CONVFUZZ_PYTHON"))
+}
+
+#[test]
+fn the_commands_in_the_docs_that_need_libraries_work() {
+    let long = regex::Regex::new(r"--time \S+").unwrap();
+    let check = |place: &common::Place, command: &str| {
+        let command =
+            long.replace(command, "--cases 10 --seed 1 --jobs 1").replace("python3 ", &format!("{} ", python()));
+        let ran = place.sh(&command);
+        assert!(
+            ran.status == 0 || (ran.status == 1 && ran.out.contains("new finding")),
+            "{command}\n{}{}",
+            ran.out,
+            ran.err
+        );
+    };
+    assert!(common::docs::run_all("bash", check) > 5);
+}
