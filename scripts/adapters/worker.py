@@ -64,9 +64,8 @@ class Server:
                 self.mappings[path] = mmap.mmap(file.fileno(), 0)
         return self.mappings[path]
 
-    def answer(self, request: Json) -> tuple[Json, bytes]:
+    def answer(self, request: Json, payload: bytes) -> tuple[Json, bytes]:
         place, is_shared = request["result"], bool(request["shared"])
-        payload = self.requests.read(request["bytes"])
         memory: mmap.mmap | bytearray
         if is_shared:
             memory = self.mapping(request["shared"], place["offset"] + 4 * math.prod(place["shape"]))
@@ -101,13 +100,43 @@ class Server:
         reply["bytes"] = result.nbytes
         return reply, result.tobytes()
 
+    def answer_in_child(self, request: Json, payload: bytes) -> bytes:
+        """Shrinking a crash would otherwise spend its time importing the library again."""
+        reader, writer = os.pipe()
+        if (child := os.fork()) == 0:
+            try:
+                with open(writer, "wb") as pipe:
+                    send(pipe, *self.answer(request, payload))
+            finally:
+                os._exit(0)
+        os.close(writer)
+        with open(reader, "rb") as pipe:
+            reply = pipe.read()
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        return reply if reply and not status else encode({"id": request["id"], "status": "crashed", "exit": status})
+
     def serve(self) -> None:
         while line := self.requests.readline():
-            send(self.replies, *self.answer(json.loads(line)))
+            request = json.loads(line)
+            payload = self.requests.read(request["bytes"])
+            if request.get("fork"):
+                self.replies.write(self.answer_in_child(request, payload))
+                self.replies.flush()
+            else:
+                send(self.replies, *self.answer(request, payload))
+
+
+def can_fork() -> bool:
+    """A fork loses every other thread, such as a GPU driver's."""
+    return os.path.isdir("/proc/self/task") and len(os.listdir("/proc/self/task")) == 1
+
+
+def encode(message: Json, payload: bytes = b"") -> bytes:
+    return json.dumps(message).encode() + b"\n" + payload
 
 
 def send(replies: BinaryIO, message: Json, payload: bytes = b"") -> None:
-    replies.write(json.dumps(message).encode() + b"\n" + payload)
+    replies.write(encode(message, payload))
     replies.flush()
 
 
@@ -130,6 +159,7 @@ if __name__ == "__main__":
                 "supports": json.loads(json.dumps(adapter.SUPPORTS, default=list)),
                 "shared_memory": True,
                 "pipeline": True,
+                "forks": can_fork(),
             }
         except (Exception, SystemExit) as error:  # noqa: BLE001 - the harness prints it
             send(replies, {"protocol": PROTOCOL, "error": explain(error, origin)})

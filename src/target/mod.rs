@@ -34,6 +34,11 @@ pub trait Target {
     /// Runs a trial now. If announced ones have started, the process is reset first.
     fn run(&mut self, cases: &[Case]) -> Result<Outcome>;
 
+    /// As `run`, but in a fork of the process where the target can, which spares a slow restart.
+    fn run_expecting_crash(&mut self, case: &Case) -> Result<Outcome> {
+        self.run(std::slice::from_ref(case))
+    }
+
     /// How many trials are worth announcing.
     fn depth(&self) -> usize {
         1

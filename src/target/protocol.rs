@@ -28,6 +28,7 @@ pub struct Hello {
     pub supports: serde_json::Value,
     pub shared_memory: bool,
     pub pipeline: bool,
+    pub forks: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
@@ -55,6 +56,8 @@ pub struct Request<C> {
     pub shared: Option<String>,
     /// The size of the payload that follows the line.
     pub bytes: usize,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fork: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +67,8 @@ pub enum Status {
     Ok,
     Unsupported,
     Error,
+    /// The fork that had the request died.
+    Crashed,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -80,6 +85,9 @@ pub struct Response {
     pub message: String,
     #[serde(default)]
     pub damaged: Vec<String>,
+    /// A crashed fork's exit status, or minus its signal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit: Option<i16>,
 }
 
 impl<'a> Request<EveryKey<'a>> {
@@ -99,6 +107,7 @@ impl<'a> Request<EveryKey<'a>> {
             bytes: if shared.is_some() { 0 } else { result.offset },
             result,
             shared,
+            fork: false,
         }
     }
 

@@ -94,17 +94,21 @@ impl<'a> Prober<'a> {
         self.is_isolated = true;
     }
 
-    fn run(&mut self, cases: &[Case], timeout: Duration) -> Result<Option<Failure>> {
+    fn run(&mut self, cases: &[Case], timeout: Duration, may_fork: bool) -> Result<Option<Failure>> {
         self.steps += 1;
         self.target.set_timeout(timeout);
-        Ok(self.target.run(cases)?.verdict.failure().filter(|failure| failure.has_symptom_of(self.symptom)))
+        let outcome = match cases {
+            [case] if may_fork && self.symptom.kind == Kind::Crash => self.target.run_expecting_crash(case),
+            _ => self.target.run(cases),
+        };
+        Ok(outcome?.verdict.failure().filter(|failure| failure.has_symptom_of(self.symptom)))
     }
 
     /// One run as a user would repeat it: in a new process, with the full timeout.
     pub fn afresh(&mut self, cases: &[Case]) -> Result<Option<Failure>> {
         self.target.reset();
         let started = Instant::now();
-        let failure = self.run(cases, self.limits.timeout)?;
+        let failure = self.run(cases, self.limits.timeout, false)?;
         if self.symptom.kind != Kind::Timeout {
             self.probe_timeout = self.probe_timeout.max(4 * started.elapsed()).min(self.limits.timeout);
         }
@@ -116,7 +120,7 @@ impl<'a> Prober<'a> {
             if self.is_isolated || cases.len() > 1 {
                 self.target.reset();
             }
-            if let Some(failure) = self.run(cases, self.probe_timeout)? {
+            if let Some(failure) = self.run(cases, self.probe_timeout, !self.is_isolated)? {
                 return Ok(Some(failure));
             }
         }

@@ -32,6 +32,17 @@ fn each_mistake_in_python_gets_its_verdict_and_a_reproducer() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_crash_is_shrunk_without_a_restart_at_each_step() {
+    let place = Place::new();
+    adapter_with(&place, "step_w > 1 and (print(file=open('crashes', 'a'), flush=True), __import__('os').abort())");
+    place.write("mine.py", place.read("mine.py") + "print(file=open('starts', 'a'), flush=True)\n");
+    place.write("case.json", r#"{"field":[20,20],"kernel":3,"stride":3,"batch":4,"in_channels_per_group":9}"#);
+    place.run("shrink case.json --target mine.py").exits(1).says("needs stride > 1").says("SIGABRT");
+    assert!(place.read("starts").len() * 2 < place.read("crashes").len());
+}
+
+#[test]
 fn a_poisoned_heap_shows_an_uninitialised_read() {
     let place = Place::new();
     adapter_with(&place, "y = y + np.empty(5000, np.float32)[2500]");

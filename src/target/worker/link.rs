@@ -34,6 +34,7 @@ pub struct Answer {
 pub struct Link {
     pub channel: Channel,
     shares_memory: bool,
+    forks: bool,
     scratch: PathBuf,
     sent: VecDeque<Sent>,
     spare_files: Vec<SharedFile>,
@@ -44,10 +45,11 @@ pub struct Link {
 
 impl Link {
     pub fn new(started: Started, scratch: PathBuf) -> Self {
-        let Started { channel, shares_memory, .. } = started;
+        let Started { channel, shares_memory, forks, .. } = started;
         Self {
             channel,
             shares_memory,
+            forks,
             scratch,
             sent: VecDeque::new(),
             spare_files: Vec::new(),
@@ -67,7 +69,7 @@ impl Link {
             && (self.sent.len() < 2 || self.sent.iter().map(|sent| sent.bytes).sum::<u64>() < MAX_QUEUED_BYTES)
     }
 
-    pub fn send(&mut self, test: &Test) -> Result<()> {
+    pub fn send(&mut self, test: &Test, expects_crash: bool) -> Result<()> {
         let no_memory = |cause| Error::Environment(format!("cannot use shared memory: {cause}"));
         let (id, bytes) = (self.next_id, test.case.bytes());
         self.next_id += 1;
@@ -75,7 +77,8 @@ impl Link {
             .then(|| self.spare_file(bytes))
             .transpose()
             .map_err(no_memory)?;
-        let request = Request::new(id, &test.case, test.inputs(), file.as_ref().map(|file| file.path.clone()));
+        let mut request = Request::new(id, &test.case, test.inputs(), file.as_ref().map(|file| file.path.clone()));
+        request.fork = expects_crash && self.forks;
         request.write(test.inputs(), &mut self.channel.outgoing);
         let mut shared = file.map(|file| (file, request.tensors, request.result));
         if let Some((file, tensors, result)) = &mut shared {

@@ -46,6 +46,7 @@ pub struct Worker {
     artifacts: PathBuf,
     timeout: Duration,
     depth: usize,
+    expects_crash: bool,
     link: Option<Link>,
     /// How long the process took to start, until a trial has reported that.
     start_seconds: Option<f64>,
@@ -67,6 +68,7 @@ impl Worker {
             timeout: spec.timeout(),
             // Rules need to know which case a line of the log belongs to.
             depth: if started.pipelines && spec.rules.is_empty() { PIPELINE_DEPTH } else { 1 },
+            expects_crash: false,
             link: Some(Link::new(started, scratch.clone())),
             scratch,
             start_seconds: Some(began.elapsed().as_secs_f64()),
@@ -127,9 +129,10 @@ impl Worker {
                 if !self.expectations.is_empty() {
                     sandbox::empty(&self.artifacts);
                 }
-                link.send(test.get_or_insert_with(|| {
+                let test = test.get_or_insert_with(|| {
                     repeated.unwrap_or_else(|| Arc::new(Test::new(case, &self.identity.supports)))
-                }))?;
+                });
+                link.send(test, self.expects_crash)?;
                 outcome.generate_seconds += began.elapsed().as_secs_f64();
             }
             already_sent = already_sent.saturating_sub(steps.len());
@@ -205,6 +208,11 @@ impl Worker {
         let verdict = match response.status {
             Status::Unsupported => Verdict::Unsupported(text::excerpt(&response.message, 200)),
             Status::Error => Failure::new(Kind::Error, &response.message, case).into(),
+            Status::Crashed => {
+                let status = i32::from(response.exit.unwrap_or(0));
+                let ended = if status < 0 { Ended::Signalled(-status) } else { Ended::Exited(status) };
+                self.describe_loss(Lost::Ended(ended), case, evidence.log).into()
+            }
             Status::Ok if !response.damaged.is_empty() => Failure::of_damage(&response.damaged, case).into(),
             Status::Ok if result.data.is_empty() && result.shape == case.result_shape() => Failure::new(
                 Kind::WrongShape,
@@ -274,6 +282,13 @@ impl Target for Worker {
         self.link.take_if(|link| link.unanswered() > 0);
         self.queue.push_front(self.plan(cases));
         self.finish_first(1)
+    }
+
+    fn run_expecting_crash(&mut self, case: &Case) -> Result<Outcome> {
+        self.expects_crash = true;
+        let outcome = self.run(std::slice::from_ref(case));
+        self.expects_crash = false;
+        outcome
     }
 
     fn reset(&mut self) {

@@ -19,6 +19,7 @@ pub struct Started {
     pub identity: Identity,
     pub shares_memory: bool,
     pub pipelines: bool,
+    pub forks: bool,
 }
 
 pub fn start(spec: &TargetSpec, launch: &Launch, sandbox: &Sandbox) -> Result<Started> {
@@ -54,6 +55,7 @@ pub fn start(spec: &TargetSpec, launch: &Launch, sandbox: &Sandbox) -> Result<St
                     identity,
                     shares_memory: hello.shared_memory,
                     pipelines: hello.pipeline,
+                    forks: hello.forks,
                 });
             }
             Err(cause) => format!(
