@@ -14,6 +14,13 @@ pub fn join<S: AsRef<str>>(words: &[S]) -> String {
     words.iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
+/// A script that runs a simple command in the shell's place, so that we watch the program and not the shell.
+pub fn in_place(command: &str) -> String {
+    let has_syntax = command.contains([';', '&', '|', '(', '{', '\n']);
+    let names_program = command.split_whitespace().next().is_some_and(|word| word.contains('/') && !word.contains('='));
+    if names_program && !has_syntax { format!("exec {command}") } else { command.into() }
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

@@ -9,6 +9,10 @@ impl Case {
     pub(crate) fn along(&self, param: &Param<Axis>) -> String {
         self.axes.iter().map(|axis| (param.get)(axis).to_string()).collect::<Vec<_>>().join("x")
     }
+
+    pub(crate) fn with_cost(&self) -> String {
+        format!("{self} ({})", crate::base::text::count(self.macs(), "MAC"))
+    }
 }
 
 impl fmt::Display for Case {

@@ -30,15 +30,7 @@ pub fn finding(entry: &Entry) -> String {
         entry.seed
     )];
     lines.extend(
-        entry
-            .finding
-            .failure
-            .cases
-            .iter()
-            .rev()
-            .take(4)
-            .rev()
-            .map(|case| format!("  case:      {case} ({})", text::count(case.macs(), "MAC"))),
+        entry.finding.failure.cases.iter().rev().take(4).rev().map(|case| format!("  case:      {}", case.with_cost())),
     );
     lines.push(format!("  symptom:   {}", text::excerpt(&entry.message.replace('\n', " "), 300)));
     lines.extend(

@@ -172,7 +172,7 @@ impl Binary {
             Streams::Logged(if has_rules { log::LOG_LIMIT_FOR_RULES } else { Log::USUAL_LIMIT }),
             Some(&self.sandbox),
         )?;
-        let ended = process.wait(Some(self.timeout))?;
+        let ended = process.wait(Some(self.timeout))?.unwrapped();
         outcome.target_seconds += started.elapsed().as_secs_f64();
         let (log, is_log_cut) = process.take_log();
         let case = &cases[0];
@@ -194,10 +194,6 @@ impl Binary {
                     self.identity.name,
                     log::last_lines(&log, 3)
                 )));
-            }
-            // A wrapper script reports a signal as 128 plus its number.
-            Ended::Exited(code @ 129..=159) => {
-                Failure::new(Kind::Crash, &format!("the binary {}", Ended::Signalled(code - 128).describe()), case)
             }
             Ended::Exited(code) => failure_from_log(code, &log, case),
             Ended::Signalled(_) => Failure::new(Kind::Crash, &format!("the binary {}", ended.describe()), case),

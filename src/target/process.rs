@@ -62,6 +62,11 @@ impl Ended {
         }
     }
 
+    /// A wrapper script reports a signal as 128 plus its number.
+    pub fn unwrapped(self) -> Self {
+        if let Self::Exited(code @ 129..=159) = self { Self::Signalled(code - 128) } else { self }
+    }
+
     pub fn may_be_the_machine(self) -> bool {
         self == Self::TimedOut || self == Self::Signalled(Signal::KILL.as_raw())
     }

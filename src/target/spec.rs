@@ -159,7 +159,7 @@ impl TargetSpec {
             Program::Adapter { path, python } => {
                 adapters::command(python, &adapters::transcode(path, scratch)?, scratch)?
             }
-            Program::Worker { command } => vec!["/bin/sh".into(), "-c".into(), command.into()],
+            Program::Worker { command } => vec!["/bin/sh".into(), "-c".into(), shell::in_place(command).into()],
             Program::Builtin | Program::Binary { .. } => vec![this_program()?, "worker".into()],
         };
         let mut launch = self.launch(command, Some(artifacts));

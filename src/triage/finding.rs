@@ -161,7 +161,12 @@ impl Finding {
             let guess = if self.is_the_machine() { ", so the machine may be to blame" } else { "" };
             return format!("flaky: it failed in 0 of {tried} reruns{guess}");
         }
-        let mut needs = self.trigger.phrases(&supports.passes, &supports.dtypes);
+        // A pass or type that the case cannot have was never tried, so it says nothing about the bug.
+        let matters = |setting: &str| !self.irrelevant.iter().any(|name| name == setting);
+        let mut needs = self.trigger.phrases(
+            if matters("pass") { &supports.passes } else { &[] },
+            if matters("type") { &supports.dtypes } else { &[] },
+        );
         if self.needs_history() {
             needs.insert(
                 0,

@@ -45,15 +45,8 @@ fn input_past_a_limit_is_refused_within_a_gigabyte() {
     place.write("rank.json", format!(r#"{{"kernel": 1, "field": {:?}}}"#, [1; 7]));
     place.write("wraps.json", r#"{"kernel": 1, "field": [4294967296, 4294967296]}"#);
     place.write("vast.json", r#"{"kernel": 1, "field": [100000, 100000]}"#);
-    place.write(
-        "lists",
-        format!(
-            "--dir={0} --dt={1} --mb={2} ic1oc1iw1kw1",
-            ["FWD_D"; 500].join(","),
-            ["f32"; 500].join(","),
-            ["1"; 500].join(",")
-        ),
-    );
+    let batches: Vec<String> = (1..2000).map(|batch| batch.to_string()).collect();
+    place.write("lists", format!("--dir=FWD_D,BWD_D --dt=f32,f16 --mb={} ic1oc1iw1kw1", batches.join(",")));
     for (command, cause) in [
         ("import /dev/zero", "limit of 1 MiB"),
         ("run --known /dev/zero", "limit of 8 MiB"),

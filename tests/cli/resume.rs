@@ -34,7 +34,7 @@ fn a_full_disk_loses_nothing() {
     let campaign = "run --seed 1 --cases 3000 --fault channel-tail";
     place.run(&format!("{campaign} --out whole")).exits(1);
     // A limit on file size cuts a write short just as a full disk does.
-    place.sh(&format!("ulimit -f 200; convfuzz {campaign} --max-macs 4194304 --out cut")).exits(3).says("cannot write");
+    place.sh(&format!("ulimit -f 200; convfuzz {campaign} --out cut")).exits(3).says("cannot write");
     assert_ne!(place.run("report cut").says("ended early").status, 0);
     place.run("run --out cut --resume").exits(1);
     assert_eq!(place.totals("cut"), place.totals("whole"));

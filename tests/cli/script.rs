@@ -87,7 +87,7 @@ fn a_dry_run_starts_nothing() {
     let place = Place::new();
     place.script("conv", "touch started");
     place.run("--binary ./conv --dummy --ci-test").exits(0);
-    place.run("gen --binary ./conv --cases 3 --format poplibs").exits(0).says("'./conv' '--data-type");
+    place.run("gen --binary ./conv --cases 3 --format poplibs").exits(0).says("/conv' '--data-type");
     assert!(!place.path("started").exists());
 }
 

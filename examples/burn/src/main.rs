@@ -21,7 +21,8 @@ type Convolution<const D: usize, Options> = fn(Tensor<D>, Tensor<D>, Option<Tens
 
 fn place<const D: usize>(given: &convfuzz::Tensor, layout: Layout, device: &Device, dtype: DType) -> Tensor<D> {
     let mut shape = given.shape.clone();
-    let load = |data, shape: Vec<usize>| Tensor::<D>::from_data(TensorData::new::<f32, _>(data, shape), (device, dtype));
+    let load =
+        |data, shape: Vec<usize>| Tensor::<D>::from_data(TensorData::new::<f32, _>(data, shape), (device, dtype));
     match layout {
         Layout::ChannelsLast => {
             // Reading a view out gives its elements in order.

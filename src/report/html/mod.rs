@@ -99,8 +99,7 @@ fn details(title: &str, text: &str) -> String {
 
 fn finding(entry: &Entry, (script_name, script): &Script) -> String {
     let failure = &entry.finding.failure;
-    let cases: Vec<String> =
-        failure.cases.iter().map(|case| format!("{case} ({})", text::count(case.macs(), "MAC"))).collect();
+    let cases: Vec<String> = failure.cases.iter().map(|case| case.with_cost()).collect();
     let commands: Vec<String> =
         entry.command.iter().cloned().chain([format!("convfuzz replay findings/{}", entry.id)]).collect();
     let elsewhere: Vec<String> = equivalent_commands(entry.case).into_iter().map(|(_, command)| command).collect();

@@ -1,8 +1,7 @@
 //! One worker process: requests out, and results back in the same order.
 
 use super::start::Started;
-use crate::base::error::{Error, Result};
-use crate::case::{Tensor, spare_buffer};
+use crate::case::{EveryKey, Tensor, spare_buffer};
 use crate::oracle::Test;
 use crate::target::channel::{Channel, Lost, Received};
 use crate::target::protocol::{Placement, Request, Response, Status};
@@ -69,24 +68,26 @@ impl Link {
             && (self.sent.len() < 2 || self.sent.iter().map(|sent| sent.bytes).sum::<u64>() < MAX_QUEUED_BYTES)
     }
 
-    pub fn send(&mut self, test: &Test, expects_crash: bool) -> Result<()> {
-        let no_memory = |cause| Error::Environment(format!("cannot use shared memory: {cause}"));
+    pub fn send(&mut self, test: &Test, expects_crash: bool) {
         let (id, bytes) = (self.next_id, test.case.bytes());
         self.next_id += 1;
-        let file = (self.shares_memory && bytes >= MIN_SHARED_BYTES)
-            .then(|| self.spare_file(bytes))
-            .transpose()
-            .map_err(no_memory)?;
-        let mut request = Request::new(id, &test.case, test.inputs(), file.as_ref().map(|file| file.path.clone()));
+        let shared = (self.shares_memory && bytes >= MIN_SHARED_BYTES).then(|| self.share(id, test));
+        // Where the system refuses shared memory, the pipe is only slower.
+        self.shares_memory &= !matches!(shared, Some(Err(_)));
+        let (file, mut request) = match shared {
+            Some(Ok((file, request))) => (Some(file), request),
+            _ => (None, Request::new(id, &test.case, test.inputs(), None)),
+        };
         request.fork = expects_crash && self.forks;
         request.write(test.inputs(), &mut self.channel.outgoing);
-        let mut shared = file.map(|file| (file, request.tensors, request.result));
-        if let Some((file, tensors, result)) = &mut shared {
-            file.fill(test.inputs(), tensors, result).map_err(no_memory)?;
-        }
-        self.sent.push_back(Sent { id, bytes, shared });
+        self.sent.push_back(Sent { id, bytes, shared: file.map(|file| (file, request.tensors, request.result)) });
         self.channel.flush();
-        Ok(())
+    }
+
+    fn share<'a>(&mut self, id: u64, test: &'a Test) -> std::io::Result<(SharedFile, Request<EveryKey<'a>>)> {
+        let mut file = self.spare_file(test.case.bytes())?;
+        let request = Request::new(id, &test.case, test.inputs(), Some(file.path.clone()));
+        file.fill(test.inputs(), &request.tensors, &request.result).map(|()| (file, request))
     }
 
     /// The smallest file that is large enough, else the largest, so that few grow large.

@@ -113,12 +113,12 @@ impl Worker {
     }
 
     /// Prepares and sends steps of the first `trials` queued trials, while the worker has room.
-    fn top_up(&mut self, link: &mut Link, trials: usize) -> Result<()> {
+    fn top_up(&mut self, link: &mut Link, trials: usize) {
         let mut already_sent = link.unanswered();
         for Queued { steps, outcome } in self.queue.iter_mut().take(trials) {
             for index in already_sent.min(steps.len())..steps.len() {
                 if !link.has_room(self.depth) {
-                    return Ok(());
+                    return;
                 }
                 let began = Instant::now();
                 let repeated = index
@@ -132,12 +132,11 @@ impl Worker {
                 let test = test.get_or_insert_with(|| {
                     repeated.unwrap_or_else(|| Arc::new(Test::new(case, &self.identity.supports)))
                 });
-                link.send(test, self.expects_crash)?;
+                link.send(test, self.expects_crash);
                 outcome.generate_seconds += began.elapsed().as_secs_f64();
             }
             already_sent = already_sent.saturating_sub(steps.len());
         }
-        Ok(())
     }
 
     /// Finishes the first queued trial. Those up to `lookahead` may start meanwhile.
@@ -145,7 +144,7 @@ impl Worker {
         let (mut earlier, mut last_result) = (Vec::new(), Tensor::default());
         while self.queue.front().is_some_and(|trial| !trial.steps.is_empty()) {
             let mut link = self.link.take().map_or_else(|| self.restart(), Ok)?;
-            self.top_up(&mut link, lookahead)?;
+            self.top_up(&mut link, lookahead);
             let step = self.queue[0].steps.pop_front().expect("the loop checked for a step");
             let test = step.test.expect("the first step is always sent");
             let began = Instant::now();
@@ -248,6 +247,7 @@ impl Worker {
                 Failure::new(Kind::Timeout, &format!("the worker did not answer in {:?}", self.timeout), case)
             }
             Lost::Ended(ended) => {
+                let ended = ended.unwrapped();
                 let message = format!("the worker {}: {}", ended.describe(), log::last_lines(log, 1));
                 Failure {
                     may_be_the_machine: ended.may_be_the_machine(),

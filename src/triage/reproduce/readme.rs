@@ -23,8 +23,7 @@ pub fn render(finding: &Finding, setting: &Setting, script: &str, rerun: Option<
         text += &code_block(&mismatch.picture.join("\n"));
     }
     text += &format!("\n## Trigger\n\nThe bug: {}.\n\n", markdown(&finding.explanation(&identity.supports)));
-    text +=
-        &code_block(&failure.cases.iter().map(|case| format!("{case} ({} MACs)\n", case.macs())).collect::<String>());
+    text += &code_block(&failure.cases.iter().map(|case| case.with_cost() + "\n").collect::<String>());
     let runner = if script.ends_with(".py") { "python3" } else { "sh" };
     text += &format!(
         "\n## Reproduce\n\nIn this directory, each of these exits non-zero while the bug is there:\n\n{}",
