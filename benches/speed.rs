@@ -92,9 +92,9 @@ fn generating(script: &str, python: &str) {
 }
 
 fn share_in_torch(python: &str) {
-    for space in ["wide", "large"] {
+    for (space, cases) in [("wide", 25_000), ("large", 40)] {
         let (wall, summary) = run(&format!(
-            "--target torch --python {python} --space {space} --only pass=fwd --only dtype=f32 --seed 1 --time 30s --jobs 1"
+            "--target torch --python {python} --space {space} --only pass=fwd --only dtype=f32 --seed 1 --cases {cases} --jobs 1"
         ));
         let (inside, triage) =
             (summary["target_seconds"].as_f64().unwrap_or(0.0), summary["triage_seconds"].as_f64().unwrap_or(0.0));

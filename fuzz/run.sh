@@ -28,7 +28,8 @@ for target in "${targets[@]}"; do
   mkdir -p "fuzz/corpus/$target"
   count=0
   samples "$target" | while read -r line; do
-    printf '%b' "$line" >"fuzz/corpus/$target/sample-$((count += 1))"
+    count=$((count + 1))
+    printf '%b' "$line" >"fuzz/corpus/$target/sample-$count"
   done
   # The parsers have no unsafe code, and without a sanitizer the stable toolchain will do.
   cargo fuzz run --sanitizer none --debug-assertions --no-cfg-fuzzing "$target" -- \

@@ -3,8 +3,9 @@
 use super::ledger::{Entry, Ledger};
 use super::progress::Progress;
 use crate::base::error::{Error, Result};
+use crate::base::text;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufRead, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 const NAME: &str = "journal.jsonl";
@@ -20,43 +21,34 @@ pub struct Journal {
     compacted_length: u64,
 }
 
-/// Visits each entry, and returns their total length. A last line without its end was cut off by
-/// a kill or a full disk, and is left out.
-fn each_entry(path: &Path, mut visit: impl FnMut(Entry) -> io::Result<()>) -> io::Result<u64> {
+/// A last line that has no end and cannot be read was cut off by a kill or a full disk, and is left out.
+fn each_entry(path: &Path, mut visit: impl FnMut(Entry) -> io::Result<()>) -> io::Result<()> {
     let mut reader = match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
-        file => BufReader::new(file?),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        file => text::decode(file?),
     };
-    let (mut line, mut length) = (Vec::new(), 0);
+    let mut line = Vec::new();
     for number in 1.. {
         line.clear();
         let count = (&mut reader).take(MAX_ENTRY_BYTES).read_until(b'\n', &mut line)? as u64;
-        if line.last() != Some(&b'\n') && count < MAX_ENTRY_BYTES {
-            break;
+        match serde_json::from_slice(&line) {
+            Ok(entry) => visit(entry)?,
+            Err(_) if line.last() != Some(&b'\n') && count < MAX_ENTRY_BYTES => break,
+            Err(_) if line.trim_ascii().is_empty() => {}
+            Err(cause) => return Err(io::Error::other(format!("line {number} is damaged: {cause}"))),
         }
-        if !line.trim_ascii().is_empty() {
-            visit(
-                serde_json::from_slice(&line)
-                    .map_err(|cause| io::Error::other(format!("line {number} is damaged: {cause}")))?,
-            )?;
-        }
-        length += count;
     }
-    Ok(length)
+    Ok(())
 }
 
-fn replay(path: &Path) -> Result<(Ledger, u64)> {
-    let mut ledger = Ledger::default();
+pub fn read(directory: &Path) -> Result<Ledger> {
+    let (path, mut ledger) = (directory.join(NAME), Ledger::default());
     let apply = |entry: Entry| {
         ledger.apply(&entry);
         Ok(())
     };
-    let length = each_entry(path, apply).map_err(|cause| Error::reading(path, cause))?;
-    Ok((ledger, length))
-}
-
-pub fn read(directory: &Path) -> Result<Ledger> {
-    replay(&directory.join(NAME)).map(|(ledger, _)| ledger)
+    each_entry(&path, apply).map_err(|cause| Error::reading(&path, cause))?;
+    Ok(ledger)
 }
 
 fn line(entry: &Entry) -> io::Result<Vec<u8>> {
@@ -65,17 +57,32 @@ fn line(entry: &Entry) -> io::Result<Vec<u8>> {
     Ok(line)
 }
 
+/// Replaces all the progress in the journal with its `total`. Returns the new file, open at its end.
+fn rewrite(path: &Path, total: &Progress) -> io::Result<File> {
+    let draft = path.with_extension("tmp");
+    let mut writer = BufWriter::new(File::create(&draft)?);
+    each_entry(path, |entry| {
+        if entry.has_records() { writer.write_all(&line(&Entry { progress: None, ..entry })?) } else { Ok(()) }
+    })?;
+    writer.write_all(&line(&Entry { progress: Some(total.clone()), ..Entry::default() })?)?;
+    let file = writer.into_inner()?;
+    file.sync_data()?;
+    std::fs::rename(&draft, path).map(|()| file)
+}
+
 impl Journal {
     /// Opens the journal for appending, with what it holds so far.
     pub fn open(directory: &Path) -> Result<(Self, Ledger)> {
-        let path = directory.join(NAME);
-        let (ledger, length) = replay(&path)?;
-        let file =
-            File::options().create(true).append(true).open(&path).and_then(|file| file.set_len(length).map(|()| file));
-        Ok((
-            Self { file: file.map_err(|cause| Error::writing(&path, cause))?, path, length, compacted_length: length },
-            ledger,
-        ))
+        let (path, ledger) = (directory.join(NAME), read(directory)?);
+        // Rewriting drops a line that was cut off.
+        let file = if path.exists() { rewrite(&path, &ledger.progress) } else { File::create(&path) };
+        Ok((Self::at_end_of(file, path)?, ledger))
+    }
+
+    fn at_end_of(file: io::Result<File>, path: PathBuf) -> Result<Self> {
+        let measured = file.and_then(|file| Ok((file.metadata()?.len(), file)));
+        let (length, file) = measured.map_err(|cause| Error::writing(&path, cause))?;
+        Ok(Self { path, file, length, compacted_length: length })
     }
 
     pub fn append(&mut self, entry: &Entry) -> Result<()> {
@@ -91,25 +98,10 @@ impl Journal {
         self.file.sync_data().map_err(|cause| Error::writing(&self.path, cause))
     }
 
-    /// Replaces all the progress so far with its `total`, if that is due.
-    pub fn compact(&mut self, total: &Progress) -> Result<()> {
-        if self.length < 2 * self.compacted_length + COMPACTION_BYTES {
-            return Ok(());
+    pub fn compact_if_due(&mut self, total: &Progress) -> Result<()> {
+        if self.length >= 2 * self.compacted_length + COMPACTION_BYTES {
+            *self = Self::at_end_of(rewrite(&self.path, total), self.path.clone())?;
         }
-        let mut rewrite = || {
-            let draft = self.path.with_extension("tmp");
-            let mut writer = BufWriter::new(File::create(&draft)?);
-            each_entry(&self.path, |entry| {
-                if entry.has_records() { writer.write_all(&line(&Entry { progress: None, ..entry })?) } else { Ok(()) }
-            })?;
-            writer.write_all(&line(&Entry { progress: Some(total.clone()), ..Entry::default() })?)?;
-            let file = writer.into_inner()?;
-            file.sync_data()?;
-            std::fs::rename(&draft, &self.path)?;
-            (self.length, self.file) = (file.metadata()?.len(), file);
-            self.compacted_length = self.length;
-            Ok(())
-        };
-        rewrite().map_err(|cause: io::Error| Error::writing(&self.path, cause))
+        Ok(())
     }
 }

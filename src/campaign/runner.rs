@@ -171,7 +171,7 @@ impl Scribe<'_> {
                 || gathered.failures.len() >= MAX_FAILURES_PER_ENTRY
             {
                 self.write(&std::mem::take(&mut gathered))?;
-                self.journal.compact(&self.ledger.progress)?;
+                self.journal.compact_if_due(&self.ledger.progress)?;
                 written = Instant::now();
             }
             if synced.elapsed() >= SYNC_INTERVAL {

@@ -121,9 +121,21 @@ fn dispatch(cli: Cli) -> Result<u8> {
     }
 }
 
+/// Setting up every command's flags would take a tenth of a single run's time.
+#[derive(Parser)]
+#[command(infer_long_args = true, args_override_self = true, allow_negative_numbers = true)]
+struct SingleRun {
+    #[command(flatten)]
+    single: single::Args,
+}
+
+fn parse() -> Cli {
+    SingleRun::try_parse().map_or_else(|_| Cli::parse(), |SingleRun { single }| Cli { command: None, single })
+}
+
 /// Runs the command that the arguments name.
 pub fn main() -> ExitCode {
-    ExitCode::from(dispatch(Cli::parse()).unwrap_or_else(|error| {
+    ExitCode::from(dispatch(parse()).unwrap_or_else(|error| {
         let status = match error {
             Error::ClosedPipe => return status::GOOD,
             Error::Input(_) => status::BAD_INPUT,

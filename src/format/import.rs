@@ -100,7 +100,9 @@ impl<'a> Importer<'a> {
             if matches!(pending, Pending::Nothing | Pending::Token(_)) {
                 place.line = number;
             }
-            if !line.is_empty() || matches!(pending, Pending::Json(..)) {
+            // A comment or a Markdown fence may come before a case that spans lines.
+            let is_preamble = is_json_file.is_none() && ["#", "//", "```"].iter().any(|mark| line.starts_with(mark));
+            if !(line.is_empty() || is_preamble) || matches!(pending, Pending::Json(..)) {
                 let opens_json = line.starts_with('{')
                     || line.strip_prefix('[').is_some_and(|rest| rest.is_empty() || rest.trim_start().starts_with('{'));
                 pending = self.line(line, pending, opens_json, *is_json_file.get_or_insert(opens_json), &place)?;

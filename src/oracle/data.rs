@@ -10,7 +10,7 @@ use rand::Rng;
 /// Exact in every type, down to an 8-bit float with two mantissa bits.
 const MAX_MAGNITUDE: usize = 8;
 /// The largest sum in 32-bit types. Projection rounds by adding 1.5 · 2²³, which needs this bound.
-pub const MAX_EXACT_SUM: usize = 1 << 22;
+const MAX_EXACT_SUM: usize = 1 << 22;
 /// Sums stay below this where they can, so that Winograd and FFT rounding is far under 0.25.
 const COMFORTABLE_SUM: usize = 1 << 16;
 /// More terms of up to 1 could overflow `f16`, and more of up to 255 · 128 could overflow `i32`.

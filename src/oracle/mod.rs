@@ -4,6 +4,7 @@ mod blocked;
 mod data;
 pub mod expect;
 mod expected;
+mod fold;
 mod form;
 mod gemm;
 mod mismatch;

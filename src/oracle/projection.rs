@@ -3,71 +3,18 @@
 //! exactly, modulo 2⁶⁴. `docs/oracle.md` bounds the chance of a miss.
 
 use super::blocked::contract;
-use super::data::{Kind, MAX_EXACT_SUM, Operands};
-use super::expected::INTEGER_TOLERANCE;
+use super::data::{Kind, Operands};
+use super::fold::{fold, fold_twice};
 use super::form::{Form, Knowns, Unknown};
-use super::simd::vectorised;
 use crate::case::{Case, Inputs, PostOp};
 use crate::sample::random::{ChaCha, Draw, Stream, chacha};
-
-/// Adding this to an `f32` below 2²² leaves the nearest integer in its low bits.
-const ROUNDER: f32 = 12_582_912.0;
-/// Sums of this many columns stay in the first-level cache.
-const COLUMN_BLOCK: usize = 1024;
 
 pub fn applies(case: &Case, operands: &Operands) -> bool {
     matches!(operands.kind, Kind::Integers) && !case.post_ops.contains(&PostOp::Relu)
 }
 
-fn random_weights(count: usize, rng: &mut ChaCha) -> Vec<i32> {
-    (0..count).map(|_| rng.word() as i32).collect()
-}
-
-/// Adds `weight · round(value)` to each sum. Returns whether every value was near a small integer.
-#[inline(always)]
-fn add_rounded(sums: &mut [u64], values: &[f32], weight: i32) -> bool {
-    let mut is_near = true;
-    for (sum, &value) in sums.iter_mut().zip(values) {
-        let shifted = value + ROUNDER;
-        is_near &= ((shifted - ROUNDER - value).abs() <= INTEGER_TOLERANCE) & (value.abs() < MAX_EXACT_SUM as f32);
-        let integer = shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
-        *sum = sum.wrapping_add((i64::from(integer) * i64::from(weight)) as u64);
-    }
-    is_near
-}
-
-/// Folds the middle axis of `[outer, weights.len(), inner]`. `None` if a value is far from an integer.
-fn fold(values: &[f32], weights: &[i32], inner: usize) -> Option<Vec<u64>> {
-    let mut folded = vec![0; values.len() / weights.len()];
-    let is_near = vectorised(
-        #[inline(always)]
-        |_| {
-            let mut is_near = true;
-            for (slab, sums) in values.chunks(weights.len() * inner).zip(folded.chunks_mut(inner)) {
-                for (block, sums) in sums.chunks_mut(COLUMN_BLOCK).enumerate() {
-                    for (row, &weight) in weights.iter().enumerate() {
-                        is_near &= add_rounded(sums, &slab[row * inner + block * COLUMN_BLOCK..][..sums.len()], weight);
-                    }
-                }
-            }
-            is_near
-        },
-    );
-    is_near.then_some(folded)
-}
-
-/// Folds the first and third axes of `[first.len(), outer, second.len(), inner]`.
-fn fold_twice(values: &[f32], first: &[i32], second: &[i32], inner: usize) -> Option<Vec<u64>> {
-    let once = fold(values, first, values.len() / first.len())?;
-    let mut folded = vec![0u64; once.len() / second.len()];
-    for (slab, sums) in once.chunks(second.len() * inner).zip(folded.chunks_mut(inner)) {
-        for (row, &weight) in slab.chunks(inner).zip(second) {
-            sums.iter_mut()
-                .zip(row)
-                .for_each(|(sum, value)| *sum = sum.wrapping_add(value.wrapping_mul(weight as u64)));
-        }
-    }
-    Some(folded)
+fn random_weights(count: usize, rng: &mut ChaCha) -> Vec<u32> {
+    (0..count).map(|_| rng.word()).collect()
 }
 
 pub fn agrees(case: &Case, inputs: &Inputs, result: &[f32]) -> bool {
@@ -85,16 +32,16 @@ fn project(case: &Case, inputs: &Inputs, result: &[f32], rng: &mut ChaCha) -> Op
 
     let (small, [image, weights, response], by_channel) = match form.unknown {
         Unknown::Response => {
-            let operands = [fold_batch(knowns.image)?, fold(knowns.weights, &by_response, filter)?, Vec::new()];
+            let operands = [fold_batch(knowns.image), fold(knowns.weights, &by_response, filter), Vec::new()];
             (Form { batch: 1, response_channels: 1, ..form.clone() }, operands, &by_response)
         }
         Unknown::Image => {
-            let operands = [Vec::new(), fold(knowns.weights, &by_image, taps)?, fold_batch(knowns.response)?];
+            let operands = [Vec::new(), fold(knowns.weights, &by_image, taps), fold_batch(knowns.response)];
             (Form { batch: 1, image_channels: 1, ..form.clone() }, operands, &by_image)
         }
         Unknown::Weights => {
-            let image = fold(knowns.image, &by_image, form.image_positions())?;
-            let response = fold(knowns.response, &by_response, form.response_positions())?;
+            let image = fold(knowns.image, &by_image, form.image_positions());
+            let response = fold(knowns.response, &by_response, form.response_positions());
             let small = Form { image_channels: 1, response_channels: 1, ..form.clone() };
             let groups = result
                 .chunks(form.response_channels * filter)
@@ -106,8 +53,8 @@ fn project(case: &Case, inputs: &Inputs, result: &[f32], rng: &mut ChaCha) -> Op
     let mut want = contract(&small, Knowns { image: &image, weights: &weights, response: &response });
     let positions = want.len() / form.groups;
     if case.bias {
-        let samples = by_sample.iter().fold(0u64, |sum, &weight| sum.wrapping_add(weight as u64));
-        for (group, bias) in want.chunks_mut(positions).zip(fold(&inputs.bias.data, by_channel, 1)?) {
+        let samples = by_sample.iter().fold(0u64, |sum, &weight| sum.wrapping_add(weight.into()));
+        for (group, bias) in want.chunks_mut(positions).zip(fold(&inputs.bias.data, by_channel, 1)) {
             group.iter_mut().for_each(|sum| *sum = sum.wrapping_add(bias.wrapping_mul(samples)));
         }
     }

@@ -43,6 +43,19 @@ const FACTORS: [Factor; 7] = [
     ),
 ];
 
+/// A form of a feature, and a change to its other form. If that fails too, only the feature is needed.
+type Form = (&'static str, fn(&mut Case));
+
+const FORMS: [Form; 3] = [
+    ("same_upper", |case| case.auto_pad = AutoPad::SameLower),
+    ("channels_last", |case| replace_layout(case, Layout::ChannelsLast, Layout::Strided)),
+    ("strided", |case| replace_layout(case, Layout::Strided, Layout::ChannelsLast)),
+];
+
+fn replace_layout(case: &mut Case, old: Layout, new: Layout) {
+    case.layout.each_mut().into_iter().filter(|layout| **layout == old).for_each(|layout| *layout = new);
+}
+
 struct Variants<'a, 'b> {
     prober: &'a mut Prober<'b>,
     cases: &'a [Case],
@@ -104,6 +117,11 @@ pub fn explain(prober: &mut Prober, failure: &Failure) -> Result<(Trigger, Vec<S
     let other_op = if case.op == Op::Conv { Op::Transposed } else { Op::Conv };
     trigger.either_op = variants.still_fails(&|case| case.op = other_op)?;
     trigger.adjoint_fails = variants.still_fails(&|case| *case = adjoint(case).unwrap_or_else(|| case.clone()))?;
+    for (form, change) in FORMS {
+        if trigger.needs.has(form) && variants.still_fails(&change)? {
+            trigger.needs = trigger.needs - Tags::named(&[form]);
+        }
+    }
     trigger.needs = trigger.needs | needed_relations(&mut variants, case, trigger.needs)?;
 
     let tags = Tags::of(case);

@@ -141,13 +141,15 @@ impl Finding {
                 finding.seed,
             )
         };
-        let (mine, mut needs) = (self.clone(), other.failure.case());
+        let mine = self.clone();
         if self.id == other.id && rank(other) < rank(self) {
             *self = other.clone();
-            needs = mine.failure.case();
         }
-        if self.is_minimal && mine.is_minimal && other.is_minimal {
-            self.trigger.widen(needs);
+        for finding in [&mine, other].into_iter().filter(|_| mine.is_minimal && other.is_minimal) {
+            self.trigger.take_kinds_of(&finding.trigger);
+            self.trigger.widen(finding.failure.case());
+            let original = finding.original.last().filter(|case| finding.trigger.matches(case));
+            original.inspect(|case| self.trigger.widen(case));
         }
     }
 

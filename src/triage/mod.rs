@@ -41,13 +41,25 @@ fn find_causes(prober: &mut Prober, suspect: &Suspect) -> Result<Vec<Finding>> {
     let (confirmed, rate) = confirm::confirm(prober, suspect)?;
     let Some(confirmed) = confirmed else { return Ok(vec![Finding::unreproduced(suspect, rate)]) };
     prober.allow_for(rate);
-    let first = reduce(prober, suspect, &confirmed, &|_| true)?;
-    if first.trigger.covers_kind_of(confirmed.case()) {
+    let mut first = reduce(prober, suspect, &confirmed, &|_| true)?;
+    let (original, trigger) = (confirmed.case(), first.trigger.clone());
+    let is_other_kind = !trigger.covers_kind_of(original);
+    let has_sure_trigger = first.is_minimal && !first.is_flaky() && !first.needs_history();
+    if !is_other_kind && (trigger.matches(original) || !has_sure_trigger) {
         return Ok(vec![first]);
     }
-    // Shrinking slid into a bug that the suspect's own pass or type does not have.
-    let second = reduce(prober, suspect, &confirmed, &|case| !first.trigger.covers_kind_of(case))?;
-    Ok(vec![first, second])
+    // The trigger leaves the suspect out: shrinking slid into another bug, or the trigger is too narrow.
+    let is_outside = |case: &Case| !if is_other_kind { trigger.covers_kind_of(case) } else { trigger.matches(case) };
+    let second = reduce(prober, suspect, &confirmed, &is_outside)?;
+    if !(second.is_minimal && trigger.is_variant(&second.trigger))
+        || (is_other_kind && !second.explains(&first.failure, false))
+    {
+        return Ok(vec![first, second]);
+    }
+    first.trigger.take_kinds_of(&second.trigger);
+    first.trigger.widen(second.failure.case());
+    first.trigger.widen(original);
+    Ok(vec![first])
 }
 
 fn reduce(

@@ -20,7 +20,7 @@ const MEASURES: [Measure; 6] = [
 ];
 
 /// When the first is needed, the second goes without saying.
-const IMPLIED: [(&str, &str); 20] = [
+const IMPLIED: [(&str, &str); 23] = [
     ("unequal_steps", "unequal_axes"),
     ("same_upper", "auto_pad"),
     ("same_lower", "auto_pad"),
@@ -29,6 +29,9 @@ const IMPLIED: [(&str, &str); 20] = [
     ("relu", "post_ops"),
     ("channels_last", "layouts"),
     ("strided", "layouts"),
+    ("x_layout", "layouts"),
+    ("w_layout", "layouts"),
+    ("dy_layout", "layouts"),
     ("asymmetric_padding", "padding"),
     ("wide_padding", "padding"),
     ("wide_output_padding", "output_padding"),
@@ -116,9 +119,31 @@ impl Trigger {
         self.needs - Tags::with_roles(&[Role::Relation])
     }
 
+    /// Whether `other` needs what this does, apart from relations and sizes that are merely above 1.
+    pub fn is_variant(&self, other: &Self) -> bool {
+        let small_sizes = Tags::named(&["batch", "in_channels", "out_channels", "kernel"]);
+        self.min_rank == other.min_rank
+            && other.essentials().contains(self.essentials())
+            && small_sizes.contains(other.essentials() - self.essentials())
+    }
+
     /// Takes in a case that was shown to have the same cause.
     pub fn widen(&mut self, case: &Case) {
-        self.needs = self.essentials() | (self.needs & all_tags(case));
+        let views = self.views(case);
+        let Some(view) = views.iter().find(|view| all_tags(view).contains(self.essentials())) else { return };
+        self.needs = self.essentials() | (self.needs & all_tags(view));
+        for (tag, _, measure) in MEASURES {
+            self.at_least.entry(tag.into()).and_modify(|least| *least = measure(view).min(*least));
+        }
+    }
+
+    /// Takes in the passes and types of a trigger that was shown to have the same cause.
+    pub fn take_kinds_of(&mut self, other: &Self) {
+        fn either<T: Copy + PartialEq>(all: &[T], first: &[T], second: &[T]) -> Vec<T> {
+            all.iter().copied().filter(|value| first.contains(value) || second.contains(value)).collect()
+        }
+        self.passes = either(Pass::ALL, &self.passes, &other.passes);
+        self.dtypes = either(Dtype::ALL, &self.dtypes, &other.dtypes);
     }
 
     /// What is needed, each as a phrase. `choices` holds the passes and types that the target has.

@@ -39,6 +39,28 @@ fn every_file_reads_alike_in_any_encoding() {
 }
 
 #[test]
+fn a_journal_reads_alike_in_any_encoding() {
+    let place = Place::new();
+    place.run("run --seed 1 --cases 20 --out run").exits(0);
+    let totals = place.totals("run");
+    for bytes in respellings(&place.read("run/journal.jsonl")) {
+        place.write("run/journal.jsonl", bytes);
+        place.run("report run").exits(0);
+        place.run("run --out run --resume").exits(0);
+        assert_eq!(place.totals("run"), totals);
+    }
+}
+
+#[test]
+fn a_case_may_follow_a_comment_or_a_fence() {
+    let place = Place::new();
+    for first in ["// mine", "# mine", "```json"] {
+        place.write("case", format!("{first}\n{{\n\"field\": [4],\n\"kernel\": 2\n}}\n```"));
+        assert_eq!(place.run("import case").exits(0).json_lines()[0]["macs"], 6);
+    }
+}
+
+#[test]
 fn input_past_a_limit_is_refused_within_a_gigabyte() {
     let place = Place::new();
     place.write("deep.json", format!(r#"{{"field": {}"#, "[".repeat(100_000)));
