@@ -1,5 +1,6 @@
 """PyTorch. Options: device=cpu, threads=1, onednn=on."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,8 @@ def run(case: dict[str, Any], tensors: dict[str, np.ndarray]) -> np.ndarray:
 
 
 # What convfuzz may ask for.
+with contextlib.suppress(ImportError):  # The first gradient loads this, and so would every fork.
+    __import__("torch.fx.experimental.symbolic_shapes")
 NAME, VERSION = "torch", torch.__version__
 SUPPORTS = {
     "ranks": [1, 2, 3],

@@ -31,7 +31,7 @@ pub struct Args {
     /// The timeline's number of time steps
     #[arg(long, value_name = "N", default_value = "24", requires = "timeline", value_parser = clap::value_parser!(u16).range(1..=10_000))]
     columns: u16,
-    /// The length of a time step [default: that of a typical case]
+    /// The length of a time step [default: about half a case]
     #[arg(long, value_name = "TIME", requires = "timeline", value_parser = values::duration)]
     step: Option<Duration>,
 }

@@ -50,7 +50,10 @@ impl<'a> Grid<'a> {
         let conflict = |(left, right): &(&[&str], &[&str])| {
             [(one, other), (other, one)].iter().any(|(a, b)| left.contains(&a.name) && right.contains(&b.name))
         };
-        let pair = Tags::named(&[one.name, other.name]);
+        let mut pair = Tags::named(&[one.name, other.name]);
+        if pair.has("output_padding") {
+            pair = pair | Tags::named(&["transposed"]);
+        }
         let is_excluded =
             self.record.info.setting.identity.supports.excludes.iter().any(|&excluded| pair.contains(excluded));
         (count > 0 || !(are_alternatives || is_excluded || CONFLICTS.iter().any(conflict))).then_some(count)

@@ -7,7 +7,7 @@ const MAX_ROWS: usize = 256;
 
 pub struct Window {
     pub columns: usize,
-    /// By default about the length of a typical case.
+    /// By default a case takes about two steps.
     pub step_seconds: Option<f64>,
     pub with_harness: bool,
 }
@@ -36,9 +36,14 @@ pub fn render(spans: &[Span], jobs: usize, window: &Window) -> String {
     let Some(typical) = lengths.get(lengths.len() / 2) else {
         return "No case was run, so there is no timeline.\n".into();
     };
-    let step = window.step_seconds.unwrap_or(*typical).max(1e-7);
     let is_short = lengths.len() <= window.columns * jobs;
     let begun = if is_short { all_started(spans, 1).min(all_started(spans, jobs)) } else { all_started(spans, jobs) };
+    // Costs vary widely, and one long case must not fill every column.
+    let mut ends: Vec<f64> =
+        spans.iter().filter(|span| span.step.is_target() && span.end > begun).map(|span| span.end).collect();
+    ends.sort_by(f64::total_cmp);
+    let fitting = ends.get(window.columns / 2 * jobs).map_or(0.0, |end| (end - begun) / window.columns as f64);
+    let step = window.step_seconds.unwrap_or(typical.max(fitting)).max(1e-7);
     // Back far enough to show how the jobs started.
     let origin = if window.with_harness { (begun - 2.0 * step).max(0.0) } else { begun };
     let end = shown.iter().map(|span| span.end).fold(origin, f64::max);

@@ -113,7 +113,7 @@ pub fn groups(case: &Case) -> Vec<Vec<Edit>> {
             groups.push(per_axis(case, &together, only));
         }
     }
-    groups.extend([equal_values(case), exchanges(case)]);
+    groups.extend([kernel_with_padding(case), equal_values(case), exchanges(case)]);
     groups
 }
 
@@ -142,6 +142,21 @@ fn per_axis(case: &Case, together: &[&'static Param<Axis>], only: Option<usize>)
     } else {
         values.into_iter().flat_map(|value| refitted(set(value))).collect()
     }
+}
+
+/// Shortens the kernel and its padding together, so that the output keeps its size.
+fn kernel_with_padding(case: &Case) -> Vec<Edit> {
+    let shorten = |kernel: i64| {
+        edit(move |case| {
+            for axis in case.axes.iter_mut().filter(|axis| axis.kernel > kernel) {
+                let spare = (axis.kernel - kernel) * axis.dilation / 2;
+                let trimmed = |pad: i64| pad - spare.min(pad.max(0));
+                *axis =
+                    Axis { kernel, pad_lower: trimmed(axis.pad_lower), pad_upper: trimmed(axis.pad_upper), ..*axis };
+            }
+        })
+    };
+    simpler_values(case.axes.iter().map(|axis| axis.kernel).max().unwrap_or(1), 1).into_iter().map(shorten).collect()
 }
 
 /// Many changes at once. They spare steps, which matters when each failure costs a new process.

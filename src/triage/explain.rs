@@ -49,7 +49,13 @@ type Form = (&'static str, fn(&mut Case));
 const FORMS: [Form; 3] = [
     ("same_upper", |case| case.auto_pad = AutoPad::SameLower),
     ("channels_last", |case| replace_layout(case, Layout::ChannelsLast, Layout::Strided)),
-    ("strided", |case| replace_layout(case, Layout::Strided, Layout::ChannelsLast)),
+    ("strided", |case| {
+        replace_layout(case, Layout::Strided, Layout::ChannelsLast);
+        // With one channel or one position, channels-last is contiguous.
+        (case.in_channels_per_group, case.out_channels_per_group) =
+            (case.in_channels_per_group.max(2), case.out_channels_per_group.max(2));
+        (case.axes[0].field, case.axes[0].kernel) = (case.axes[0].field + 2, case.axes[0].kernel.max(2));
+    }),
 ];
 
 fn replace_layout(case: &mut Case, old: Layout, new: Layout) {

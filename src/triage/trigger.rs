@@ -61,6 +61,10 @@ pub struct Trigger {
     pub at_least: BTreeMap<String, i64>,
 }
 
+fn small_sizes() -> Tags {
+    Tags::named(&["batch", "in_channels", "out_channels", "kernel"])
+}
+
 /// With automatic padding, a case also has whatever its explicit padding would.
 fn all_tags(case: &Case) -> Tags {
     Tags::of(case) | Tags::of(&Case { auto_pad: AutoPad::None, ..case.clone() })
@@ -116,15 +120,16 @@ impl Trigger {
 
     /// The needs that tell one bug from another. Relations vary between shrinks.
     pub fn essentials(&self) -> Tags {
-        self.needs - Tags::with_roles(&[Role::Relation])
+        // A layout shows only in an operand of several elements, and any size will do for that.
+        let incidental = if self.needs.has("layouts") { small_sizes() } else { Tags::default() };
+        self.needs - Tags::with_roles(&[Role::Relation]) - incidental
     }
 
     /// Whether `other` needs what this does, apart from relations and sizes that are merely above 1.
     pub fn is_variant(&self, other: &Self) -> bool {
-        let small_sizes = Tags::named(&["batch", "in_channels", "out_channels", "kernel"]);
         self.min_rank == other.min_rank
             && other.essentials().contains(self.essentials())
-            && small_sizes.contains(other.essentials() - self.essentials())
+            && small_sizes().contains(other.essentials() - self.essentials())
     }
 
     /// Takes in a case that was shown to have the same cause.

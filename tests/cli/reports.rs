@@ -75,7 +75,12 @@ fn the_timeline_and_the_averages_show_where_time_goes() {
             && averages["wait_seconds"].as_f64() > Some(0.0)
             && averages["target_seconds"].as_f64() > Some(0.0)
     );
-    let plain = place.run("report run --timeline --columns 2000").exits(0).says("_400 ").says("Idle: ").says("Busy: ");
+    let plain = place
+        .run("report run --timeline --columns 2000 --step 10us")
+        .exits(0)
+        .says("_400 ")
+        .says("Idle: ")
+        .says("Busy: ");
     assert!(!plain.out.contains("generate"));
     place.run("report run --timeline --harness --columns 2000").exits(0).says("generate");
 }

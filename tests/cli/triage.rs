@@ -94,6 +94,17 @@ fn a_finding_is_explained_and_has_one_id_in_every_run() {
 }
 
 #[test]
+fn a_bug_that_another_slides_into_does_not_hide_it() {
+    let place = Place::new();
+    // With one tap, this case has only the first fault.
+    place.write("case.json", r#"{"field":[12],"kernel":2,"stride":2,"dilation":2,"pass":"bwd_data"}"#);
+    place.run("shrink case.json --fault stride-gaps-unwritten,gradient-dilation").exits(1);
+    for fault in ["stride-gaps-unwritten", "gradient-dilation"] {
+        place.run(&format!("replay convfuzz.shrunk --fault {fault}")).exits(1);
+    }
+}
+
+#[test]
 fn a_reproducer_passes_once_the_bug_is_fixed() {
     let place = Place::new();
     for (kind, buggy, fixed) in [

@@ -43,6 +43,20 @@ fn a_crash_is_shrunk_without_a_restart_at_each_step() {
 }
 
 #[test]
+fn one_bug_in_several_forms_is_one_finding_that_covers_them_all() {
+    let place = Place::new();
+    adapter_with(&place, "y = y + (case['layout']['w'] != 'contiguous' and step_w > case['kernel'][1])");
+    place.write("mine.py", place.read("mine.py").replace("\"bias\"]}", "\"bias\", \"layouts\"]}"));
+    place.run("run --target mine.py --seed 1 --cases 3000 --out run").exits(1);
+    let findings = place.findings("run");
+    let trigger = findings[0]["trigger"].as_str().unwrap();
+    assert!(
+        findings.len() == 1 && trigger.contains("w not contiguous") && !trigger.contains("one tap"),
+        "{findings:#?}"
+    );
+}
+
+#[test]
 fn a_poisoned_heap_shows_an_uninitialised_read() {
     let place = Place::new();
     adapter_with(&place, "y = y + np.empty(5000, np.float32)[2500]");

@@ -68,7 +68,11 @@ pub fn reproducer(finding: &Finding, setting: &Setting) -> Vec<File> {
         _ if finding.failure.kind == Kind::Expectation => shell::through_replay(finding, setting),
         Program::Binary { path, options } => shell::for_binary(finding, setting, path, options, runs),
         _ if is_too_large => shell::through_replay(finding, setting),
-        Program::Library { .. } | Program::Adapter { .. } => python::script(finding, setting, &tests(), runs),
+        Program::Library { .. } | Program::Adapter { .. } => {
+            // Whether a stray write crashes depends on the heap, which is not the worker's here.
+            let runs = if finding.failure.kind == Kind::Crash { RUNS_IF_FLAKY } else { runs };
+            python::script(finding, setting, &tests(), runs)
+        }
         Program::Builtin => shell::for_worker(
             finding,
             setting,
