@@ -13,8 +13,7 @@ fn conforms(target: &str, cases: u64) {
     let place = Place::new();
     place.write("ordinary.jsonl", ORDINARY);
     place.run(&format!("replay ordinary.jsonl {target}")).exits(0).says("pass: ");
-    // Without --max-findings, a library's bugs would take most of the time.
-    let ran = place.run(&format!("run {target} --seed 1 --cases {cases} --jobs 1 --max-findings 3 --out run"));
+    let ran = place.run(&format!("run {target} --seed 1 --cases {cases} --jobs 1 --out run"));
     assert!(ran.status <= 1, "{}{}", ran.out, ran.err);
     let summary = place.summary("run");
     let count = |key: &str| summary[key].as_u64().unwrap();
@@ -84,7 +83,7 @@ fn onednn() {
 
 #[test]
 fn candle() {
-    conforms(&format!("{} --max-macs 20k", worker("candle-worker")), 300);
+    conforms(&worker("candle-worker"), 200);
 }
 
 #[test]

@@ -85,7 +85,7 @@ fn run(case: &Case, inputs: &Inputs) -> Result<convfuzz::Tensor, Refusal> {
         _ => compute(case, inputs, module::conv3d, module::conv_transpose3d),
     };
     let result = result.ok_or_else(|| Refusal::Error("there is no gradient".into()))?;
-    Ok(convfuzz::Tensor { shape: result.shape.to_vec(), data: result.iter::<f32>().collect() })
+    Ok(convfuzz::Tensor { shape: result.shape().to_vec(), data: result.iter::<f32>().collect() })
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -60,27 +60,25 @@ impl File {
 /// The script first, then any data that it reads.
 pub fn reproducer(finding: &Finding, setting: &Setting) -> Vec<File> {
     let cases = &finding.failure.cases;
-    let is_too_large = cases.iter().map(|case| case.bytes()).fold(0, u64::saturating_add) > MAX_STANDALONE_BYTES;
+    let bytes = cases.iter().map(|case| case.bytes()).fold(0, u64::saturating_add);
     let tests = || cases.iter().map(|case| Test::new(case, &setting.identity.supports)).collect::<Vec<_>>();
     let runs = if finding.is_flaky() { RUNS_IF_FLAKY } else { 1 };
+    // Whether a stray write crashes depends on the heap, so the call is repeated within one process.
+    let calls = match finding.failure.kind {
+        Kind::Crash => (MAX_STANDALONE_BYTES / bytes).clamp(1, RUNS_IF_FLAKY.into()) as u32,
+        _ => 1,
+    };
+    let for_worker = |command: &str| shell::for_worker(finding, setting, command, &tests(), runs, calls);
     match &setting.target.program {
         // Only convfuzz can evaluate its rules.
         _ if finding.failure.kind == Kind::Expectation => shell::through_replay(finding, setting),
         Program::Binary { path, options } => shell::for_binary(finding, setting, path, options, runs),
-        _ if is_too_large => shell::through_replay(finding, setting),
+        _ if bytes > MAX_STANDALONE_BYTES => shell::through_replay(finding, setting),
         Program::Library { .. } | Program::Adapter { .. } => {
-            // Whether a stray write crashes depends on the heap, which is not the worker's here.
-            let runs = if finding.failure.kind == Kind::Crash { RUNS_IF_FLAKY } else { runs };
-            python::script(finding, setting, &tests(), runs)
+            python::script(finding, setting, &tests(), runs.max(calls))
         }
-        Program::Builtin => shell::for_worker(
-            finding,
-            setting,
-            &crate::base::shell::join(&[&setting.program, "worker"]),
-            &tests(),
-            runs,
-        ),
-        Program::Worker { command } => shell::for_worker(finding, setting, command, &tests(), runs),
+        Program::Builtin => for_worker(&crate::base::shell::join(&[&setting.program, "worker"])),
+        Program::Worker { command } => for_worker(command),
     }
 }
 

@@ -57,8 +57,17 @@ pub fn for_binary(finding: &Finding, setting: &Setting, path: &str, options: &Bi
     )]
 }
 
-pub fn for_worker(finding: &Finding, setting: &Setting, command: &str, tests: &[Test], runs: u32) -> Vec<File> {
+/// Each of `runs` processes gets the tests `calls` times.
+pub fn for_worker(
+    finding: &Finding,
+    setting: &Setting,
+    command: &str,
+    tests: &[Test],
+    runs: u32,
+    calls: u32,
+) -> Vec<File> {
     let Some(last) = tests.last() else { return through_replay(finding, setting) };
+    let tests: Vec<&Test> = (0..calls).flat_map(|_| tests).collect();
     let requests: Vec<u8> =
         tests.iter().zip(0..).flat_map(|(test, id)| encode_request(id, &test.case, test.inputs())).collect();
     let expected = last.expected();
