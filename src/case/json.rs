@@ -145,7 +145,7 @@ impl Draft {
             (param.set)(&mut self.case, whole_number(value)?);
             return Ok(());
         }
-        let param = params::per_axis_named(key).ok_or_else(|| match key {
+        let param = params::per_axis_named(key).ok_or(match key {
             "padding" | "pad" | "pads" => "unknown key; use pad_lower and pad_upper",
             "in_channels" | "out_channels" => "unknown key; use in_channels_per_group and out_channels_per_group",
             _ => "unknown key; docs/cases.md lists the keys of a case",

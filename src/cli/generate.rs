@@ -104,7 +104,7 @@ pub struct Printer {
 impl Printer {
     pub fn new(format: Format, spec: TargetSpec) -> Result<Self> {
         let binary = match &spec.program {
-            Program::Binary { path, options } => (path.clone(), options.clone()),
+            Program::Binary { path, options } => (path.clone(), BinaryOptions::clone(options)),
             _ => ("single_conv_layer".into(), args::BinaryArgs::default().options(false)?.0),
         };
         Ok(Self {

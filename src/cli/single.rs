@@ -62,7 +62,7 @@ pub fn run(args: &Args) -> Result<u8> {
         memory_limit: args.memory_limit,
         poisons_heap: !args.no_poison,
         rules,
-        ..TargetSpec::new(Program::Binary { path: args.binary.clone(), options: options.clone() })
+        ..TargetSpec::new(Program::Binary { path: args.binary.clone(), options: options.clone().into() })
     };
     args.expect.iter().try_for_each(|path| spec.add_rules(&path.to_string_lossy(), expect::read_rules(path)?))?;
     let classic = args.draw.options(&args.passed_on);

@@ -7,7 +7,7 @@ use crate::base::{interrupt, text};
 use crate::campaign::{RunDirectory, RunInfo};
 use crate::format;
 use crate::sample::{Selection, Space, Trial};
-use crate::target::{self, Sandbox, Target, TargetSpec};
+use crate::target::{self, Kind, Sandbox, Target, TargetSpec};
 use crate::triage::reproduce::Stored;
 use std::path::{Path, PathBuf};
 
@@ -46,7 +46,11 @@ impl Args {
             || self.path.file_name().is_some_and(|name| name == "case.json" || name == "original.json");
         let stored =
             (is_ours && directory.join("finding.json").is_file()).then(|| Stored::read(directory)).transpose()?;
-        let runs = if stored.as_ref().is_some_and(|stored| stored.finding.is_flaky()) { RUNS_IF_FLAKY } else { 1 };
+        // Whether a stray write crashes a worker depends on its heap.
+        let may_hide = |Stored { finding, setting, .. }: &Stored| {
+            finding.is_flaky() || (finding.failure.kind == Kind::Crash && setting.target.binary_options().is_none())
+        };
+        let runs = if stored.as_ref().is_some_and(may_hide) { RUNS_IF_FLAKY } else { 1 };
         trials
             .iter_mut()
             .for_each(|trial| trial.seed = stored.as_ref().map_or(trial.seed, |stored| stored.finding.seed));

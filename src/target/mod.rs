@@ -3,6 +3,7 @@
 mod adapters;
 mod binary;
 mod channel;
+pub mod heap;
 mod log;
 mod outcome;
 mod process;
@@ -21,7 +22,7 @@ pub use process::{Ended, Launch, Process, Streams};
 pub use protocol::{Identity, encode_request};
 pub use sandbox::Sandbox;
 pub use serve::{Kernel, Refusal, Reply, call_guarded, options_from_environment, refuse_to_start, serve};
-pub use spec::{HEAP_POISON, Program, TargetSpec};
+pub use spec::{Program, TargetSpec};
 
 use crate::base::error::Result;
 use crate::case::Case;

@@ -1,6 +1,6 @@
 //! Which target to run and how, as a run records it.
 
-use super::{BinaryOptions, Launch, adapters};
+use super::{BinaryOptions, Launch, adapters, heap};
 use crate::base::error::{Error, Result};
 use crate::base::shell;
 use crate::oracle::expect::{Expectations, Rule};
@@ -8,12 +8,6 @@ use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-
-/// Fills new allocations with large values. glibc's per-thread cache would skip that, so it is off.
-pub const HEAP_POISON: &[(&str, &str)] = match cfg!(target_os = "macos") {
-    true => &[("MallocPreScribble", "1"), ("MallocScribble", "1")],
-    false => &[("MALLOC_PERTURB_", "128"), ("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")],
-};
 
 /// In an option's value, the directory where the target may write files for rules to read.
 const ARTIFACTS_PLACEHOLDER: &str = "{artifacts}";
@@ -36,7 +30,7 @@ pub enum Program {
     },
     Binary {
         path: String,
-        options: BinaryOptions,
+        options: Box<BinaryOptions>,
     },
 }
 
@@ -47,6 +41,8 @@ pub struct TargetSpec {
     pub timeout_seconds: f64,
     pub memory_limit: Option<u64>,
     pub poisons_heap: bool,
+    #[serde(default)]
+    pub checks_heap: bool,
     pub rules: Vec<Rule>,
     /// Where the rules came from, for the commands that we print.
     pub rule_files: Vec<String>,
@@ -69,6 +65,7 @@ impl TargetSpec {
             timeout_seconds,
             memory_limit: None,
             poisons_heap: true,
+            checks_heap: false,
             rules: Vec::new(),
             rule_files: Vec::new(),
         }
@@ -135,6 +132,7 @@ impl TargetSpec {
         flags.extend(self.rule_files.iter().flat_map(|file| ["--expect".into(), file.clone()]));
         flags.extend(self.memory_limit.into_iter().flat_map(|bytes| ["--memory-limit".into(), bytes.to_string()]));
         flags.extend((!self.poisons_heap).then(|| "--no-poison".into()));
+        flags.extend(self.checks_heap.then(|| "--check-heap".into()));
         flags
     }
 
@@ -142,12 +140,16 @@ impl TargetSpec {
         shell::join(&self.flags())
     }
 
+    pub fn heap_variables(&self) -> Vec<heap::Variable> {
+        [if self.poisons_heap { heap::POISON } else { &[] }, if self.checks_heap { heap::CHECK } else { &[] }].concat()
+    }
+
     /// The environment that every kind of target gets.
     pub fn launch(&self, command: Vec<OsString>, artifacts: Option<&Path>) -> Launch {
         let mut environment: Vec<(String, Option<OsString>)> = Vec::new();
         // A user's own setting of one of these stands.
-        let poison = HEAP_POISON.iter().filter(|(name, _)| self.poisons_heap && std::env::var_os(name).is_none());
-        environment.extend(poison.map(|&(name, value)| (name.into(), Some(value.into()))));
+        let unset = self.heap_variables().into_iter().filter(|(name, _)| std::env::var_os(name).is_none());
+        environment.extend(unset.map(|(name, value)| (name.into(), Some(value.into()))));
         environment.extend(artifacts.map(|path| ("CONVFUZZ_ARTIFACTS".into(), Some(path.into()))));
         Launch { command, environment, memory_limit: self.memory_limit }
     }

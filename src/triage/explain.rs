@@ -7,12 +7,15 @@ use super::trigger::Trigger;
 use crate::base::error::Result;
 use crate::case::tags::{Role, Tags};
 use crate::case::{AutoPad, Axis, Case, Dtype, Layout, Layouts, Op, Pass};
+use crate::sample::sizes::Dimension;
 use crate::target::Failure;
 
 /// The share of the limits that explaining may take, in percent.
 const SHARE: u32 = 40;
 /// A relation counts as needed only after this many variants without it have passed.
 const LEAST_EVIDENCE: usize = 2;
+/// Below this, separate bugs at a block boundary could each fail one dimension.
+const LEAST_LARGE_TENSOR: u64 = 256;
 
 /// A setting, the tags that show it in use, and changes to it. If all still fail, it does not matter.
 type Factor = (&'static str, &'static [&'static str], &'static [fn(&mut Case)]);
@@ -128,6 +131,11 @@ pub fn explain(prober: &mut Prober, failure: &Failure) -> Result<(Trigger, Vec<S
             trigger.needs = trigger.needs - Tags::named(&[form]);
         }
     }
+    trigger.least_elements = needed_elements(&mut variants, case)?;
+    if trigger.large_tensors().next().is_some() {
+        trigger.needs = trigger.needs - Tags::with_roles(&[Role::Size]);
+        trigger.at_least.clear();
+    }
     trigger.needs = trigger.needs | needed_relations(&mut variants, case, trigger.needs)?;
 
     let tags = Tags::of(case);
@@ -145,6 +153,28 @@ pub fn explain(prober: &mut Prober, failure: &Failure) -> Result<(Trigger, Vec<S
             .map(|(name, _)| name.to_owned()),
     );
     Ok((trigger, irrelevant))
+}
+
+/// The size of each tensor with which the case fails whichever of its dimensions has that size, else 0.
+fn needed_elements(variants: &mut Variants, case: &Case) -> Result<[u64; 3]> {
+    let [batch, groups, inputs, outputs] = [0, 1, 2, 3].map(Dimension::Count);
+    let (field, kernel) = (Dimension::Field(0), Dimension::Kernel(0));
+    let tensors = [[batch, groups, inputs, field], [groups, inputs, outputs, kernel], [batch, groups, outputs, field]];
+    let mut sizes = case.elements();
+    for (size, dimensions) in sizes.iter_mut().zip(tensors) {
+        let mut results = Vec::new();
+        for dimension in dimensions.into_iter().filter(|_| *size >= LEAST_LARGE_TENSOR) {
+            let gathered = |case: &mut Case| {
+                Dimension::all(case).into_iter().for_each(|other| other.set(case, 1));
+                dimension.set(case, *size as i64);
+            };
+            results.extend(variants.fails(&gathered)?.map(|(fails, _)| fails));
+        }
+        if results.len() < LEAST_EVIDENCE || results.contains(&false) {
+            *size = 0;
+        }
+    }
+    Ok(sizes)
 }
 
 /// The case's relations that every failing variant has too, and that some passing ones lack.

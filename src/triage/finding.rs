@@ -60,6 +60,7 @@ impl Finding {
             _ if failure.cases.len() > 1 => format!("sequence {} {}", case.pass, case.dtype),
             _ => {
                 let mut names = trigger.essentials().names();
+                names.extend(trigger.large_tensors().map(|(name, _)| name));
                 names.sort_unstable();
                 format!("{} {} {} {} {}", case.op, case.pass, case.dtype, case.rank(), names.join(" "))
             }

@@ -76,7 +76,8 @@ impl Search<'_, '_> {
             let mut changed = case.clone();
             edit(&mut changed);
             let is_affordable = |new: &Case| {
-                new.macs() / MAX_GROWTH <= case.macs().max(64) && new.bytes() / MAX_GROWTH <= case.bytes().max(1024)
+                new.macs() / MAX_GROWTH <= case.macs().max(case.bytes()).max(64)
+                    && new.bytes() / MAX_GROWTH <= case.bytes().max(1024)
             };
             changed.repaired().filter(|new| is_affordable(new) && self.prober.can_try(new) && (self.is_allowed)(new))
         };

@@ -59,6 +59,9 @@ pub struct Trigger {
     pub needs: Tags,
     /// The least size that failed, for each size tag in `needs`.
     pub at_least: BTreeMap<String, i64>,
+    /// For a bug that needs a large `x`, `w` or `y` of whatever shape.
+    #[serde(default)]
+    pub least_elements: [u64; 3],
 }
 
 fn small_sizes() -> Tags {
@@ -89,6 +92,7 @@ impl Trigger {
             min_rank: case.rank(),
             needs,
             at_least,
+            least_elements: [0; 3],
         }
     }
 
@@ -109,20 +113,28 @@ impl Trigger {
     pub fn matches(&self, case: &Case) -> bool {
         let sizes = Tags::parse(&self.at_least.keys().collect::<Vec<_>>()).unwrap_or_default();
         let is_large_enough = |case: &Case| {
-            MEASURES
-                .iter()
-                .all(|(tag, _, measure)| self.at_least.get(*tag).is_none_or(|&least| measure(case) >= least.max(LARGE)))
+            let reaches = |(tag, _, measure): &Measure| {
+                self.at_least.get(*tag).is_none_or(|&least| measure(case) >= least.max(LARGE))
+            };
+            MEASURES.iter().all(reaches)
+                && case.elements().iter().zip(self.least_elements).all(|(&has, least)| has >= least)
         };
         self.views(case).iter().any(|case| {
             case.rank() >= self.min_rank && all_tags(case).contains(self.needs - sizes) && is_large_enough(case)
         })
     }
 
+    /// The tensors that must be large, each with its least size.
+    pub fn large_tensors(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        ["x", "w", "y"].into_iter().zip(self.least_elements).filter(|&(_, least)| least > 0)
+    }
+
     /// The needs that tell one bug from another. Relations vary between shrinks.
     pub fn essentials(&self) -> Tags {
         // A layout shows only in an operand of several elements, and any size will do for that.
         let incidental = if self.needs.has("layouts") { small_sizes() } else { Tags::default() };
-        self.needs - Tags::with_roles(&[Role::Relation]) - incidental
+        // Which way SAME rounds often decides only whether one small case shows the bug.
+        self.needs - Tags::with_roles(&[Role::Relation]) - incidental - Tags::named(&["same_upper", "same_lower"])
     }
 
     /// Whether `other` needs what this does, apart from relations and sizes that are merely above 1.
@@ -165,6 +177,7 @@ impl Trigger {
         };
         let mut phrases: Vec<String> =
             self.needs.indices().filter(|&index| !is_implied(TAGS[index].name)).map(phrase).collect();
+        phrases.extend(self.large_tensors().map(|(name, least)| format!("{name} of {least} elements or more")));
         let any_of = |names: Vec<&str>| Tags::named(&names).indices().map(phrase).collect::<Vec<_>>().join(" or ");
         phrases.extend(
             (self.op == Op::Transposed && !self.either_op && !self.adjoint_fails).then(|| any_of(vec!["transposed"])),

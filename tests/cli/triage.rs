@@ -164,5 +164,15 @@ fn shrink_reduces_a_users_case() {
 fn explaining_a_long_axis_does_not_square_it() {
     let place = Place::new();
     place.write("long.json", r#"{"field":[65537],"kernel":1}"#);
-    place.sh("ulimit -d 1000000; convfuzz shrink long.json --fault offset-overflow").exits(1).says("≥ 65537");
+    place
+        .sh("ulimit -d 1000000; convfuzz shrink long.json --fault offset-overflow")
+        .exits(1)
+        .says("x of 65537 elements");
+}
+
+#[test]
+fn a_bug_in_a_product_of_sizes_is_one_finding() {
+    let place = Place::new();
+    place.run("run --seed 1 --cases 400 --fault offset-overflow --out run").exits(1).says("1 new finding;");
+    assert!(place.findings("run")[0]["count"].as_u64() > Some(4));
 }

@@ -64,6 +64,21 @@ fn a_poisoned_heap_shows_an_uninitialised_read() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn check_heap_shows_a_write_one_byte_past_a_block() {
+    let place = Place::new();
+    adapter_with(
+        &place,
+        "b = np.empty(5001, np.uint8); __import__('ctypes').memset(b.ctypes.data, 0, 5000 + min(step_w, 2))",
+    );
+    place.write("case.json", r#"{"field":[9,9],"kernel":3,"stride":3}"#);
+    place.run("replay case.json --target mine.py").exits(0);
+    place.run("shrink case.json --target mine.py --check-heap --out found").exits(1).says("needs stride > 1");
+    place.run("replay found/*").exits(1).says("--check-heap");
+    assert_ne!(place.sh(&format!("{} found/*/repro.py", python())).status, 0);
+}
+
+#[test]
 fn a_broken_adapter_gets_one_message_with_the_fix() {
     let place = Place::new();
     let good = place.read("examples/python/my_conv.py");

@@ -4,7 +4,7 @@ use super::{BinaryArgs, values};
 use crate::base::error::{Result, reject};
 use crate::builtin;
 use crate::oracle::expect;
-use crate::target::{DEFAULT_PYTHON, LIBRARIES, Program, TargetSpec, library};
+use crate::target::{DEFAULT_PYTHON, LIBRARIES, Program, TargetSpec, heap, library};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -54,6 +54,9 @@ pub struct TargetArgs {
     /// Leave the target's heap unpoisoned
     #[arg(long)]
     no_poison: bool,
+    /// Make a write past the end of a heap block crash every time, so that it shrinks and reproduces
+    #[arg(long)]
+    check_heap: bool,
     #[command(flatten)]
     pub binary_args: BinaryArgs,
 }
@@ -81,7 +84,7 @@ impl TargetArgs {
                     .iter_mut()
                     .flatten()
                     .for_each(|constraints| constraints.path = anchored_file(constraints.path.as_ref()));
-                Program::Binary { path: anchored(path), options }
+                Program::Binary { path: anchored(path), options: options.into() }
             }
             _ if (BinaryArgs { device_type: None, ..self.binary_args.clone() }) != BinaryArgs::default() => {
                 reject!("--ci-test, --json, --profile, --ipus, determinism checks and constraints files need --binary")
@@ -128,6 +131,10 @@ impl TargetArgs {
         spec.timeout_seconds = self.timeout.map_or(spec.timeout_seconds, |timeout| timeout.as_secs_f64());
         spec.memory_limit = self.memory_limit.or(spec.memory_limit);
         spec.poisons_heap &= !self.no_poison;
+        spec.checks_heap |= self.check_heap;
+        if spec.checks_heap {
+            heap::require_check()?;
+        }
         if let Program::Library { python, .. } | Program::Adapter { python, .. } = &mut spec.program
             && self.python.given.is_some()
         {

@@ -16,7 +16,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
             .map_err(|cause| format!("{cause}; write a time such as 30, 90s, 10m or 2h"))?
             .as_secs_f64(),
     };
-    if seconds >= 1e-9 && seconds <= MAX_SECONDS {
+    if (1e-9..=MAX_SECONDS).contains(&seconds) {
         Ok(Duration::from_secs_f64(seconds))
     } else {
         Err("a time must be above zero and under ten years".into())

@@ -3,7 +3,7 @@
 use super::{File, Setting, header};
 use crate::case::EveryKey;
 use crate::oracle::{Test, Tolerance};
-use crate::target::{HEAP_POISON, Kind, Program, library};
+use crate::target::{Kind, Program, library};
 use crate::triage::Finding;
 use serde_json::{Value, json};
 use std::path::Path;
@@ -86,11 +86,11 @@ pub fn script(finding: &Finding, setting: &Setting, tests: &[Test], runs: u32) -
         _ => String::new(),
     };
     let mut text = format!("#!/usr/bin/env python3\n{}import os\nimport sys\n\n", header(finding, setting));
-    if spec.poisons_heap {
-        let poison = literal(&HEAP_POISON.iter().map(|&(name, value)| (name, value)).collect());
+    if !spec.heap_variables().is_empty() {
+        let heap = literal(&spec.heap_variables().into_iter().collect());
         text += &format!(
-            "POISON = {poison}  # Makes uninitialised memory show.\nif POISON.keys() - os.environ.keys():\n    \
-             os.execve(sys.executable, [sys.executable, *sys.argv], {{**POISON, **os.environ}})\n\n"
+            "HEAP = {heap}  # Makes memory bugs show.\nif HEAP.keys() - os.environ.keys():\n    \
+             os.execve(sys.executable, [sys.executable, *sys.argv], {{**HEAP, **os.environ}})\n\n"
         );
     }
     let mut files = Vec::new();

@@ -3,7 +3,7 @@
 use super::{File, Setting, header};
 use crate::base::shell::{join, quote};
 use crate::oracle::Test;
-use crate::target::{BinaryOptions, HEAP_POISON, Kind, encode_request};
+use crate::target::{BinaryOptions, Kind, encode_request};
 use crate::triage::Finding;
 use std::path::Path;
 
@@ -14,12 +14,7 @@ const HERE: &str = "here=$(dirname \"$0\")\n";
 fn script(finding: &Finding, setting: &Setting, functions: usize, preamble: &str, body: &str, runs: u32) -> File {
     let mut text = format!("#!/bin/sh\n{}\n", header(finding, setting));
     text.extend(FUNCTIONS.split("\n\n").skip(1).take(functions).map(|function| format!("{}\n\n", function.trim_end())));
-    text.extend(
-        HEAP_POISON
-            .iter()
-            .filter(|_| setting.target.poisons_heap)
-            .map(|(name, value)| format!("export {name}={value}\n")),
-    );
+    text.extend(setting.target.heap_variables().iter().map(|(name, value)| format!("export {name}={value}\n")));
     text.extend(
         setting.target.memory_limit.map(|bytes| format!("# shellcheck disable=SC3045\nulimit -d {}\n", bytes >> 10)),
     );
