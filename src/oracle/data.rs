@@ -93,7 +93,8 @@ impl Operands {
                 fill_exactly_summable(case, &form, &mut inputs, &mut rng);
                 let operand = &mut first_operand(case, &mut inputs).data;
                 let index = rng.index(operand.len());
-                operand[index] = rng.pick(&[f32::NAN, f32::NAN, f32::INFINITY, f32::NEG_INFINITY]);
+                // From the seed alone, so that shrinking a case keeps its kind of value.
+                operand[index] = [f32::NAN, f32::INFINITY, f32::NAN, f32::NEG_INFINITY][case.data.seed as usize % 4];
                 Kind::Special(index)
             }
             Pattern::Integers | Pattern::Reals => {

@@ -21,6 +21,9 @@ use crate::target::{Failure, Target};
 use probe::Prober;
 use trigger::Trigger;
 
+/// Each costs a whole shrink.
+const MAX_WIDENINGS: usize = 3;
+
 /// A failure that is waiting to be understood.
 pub struct Suspect {
     pub seed: u64,
@@ -42,23 +45,29 @@ fn find_causes(prober: &mut Prober, suspect: &Suspect) -> Result<Vec<Finding>> {
     let Some(confirmed) = confirmed else { return Ok(vec![Finding::unreproduced(suspect, rate)]) };
     prober.allow_for(rate);
     let mut first = reduce(prober, suspect, &confirmed, &|_| true)?;
-    let (original, trigger) = (confirmed.case(), first.trigger.clone());
-    let is_other_kind = !trigger.covers_kind_of(original);
+    let original = confirmed.case();
     let has_sure_trigger = first.is_minimal && !first.is_flaky() && !first.needs_history();
-    if !is_other_kind && (trigger.matches(original) || !has_sure_trigger) {
-        return Ok(vec![first]);
+    for _ in 0..MAX_WIDENINGS {
+        let trigger = first.trigger.clone();
+        let is_other_kind = !trigger.covers_kind_of(original);
+        if !is_other_kind && (trigger.matches(original) || !has_sure_trigger) {
+            break;
+        }
+        // The trigger leaves the suspect out: shrinking slid into another bug, or the trigger is too narrow.
+        let is_inside = |case: &Case| if is_other_kind { trigger.covers_kind_of(case) } else { trigger.matches(case) };
+        let second = reduce(prober, suspect, &confirmed, &|case| !is_inside(case))?;
+        let is_same_bug = second.is_minimal
+            && trigger.is_variant(&second.trigger)
+            && (!is_other_kind || second.explains(&first.failure, false));
+        if !is_same_bug {
+            return Ok(vec![first, second]);
+        }
+        first.trigger.take_kinds_of(&second.trigger);
+        first.trigger.widen(second.failure.case());
+        if first.trigger == trigger {
+            break;
+        }
     }
-    // The trigger leaves the suspect out: shrinking slid into another bug, or the trigger is too narrow.
-    let is_outside = |case: &Case| !if is_other_kind { trigger.covers_kind_of(case) } else { trigger.matches(case) };
-    let second = reduce(prober, suspect, &confirmed, &is_outside)?;
-    if !(second.is_minimal && trigger.is_variant(&second.trigger))
-        || (is_other_kind && !second.explains(&first.failure, false))
-    {
-        return Ok(vec![first, second]);
-    }
-    first.trigger.take_kinds_of(&second.trigger);
-    first.trigger.widen(second.failure.case());
-    first.trigger.widen(original);
     Ok(vec![first])
 }
 
