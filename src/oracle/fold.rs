@@ -9,6 +9,8 @@ const MANTISSA_BITS: u32 = 23;
 /// This many rows are summed in registers, and are few enough streams for the prefetcher.
 const ROW_BLOCK: usize = 8;
 const LANES: usize = 16;
+/// The sums of this many columns stay in the first-level cache.
+const COLUMN_BLOCK: usize = 2048;
 
 /// Maxima and unions, lane by lane, so that the loop has no branch.
 #[derive(Default)]
@@ -36,10 +38,18 @@ impl Errors {
     }
 }
 
+/// Adds the start of each row, times its weight. Rows are `width` apart.
 #[inline(always)]
-fn add_rows<const CHECKS: bool>(sums: &mut [u64], rows: &[f32], weights: &[u32], errors: &mut Errors) {
+fn add_rows<const CHECKS: bool>(sums: &mut [u64], rows: &[f32], width: usize, weights: &[u32], errors: &mut Errors) {
+    for (block, weights) in weights.chunks(ROW_BLOCK).enumerate() {
+        add_block::<CHECKS>(sums, &rows[block * ROW_BLOCK * width..], width, weights, errors);
+    }
+}
+
+#[inline(always)]
+fn add_block<const CHECKS: bool>(sums: &mut [u64], rows: &[f32], width: usize, weights: &[u32], errors: &mut Errors) {
     let total_weight: u64 = weights.iter().map(|&weight| u64::from(weight)).sum();
-    let (width, start) = (sums.len(), total_weight.wrapping_mul(ROUNDER.to_bits().into()).wrapping_neg());
+    let start = total_weight.wrapping_mul(ROUNDER.to_bits().into()).wrapping_neg();
     let (blocks, tail) = sums.as_chunks_mut::<LANES>();
     for (block, sums) in blocks.iter_mut().enumerate() {
         // Vector units multiply the low halves of 64-bit lanes, so even and odd columns go apart.
@@ -73,44 +83,49 @@ fn add_rows<const CHECKS: bool>(sums: &mut [u64], rows: &[f32], weights: &[u32],
     errors.changed_bits[0] |= tail_errors.changed_bits[0];
 }
 
-fn fold_middle<const CHECKS: bool>(values: &[f32], weights: &[u32], inner: usize) -> (Vec<u64>, bool) {
-    let mut folded = vec![0; values.len() / weights.len()];
-    let is_near = vectorised(
-        #[inline(always)]
-        |_| {
-            let mut errors = Errors::default();
-            for (slab, sums) in values.chunks(weights.len() * inner).zip(folded.chunks_mut(inner)) {
-                for (rows, weights) in slab.chunks(ROW_BLOCK * inner).zip(weights.chunks(ROW_BLOCK)) {
-                    add_rows::<CHECKS>(sums, rows, weights, &mut errors);
-                }
-            }
-            errors.are_small()
-        },
-    );
-    (folded, is_near)
-}
-
 /// Folds the middle axis of `[outer, weights.len(), inner]`, which holds small integers.
 pub fn fold(values: &[f32], weights: &[u32], inner: usize) -> Vec<u64> {
-    fold_middle::<false>(values, weights, inner).0
+    let mut folded = vec![0; values.len() / weights.len()];
+    vectorised(
+        #[inline(always)]
+        |_| {
+            for (slab, sums) in values.chunks(weights.len() * inner).zip(folded.chunks_mut(inner)) {
+                add_rows::<false>(sums, slab, inner, weights, &mut Errors::default());
+            }
+        },
+    );
+    folded
 }
 
 /// Folds the first and third axes of `[first.len(), outer, second.len(), inner]`. `None` if a value
 /// is far from a small integer.
 pub fn fold_twice(values: &[f32], first: &[u32], second: &[u32], inner: usize) -> Option<Vec<u64>> {
-    let (once, is_near) = fold_middle::<true>(values, first, values.len() / first.len());
-    let mut folded = vec![0u64; once.len() / second.len()];
+    let (width, mut errors) = (values.len() / first.len(), Errors::default());
+    let (mut folded, mut once) = (vec![0u64; width / second.len()], [0; COLUMN_BLOCK]);
     vectorised(
         #[inline(always)]
         |_| {
-            for (slab, sums) in once.chunks(second.len() * inner).zip(folded.chunks_mut(inner)) {
-                for (row, &weight) in slab.chunks(inner).zip(second) {
-                    for (sum, value) in sums.iter_mut().zip(row) {
-                        *sum = sum.wrapping_add(value.wrapping_mul(weight.into()));
+            let (mut slab, mut row, mut column) = (0, 0, 0);
+            for start in (0..width).step_by(COLUMN_BLOCK) {
+                let once = &mut once[..COLUMN_BLOCK.min(width - start)];
+                once.fill(0);
+                add_rows::<true>(once, &values[start..], width, first, &mut errors);
+                let mut rest = &once[..];
+                while let Some(stretch) =
+                    rest.split_off(..rest.len().min(inner - column)).filter(|part| !part.is_empty())
+                {
+                    let weight = u64::from(second[row]);
+                    for (sum, value) in folded[slab * inner + column..].iter_mut().zip(stretch) {
+                        *sum = sum.wrapping_add(value.wrapping_mul(weight));
                     }
+                    (slab, row, column) = match (column + stretch.len(), row + 1) {
+                        (column, _) if column < inner => (slab, row, column),
+                        (_, row) if row < second.len() => (slab, row, 0),
+                        _ => (slab + 1, 0, 0),
+                    };
                 }
             }
         },
     );
-    is_near.then_some(folded)
+    errors.are_small().then_some(folded)
 }
