@@ -6,11 +6,19 @@ use super::blocked::contract;
 use super::data::{Kind, Operands};
 use super::fold::{fold, fold_twice};
 use super::form::{Form, Knowns, Unknown};
-use crate::case::{Case, Inputs, PostOp};
+use crate::case::{Case, Inputs, Pass, PostOp};
 use crate::sample::random::{ChaCha, Draw, Stream, chacha};
 
+/// Folded values take 8 bytes each, so with little to fold they would outgrow the tensors.
+const MAX_FOLDED_ELEMENTS: u64 = 1 << 26;
+
 pub fn applies(case: &Case, operands: &Operands) -> bool {
-    matches!(operands.kind, Kind::Integers) && !case.post_ops.contains(&PostOp::Relu)
+    let [x, _, y] = case.elements();
+    let folded = match case.pass {
+        Pass::BwdWeights => (x / case.in_channels_per_group as u64).max(y / case.out_channels_per_group as u64),
+        _ => x.max(y) / case.batch as u64,
+    };
+    folded <= MAX_FOLDED_ELEMENTS && matches!(operands.kind, Kind::Integers) && !case.post_ops.contains(&PostOp::Relu)
 }
 
 fn random_weights(count: usize, rng: &mut ChaCha) -> Vec<u32> {

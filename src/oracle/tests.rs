@@ -165,6 +165,15 @@ fn every_element_takes_part_in_projection() {
 }
 
 #[test]
+fn a_huge_tensor_is_projected_only_if_it_folds_small() {
+    let operands = Operands { inputs: Inputs::default(), kind: data::Kind::Integers };
+    let applies = |keys: &str| projection::applies(&case(&format!(r#"{{"kernel":1,{keys}}}"#)), &operands);
+    assert!(
+        applies(r#""field":[33554432],"batch":64"#) && !applies(r#""field":[33554432],"in_channels_per_group":64"#)
+    );
+}
+
+#[test]
 fn a_mismatch_says_where_it_lies() {
     let test = test(&case(r#"{"field":[5,5],"kernel":1,"batch":3,"groups":2,"out_channels_per_group":3}"#));
     let mut data = test.expected().want;
