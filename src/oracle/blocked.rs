@@ -8,6 +8,10 @@ use std::ops::Range;
 /// Together these keep the gathered matrix in the second-level cache.
 const BLOCK_WINDOWS: usize = 256;
 const BLOCK_ROWS: usize = 256;
+/// Bounds the workspace, in which each response channel takes a padded row.
+const BLOCK_CHANNELS: usize = 2048;
+/// A block has a segment per tap and row of windows, which a long kernel on short rows makes many.
+const MAX_SEGMENTS: usize = 1 << 16;
 /// Shifts rows off the same cache sets.
 const PITCH_PADDING: usize = 16;
 
@@ -16,20 +20,26 @@ pub fn contract<T: Element>(form: &Form, knowns: Knowns<T>) -> Vec<T> {
     let mut result = vec![T::default(); form.result_len()];
     let windows = form.batch * form.response_positions();
     let (channels, depth) = (form.response_channels, form.image_channels * form.taps());
-    let width = windows.min(BLOCK_WINDOWS).next_multiple_of(COLUMN_MULTIPLE);
+    let row_length = form.axes.last().map_or(1, |axis| axis.response_size as usize);
+    let block_windows = BLOCK_WINDOWS.min((MAX_SEGMENTS / form.taps()).max(1) * row_length);
+    let width = windows.min(block_windows).next_multiple_of(COLUMN_MULTIPLE);
     let pitch = width + PITCH_PADDING;
     let mut work = Workspace {
         form,
         knowns,
         pitch,
         block: Block::default(),
+        channels: 0..0,
         gathered: vec![T::default(); depth.min(BLOCK_ROWS) * pitch],
-        responses: vec![T::default(); channels * pitch],
+        responses: vec![T::default(); channels.min(BLOCK_CHANNELS) * pitch],
         scratch: Vec::new(),
     };
-    for start in (0..windows).step_by(BLOCK_WINDOWS) {
-        work.block.locate(form, start..windows.min(start + BLOCK_WINDOWS));
-        for group in 0..form.groups {
+    for start in (0..windows).step_by(block_windows) {
+        work.block.locate(form, start..windows.min(start + block_windows));
+        for (group, first) in
+            (0..form.groups).flat_map(|group| (0..channels).step_by(BLOCK_CHANNELS).map(move |first| (group, first)))
+        {
+            work.channels = first..channels.min(first + BLOCK_CHANNELS);
             match form.unknown {
                 Unknown::Response => work.response(group, &mut result),
                 Unknown::Image => work.image(group, &mut result),
@@ -183,6 +193,8 @@ struct Workspace<'a, T> {
     knowns: Knowns<'a, T>,
     pitch: usize,
     block: Block,
+    /// The response channels in hand, within their group.
+    channels: Range<usize>,
     /// `[(image channel, tap), window]`
     gathered: Vec<T>,
     /// `[response channel, window]`
@@ -200,8 +212,13 @@ impl<'a, T: Element> Workspace<'a, T> {
         (0..depth).step_by(BLOCK_ROWS).map(move |start| start..depth.min(start + BLOCK_ROWS))
     }
 
+    /// The first response channel in hand, counting over all groups.
+    fn first_channel(&self, group: usize) -> usize {
+        group * self.form.response_channels + self.channels.start
+    }
+
     fn filters(&self, group: usize, rows: &Range<usize>) -> &'a [T] {
-        &self.knowns.weights[group * self.form.response_channels * self.depth() + rows.start..]
+        &self.knowns.weights[self.first_channel(group) * self.depth() + rows.start..]
     }
 
     fn gather(&mut self, group: usize, rows: Range<usize>) {
@@ -221,10 +238,10 @@ impl<'a, T: Element> Workspace<'a, T> {
 
     /// Pairs each stretch of `responses` with its range in the response tensor.
     fn each_response(&mut self, group: usize, mut visit: impl FnMut(&mut [T], Range<usize>)) {
-        let positions = self.form.response_positions();
-        for (channel, row) in self.responses.chunks_mut(self.pitch).enumerate() {
+        let (positions, first) = (self.form.response_positions(), self.first_channel(group));
+        for (row, channel) in self.responses.chunks_mut(self.pitch).zip(first..first + self.channels.len()) {
             for segment in &self.block.in_response {
-                let start = (group * self.form.response_channels + channel) * positions + segment.offset;
+                let start = channel * positions + segment.offset;
                 visit(&mut row[segment.column..][..segment.length], start..start + segment.length);
             }
         }
@@ -240,7 +257,7 @@ impl<'a, T: Element> Workspace<'a, T> {
         for rows in self.row_blocks() {
             self.gather(group, rows.clone());
             let (a, a_strides) = (self.filters(group, &rows), (self.depth(), 1));
-            let (channels, columns) = (self.form.response_channels, self.block.columns());
+            let (channels, columns) = (self.channels.len(), self.block.columns());
             Product { a, a_strides, b: &self.gathered, rows: channels, depth: rows.len(), columns, pitch: self.pitch }
                 .add_to(&mut self.responses);
         }
@@ -252,7 +269,7 @@ impl<'a, T: Element> Workspace<'a, T> {
         for rows in self.row_blocks() {
             self.gathered[..rows.len() * self.pitch].fill(T::default());
             let (a, a_strides) = (self.filters(group, &rows), (1, self.depth()));
-            let (channels, columns, pitch) = (self.form.response_channels, self.block.columns(), self.pitch);
+            let (channels, columns, pitch) = (self.channels.len(), self.block.columns(), self.pitch);
             Product { a, a_strides, b: &self.responses, rows: rows.len(), depth: channels, columns, pitch }
                 .add_to(&mut self.gathered);
             let block = &self.block;
@@ -269,13 +286,13 @@ impl<'a, T: Element> Workspace<'a, T> {
 
     fn weights(&mut self, group: usize, result: &mut [T]) {
         self.load_responses(group);
-        let (channels, windows, depth) = (self.form.response_channels, self.block.windows, self.depth());
+        let (channels, windows, depth) = (self.channels.len(), self.block.windows, self.depth());
         let columns = channels.next_multiple_of(COLUMN_MULTIPLE);
         let pitch = columns + PITCH_PADDING;
         let mut scratch = std::mem::take(&mut self.scratch);
         scratch.resize((windows + depth.min(BLOCK_ROWS)) * pitch, T::default());
         let (transposed, sums) = scratch.split_at_mut(windows * pitch);
-        for (channel, row) in self.responses.chunks(self.pitch).enumerate() {
+        for (channel, row) in self.responses.chunks(self.pitch).take(channels).enumerate() {
             for (window, &value) in row[..windows].iter().enumerate() {
                 transposed[window * pitch + channel] = value;
             }
@@ -294,7 +311,7 @@ impl<'a, T: Element> Workspace<'a, T> {
             }
             .add_to(sums);
             for channel in 0..channels {
-                let filter = &mut result[(group * channels + channel) * depth..][rows.clone()];
+                let filter = &mut result[(self.first_channel(group) + channel) * depth..][rows.clone()];
                 for (row, total) in filter.iter_mut().enumerate() {
                     *total = total.plus(sums[row * pitch + channel]);
                 }

@@ -59,7 +59,12 @@ fn both_references_agree_with_worked_examples() {
 
 #[test]
 fn the_fast_reference_equals_the_definition() {
-    for case in wide(3000, &["pattern=integers"]) {
+    let long_kernel_on_short_rows = case(r#"{"field":[3100,1],"kernel":[3000,1]}"#);
+    let many_channels =
+        case(r#"{"field":[4],"kernel":2,"groups":2,"in_channels_per_group":2,"out_channels_per_group":4200}"#);
+    let rare =
+        [long_kernel_on_short_rows, many_channels].map(|case| Pass::ALL.iter().map(move |&pass| case.in_pass(pass)));
+    for case in wide(3000, &["pattern=integers"]).chain(rare.into_iter().flatten()) {
         let test = test(&case);
         assert_eq!(fast(&case, test.inputs()), plain::convolve(&case, test.inputs()), "{case}");
     }

@@ -149,7 +149,7 @@ impl Sampler {
         }
         // A twin with the same geometry catches a cache of packed weights.
         let twin = if rng.percent(15) { None } else { neighbour::draw(&case, &self.bounds, &mut rng) };
-        let mut twin = twin.unwrap_or_else(|| case.clone());
+        let mut twin = twin.filter(|twin| wide::is_small_enough(twin, &self.bounds)).unwrap_or_else(|| case.clone());
         twin.data.seed += 1;
         Ok(vec![case, twin])
     }

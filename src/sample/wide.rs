@@ -41,10 +41,13 @@ pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
         relate(&mut case, is_family, rng);
     }
     let case = bounds.finish(case, rng)?;
-    // A larger `--max-macs` makes room for larger tensors too.
-    let most_elements = MAX_ELEMENTS.max(bounds.max_macs / (DEFAULT_MAX_MACS / MAX_ELEMENTS));
     // Results that are nearly all zeros prove little, but some bugs need them.
-    (is_compact(&case, most_elements) && (reach(&case) >= 0.15 || rng.percent(8))).then_some(case)
+    (is_small_enough(&case, bounds) && (reach(&case) >= 0.15 || rng.percent(8))).then_some(case)
+}
+
+/// A larger `--max-macs` makes room for larger tensors too.
+pub fn is_small_enough(case: &Case, bounds: &Bounds) -> bool {
+    is_compact(case, MAX_ELEMENTS.max(bounds.max_macs / (DEFAULT_MAX_MACS / MAX_ELEMENTS)))
 }
 
 fn is_compact(case: &Case, most: u64) -> bool {
