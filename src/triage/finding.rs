@@ -123,13 +123,14 @@ impl Finding {
 
     /// Whether `other` is this finding again, perhaps shrunk to a slightly different case.
     pub fn absorbs(&self, other: &Self) -> bool {
-        let is_alike = || {
-            other.reruns.failed > 0
-                && self.needs_history() == other.needs_history()
-                && self.explains(&other.failure, false)
-        };
-        self.id == other.id
-            || (is_alike() && (!other.is_minimal || self.trigger.essentials() == other.trigger.essentials()))
+        let is_comparable = other.reruns.failed > 0 && self.needs_history() == other.needs_history();
+        let is_covered = self.explains(&other.failure, false)
+            && (!other.is_minimal || self.trigger.essentials() == other.trigger.essentials());
+        let is_twin = self.is_minimal
+            && other.is_minimal
+            && self.failure.has_symptom_of(&other.failure)
+            && self.trigger.overlaps(&other.trigger);
+        self.id == other.id || (is_comparable && (is_covered || is_twin))
     }
 
     /// Keeps the better evidence of two findings with one cause.

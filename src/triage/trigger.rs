@@ -64,9 +64,16 @@ pub struct Trigger {
     pub least_elements: [u64; 3],
 }
 
-fn small_sizes() -> Tags {
-    Tags::named(&["batch", "in_channels", "out_channels", "kernel"])
-}
+const SMALL_SIZES: &[&str] = &["batch", "in_channels", "out_channels", "kernel"];
+
+/// When the first is needed, the others may say only how one small case came to show it.
+const INCIDENTAL: [(&str, &[&str]); 4] = [
+    // A layout shows only in an operand of several elements, and rounding in a sum of several.
+    ("layouts", SMALL_SIZES),
+    ("reals", SMALL_SIZES),
+    ("auto_pad", &["same_upper", "same_lower"]),
+    ("asymmetric_padding", &["padding", "negative_padding"]),
+];
 
 /// With automatic padding, a case also has whatever its explicit padding would.
 fn all_tags(case: &Case) -> Tags {
@@ -131,17 +138,27 @@ impl Trigger {
 
     /// The needs that tell one bug from another. Relations vary between shrinks.
     pub fn essentials(&self) -> Tags {
-        // A layout shows only in an operand of several elements, and any size will do for that.
-        let incidental = if self.needs.has("layouts") { small_sizes() } else { Tags::default() };
-        // Which way SAME rounds often decides only whether one small case shows the bug.
-        self.needs - Tags::with_roles(&[Role::Relation]) - incidental - Tags::named(&["same_upper", "same_lower"])
+        let incidental = INCIDENTAL.iter().filter(|(need, _)| self.needs.has(need));
+        incidental.fold(self.needs - Tags::with_roles(&[Role::Relation]), |needs, (_, tags)| needs - Tags::named(tags))
+    }
+
+    /// Whether nothing that is known tells the two apart.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let large = |trigger: &Self| trigger.least_elements.map(|least| least > 0);
+        (self.op, self.min_rank, self.essentials(), large(self))
+            == (other.op, other.min_rank, other.essentials(), large(other))
+            && self.passes.iter().any(|pass| other.passes.contains(pass))
+            && self.dtypes.iter().any(|dtype| other.dtypes.contains(dtype))
     }
 
     /// Whether `other` needs what this does, apart from relations and sizes that are merely above 1.
     pub fn is_variant(&self, other: &Self) -> bool {
-        self.min_rank == other.min_rank
-            && other.essentials().contains(self.essentials())
-            && small_sizes().contains(other.essentials() - self.essentials())
+        let needs_same_tensor =
+            self.large_tensors().any(|(name, _)| other.large_tensors().any(|(same, _)| name == same));
+        needs_same_tensor
+            || self.min_rank == other.min_rank
+                && other.essentials().contains(self.essentials())
+                && Tags::named(SMALL_SIZES).contains(other.essentials() - self.essentials())
     }
 
     /// Takes in a case that was shown to have the same cause.
@@ -151,6 +168,10 @@ impl Trigger {
         self.needs = self.essentials() | (self.needs & all_tags(view));
         for (tag, _, measure) in MEASURES {
             self.at_least.entry(tag.into()).and_modify(|least| *least = measure(view).min(*least));
+        }
+        // A tensor that turns out not to be large was never needed.
+        for (least, has) in self.least_elements.iter_mut().zip(view.elements()).filter(|(least, has)| *has < **least) {
+            *least = if has >= *least / 2 { has } else { 0 };
         }
     }
 
