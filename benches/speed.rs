@@ -110,16 +110,16 @@ fn share_in_torch(python: &str) {
 
 fn oracle(python: &str) {
     let layers = internals::model_layers("resnet50", 8);
-    let torch = number(
-        duct::cmd!(python, format!("{HERE}/torch_layers.py")).stdin_bytes(serde_json::json!(layers).to_string()),
-    );
+    let torch = || {
+        number(duct::cmd!(python, format!("{HERE}/torch_layers.py")).stdin_bytes(serde_json::json!(layers).to_string()))
+    };
     let best_of_three = |layer| {
         (0..3)
             .map(|_| internals::time_oracle(layer))
             .fold((f64::MAX, f64::MAX), |best, new| (best.0.min(new.0), best.1.min(new.1)))
     };
-    let (reference, check) =
-        layers.iter().map(best_of_three).fold((0.0, 0.0), |total, layer| (total.0 + layer.0, total.1 + layer.1));
+    let total = |pick: fn((f64, f64)) -> f64| layers.iter().map(best_of_three).map(pick).sum();
+    let [reference, torch, check] = medians(3, [&|| total(|times| times.0), &torch, &|| total(|times| times.1)]);
     let theirs = || format!("PyTorch on one thread: {}", ms(torch));
     row("Checking ResNet-50's layers at batch 8", ms(check), theirs(), format!("{:.1}× cheaper", torch / check));
     row("The full reference on those layers", ms(reference), theirs(), format!("{:.2}× its time", reference / torch));
