@@ -54,6 +54,12 @@ impl Log {
     }
 }
 
+/// A failed check if there is one, since a stack trace may follow it, else the last line.
+pub fn cause_of_death(log: &str) -> String {
+    let is_check = |line: &&str| ["Check failed", "Assertion", "Sanitizer:"].iter().any(|words| line.contains(words));
+    last_lines(log.lines().find(is_check).unwrap_or(log), 1)
+}
+
 /// The last few lines, to add to a message.
 pub fn last_lines(log: &str, count: usize) -> String {
     let mut lines: Vec<String> = log

@@ -33,6 +33,7 @@ fn a_lost_worker_costs_one_case() {
             "crash",
             "SIGSEGV",
         ),
+        (SMALL, "echo 'Check failed: rank'; echo '@ frame'; exit 1".into(), "crash", "Check failed: rank"),
         (SMALL, "echo garbage >&4; sleep 600".into(), "crash", "other than JSON"),
         (SMALL, r#"echo '{"id": 7, "status": "ok"}' >&4; sleep 600"#.into(), "crash", "request 7"),
         (SMALL, "printf '{' >&4; cat /dev/zero >&4".into(), "crash", "over 1 MiB"),

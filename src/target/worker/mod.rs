@@ -248,7 +248,7 @@ impl Worker {
             }
             Lost::Ended(ended) => {
                 let ended = ended.unwrapped();
-                let message = format!("the worker {}: {}", ended.describe(), log::last_lines(log, 1));
+                let message = format!("the worker {}: {}", ended.describe(), log::cause_of_death(log));
                 Failure {
                     may_be_the_machine: ended.may_be_the_machine(),
                     ..Failure::new(Kind::Crash, message.trim_end_matches([':', ' ']), case)
