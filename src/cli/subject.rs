@@ -8,11 +8,8 @@ use crate::campaign::{RunDirectory, RunInfo};
 use crate::format;
 use crate::sample::{Selection, Space, Trial};
 use crate::target::{self, Kind, Sandbox, Target, TargetSpec};
-use crate::triage::reproduce::Stored;
+use crate::triage::reproduce::{RUNS_IF_FLAKY, Stored};
 use std::path::{Path, PathBuf};
-
-/// Enough to see a failure that comes one time in ten.
-const RUNS_IF_FLAKY: u32 = 50;
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]

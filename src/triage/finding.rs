@@ -121,16 +121,19 @@ impl Finding {
             }
     }
 
+    /// Whether the trigger accounts for this finding's case and, once that is shrunk, for what it needs.
+    pub(super) fn is_covered_by(&self, trigger: &Trigger) -> bool {
+        trigger.matches(self.failure.case()) && (!self.is_minimal || trigger.essentials() == self.trigger.essentials())
+    }
+
     /// Whether `other` is this finding again, perhaps shrunk to a slightly different case.
     pub fn absorbs(&self, other: &Self) -> bool {
-        let is_comparable = other.reruns.failed > 0 && self.needs_history() == other.needs_history();
-        let is_covered = self.explains(&other.failure, false)
-            && (!other.is_minimal || self.trigger.essentials() == other.trigger.essentials());
-        let is_twin = self.is_minimal
-            && other.is_minimal
-            && self.failure.has_symptom_of(&other.failure)
-            && self.trigger.overlaps(&other.trigger);
-        self.id == other.id || (is_comparable && (is_covered || is_twin))
+        let is_comparable = self.reruns.failed > 0
+            && other.reruns.failed > 0
+            && self.needs_history() == other.needs_history()
+            && self.failure.has_symptom_of(&other.failure);
+        let is_twin = self.is_minimal && other.is_minimal && self.trigger.overlaps(&other.trigger);
+        self.id == other.id || (is_comparable && (other.is_covered_by(&self.trigger) || is_twin))
     }
 
     /// Keeps the better evidence of two findings with one cause.

@@ -50,9 +50,7 @@ impl Accepted {
     pub fn covers(&self, finding: &Finding) -> bool {
         let has_symptom = self.kind == Some(finding.failure.kind) && self.signature == finding.failure.signature;
         let has_cause = |trigger: &Trigger| {
-            let is_covered = trigger.matches(finding.failure.case())
-                && (!finding.is_minimal || trigger.essentials() == finding.trigger.essentials());
-            is_covered || (finding.is_minimal && trigger.overlaps(&finding.trigger))
+            finding.is_covered_by(trigger) || (finding.is_minimal && trigger.overlaps(&finding.trigger))
         };
         self.id == finding.id
             || (has_symptom && !finding.needs_history() && self.trigger.as_ref().is_some_and(has_cause))

@@ -17,7 +17,8 @@ use std::path::Path;
 const FINDING_VERSION: u32 = 1;
 /// A case that could not be shrunk below this is left to `convfuzz replay`.
 const MAX_STANDALONE_BYTES: u64 = 16 << 20;
-const RUNS_IF_FLAKY: u32 = 50;
+/// Enough to see a failure that comes one time in ten.
+pub const RUNS_IF_FLAKY: u32 = 50;
 
 /// Where a finding was made.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
