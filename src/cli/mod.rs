@@ -121,7 +121,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
     }
 }
 
-/// Setting up every command's flags would take a tenth of a single run's time.
+/// Spares a single run the setting up of every command's flags.
 #[derive(Parser)]
 #[command(infer_long_args = true, args_override_self = true, allow_negative_numbers = true)]
 struct SingleRun {

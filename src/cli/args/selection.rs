@@ -35,7 +35,7 @@ pub struct SelectionArgs {
     /// The most that one case's tensors may take as f32 [default: 1G]
     #[arg(long, value_name = "SIZE", value_parser = values::bytes)]
     memory_budget: Option<u64>,
-    /// With --space large: inputs of over 2^31 elements, for which the harness alone takes 18 to 26 GB
+    /// With --space large: inputs of over 2^31 elements, for which the harness alone needs about 18 to 26 GB
     #[arg(long)]
     huge: bool,
     /// Take cases from a file that import can read, or from an earlier run's findings
