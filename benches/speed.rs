@@ -23,7 +23,9 @@ fn time(work: impl FnOnce()) -> f64 {
 
 /// The median of each measure, taken in turns so that they meet the same conditions.
 fn medians<const N: usize>(rounds: usize, measures: [&dyn Fn() -> f64; N]) -> [f64; N] {
-    let results: Vec<[f64; N]> = (0..rounds).map(|_| measures.map(|measure| measure())).collect();
+    let results: Vec<[f64; N]> = (0..rounds)
+        .map(|_| measures.map(|measure| measure()))
+        .collect();
     std::array::from_fn(|index| {
         let mut values: Vec<f64> = results.iter().map(|round| round[index]).collect();
         values.sort_by(f64::total_cmp);
@@ -32,17 +34,34 @@ fn medians<const N: usize>(rounds: usize, measures: [&dyn Fn() -> f64; N]) -> [f
 }
 
 fn spawn(program: &str, arguments: &[&str]) -> f64 {
-    time(|| assert!(Command::new(program).args(arguments).stdout(Stdio::null()).status().expect("it starts").success()))
+    time(|| {
+        assert!(
+            Command::new(program)
+                .args(arguments)
+                .stdout(Stdio::null())
+                .status()
+                .expect("it starts")
+                .success()
+        )
+    })
 }
 
 /// The wall time and the summary.
 fn run(flags: &str) -> (f64, serde_json::Value) {
     let out = tempfile::tempdir().expect("a temporary directory");
-    (time(|| _ = campaign(flags, out.path()).run()), summary(out.path()))
+    (
+        time(|| _ = campaign(flags, out.path()).run()),
+        summary(out.path()),
+    )
 }
 
 fn number(expression: duct::Expression) -> f64 {
-    expression.read().expect("it runs").trim().parse().expect("a number")
+    expression
+        .read()
+        .expect("it runs")
+        .trim()
+        .parse()
+        .expect("a number")
 }
 
 fn row(measure: &str, ours: String, theirs: String, result: String) {
@@ -66,9 +85,23 @@ fn spawning(script: &str, python: &str) {
         format!("The script: {}", ms(theirs)),
         format!("{:.1}× faster", theirs / ours),
     );
-    let per_case = || run(&format!("--binary {NOTHING} --seed 1 --cases 4000 --jobs 1")).0 / 4000.0;
-    let [ours, bare] = medians(3, [&per_case, &|| (0..4000).map(|_| spawn(NOTHING, &[])).sum::<f64>() / 4000.0]);
-    let result = format!("{:.0}× the script; {:.2}× the loop's time", theirs / ours, ours / bare);
+    let per_case = || {
+        run(&format!(
+            "--binary {NOTHING} --seed 1 --cases 4000 --jobs 1"
+        ))
+        .0 / 4000.0
+    };
+    let [ours, bare] = medians(
+        3,
+        [&per_case, &|| {
+            (0..4000).map(|_| spawn(NOTHING, &[])).sum::<f64>() / 4000.0
+        }],
+    );
+    let result = format!(
+        "{:.0}× the script; {:.2}× the loop's time",
+        theirs / ours,
+        ours / bare
+    );
     row(
         "A one-job campaign on that binary, per case",
         ms(ours),
@@ -78,10 +111,26 @@ fn spawning(script: &str, python: &str) {
 }
 
 fn generating(script: &str, python: &str) {
-    let ours = || 500_000.0 / spawn(CONVFUZZ, &["gen", "--space", "classic", "--seed", "1", "--cases", "500000"]);
+    let ours = || {
+        500_000.0
+            / spawn(
+                CONVFUZZ,
+                &[
+                    "gen", "--space", "classic", "--seed", "1", "--cases", "500000",
+                ],
+            )
+    };
     let [ours, theirs] = medians(
         3,
-        [&ours, &|| number(duct::cmd!(python, "-W", "ignore", format!("{HERE}/script_sampler.py"), script))],
+        [&ours, &|| {
+            number(duct::cmd!(
+                python,
+                "-W",
+                "ignore",
+                format!("{HERE}/script_sampler.py"),
+                script
+            ))
+        }],
     );
     row(
         "`gen`, classic, as JSON",
@@ -96,9 +145,14 @@ fn share_in_torch(python: &str) {
         let (wall, summary) = run(&format!(
             "--target torch --python {python} --space {space} --only pass=fwd --only dtype=f32 --seed 1 --cases {cases} --jobs 1"
         ));
-        let (inside, triage) =
-            (summary["target_seconds"].as_f64().unwrap_or(0.0), summary["triage_seconds"].as_f64().unwrap_or(0.0));
-        let theirs = format!("Wall time: {wall:.1} s for {} cases, {triage:.1} s of it triage", summary["cases"]);
+        let (inside, triage) = (
+            summary["target_seconds"].as_f64().unwrap_or(0.0),
+            summary["triage_seconds"].as_f64().unwrap_or(0.0),
+        );
+        let theirs = format!(
+            "Wall time: {wall:.1} s for {} cases, {triage:.1} s of it triage",
+            summary["cases"]
+        );
         row(
             &format!("Inside PyTorch, f32 forward, `{space}`"),
             format!("{inside:.1} s"),
@@ -111,18 +165,38 @@ fn share_in_torch(python: &str) {
 fn oracle(python: &str) {
     let layers = internals::model_layers("resnet50", 8);
     let torch = || {
-        number(duct::cmd!(python, format!("{HERE}/torch_layers.py")).stdin_bytes(serde_json::json!(layers).to_string()))
+        number(
+            duct::cmd!(python, format!("{HERE}/torch_layers.py"))
+                .stdin_bytes(serde_json::json!(layers).to_string()),
+        )
     };
     let best_of_three = |layer| {
         (0..3)
             .map(|_| internals::time_oracle(layer))
-            .fold((f64::MAX, f64::MAX), |best, new| (best.0.min(new.0), best.1.min(new.1)))
+            .fold((f64::MAX, f64::MAX), |best, new| {
+                (best.0.min(new.0), best.1.min(new.1))
+            })
     };
     let total = |pick: fn((f64, f64)) -> f64| layers.iter().map(best_of_three).map(pick).sum();
-    let [reference, torch, check] = medians(3, [&|| total(|times| times.0), &torch, &|| total(|times| times.1)]);
+    let [reference, torch, check] = medians(
+        3,
+        [&|| total(|times| times.0), &torch, &|| {
+            total(|times| times.1)
+        }],
+    );
     let theirs = || format!("PyTorch on one thread: {}", ms(torch));
-    row("Checking ResNet-50's layers at batch 8", ms(check), theirs(), format!("{:.1}× cheaper", torch / check));
-    row("The full reference on those layers", ms(reference), theirs(), format!("{:.2}× its time", reference / torch));
+    row(
+        "Checking ResNet-50's layers at batch 8",
+        ms(check),
+        theirs(),
+        format!("{:.1}× cheaper", torch / check),
+    );
+    row(
+        "The full reference on those layers",
+        ms(reference),
+        theirs(),
+        format!("{:.2}× its time", reference / torch),
+    );
 }
 
 fn two_jobs() {
@@ -139,12 +213,24 @@ fn two_jobs() {
 fn memory() {
     let peak = |cases: u32| {
         let out = tempfile::tempdir().expect("a temporary directory");
-        let (handle, mut kilobytes) =
-            (campaign(&format!("--seed 1 --cases {cases} --jobs 2"), out.path()).start().expect("it starts"), 0.0);
-        while handle.wait_timeout(Duration::from_millis(20)).expect("it can be waited for").is_none() {
+        let (handle, mut kilobytes) = (
+            campaign(&format!("--seed 1 --cases {cases} --jobs 2"), out.path())
+                .start()
+                .expect("it starts"),
+            0.0,
+        );
+        while handle
+            .wait_timeout(Duration::from_millis(20))
+            .expect("it can be waited for")
+            .is_none()
+        {
             kilobytes = common::process_status(handle.pids()[0], "VmHWM").unwrap_or(kilobytes);
         }
-        let journal = out.path().join("journal.jsonl").metadata().map_or(0, |file| file.len());
+        let journal = out
+            .path()
+            .join("journal.jsonl")
+            .metadata()
+            .map_or(0, |file| file.len());
         (kilobytes / 1024.0, journal / 1024, summary(out.path()))
     };
     let [small, large] = [100_000, 1_000_000].map(peak);

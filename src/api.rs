@@ -3,7 +3,9 @@
 use crate::case::{Case, Inputs, Supports, Tensor};
 use crate::oracle::Test;
 use crate::sample::{Sampler, Selection, Space};
-use crate::target::{self, Failure, Identity, Kernel, Kind, Outcome, Refusal, Reply, Target, TargetSpec, Verdict};
+use crate::target::{
+    self, Failure, Identity, Kernel, Kind, Outcome, Refusal, Reply, Target, TargetSpec, Verdict,
+};
 use crate::triage::{self, Limits, Suspect};
 use std::fmt;
 use std::ops::Range;
@@ -21,7 +23,11 @@ pub struct Report {
 
 impl Report {
     fn untested(cause: impl fmt::Display) -> Self {
-        Self { seed: None, case: None, text: format!("nothing was tested: {cause}") }
+        Self {
+            seed: None,
+            case: None,
+            text: format!("nothing was tested: {cause}"),
+        }
     }
 }
 
@@ -43,7 +49,12 @@ impl std::error::Error for Report {}
 fn replying(
     mut kernel: impl FnMut(&Case, &Inputs) -> Result<Tensor, Refusal>,
 ) -> impl FnMut(&Case, &Inputs) -> Result<Reply, Refusal> {
-    move |case, inputs| kernel(case, inputs).map(|result| Reply { result, damaged: Vec::new() })
+    move |case, inputs| {
+        kernel(case, inputs).map(|result| Reply {
+            result,
+            damaged: Vec::new(),
+        })
+    }
 }
 
 /// Runs `kernel` on the `wide` cases of these seeds, in this process, and returns how many passed.
@@ -57,10 +68,17 @@ pub fn fuzz(
     seeds: Range<u64>,
     kernel: impl FnMut(&Case, &Inputs) -> Result<Tensor, Refusal>,
 ) -> Result<u64, Report> {
-    let sampler =
-        Sampler::new(Selection::new(Space::Wide, 0), supports.clone(), Vec::new()).map_err(Report::untested)?;
-    let identity = Identity { name: "kernel".into(), version: String::new(), supports: supports.clone() };
-    let mut target = InProcess { identity, kernel: &mut replying(kernel) };
+    let sampler = Sampler::new(Selection::new(Space::Wide, 0), supports.clone(), Vec::new())
+        .map_err(Report::untested)?;
+    let identity = Identity {
+        name: "kernel".into(),
+        version: String::new(),
+        supports: supports.clone(),
+    };
+    let mut target = InProcess {
+        identity,
+        kernel: &mut replying(kernel),
+    };
     let mut passed = 0;
     for seed in seeds {
         let cases = sampler.trial(seed).map_err(Report::untested)?.cases;
@@ -68,19 +86,40 @@ pub fn fuzz(
             Verdict::Pass { .. } => passed += 1,
             Verdict::Unsupported(_) => {}
             Verdict::Failed(failure) => {
-                return Err(report(&mut target, &Suspect { seed, failure: *failure, history: Vec::new() }));
+                return Err(report(
+                    &mut target,
+                    &Suspect {
+                        seed,
+                        failure: *failure,
+                        history: Vec::new(),
+                    },
+                ));
             }
         }
     }
-    if passed == 0 { Err(Report::untested("there were no seeds, or the kernel supported none")) } else { Ok(passed) }
+    if passed == 0 {
+        Err(Report::untested(
+            "there were no seeds, or the kernel supported none",
+        ))
+    } else {
+        Ok(passed)
+    }
 }
 
 fn report(target: &mut InProcess, suspect: &Suspect) -> Report {
-    let finding = triage::investigate(target, suspect, Limits::with_timeout(TargetSpec::DEFAULT_TIMEOUT))
-        .ok()
-        .and_then(|mut findings| findings.pop());
-    let trigger = finding.as_ref().map_or(String::new(), |finding| finding.explanation(&target.identity.supports));
-    let failure = finding.as_ref().map_or(&suspect.failure, |finding| &finding.failure);
+    let finding = triage::investigate(
+        target,
+        suspect,
+        Limits::with_timeout(TargetSpec::DEFAULT_TIMEOUT),
+    )
+    .ok()
+    .and_then(|mut findings| findings.pop());
+    let trigger = finding.as_ref().map_or(String::new(), |finding| {
+        finding.explanation(&target.identity.supports)
+    });
+    let failure = finding
+        .as_ref()
+        .map_or(&suspect.failure, |finding| &finding.failure);
     let text = format!(
         "{} at seed {}: {}\n  {}\n  {trigger}",
         failure.kind.name(),
@@ -88,7 +127,11 @@ fn report(target: &mut InProcess, suspect: &Suspect) -> Report {
         failure.case(),
         failure.message
     );
-    Report { seed: Some(suspect.seed), case: Some(Box::new(failure.case().clone())), text }
+    Report {
+        seed: Some(suspect.seed),
+        case: Some(Box::new(failure.case().clone())),
+        text,
+    }
 }
 
 /// Makes this program a worker for `convfuzz run --worker`, until the harness has finished.

@@ -21,7 +21,10 @@ pub fn model_layers(name: &str, batch: i64) -> Vec<Case> {
 pub fn time_oracle(case: &Case) -> (f64, f64) {
     let test = Test::new(case, &Supports::everything());
     let started = Instant::now();
-    let result = Tensor { data: test.expected().want, shape: case.result_shape() };
+    let result = Tensor {
+        data: test.expected().want,
+        shape: case.result_shape(),
+    };
     let (reference, started) = (started.elapsed(), Instant::now());
     assert!(matches!(test.judge(&result), Judgement::Right { .. }));
     (reference.as_secs_f64(), started.elapsed().as_secs_f64())
@@ -33,7 +36,8 @@ pub fn fuzz_import(bytes: &[u8]) {
         for case in &trial.cases {
             assert_eq!(case.validate(), Ok(()));
             assert_eq!(
-                native::read(&native::case_file(std::slice::from_ref(case))).map(|read| read[0].cases[0].macs()),
+                native::read(&native::case_file(std::slice::from_ref(case)))
+                    .map(|read| read[0].cases[0].macs()),
                 Ok(case.macs())
             );
             _ = (
@@ -45,7 +49,8 @@ pub fn fuzz_import(bytes: &[u8]) {
         }
         Ok(())
     };
-    _ = Importer::new(false, &mut check).read_text(Path::new("input"), &mut crate::base::text::decode(bytes));
+    _ = Importer::new(false, &mut check)
+        .read_text(Path::new("input"), &mut crate::base::text::decode(bytes));
 }
 
 /// Reads the first line as a rule, and checks the rest as a log against it.
@@ -53,8 +58,17 @@ pub fn fuzz_rules(text: &str) {
     let (rule, log) = text.split_once('\n').unwrap_or((text, ""));
     let case = &model_layers("vit_b16", 1)[0];
     _ = Only::parse(&[rule.into()]).map(|only| only.narrow(case));
-    let own = serde_json::from_str::<Rule>(rule).ok().map(|rule| vec![rule]);
+    let own = serde_json::from_str::<Rule>(rule)
+        .ok()
+        .map(|rule| vec![rule]);
     if let Some(Ok(expectations)) = own.map(|rules| Expectations::compile(&rules)) {
-        expectations.violation(case, &Evidence { log, is_log_cut: false, artifacts: Path::new("missing") });
+        expectations.violation(
+            case,
+            &Evidence {
+                log,
+                is_log_cut: false,
+                artifacts: Path::new("missing"),
+            },
+        );
     }
 }

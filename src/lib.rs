@@ -59,7 +59,9 @@ mod cli;
 mod api;
 
 pub use api::{Report, fuzz, serve};
-pub use case::{AutoPad, Axis, Case, Dtype, Inputs, Layout, Layouts, Op, Pass, PostOp, Supports, Tensor};
+pub use case::{
+    AutoPad, Axis, Case, Dtype, Inputs, Layout, Layouts, Op, Pass, PostOp, Supports, Tensor,
+};
 pub use target::Refusal;
 
 /// The binary's `main`. No part of the stable API.

@@ -7,22 +7,39 @@ pub const CONVFUZZ: &str = env!("CARGO_BIN_EXE_convfuzz");
 
 /// The arguments after `--`, without the flag that cargo adds.
 pub fn arguments() -> Vec<String> {
-    std::env::args().skip(1).filter(|argument| argument != "--bench").collect()
+    std::env::args()
+        .skip(1)
+        .filter(|argument| argument != "--bench")
+        .collect()
 }
 
 /// `convfuzz run` with these flags, which are split at spaces.
 pub fn campaign(flags: &str, out: &Path) -> duct::Expression {
-    let arguments = ["run", "--out", out.to_str().expect("a UTF-8 path")].into_iter().chain(flags.split(' '));
-    duct::cmd(CONVFUZZ, arguments).stdout_null().stderr_null().unchecked()
+    let arguments = ["run", "--out", out.to_str().expect("a UTF-8 path")]
+        .into_iter()
+        .chain(flags.split(' '));
+    duct::cmd(CONVFUZZ, arguments)
+        .stdout_null()
+        .stderr_null()
+        .unchecked()
 }
 
 pub fn summary(out: &Path) -> Value {
-    serde_json::from_slice(&std::fs::read(out.join("summary.json")).expect("the run wrote a summary")).expect("JSON")
+    serde_json::from_slice(
+        &std::fs::read(out.join("summary.json")).expect("the run wrote a summary"),
+    )
+    .expect("JSON")
 }
 
 /// A number from `/proc/PID/status`, such as `VmHWM` in kB. Linux only.
 #[allow(dead_code, reason = "not every benchmark watches memory")]
 pub fn process_status(id: u32, key: &str) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{id}/status")).ok()?;
-    status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().nth(1)?.parse().ok())
+    status.lines().find_map(|line| {
+        line.strip_prefix(key)?
+            .split_whitespace()
+            .nth(1)?
+            .parse()
+            .ok()
+    })
 }

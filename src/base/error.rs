@@ -59,5 +59,7 @@ pub fn check_version(found: u32, newest: u32) -> std::result::Result<(), String>
     if (1..=newest).contains(&found) {
         return Ok(());
     }
-    Err(format!("it has format version {found}, and this convfuzz reads versions 1 to {newest}"))
+    Err(format!(
+        "it has format version {found}, and this convfuzz reads versions 1 to {newest}"
+    ))
 }

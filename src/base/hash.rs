@@ -9,5 +9,6 @@ pub fn mix(value: u64) -> u64 {
 }
 
 pub fn of_text(text: &str) -> u64 {
-    text.bytes().fold(0, |hash, byte| mix(hash ^ u64::from(byte)))
+    text.bytes()
+        .fold(0, |hash, byte| mix(hash ^ u64::from(byte)))
 }

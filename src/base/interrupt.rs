@@ -12,12 +12,17 @@ pub fn catch_signals() -> Result<()> {
     let flags = [SIGINT, SIGTERM, SIGHUP].map(|signal| (signal, Arc::clone(&REQUESTED)));
     // Caught and ignored, so that a file size limit is a write error that we can report.
     for (signal, flag) in flags.into_iter().chain([(SIGXFSZ, Arc::default())]) {
-        signal_hook::flag::register(signal, flag)
-            .map_err(|cause| Error::Environment(format!("cannot catch signal {signal}: {cause}")))?;
+        signal_hook::flag::register(signal, flag).map_err(|cause| {
+            Error::Environment(format!("cannot catch signal {signal}: {cause}"))
+        })?;
     }
     Ok(())
 }
 
 pub fn check() -> Result<()> {
-    if REQUESTED.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+    if REQUESTED.load(Ordering::Relaxed) {
+        Err(Error::Interrupted)
+    } else {
+        Ok(())
+    }
 }

@@ -17,16 +17,33 @@ pub fn cores() -> usize {
 impl Machine {
     pub fn this() -> Self {
         let (os, arch) = (std::env::consts::OS.into(), std::env::consts::ARCH.into());
-        Self { cpu: cpu().unwrap_or_else(|| "unknown".into()), cores: cores(), os, arch }
+        Self {
+            cpu: cpu().unwrap_or_else(|| "unknown".into()),
+            cores: cores(),
+            os,
+            arch,
+        }
     }
 }
 
 /// With the instruction sets by which libraries choose kernels, since a cloud CPU's name says little.
 fn cpu() -> Option<String> {
-    const DECISIVE: [&str; 9] =
-        ["avx2", "avx512f", "avx512_vnni", "avx512_bf16", "avx512_fp16", "amx_tile", "asimd", "sve", "i8mm"];
+    const DECISIVE: [&str; 9] = [
+        "avx2",
+        "avx512f",
+        "avx512_vnni",
+        "avx512_bf16",
+        "avx512_fp16",
+        "amx_tile",
+        "asimd",
+        "sve",
+        "i8mm",
+    ];
     if cfg!(target_os = "macos") {
-        return duct::cmd!("sysctl", "-n", "machdep.cpu.brand_string").stderr_null().read().ok();
+        return duct::cmd!("sysctl", "-n", "machdep.cpu.brand_string")
+            .stderr_null()
+            .read()
+            .ok();
     }
     let info = std::fs::read_to_string("/proc/cpuinfo").ok()?;
     let field = |names: [&str; 2]| {
@@ -35,6 +52,13 @@ fn cpu() -> Option<String> {
             .find(|(key, _)| names.contains(&key.trim()))
             .map(|(_, value)| value.trim())
     };
-    let flags: Vec<&str> = field(["flags", "Features"])?.split(' ').filter(|flag| DECISIVE.contains(flag)).collect();
-    Some(format!("{} ({})", field(["model name", "CPU part"])?, flags.join(" ")))
+    let flags: Vec<&str> = field(["flags", "Features"])?
+        .split(' ')
+        .filter(|flag| DECISIVE.contains(flag))
+        .collect();
+    Some(format!(
+        "{} ({})",
+        field(["model name", "CPU part"])?,
+        flags.join(" ")
+    ))
 }

@@ -20,22 +20,33 @@ pub fn open(path: &Path) -> Result<Box<dyn BufRead>> {
     if path == Path::new("-") {
         return Ok(decode(io::stdin()));
     }
-    File::open(path).map(decode).map_err(|cause| Error::reading(path, cause))
+    File::open(path)
+        .map(decode)
+        .map_err(|cause| Error::reading(path, cause))
 }
 
 pub fn decode<'a>(bytes: impl Read + 'a) -> Box<dyn BufRead + 'a> {
-    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    let text = DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(bytes);
     Box::new(BufReader::with_capacity(1 << 16, text))
 }
 
 pub fn read_document(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let mut limited = open(path)?.take(MAX_DOCUMENT_BYTES + 1);
-    limited.read_to_end(&mut bytes).map_err(|cause| Error::reading(path, cause))?;
+    limited
+        .read_to_end(&mut bytes)
+        .map_err(|cause| Error::reading(path, cause))?;
     if bytes.len() as u64 > MAX_DOCUMENT_BYTES {
-        return Err(Error::reading(path, format!("it is over the limit of {} MiB", MAX_DOCUMENT_BYTES >> 20)));
+        return Err(Error::reading(
+            path,
+            format!("it is over the limit of {} MiB", MAX_DOCUMENT_BYTES >> 20),
+        ));
     }
-    String::from_utf8(bytes).map_err(|_| Error::reading(path, "it is not UTF-8, nor UTF-16 with a byte-order mark"))
+    String::from_utf8(bytes)
+        .map_err(|_| Error::reading(path, "it is not UTF-8, nor UTF-16 with a byte-order mark"))
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
@@ -43,13 +54,21 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
 }
 
 /// Looks at the `version` key first, so that a later format is named as such and not misread.
-pub fn parse_versioned<T: DeserializeOwned>(document: &str, newest: u32) -> std::result::Result<T, String> {
+pub fn parse_versioned<T: DeserializeOwned>(
+    document: &str,
+    newest: u32,
+) -> std::result::Result<T, String> {
     #[derive(serde::Deserialize)]
     struct Versioned {
         version: u32,
     }
     let describe = |cause: serde_json::Error| excerpt(&cause.to_string(), 400);
-    super::error::check_version(serde_json::from_str::<Versioned>(document).map_err(describe)?.version, newest)?;
+    super::error::check_version(
+        serde_json::from_str::<Versioned>(document)
+            .map_err(describe)?
+            .version,
+        newest,
+    )?;
     serde_json::from_str(document).map_err(describe)
 }
 
@@ -64,7 +83,10 @@ pub fn read_line(reader: &mut dyn BufRead, line: &mut Vec<u8>) -> io::Result<boo
         let end = memchr::memchr2(b'\n', b'\r', available);
         line.extend_from_slice(&available[..end.unwrap_or(available.len())]);
         if line.len() > MAX_LINE_BYTES {
-            return Err(io::Error::other(format!("the line is over the limit of {} MiB", MAX_LINE_BYTES >> 20)));
+            return Err(io::Error::other(format!(
+                "the line is over the limit of {} MiB",
+                MAX_LINE_BYTES >> 20
+            )));
         }
         let ends_in_return = end.is_some_and(|end| available[end] == b'\r');
         let used = end.map_or(available.len(), |end| end + 1);
@@ -79,14 +101,25 @@ pub fn read_line(reader: &mut dyn BufRead, line: &mut Vec<u8>) -> io::Result<boo
 }
 
 pub fn strip_colour(text: &str) -> Cow<'_, str> {
-    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]").expect("valid pattern"));
-    if text.contains('\x1b') { ESCAPE.replace_all(text, "") } else { Cow::Borrowed(text) }
+    static ESCAPE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]").expect("valid pattern"));
+    if text.contains('\x1b') {
+        ESCAPE.replace_all(text, "")
+    } else {
+        Cow::Borrowed(text)
+    }
 }
 
 /// Text from a target with nothing left that a terminal would act on or that XML forbids.
 pub fn printable(text: &str) -> String {
-    let is_unsafe = |c: char| (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{fffe}' | '\u{ffff}');
-    strip_colour(text).chars().filter(|&c| c != '\r').map(|c| if is_unsafe(c) { '\u{fffd}' } else { c }).collect()
+    let is_unsafe = |c: char| {
+        (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{fffe}' | '\u{ffff}')
+    };
+    strip_colour(text)
+        .chars()
+        .filter(|&c| c != '\r')
+        .map(|c| if is_unsafe(c) { '\u{fffd}' } else { c })
+        .collect()
 }
 
 /// At most `limit` characters of printable text, for a message.
@@ -126,7 +159,10 @@ mod tests {
 
     #[test]
     fn every_encoding_and_line_end_gives_the_same_lines() {
-        let utf16: Vec<u8> = "\u{feff}é\r\n\r\nb\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf16: Vec<u8> = "\u{feff}é\r\n\r\nb\r\n"
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
         for bytes in ["é\n\nb".as_bytes(), "\u{feff}é\r\rb\r".as_bytes(), &utf16] {
             assert_eq!(lines(bytes).unwrap(), ["é", "", "b"]);
         }

@@ -26,20 +26,28 @@ impl Share<'_> {
         match buffer {
             Produce::Stage => {
                 self.wide_channels.clone().for_each(|channel| {
-                    dim.stage.iter().for_each(|cell| visit(cell.map(|index| channel * dim.wide_size + index)))
+                    dim.stage
+                        .iter()
+                        .for_each(|cell| visit(cell.map(|index| channel * dim.wide_size + index)))
                 });
             }
             Produce::Narrow => {
                 self.narrow_channels.clone().for_each(|channel| {
-                    dim.windows.iter().for_each(|window| visit(Some(channel * dim.narrow_size + window.index)))
+                    dim.windows
+                        .iter()
+                        .for_each(|window| visit(Some(channel * dim.narrow_size + window.index)))
                 });
             }
             Produce::Filters => {
                 let kernels = self.filters.clone().flat_map(|filter| {
-                    self.filter_channels.clone().map(move |channel| filter * self.channels_per_filter + channel)
+                    self.filter_channels
+                        .clone()
+                        .map(move |channel| filter * self.channels_per_filter + channel)
                 });
                 kernels.for_each(|kernel| {
-                    dim.taps.iter().for_each(|tap| visit(Some(kernel * dim.kernel_size + tap.index)))
+                    dim.taps
+                        .iter()
+                        .for_each(|tap| visit(Some(kernel * dim.kernel_size + tap.index)))
                 });
             }
         }
@@ -51,24 +59,43 @@ fn shifted(range: &Range<usize>, by: usize) -> Range<usize> {
 }
 
 /// The result before bias and post-ops.
-pub fn run(case: &Case, plan: &Plan, dims: &[Dim], tiles: &[Tile], operands: &Operands) -> Vec<f64> {
-    let dim = &dims[1..].iter().fold(dims[0].clone(), |outer, inner| outer.join(inner));
+pub fn run(
+    case: &Case,
+    plan: &Plan,
+    dims: &[Dim],
+    tiles: &[Tile],
+    operands: &Operands,
+) -> Vec<f64> {
+    let dim = &dims[1..]
+        .iter()
+        .fold(dims[0].clone(), |outer, inner| outer.join(inner));
     let (wide_count, narrow_count) = plan::channels(case);
-    let (wide, narrow) = if case.op == Op::Conv { (&operands.x, &operands.dy) } else { (&operands.dy, &operands.x) };
+    let (wide, narrow) = if case.op == Op::Conv {
+        (&operands.x, &operands.dy)
+    } else {
+        (&operands.dy, &operands.x)
+    };
     let produce = match case.pass {
         Pass::BwdWeights => Produce::Filters,
         pass if (pass == Pass::Fwd) == (case.op == Op::Conv) => Produce::Narrow,
         _ => Produce::Stage,
     };
-    let (mut result, mut local) = (vec![0.0; case.result_shape().iter().product()], Local::default());
+    let (mut result, mut local) = (
+        vec![0.0; case.result_shape().iter().product()],
+        Local::default(),
+    );
     for tile in tiles {
-        let slabs = tile
-            .groups
-            .clone()
-            .flat_map(|group| tile.samples.clone().map(move |sample| (group, sample * case.groups as usize + group)));
-        for ((group, slab), start) in
-            slabs.flat_map(|slab| tile.wide_channels.clone().step_by(plan.wide_block).map(move |start| (slab, start)))
-        {
+        let slabs = tile.groups.clone().flat_map(|group| {
+            tile.samples
+                .clone()
+                .map(move |sample| (group, sample * case.groups as usize + group))
+        });
+        for ((group, slab), start) in slabs.flat_map(|slab| {
+            tile.wide_channels
+                .clone()
+                .step_by(plan.wide_block)
+                .map(move |start| (slab, start))
+        }) {
             let block = start..tile.wide_channels.end.min(start + plan.wide_block);
             let share = Share {
                 dim,
@@ -78,12 +105,19 @@ pub fn run(case: &Case, plan: &Plan, dims: &[Dim], tiles: &[Tile], operands: &Op
                 filter_channels: block,
                 channels_per_filter: wide_count,
             };
-            for (which, tensor) in [(Produce::Stage, wide), (Produce::Filters, &operands.w), (Produce::Narrow, narrow)]
-            {
+            for (which, tensor) in [
+                (Produce::Stage, wide),
+                (Produce::Filters, &operands.w),
+                (Produce::Narrow, narrow),
+            ] {
                 let buffer = buffer_of(&mut local, which);
                 buffer.clear();
                 share.each(which, |index| {
-                    buffer.push(index.filter(|_| which != produce).map_or(0.0, |index| tensor[index].into()))
+                    buffer.push(
+                        index
+                            .filter(|_| which != produce)
+                            .map_or(0.0, |index| tensor[index].into()),
+                    )
                 });
             }
             kernels::run(plan, produce, dim, &mut local);

@@ -27,25 +27,52 @@ pub struct Dim {
 impl Dim {
     /// Sizes come from `shaped`, so that a misread `axis` gives wrong values and stays in bounds.
     pub fn new(op: Op, axis: &Axis, shaped: &Axis) -> Self {
-        let (wide_size, narrow_size) =
-            if op == Op::Conv { (shaped.field, shaped.output(op)) } else { (shaped.output(op), shaped.field) };
-        let entry = |index: i64, start: i64| Entry { index: index as usize, start: start as usize };
+        let (wide_size, narrow_size) = if op == Op::Conv {
+            (shaped.field, shaped.output(op))
+        } else {
+            (shaped.output(op), shaped.field)
+        };
+        let entry = |index: i64, start: i64| Entry {
+            index: index as usize,
+            start: start as usize,
+        };
         let tap = |(index, step): (i64, i64)| {
             let start = axis.kernel_pad_lower + step * axis.dilation;
-            entry(index, if axis.flip_kernel { axis.span() - 1 - start } else { start })
+            entry(
+                index,
+                if axis.flip_kernel {
+                    axis.span() - 1 - start
+                } else {
+                    start
+                },
+            )
         };
-        let taps: Vec<Entry> =
-            (axis.kernel_truncation_lower..axis.kernel - axis.kernel_truncation_upper).zip(0..).map(tap).collect();
-        let window = |(index, step): (i64, i64)| entry(index, axis.result_truncation_lower + step * axis.stride);
-        let windows: Vec<Entry> =
-            (axis.result_pad_lower..narrow_size - axis.result_pad_upper).zip(0..).map(window).collect();
+        let taps: Vec<Entry> = (axis.kernel_truncation_lower
+            ..axis.kernel - axis.kernel_truncation_upper)
+            .zip(0..)
+            .map(tap)
+            .collect();
+        let window = |(index, step): (i64, i64)| {
+            entry(index, axis.result_truncation_lower + step * axis.stride)
+        };
+        let windows: Vec<Entry> = (axis.result_pad_lower..narrow_size - axis.result_pad_upper)
+            .zip(0..)
+            .map(window)
+            .collect();
 
         let needed = windows.last().map_or(0, |window| window.start) + axis.span() as usize;
         let mut stage = vec![None; needed];
         for (index, step) in (axis.truncation_lower..wide_size - axis.truncation_upper).zip(0..) {
             let position = axis.pad_lower + step * axis.input_dilation;
-            let position = if axis.flip_input { axis.padded_input() - 1 - position } else { position };
-            if let Some(cell) = usize::try_from(position).ok().and_then(|position| stage.get_mut(position)) {
+            let position = if axis.flip_input {
+                axis.padded_input() - 1 - position
+            } else {
+                position
+            };
+            if let Some(cell) = usize::try_from(position)
+                .ok()
+                .and_then(|position| stage.get_mut(position))
+            {
                 *cell = Some(index as usize);
             }
         }
@@ -70,7 +97,12 @@ impl Dim {
             };
             outer.iter().copied().flat_map(combine).collect()
         };
-        let row = |outer: Option<usize>| inner.stage.iter().map(move |cell| Some(outer? * inner.wide_size + (*cell)?));
+        let row = |outer: Option<usize>| {
+            inner
+                .stage
+                .iter()
+                .map(move |cell| Some(outer? * inner.wide_size + (*cell)?))
+        };
         Self {
             stage: self.stage.iter().copied().flat_map(row).collect(),
             taps: entries(&self.taps, &inner.taps, inner.kernel_size),

@@ -25,8 +25,9 @@ pub struct Local {
 
 pub fn run(plan: &Plan, produce: Produce, dim: &Dim, local: &mut Local) {
     let channel_starts = (0..local.stage.len()).step_by(dim.stage.len());
-    let reach: Vec<usize> =
-        channel_starts.flat_map(|channel| dim.taps.iter().map(move |tap| channel + tap.start)).collect();
+    let reach: Vec<usize> = channel_starts
+        .flat_map(|channel| dim.taps.iter().map(move |tap| channel + tap.start))
+        .collect();
     if reach.is_empty() || dim.windows.is_empty() {
         return;
     }
@@ -37,17 +38,39 @@ pub fn run(plan: &Plan, produce: Produce, dim: &Dim, local: &mut Local) {
 }
 
 /// `reach` has each (channel, tap)'s distance from the start of a window.
-fn direct(produce: Produce, dim: &Dim, reach: &[usize], block: usize, Local { stage, filters, narrow }: &mut Local) {
+fn direct(
+    produce: Produce,
+    dim: &Dim,
+    reach: &[usize],
+    block: usize,
+    Local {
+        stage,
+        filters,
+        narrow,
+    }: &mut Local,
+) {
     let windows = dim.windows.len();
-    for (filters, narrow) in filters.chunks_mut(block * reach.len()).zip(narrow.chunks_mut(block * windows)) {
+    for (filters, narrow) in filters
+        .chunks_mut(block * reach.len())
+        .zip(narrow.chunks_mut(block * windows))
+    {
         for (column, window) in dim.windows.iter().enumerate() {
             let under = &mut stage[window.start..];
-            for (filter, row) in filters.chunks_mut(reach.len()).zip(narrow.chunks_mut(windows)) {
+            for (filter, row) in filters
+                .chunks_mut(reach.len())
+                .zip(narrow.chunks_mut(windows))
+            {
                 let (pairs, element) = (filter.iter_mut().zip(reach), &mut row[column]);
                 match produce {
-                    Produce::Narrow => *element += pairs.map(|(weight, &at)| *weight * under[at]).sum::<f64>(),
-                    Produce::Stage => pairs.for_each(|(weight, &at)| under[at] += *weight * *element),
-                    Produce::Filters => pairs.for_each(|(weight, &at)| *weight += *element * under[at]),
+                    Produce::Narrow => {
+                        *element += pairs.map(|(weight, &at)| *weight * under[at]).sum::<f64>()
+                    }
+                    Produce::Stage => {
+                        pairs.for_each(|(weight, &at)| under[at] += *weight * *element)
+                    }
+                    Produce::Filters => {
+                        pairs.for_each(|(weight, &at)| *weight += *element * under[at])
+                    }
                 }
             }
         }
@@ -55,7 +78,9 @@ fn direct(produce: Produce, dim: &Dim, reach: &[usize], block: usize, Local { st
 }
 
 fn add_scaled(sums: &mut [f64], scale: f64, values: &[f64]) {
-    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += scale * value);
+    sums.iter_mut()
+        .zip(values)
+        .for_each(|(sum, value)| *sum += scale * value);
 }
 
 fn im2col(
@@ -63,7 +88,11 @@ fn im2col(
     dim: &Dim,
     reach: &[usize],
     swaps_operands: bool,
-    Local { stage, filters, narrow }: &mut Local,
+    Local {
+        stage,
+        filters,
+        narrow,
+    }: &mut Local,
 ) {
     let (depth, channels) = (reach.len(), narrow.len() / dim.windows.len());
     let mut matrix = Vec::new();
@@ -71,28 +100,55 @@ fn im2col(
         let width = windows.len();
         matrix.clear();
         for &at in reach {
-            matrix.extend(
-                windows.iter().map(|window| if produce == Produce::Stage { 0.0 } else { stage[window.start + at] }),
-            );
+            matrix.extend(windows.iter().map(|window| {
+                if produce == Produce::Stage {
+                    0.0
+                } else {
+                    stage[window.start + at]
+                }
+            }));
         }
         // Swapping the operands makes the matrix, and not the filters, the one that stays put.
-        let (outer_count, inner_count) = if swaps_operands { (depth, channels) } else { (channels, depth) };
+        let (outer_count, inner_count) = if swaps_operands {
+            (depth, channels)
+        } else {
+            (channels, depth)
+        };
         for outer in 0..outer_count {
             for inner in 0..inner_count {
-                let (channel, row) = if swaps_operands { (inner, outer) } else { (outer, inner) };
-                let (weight, row) = (&mut filters[channel * depth + row], &mut matrix[row * width..][..width]);
-                let elements = &mut narrow[channel * dim.windows.len() + block * WINDOW_BLOCK..][..width];
+                let (channel, row) = if swaps_operands {
+                    (inner, outer)
+                } else {
+                    (outer, inner)
+                };
+                let (weight, row) = (
+                    &mut filters[channel * depth + row],
+                    &mut matrix[row * width..][..width],
+                );
+                let elements =
+                    &mut narrow[channel * dim.windows.len() + block * WINDOW_BLOCK..][..width];
                 match produce {
                     Produce::Narrow => add_scaled(elements, *weight, row),
                     Produce::Stage => add_scaled(row, *weight, elements),
                     Produce::Filters => {
-                        *weight += elements.iter().zip(&*row).map(|(left, right)| left * right).sum::<f64>()
+                        *weight += elements
+                            .iter()
+                            .zip(&*row)
+                            .map(|(left, right)| left * right)
+                            .sum::<f64>()
                     }
                 }
             }
         }
-        for (row, &at) in matrix.chunks(width).zip(reach).filter(|_| produce == Produce::Stage) {
-            windows.iter().zip(row).for_each(|(window, value)| stage[window.start + at] += value);
+        for (row, &at) in matrix
+            .chunks(width)
+            .zip(reach)
+            .filter(|_| produce == Produce::Stage)
+        {
+            windows
+                .iter()
+                .zip(row)
+                .for_each(|(window, value)| stage[window.start + at] += value);
         }
     }
 }

@@ -21,20 +21,34 @@ impl View {
         if layout == Layout::ChannelsLast && !shape.is_empty() {
             order[1..].rotate_left(1);
         }
-        let (offset, mut stride) = if layout == Layout::Strided { (STRIDED_OFFSET, 2) } else { (0, 1) };
+        let (offset, mut stride) = if layout == Layout::Strided {
+            (STRIDED_OFFSET, 2)
+        } else {
+            (0, 1)
+        };
         let mut strides = vec![0; shape.len()];
         for &axis in order.iter().rev() {
             (strides[axis], stride) = (stride, stride * shape[axis]);
         }
-        Self { shape: shape.to_vec(), offset, strides }
+        Self {
+            shape: shape.to_vec(),
+            offset,
+            strides,
+        }
     }
 
     /// Each element's address, in logical order.
     fn addresses(&self) -> Vec<usize> {
         let expand = |addresses: Vec<usize>, (&size, &stride): (&usize, &usize)| {
-            addresses.into_iter().flat_map(|address| (0..size).map(move |index| address + index * stride)).collect()
+            addresses
+                .into_iter()
+                .flat_map(|address| (0..size).map(move |index| address + index * stride))
+                .collect()
         };
-        self.shape.iter().zip(&self.strides).fold(vec![self.offset], expand)
+        self.shape
+            .iter()
+            .zip(&self.strides)
+            .fold(vec![self.offset], expand)
     }
 }
 
@@ -49,15 +63,18 @@ impl Buffer {
         let view = View::new(&tensor.shape, layout);
         let memory = (layout != Layout::Contiguous && !tensor.data.is_empty()).then(|| {
             let mut memory = vec![f32::NAN; STRIDED_OFFSET + 2 * tensor.data.len()];
-            view.addresses().into_iter().zip(&tensor.data).for_each(|(address, &value)| memory[address] = value);
+            view.addresses()
+                .into_iter()
+                .zip(&tensor.data)
+                .for_each(|(address, &value)| memory[address] = value);
             memory
         });
         Self { view, memory }
     }
 
     fn load(&self, tensor: &Tensor) -> Vec<f32> {
-        let is_in_order =
-            self.view.offset == 0 && self.view.strides == View::new(&tensor.shape, Layout::Contiguous).strides;
+        let is_in_order = self.view.offset == 0
+            && self.view.strides == View::new(&tensor.shape, Layout::Contiguous).strides;
         match &self.memory {
             None if is_in_order => tensor.data.clone(),
             memory => self
@@ -116,8 +133,11 @@ pub struct Output {
 impl Output {
     pub fn new(case: &Case) -> Self {
         let shape = case.result_shape();
-        let mut output =
-            Self { guarded: vec![GUARD; shape.iter().product::<usize>() + 2 * GUARD_ELEMENTS], shape, refusal: None };
+        let mut output = Self {
+            guarded: vec![GUARD; shape.iter().product::<usize>() + 2 * GUARD_ELEMENTS],
+            shape,
+            refusal: None,
+        };
         output.values().fill(f32::NAN);
         output
     }
@@ -135,9 +155,21 @@ impl Output {
         if let Some(message) = self.refusal {
             return Err(Refusal::Error(message.into()));
         }
-        let are_guards_intact =
-            self.guarded[..GUARD_ELEMENTS].iter().chain(&self.guarded[self.end()..]).all(|&value| value == GUARD);
-        let damaged = if are_guards_intact { Vec::new() } else { vec!["the guard around the result".into()] };
-        Ok(Reply { result: Tensor { data: self.values().to_vec(), shape: self.shape }, damaged })
+        let are_guards_intact = self.guarded[..GUARD_ELEMENTS]
+            .iter()
+            .chain(&self.guarded[self.end()..])
+            .all(|&value| value == GUARD);
+        let damaged = if are_guards_intact {
+            Vec::new()
+        } else {
+            vec!["the guard around the result".into()]
+        };
+        Ok(Reply {
+            result: Tensor {
+                data: self.values().to_vec(),
+                shape: self.shape,
+            },
+            damaged,
+        })
     }
 }

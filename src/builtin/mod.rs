@@ -23,7 +23,11 @@ use plan::Plan;
 const MAX_PADDED_POSITIONS: u64 = 1 << 28;
 
 pub fn supports() -> Supports {
-    Supports { deterministic: true, accumulates_in_f32: true, ..Supports::everything() }
+    Supports {
+        deterministic: true,
+        accumulates_in_f32: true,
+        ..Supports::everything()
+    }
 }
 
 pub struct Builtin {
@@ -45,17 +49,26 @@ macro_rules! tamper {
 
 impl Builtin {
     pub fn new(faults: Faults) -> Self {
-        Self { faults, previous: None }
+        Self {
+            faults,
+            previous: None,
+        }
     }
 
     /// Computes the case with the plan that the planner picks unaided.
     pub fn run(&mut self, case: &Case, inputs: &Inputs) -> Result<Reply, Refusal> {
-        self.run_planned(case, inputs, &Plan::new(case, &plan::Constraints::default()))
+        self.run_planned(
+            case,
+            inputs,
+            &Plan::new(case, &plan::Constraints::default()),
+        )
     }
 
     fn run_planned(&mut self, case: &Case, inputs: &Inputs, plan: &Plan) -> Result<Reply, Refusal> {
         if case.padded_positions() > MAX_PADDED_POSITIONS {
-            return Err(Refusal::Unsupported("one padded channel has over 2^28 positions".into()));
+            return Err(Refusal::Unsupported(
+                "one padded channel has over 2^28 positions".into(),
+            ));
         }
         let faults = &self.faults;
         let mut understood = case.clone();
@@ -67,13 +80,24 @@ impl Builtin {
         tamper!(faults, case, Operands, case, &mut operands);
         if faults.needs_history() {
             if let Some((earlier, earlier_inputs)) = &self.previous {
-                tamper!(faults, case, History, (earlier, earlier_inputs), &mut understood, &mut operands);
+                tamper!(
+                    faults,
+                    case,
+                    History,
+                    (earlier, earlier_inputs),
+                    &mut understood,
+                    &mut operands
+                );
             }
             self.previous = Some((case.clone(), inputs.clone()));
         }
 
-        let mut dims: Vec<Dim> =
-            understood.axes.iter().zip(&case.axes).map(|(axis, shaped)| Dim::new(case.op, axis, shaped)).collect();
+        let mut dims: Vec<Dim> = understood
+            .axes
+            .iter()
+            .zip(&case.axes)
+            .map(|(axis, shaped)| Dim::new(case.op, axis, shaped))
+            .collect();
         tamper!(faults, case, Geometry, case, &mut dims);
         let mut tiles = plan.tiles(case);
         tamper!(faults, case, Tiles, case, &mut tiles);
@@ -90,13 +114,17 @@ impl Builtin {
 fn finish(case: &Case, operands: &Operands, mut sums: Vec<f64>, result: &mut [f32]) {
     if case.bias {
         let positions = sums.len() / (case.batch as usize * operands.bias.len());
-        sums.iter_mut()
-            .enumerate()
-            .for_each(|(index, sum)| *sum += f64::from(operands.bias[index / positions % operands.bias.len()]));
+        sums.iter_mut().enumerate().for_each(|(index, sum)| {
+            *sum += f64::from(operands.bias[index / positions % operands.bias.len()])
+        });
     }
     for post_op in &case.post_ops {
         for (index, sum) in sums.iter_mut().enumerate() {
-            *sum = if *post_op == PostOp::Add { *sum + f64::from(operands.residual[index]) } else { sum.max(0.0) };
+            *sum = if *post_op == PostOp::Add {
+                *sum + f64::from(operands.residual[index])
+            } else {
+                sum.max(0.0)
+            };
         }
     }
     for (value, sum) in result.iter_mut().zip(sums) {

@@ -50,12 +50,27 @@ impl Placement {
         [
             ("X", "activations", self.activations, x * case.dtype.bytes()),
             ("W", "weights", self.weights, w * case.dtype.bytes()),
-            ("Y", "activations", self.activations, y * case.dtype.output().bytes()),
-            ("Acc", "accumulators", self.accumulators, y * partials.bytes()),
+            (
+                "Y",
+                "activations",
+                self.activations,
+                y * case.dtype.output().bytes(),
+            ),
+            (
+                "Acc",
+                "accumulators",
+                self.accumulators,
+                y * partials.bytes(),
+            ),
         ]
         .map(|(stem, kind, location, bytes)| {
             let name = format!("{stem}{index}");
-            Placed { location: self.overrides.get(&name).copied().unwrap_or(location), name, kind, bytes }
+            Placed {
+                location: self.overrides.get(&name).copied().unwrap_or(location),
+                name,
+                kind,
+                bytes,
+            }
         })
     }
 }

@@ -34,22 +34,38 @@ impl Constraints {
             return Err("plan constraints are a JSON object".into());
         }
         let size = |pointer: &str| {
-            let Some(value) = json.pointer(pointer).map(|value| value.get(0).unwrap_or(value)) else { return Ok(None) };
-            let number =
-                value.as_u64().or_else(|| value.as_str()?.parse().ok()).filter(|number| (1..=1 << 20).contains(number));
-            number
-                .map(|number| Some(number as usize))
-                .ok_or(format!("the constraint {pointer} is {value}, and must be a positive whole number"))
+            let Some(value) = json
+                .pointer(pointer)
+                .map(|value| value.get(0).unwrap_or(value))
+            else {
+                return Ok(None);
+            };
+            let number = value
+                .as_u64()
+                .or_else(|| value.as_str()?.parse().ok())
+                .filter(|number| (1..=1 << 20).contains(number));
+            number.map(|number| Some(number as usize)).ok_or(format!(
+                "the constraint {pointer} is {value}, and must be a positive whole number"
+            ))
         };
-        let method = match json.pointer("/method/type").or(json.get("method")).and_then(Value::as_str) {
+        let method = match json
+            .pointer("/method/type")
+            .or(json.get("method"))
+            .and_then(Value::as_str)
+        {
             None => None,
             Some("AMP") => Some(Method::Im2col),
             Some("SLIC" | "MAC" | "HMAC" | "VMAC" | "OUTER_PRODUCT") => Some(Method::Direct),
-            Some(other) => return Err(format!("unknown method {other:?}; use AMP, SLIC, HMAC, VMAC or OUTER_PRODUCT")),
+            Some(other) => {
+                return Err(format!(
+                    "unknown method {other:?}; use AMP, SLIC, HMAC, VMAC or OUTER_PRODUCT"
+                ));
+            }
         };
         Ok(Self {
             method,
-            group_block: size("/convGroupsPerGroup")?.or(size("/0/transform/combineConvGroupsFactor")?),
+            group_block: size("/convGroupsPerGroup")?
+                .or(size("/0/transform/combineConvGroupsFactor")?),
             wide_block: size("/inChansPerGroup")?,
             narrow_block: size("/partialChansPerGroup")?,
             serial_splits: size("/0/partition/outChanSplit/serial")?,
@@ -85,14 +101,24 @@ pub struct Tile {
 
 /// The channels per group of the wide and the narrow tensor.
 pub fn channels(case: &Case) -> (usize, usize) {
-    let (inputs, outputs) = (case.in_channels_per_group as usize, case.out_channels_per_group as usize);
-    if case.op == Op::Conv { (inputs, outputs) } else { (outputs, inputs) }
+    let (inputs, outputs) = (
+        case.in_channels_per_group as usize,
+        case.out_channels_per_group as usize,
+    );
+    if case.op == Op::Conv {
+        (inputs, outputs)
+    } else {
+        (outputs, inputs)
+    }
 }
 
 /// `0..size` in up to `parts` ranges whose boundaries are multiples of `block`.
 fn split(size: usize, block: usize, parts: usize) -> Vec<Range<usize>> {
     let step = size.div_ceil(block).div_ceil(parts.max(1)) * block;
-    (0..size).step_by(step).map(|start| start..size.min(start + step)).collect()
+    (0..size)
+        .step_by(step)
+        .map(|start| start..size.min(start + step))
+        .collect()
 }
 
 impl Plan {
@@ -100,13 +126,16 @@ impl Plan {
         let (wide, narrow) = channels(case);
         // Copying windows out pays only when several filters then read them.
         let pays_to_copy = narrow >= 4 && wide as u64 * case.taps() >= 8;
-        let affordable_block = (MAX_STAGE_ELEMENTS / case.padded_positions().max(1)).clamp(1, 32) as usize;
+        let affordable_block =
+            (MAX_STAGE_ELEMENTS / case.padded_positions().max(1)).clamp(1, 32) as usize;
         Self {
-            method: constraints.method.unwrap_or(if pays_to_copy || constraints.swaps_operands {
-                Method::Im2col
-            } else {
-                Method::Direct
-            }),
+            method: constraints
+                .method
+                .unwrap_or(if pays_to_copy || constraints.swaps_operands {
+                    Method::Im2col
+                } else {
+                    Method::Direct
+                }),
             partials: match case.dtype {
                 Dtype::F16 | Dtype::Fp8 => case.effective_partials().unwrap_or(Dtype::F32),
                 Dtype::F32 | Dtype::Bf16 => Dtype::F32,
@@ -130,11 +159,23 @@ impl Plan {
             left = (left / ranges.len().div_ceil(serial)).max(1);
             ranges
         };
-        let (groups, samples) = (spend(case.groups as usize, self.group_block, 1), spend(case.batch as usize, 1, 1));
-        let (narrows, wides) = (spend(narrow, self.narrow_block, self.serial_splits), spend(wide, self.wide_block, 1));
+        let (groups, samples) = (
+            spend(case.groups as usize, self.group_block, 1),
+            spend(case.batch as usize, 1, 1),
+        );
+        let (narrows, wides) = (
+            spend(narrow, self.narrow_block, self.serial_splits),
+            spend(wide, self.wide_block, 1),
+        );
         let mut tiles = Vec::new();
-        for (groups, samples) in groups.iter().flat_map(|groups| samples.iter().map(move |samples| (groups, samples))) {
-            for (narrow, wide) in narrows.iter().flat_map(|narrow| wides.iter().map(move |wide| (narrow, wide))) {
+        for (groups, samples) in groups
+            .iter()
+            .flat_map(|groups| samples.iter().map(move |samples| (groups, samples)))
+        {
+            for (narrow, wide) in narrows
+                .iter()
+                .flat_map(|narrow| wides.iter().map(move |wide| (narrow, wide)))
+            {
                 tiles.push(Tile {
                     samples: samples.clone(),
                     groups: groups.clone(),

@@ -6,7 +6,13 @@ use std::sync::LazyLock;
 
 static COVERED: LazyLock<Tags> = LazyLock::new(|| {
     Tags::with_roles(&[Role::Pass, Role::Dtype, Role::Rank, Role::Feature])
-        | Tags::named(&["depthwise", "pointwise", "stride_remainder", "reals", "special"])
+        | Tags::named(&[
+            "depthwise",
+            "pointwise",
+            "stride_remainder",
+            "reals",
+            "special",
+        ])
 });
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -29,7 +35,10 @@ fn cell(first: usize, second: usize) -> usize {
 }
 
 fn pairs<T: Copy>(items: &[T]) -> impl Iterator<Item = (T, T)> {
-    items.iter().enumerate().flat_map(move |(index, &row)| items[..=index].iter().map(move |&column| (row, column)))
+    items
+        .iter()
+        .enumerate()
+        .flat_map(move |(index, &row)| items[..=index].iter().map(move |&column| (row, column)))
 }
 
 impl Coverage {
@@ -45,7 +54,10 @@ impl Coverage {
     pub fn add(&mut self, tags: Tags) {
         let (indices, counts) = ((tags & *COVERED).indices(), self.counts_mut());
         for row in indices.clone() {
-            indices.clone().take_while(|&column| column <= row).for_each(|column| counts[cell(row, column)] += 1);
+            indices
+                .clone()
+                .take_while(|&column| column <= row)
+                .for_each(|column| counts[cell(row, column)] += 1);
         }
     }
 
@@ -66,10 +78,15 @@ impl Coverage {
 
 impl From<Coverage> for Stored {
     fn from(coverage: Coverage) -> Self {
-        let seen: Vec<usize> = COVERED.indices().filter(|&index| coverage.count(index, index) > 0).collect();
+        let seen: Vec<usize> = COVERED
+            .indices()
+            .filter(|&index| coverage.count(index, index) > 0)
+            .collect();
         Self {
             tags: seen.iter().map(|&index| TAGS[index].name.into()).collect(),
-            counts: pairs(&seen).map(|(row, column)| coverage.count(row, column)).collect(),
+            counts: pairs(&seen)
+                .map(|(row, column)| coverage.count(row, column))
+                .collect(),
         }
     }
 }
@@ -77,8 +94,11 @@ impl From<Coverage> for Stored {
 impl From<Stored> for Coverage {
     fn from(stored: Stored) -> Self {
         let mut coverage = Self::default();
-        let indices: Vec<Option<usize>> =
-            stored.tags.iter().map(|name| TAGS.iter().position(|tag| tag.name == name)).collect();
+        let indices: Vec<Option<usize>> = stored
+            .tags
+            .iter()
+            .map(|name| TAGS.iter().position(|tag| tag.name == name))
+            .collect();
         for ((row, column), count) in pairs(&indices).zip(stored.counts) {
             if let Some((row, column)) = row.zip(column) {
                 coverage.counts_mut()[cell(row, column)] = count;

@@ -22,7 +22,9 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
     let mut draft = path.as_os_str().to_owned();
     draft.push(".tmp");
     let written = fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, path));
-    written.inspect_err(|_| _ = fs::remove_file(&draft)).map_err(|cause| Error::writing(path, cause))
+    written
+        .inspect_err(|_| _ = fs::remove_file(&draft))
+        .map_err(|cause| Error::writing(path, cause))
 }
 
 pub fn write_files(directory: &Path, files: &[reproduce::File]) -> Result<()> {
@@ -41,20 +43,36 @@ pub fn write_files(directory: &Path, files: &[reproduce::File]) -> Result<()> {
 fn is_unused(path: &Path) -> bool {
     // A run that was killed as it began leaves these.
     let is_leftover = |name: &std::ffi::OsStr| name == LOCK || name == "run.json.tmp";
-    path.read_dir().map_or(!path.exists(), |entries| entries.flatten().all(|entry| is_leftover(&entry.file_name())))
+    path.read_dir().map_or(!path.exists(), |entries| {
+        entries
+            .flatten()
+            .all(|entry| is_leftover(&entry.file_name()))
+    })
 }
 
 impl RunDirectory {
     pub fn lock(path: &Path) -> Result<Self> {
-        let open =
-            || fs::create_dir_all(path).and_then(|()| File::options().create(true).append(true).open(path.join(LOCK)));
+        let open = || {
+            fs::create_dir_all(path).and_then(|()| {
+                File::options()
+                    .create(true)
+                    .append(true)
+                    .open(path.join(LOCK))
+            })
+        };
         let lock = open().map_err(|cause| Error::writing(path, cause))?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
-                reject!("{} is locked by another convfuzz that is still running; choose another --out", path.display())
+                reject!(
+                    "{} is locked by another convfuzz that is still running; choose another --out",
+                    path.display()
+                )
             }
             // Some cluster file systems have no locks.
-            Ok(()) | Err(TryLockError::Error(_)) => Ok(Self { path: path.to_owned(), lock }),
+            Ok(()) | Err(TryLockError::Error(_)) => Ok(Self {
+                path: path.to_owned(),
+                lock,
+            }),
         }
     }
 
@@ -72,7 +90,10 @@ impl RunDirectory {
             );
         }
         if !is_unused(path) {
-            reject!("{} exists and is not an empty directory; choose another --out", path.display());
+            reject!(
+                "{} exists and is not an empty directory; choose another --out",
+                path.display()
+            );
         }
         Ok(())
     }
@@ -102,13 +123,19 @@ impl RunDirectory {
 
     pub(super) fn in_flight(&self, syncs: bool) -> Result<InFlight> {
         let path = self.path.join(IN_FLIGHT);
-        Ok(InFlight { file: File::create(&path).map_err(|cause| Error::writing(&path, cause))?, path, syncs })
+        Ok(InFlight {
+            file: File::create(&path).map_err(|cause| Error::writing(&path, cause))?,
+            path,
+            syncs,
+        })
     }
 
     /// The seeds that were running when the run stopped short.
     pub fn seeds_in_flight(directory: &Path) -> Vec<u64> {
         let text = fs::read_to_string(directory.join(IN_FLIGHT)).unwrap_or_default();
-        text.split(|c: char| !c.is_ascii_digit()).filter_map(|word| word.parse().ok()).collect()
+        text.split(|c: char| !c.is_ascii_digit())
+            .filter_map(|word| word.parse().ok())
+            .collect()
     }
 }
 
@@ -140,7 +167,9 @@ impl InFlight {
     }
 
     pub fn sync(&self) -> Result<()> {
-        self.file.sync_data().map_err(|cause| Error::writing(&self.path, cause))
+        self.file
+            .sync_data()
+            .map_err(|cause| Error::writing(&self.path, cause))
     }
 
     pub fn remove(self) {

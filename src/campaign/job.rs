@@ -72,8 +72,12 @@ impl<'a> Job<'a> {
         while !self.is_stopped() {
             interrupt::check()?;
             self.fill_queue()?;
-            self.shared.in_flight.note(self.number, self.queue.iter().map(|(_, trial)| trial.seed))?;
-            let Some((position, trial)) = self.queue.pop_front() else { break };
+            self.shared
+                .in_flight
+                .note(self.number, self.queue.iter().map(|(_, trial)| trial.seed))?;
+            let Some((position, trial)) = self.queue.pop_front() else {
+                break;
+            };
             let mut outcome = self.target.collect(&trial.cases)?;
             if outcome.start_seconds.is_some() {
                 self.history.clear();
@@ -98,12 +102,20 @@ impl<'a> Job<'a> {
         let depth = if self.shared.campaign.syncs {
             1
         } else {
-            self.target.depth().min(((QUEUE_SECONDS / self.typical_seconds) as usize).max(2))
+            self.target
+                .depth()
+                .min(((QUEUE_SECONDS / self.typical_seconds) as usize).max(2))
         };
         while self.queue.len() < depth {
-            let Some((position, index)) = self.shared.take() else { break };
+            let Some((position, index)) = self.shared.take() else {
+                break;
+            };
             let trial = sampler.trial(index)?;
-            if trial.cases.iter().all(|case| sampler.bounds.is_affordable(case)) {
+            if trial
+                .cases
+                .iter()
+                .all(|case| sampler.bounds.is_affordable(case))
+            {
                 self.target.announce(&trial.cases);
                 self.queue.push_back((position, trial));
                 continue;
@@ -130,7 +142,9 @@ impl<'a> Job<'a> {
         outcome.start_seconds = outcome.start_seconds.or(again.start_seconds);
         match (&outcome.verdict, &again.verdict) {
             // The machine's fault must not hide the target's.
-            (Verdict::Failed(first), Verdict::Failed(_)) if first.may_be_the_machine => outcome.verdict = again.verdict,
+            (Verdict::Failed(first), Verdict::Failed(_)) if first.may_be_the_machine => {
+                outcome.verdict = again.verdict
+            }
             (_, Verdict::Failed(_)) => {}
             _ => return Ok(true),
         }
@@ -140,25 +154,44 @@ impl<'a> Job<'a> {
     fn record(&mut self, position: u64, trial: &Trial, outcome: Outcome, passed_retry: bool) {
         let progress = &mut self.progress;
         progress.done.insert(position, position + 1);
-        self.stopwatch.case_ended(self.shared.clock(), trial.seed, &trial.cases[0], &outcome, progress);
+        self.stopwatch.case_ended(
+            self.shared.clock(),
+            trial.seed,
+            &trial.cases[0],
+            &outcome,
+            progress,
+        );
         self.typical_seconds = 0.9 * self.typical_seconds + 0.1 * outcome.target_seconds;
-        for case in trial.cases.iter().filter(|_| !matches!(outcome.verdict, Verdict::Unsupported(_))) {
+        for case in trial
+            .cases
+            .iter()
+            .filter(|_| !matches!(outcome.verdict, Verdict::Unsupported(_)))
+        {
             progress.coverage.add(Tags::of(case));
-            progress.rules_applied.extend(self.shared.expectations.names_applying(case).map(str::to_owned));
+            progress.rules_applied.extend(
+                self.shared
+                    .expectations
+                    .names_applying(case)
+                    .map(str::to_owned),
+            );
         }
         match outcome.verdict {
             Verdict::Pass { weak } => {
-                (progress.passed, progress.weak) = (progress.passed + 1, progress.weak + u64::from(weak));
+                (progress.passed, progress.weak) =
+                    (progress.passed + 1, progress.weak + u64::from(weak));
                 if self.history.len() == MAX_HISTORY {
                     self.history.pop_front();
                 }
-                self.history.extend(self.target.has_memory().then_some(position));
+                self.history
+                    .extend(self.target.has_memory().then_some(position));
             }
             Verdict::Unsupported(reason) => {
                 progress.unsupported += 1;
                 progress.count_reason(&reason, 1);
             }
-            Verdict::Failed(failure) => self.record_failure(position, trial.seed, *failure, passed_retry),
+            Verdict::Failed(failure) => {
+                self.record_failure(position, trial.seed, *failure, passed_retry)
+            }
         }
     }
 
@@ -170,7 +203,14 @@ impl<'a> Job<'a> {
         }
         let (mut desk, mut entry) = (self.shared.desk(), Entry::default());
         desk.receive(
-            Failed { position, seed, finding: None, passed_retry, history, failure },
+            Failed {
+                position,
+                seed,
+                finding: None,
+                passed_retry,
+                history,
+                failure,
+            },
             self.job_seconds(),
             &mut entry,
         );
@@ -180,17 +220,27 @@ impl<'a> Job<'a> {
 
     /// Returns whether there was anything to do.
     fn triage_one(&mut self, job_seconds: Option<f64>) -> Result<bool> {
-        let Some(failed) = self.shared.desk().next(job_seconds) else { return Ok(false) };
+        let Some(failed) = self.shared.desk().next(job_seconds) else {
+            return Ok(false);
+        };
         let (campaign, began) = (self.shared.campaign, Instant::now());
         let earlier = failed
             .history
             .iter()
             .flat_map(|history| history.iter().take(MAX_HISTORY))
             .filter_map(|position| campaign.share.index(position));
-        let history =
-            earlier.map(|index| Ok(campaign.sampler.trial(index)?.cases)).collect::<Result<Vec<_>>>()?.concat();
-        let suspect = Suspect { seed: failed.seed, failure: failed.failure.clone(), history };
-        self.shared.in_flight.note(self.number, [failed.seed].into_iter())?;
+        let history = earlier
+            .map(|index| Ok(campaign.sampler.trial(index)?.cases))
+            .collect::<Result<Vec<_>>>()?
+            .concat();
+        let suspect = Suspect {
+            seed: failed.seed,
+            failure: failed.failure.clone(),
+            history,
+        };
+        self.shared
+            .in_flight
+            .note(self.number, [failed.seed].into_iter())?;
         let findings = triage::investigate(
             &mut *self.target,
             &suspect,
@@ -198,10 +248,18 @@ impl<'a> Job<'a> {
         )?;
 
         let seconds = began.elapsed().as_secs_f64();
-        self.stopwatch.triage_ended(self.shared.clock(), failed.seed, seconds, &mut self.progress);
+        self.stopwatch.triage_ended(
+            self.shared.clock(),
+            failed.seed,
+            seconds,
+            &mut self.progress,
+        );
         let (mut desk, mut entry) = (self.shared.desk(), Entry::default());
         desk.conclude(&failed, &findings, seconds, &mut entry);
-        if campaign.max_findings.is_some_and(|most| desk.count_new(&campaign.info.known) >= most) {
+        if campaign
+            .max_findings
+            .is_some_and(|most| desk.count_new(&campaign.info.known) >= most)
+        {
             self.shared.is_stopped.store(true, Ordering::Relaxed);
         }
         self.report(entry);
@@ -218,9 +276,16 @@ impl<'a> Job<'a> {
     fn report(&mut self, entry: Entry) {
         let mut progress = std::mem::take(&mut self.progress);
         progress.seconds = self.shared.clock();
-        progress.averages.extend(self.stopwatch.averages().map(|averages| (self.number, averages)));
+        progress.averages.extend(
+            self.stopwatch
+                .averages()
+                .map(|averages| (self.number, averages)),
+        );
         self.reported = Instant::now();
         // The listener leaves only after an error of its own, which stops the run.
-        _ = self.sender.send(Entry { progress: Some(progress), ..entry });
+        _ = self.sender.send(Entry {
+            progress: Some(progress),
+            ..entry
+        });
     }
 }

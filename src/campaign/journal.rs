@@ -30,12 +30,18 @@ fn each_entry(path: &Path, mut visit: impl FnMut(Entry) -> io::Result<()>) -> io
     let mut line = Vec::new();
     for number in 1.. {
         line.clear();
-        let count = (&mut reader).take(MAX_ENTRY_BYTES).read_until(b'\n', &mut line)? as u64;
+        let count = (&mut reader)
+            .take(MAX_ENTRY_BYTES)
+            .read_until(b'\n', &mut line)? as u64;
         match serde_json::from_slice(&line) {
             Ok(entry) => visit(entry)?,
             Err(_) if line.last() != Some(&b'\n') && count < MAX_ENTRY_BYTES => break,
             Err(_) if line.trim_ascii().is_empty() => {}
-            Err(cause) => return Err(io::Error::other(format!("line {number} is damaged: {cause}"))),
+            Err(cause) => {
+                return Err(io::Error::other(format!(
+                    "line {number} is damaged: {cause}"
+                )));
+            }
         }
     }
     Ok(())
@@ -62,9 +68,19 @@ fn rewrite(path: &Path, total: &Progress) -> io::Result<File> {
     let draft = path.with_extension("tmp");
     let mut writer = BufWriter::new(File::create(&draft)?);
     each_entry(path, |entry| {
-        if entry.has_records() { writer.write_all(&line(&Entry { progress: None, ..entry })?) } else { Ok(()) }
+        if entry.has_records() {
+            writer.write_all(&line(&Entry {
+                progress: None,
+                ..entry
+            })?)
+        } else {
+            Ok(())
+        }
     })?;
-    writer.write_all(&line(&Entry { progress: Some(total.clone()), ..Entry::default() })?)?;
+    writer.write_all(&line(&Entry {
+        progress: Some(total.clone()),
+        ..Entry::default()
+    })?)?;
     let file = writer.into_inner()?;
     file.sync_data()?;
     std::fs::rename(&draft, path).map(|()| file)
@@ -75,14 +91,23 @@ impl Journal {
     pub fn open(directory: &Path) -> Result<(Self, Ledger)> {
         let (path, ledger) = (directory.join(NAME), read(directory)?);
         // Rewriting drops a line that was cut off.
-        let file = if path.exists() { rewrite(&path, &ledger.progress) } else { File::create(&path) };
+        let file = if path.exists() {
+            rewrite(&path, &ledger.progress)
+        } else {
+            File::create(&path)
+        };
         Ok((Self::at_end_of(file, path)?, ledger))
     }
 
     fn at_end_of(file: io::Result<File>, path: PathBuf) -> Result<Self> {
         let measured = file.and_then(|file| Ok((file.metadata()?.len(), file)));
         let (length, file) = measured.map_err(|cause| Error::writing(&path, cause))?;
-        Ok(Self { path, file, length, compacted_length: length })
+        Ok(Self {
+            path,
+            file,
+            length,
+            compacted_length: length,
+        })
     }
 
     pub fn append(&mut self, entry: &Entry) -> Result<()> {
@@ -95,7 +120,9 @@ impl Journal {
     }
 
     pub fn sync(&self) -> Result<()> {
-        self.file.sync_data().map_err(|cause| Error::writing(&self.path, cause))
+        self.file
+            .sync_data()
+            .map_err(|cause| Error::writing(&self.path, cause))
     }
 
     pub fn compact_if_due(&mut self, total: &Progress) -> Result<()> {

@@ -43,11 +43,15 @@ pub struct Entry {
 
 impl Entry {
     pub fn has_records(&self) -> bool {
-        !(self.findings.is_empty() && self.failures.is_empty() && self.assigned.is_empty()) || self.finished
+        !(self.findings.is_empty() && self.failures.is_empty() && self.assigned.is_empty())
+            || self.finished
     }
 
     pub fn absorb(&mut self, mut other: Self) {
-        other.progress.iter().for_each(|progress| self.progress.get_or_insert_default().absorb(progress));
+        other
+            .progress
+            .iter()
+            .for_each(|progress| self.progress.get_or_insert_default().absorb(progress));
         self.findings.append(&mut other.findings);
         self.failures.append(&mut other.failures);
         self.assigned.append(&mut other.assigned);
@@ -74,35 +78,71 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn apply(&mut self, entry: &Entry) {
-        entry.progress.iter().for_each(|progress| self.progress.absorb(progress));
-        entry.findings.iter().for_each(|finding| self.catalog.restore(finding.clone()));
+        entry
+            .progress
+            .iter()
+            .for_each(|progress| self.progress.absorb(progress));
+        entry
+            .findings
+            .iter()
+            .for_each(|finding| self.catalog.restore(finding.clone()));
         for failed in &entry.failures {
             match &failed.finding {
-                Some(id) => self.count(id, Tally { count: 1, seed: failed.seed }),
+                Some(id) => self.count(
+                    id,
+                    Tally {
+                        count: 1,
+                        seed: failed.seed,
+                    },
+                ),
                 None => _ = self.waiting.insert(failed.position, failed.clone()),
             }
         }
         for (position, id) in &entry.assigned {
             if let Some(failed) = self.waiting.remove(position) {
-                self.count(id, Tally { count: 1, seed: failed.seed });
+                self.count(
+                    id,
+                    Tally {
+                        count: 1,
+                        seed: failed.seed,
+                    },
+                );
             }
         }
         self.finished |= entry.finished;
     }
 
     pub fn count(&mut self, id: &str, more: Tally) {
-        let tally = self.tallies.entry(id.into()).or_insert(Tally { count: 0, ..more });
-        *tally = Tally { count: tally.count + more.count, seed: tally.seed.min(more.seed) };
+        let tally = self
+            .tallies
+            .entry(id.into())
+            .or_insert(Tally { count: 0, ..more });
+        *tally = Tally {
+            count: tally.count + more.count,
+            seed: tally.seed.min(more.seed),
+        };
     }
 
     /// Files the failures that are still waiting under a finding, so that a report drops none.
     pub fn settle(&mut self) {
         for failed in std::mem::take(&mut self.waiting).into_values() {
-            let explaining =
-                self.catalog.explaining(&failed.failure, failed.passed_retry).map(|finding| finding.id.clone());
-            let id = explaining
-                .unwrap_or_else(|| self.catalog.add(&Finding::unexamined(failed.seed, &failed.failure)).id.clone());
-            self.count(&id, Tally { count: 1, seed: failed.seed });
+            let explaining = self
+                .catalog
+                .explaining(&failed.failure, failed.passed_retry)
+                .map(|finding| finding.id.clone());
+            let id = explaining.unwrap_or_else(|| {
+                self.catalog
+                    .add(&Finding::unexamined(failed.seed, &failed.failure))
+                    .id
+                    .clone()
+            });
+            self.count(
+                &id,
+                Tally {
+                    count: 1,
+                    seed: failed.seed,
+                },
+            );
         }
     }
 }

@@ -29,29 +29,60 @@ pub fn load(directories: &[PathBuf], needs_every_shard: bool) -> Result<Record> 
             .iter()
             .map(|part| Ok((directory.join(part), RunInfo::read(&directory.join(part))?)))
             .collect::<Result<Vec<_>>>()?;
-        runs.extend(if parts.is_empty() { vec![(directory.clone(), info)] } else { parts });
+        runs.extend(if parts.is_empty() {
+            vec![(directory.clone(), info)]
+        } else {
+            parts
+        });
     }
     check_one_campaign(&runs)?;
     runs.sort_by_key(|(_, info)| info.shard.index);
-    let Some((_, first)) = runs.first() else { reject!("name the directory of a run") };
+    let Some((_, first)) = runs.first() else {
+        reject!("name the directory of a run")
+    };
 
-    let is_present = |index: &u64| runs.binary_search_by_key(index, |(_, info)| info.shard.index).is_ok();
-    let missing_shards: Vec<u64> =
-        (1..=first.shard.count).filter(|index| needs_every_shard && !is_present(index)).collect();
+    let is_present = |index: &u64| {
+        runs.binary_search_by_key(index, |(_, info)| info.shard.index)
+            .is_ok()
+    };
+    let missing_shards: Vec<u64> = (1..=first.shard.count)
+        .filter(|index| needs_every_shard && !is_present(index))
+        .collect();
     let mut shortfalls: Vec<String> = Vec::new();
     if !missing_shards.is_empty() {
-        let names: Vec<String> =
-            missing_shards.iter().take(50).map(|index| format!("{index}/{}", first.shard.count)).collect();
-        shortfalls.push(format!("missing {}: {}", text::count(missing_shards.len(), "shard"), names.join(", ")));
+        let names: Vec<String> = missing_shards
+            .iter()
+            .take(50)
+            .map(|index| format!("{index}/{}", first.shard.count))
+            .collect();
+        shortfalls.push(format!(
+            "missing {}: {}",
+            text::count(missing_shards.len(), "shard"),
+            names.join(", ")
+        ));
     }
-    let (mut merged, mut jobs) = (Ledger { finished: true, ..Ledger::default() }, 0);
+    let (mut merged, mut jobs) = (
+        Ledger {
+            finished: true,
+            ..Ledger::default()
+        },
+        0,
+    );
     for (directory, info) in &runs {
         let mut ledger = journal::read(directory)?;
         if !ledger.finished {
-            let planned = info.planned.map_or(String::new(), |planned| format!(" of {planned}"));
-            let seeds: Vec<String> = RunDirectory::seeds_in_flight(directory).iter().map(u64::to_string).collect();
-            let in_flight =
-                if seeds.is_empty() { String::new() } else { format!(", with seed {} in flight", seeds.join(", ")) };
+            let planned = info
+                .planned
+                .map_or(String::new(), |planned| format!(" of {planned}"));
+            let seeds: Vec<String> = RunDirectory::seeds_in_flight(directory)
+                .iter()
+                .map(u64::to_string)
+                .collect();
+            let in_flight = if seeds.is_empty() {
+                String::new()
+            } else {
+                format!(", with seed {} in flight", seeds.join(", "))
+            };
             shortfalls.push(format!(
                 "the run in {} is incomplete: it ended early, after {}{planned} cases{in_flight}",
                 directory.display(),
@@ -75,9 +106,14 @@ pub fn load(directories: &[PathBuf], needs_every_shard: bool) -> Result<Record> 
 fn check_one_campaign(runs: &[(PathBuf, RunInfo)]) -> Result<()> {
     // The campaign is the one that most of the directories agree on.
     let agreeing = |(_, info): &&(PathBuf, RunInfo)| {
-        runs.iter().take(64).filter(|(_, other)| info.differs_from(other).is_none()).count()
+        runs.iter()
+            .take(64)
+            .filter(|(_, other)| info.differs_from(other).is_none())
+            .count()
     };
-    let Some((usual_directory, usual)) = runs.iter().take(64).rev().max_by_key(agreeing) else { return Ok(()) };
+    let Some((usual_directory, usual)) = runs.iter().take(64).rev().max_by_key(agreeing) else {
+        return Ok(());
+    };
     let describe = |(directory, info): &(PathBuf, RunInfo)| {
         let what = info.differs_from(usual)?;
         Some(format!(
@@ -106,9 +142,17 @@ fn check_one_campaign(runs: &[(PathBuf, RunInfo)]) -> Result<()> {
 
 fn join(merged: &mut Ledger, mut shard: Ledger, first_job: usize) {
     shard.progress.done = Ranges::default();
-    shard.progress.spans.iter_mut().for_each(|span| span.job += first_job);
-    shard.progress.averages =
-        shard.progress.averages.into_iter().map(|(job, averages)| (job + first_job, averages)).collect();
+    shard
+        .progress
+        .spans
+        .iter_mut()
+        .for_each(|span| span.job += first_job);
+    shard.progress.averages = shard
+        .progress
+        .averages
+        .into_iter()
+        .map(|(job, averages)| (job + first_job, averages))
+        .collect();
     merged.progress.absorb(&shard.progress);
     merged.finished &= shard.finished;
     for finding in shard.catalog.findings() {
@@ -119,6 +163,10 @@ fn join(merged: &mut Ledger, mut shard: Ledger, first_job: usize) {
         } else {
             merged.catalog.add(finding).id.clone()
         };
-        shard.tallies.get(&finding.id).into_iter().for_each(|&tally| merged.count(&id, tally));
+        shard
+            .tallies
+            .get(&finding.id)
+            .into_iter()
+            .for_each(|&tally| merged.count(&id, tally));
     }
 }

@@ -63,12 +63,15 @@ impl Model {
             reject!("the run has no timed cases to plan from");
         }
         let recorded_cores = record.info.setting.machine.cores.max(1) as f64;
-        let cores_per_job =
-            ((progress.target_seconds + progress.harness_seconds) / progress.case_seconds).clamp(1.0, 2.0);
+        let cores_per_job = ((progress.target_seconds + progress.harness_seconds)
+            / progress.case_seconds)
+            .clamp(1.0, 2.0);
         let recorded_slowdown = (record.info.jobs as f64 * cores_per_job / recorded_cores).max(1.0);
         // The sample gives the spread of the costs, and the whole run their mean.
-        let scale =
-            1e9 * progress.case_seconds / timed as f64 / (sampled / progress.costs.len() as f64) / recorded_slowdown;
+        let scale = 1e9 * progress.case_seconds
+            / timed as f64
+            / (sampled / progress.costs.len() as f64)
+            / recorded_slowdown;
         let running = progress.costs.iter().scan(0u64, |total, &cost| {
             *total = total.saturating_add((cost as f64 * scale) as u64);
             Some(*total)
@@ -91,49 +94,104 @@ impl Model {
 
     /// Who runs what and when. `seed` counts cases from the first.
     pub fn schedule(&self, layout: Layout, strategy: Strategy) -> Vec<Span> {
-        let workers = layout.shards.saturating_mul(layout.jobs).min(layout.cases).max(1);
-        let blocks = layout.cases.min(MAX_BLOCKS.max(workers.saturating_mul(16)).min(1 << 20));
-        let first_case = |block: u64| (u128::from(block) * u128::from(layout.cases) / u128::from(blocks)) as u64;
+        let workers = layout
+            .shards
+            .saturating_mul(layout.jobs)
+            .min(layout.cases)
+            .max(1);
+        let blocks = layout
+            .cases
+            .min(MAX_BLOCKS.max(workers.saturating_mul(16)).min(1 << 20));
+        let first_case =
+            |block: u64| (u128::from(block) * u128::from(layout.cases) / u128::from(blocks)) as u64;
         let cost = |block| {
-            u64::try_from(self.cost_before(first_case(block + 1)) - self.cost_before(first_case(block)))
-                .unwrap_or(u64::MAX)
+            u64::try_from(
+                self.cost_before(first_case(block + 1)) - self.cost_before(first_case(block)),
+            )
+            .unwrap_or(u64::MAX)
         };
-        let (costs, workers): (Vec<u64>, _) = ((0..blocks).map(cost).collect(), workers.min(blocks) as usize);
+        let (costs, workers): (Vec<u64>, _) = (
+            (0..blocks).map(cost).collect(),
+            workers.min(blocks) as usize,
+        );
         let assignment = match strategy {
-            Strategy::Even => (0..costs.len()).map(|block| block * workers / costs.len()).collect(),
+            Strategy::Even => (0..costs.len())
+                .map(|block| block * workers / costs.len())
+                .collect(),
             Strategy::Cost => split_by_cost(&costs, workers),
             Strategy::Queue => give_to_least_loaded(&costs, 0..costs.len(), workers),
         };
         let slowdown = (layout.jobs as f64 * self.cores_per_job / self.cores).max(1.0);
-        let mut clocks = vec![self.start_seconds * (layout.jobs as f64 / self.cores).max(1.0); workers];
+        let mut clocks =
+            vec![self.start_seconds * (layout.jobs as f64 / self.cores).max(1.0); workers];
         let span = |((block, cost), job): ((u64, u64), usize)| {
             let start = clocks[job];
             clocks[job] += cost as f64 / 1e9 * slowdown;
-            Span { job, step: Step::All, seed: first_case(block), start, end: clocks[job] }
+            Span {
+                job,
+                step: Step::All,
+                seed: first_case(block),
+                start,
+                end: clocks[job],
+            }
         };
         (0..).zip(costs).zip(assignment).map(span).collect()
     }
 
     fn seconds(&self, layout: Layout, strategy: Strategy) -> f64 {
         // Every shard meets the same bugs, and one of its jobs examines them.
-        self.schedule(layout, strategy).iter().map(|span| span.end).fold(0.0, f64::max)
+        self.schedule(layout, strategy)
+            .iter()
+            .map(|span| span.end)
+            .fold(0.0, f64::max)
             + self.triage_seconds / layout.jobs as f64
     }
 
     pub fn predict(&self, layout: Layout, strategy: Strategy) -> Prediction {
-        let (seconds, alone) =
-            (self.seconds(layout, strategy), self.seconds(Layout { shards: 1, jobs: 1, ..layout }, strategy));
-        Prediction { layout, strategy, seconds, speedup: alone / seconds }
+        let (seconds, alone) = (
+            self.seconds(layout, strategy),
+            self.seconds(
+                Layout {
+                    shards: 1,
+                    jobs: 1,
+                    ..layout
+                },
+                strategy,
+            ),
+        );
+        Prediction {
+            layout,
+            strategy,
+            seconds,
+            speedup: alone / seconds,
+        }
     }
 
     /// The fewest shards that finish in time, if any number does.
     pub fn shards_to_fit(&self, cases: u64, jobs: u64, limit_seconds: f64) -> Option<Prediction> {
-        let fits =
-            |shards: &u64| self.seconds(Layout { cases, shards: *shards, jobs }, Strategy::Queue) <= limit_seconds;
+        let fits = |shards: &u64| {
+            self.seconds(
+                Layout {
+                    cases,
+                    shards: *shards,
+                    jobs,
+                },
+                Strategy::Queue,
+            ) <= limit_seconds
+        };
         let counts: Vec<u64> = (1..=MAX_SHARDS).collect();
         counts
             .get(counts.partition_point(|shards| !fits(shards)))
-            .map(|&shards| self.predict(Layout { cases, shards, jobs }, Strategy::Queue))
+            .map(|&shards| {
+                self.predict(
+                    Layout {
+                        cases,
+                        shards,
+                        jobs,
+                    },
+                    Strategy::Queue,
+                )
+            })
     }
 }
 
@@ -143,26 +201,60 @@ mod tests {
 
     /// Six cases of 1, 1, 1, 1, 1 and 5 seconds, after a start of 2.
     fn model(cores: f64) -> Model {
-        let totals = [0, 1, 2, 3, 4, 5, 10].map(|seconds| seconds * 1_000_000_000).to_vec();
-        Model { totals, start_seconds: 2.0, triage_seconds: 0.0, cores_per_job: 1.0, cores }
+        let totals = [0, 1, 2, 3, 4, 5, 10]
+            .map(|seconds| seconds * 1_000_000_000)
+            .to_vec();
+        Model {
+            totals,
+            start_seconds: 2.0,
+            triage_seconds: 0.0,
+            cores_per_job: 1.0,
+            cores,
+        }
     }
 
     #[test]
     fn the_strategies_differ_on_uneven_costs() {
-        let seconds =
-            Strategy::ALL.map(|strategy| model(2.0).predict(Layout { cases: 6, shards: 1, jobs: 2 }, strategy).seconds);
+        let seconds = Strategy::ALL.map(|strategy| {
+            model(2.0)
+                .predict(
+                    Layout {
+                        cases: 6,
+                        shards: 1,
+                        jobs: 2,
+                    },
+                    strategy,
+                )
+                .seconds
+        });
         assert_eq!(seconds, [9.0, 7.0, 9.0]);
     }
 
     #[test]
     fn jobs_beyond_the_cores_gain_nothing() {
-        let speedup = |jobs| model(2.0).predict(Layout { cases: 6_000_000, shards: 1, jobs }, Strategy::Queue).speedup;
+        let speedup = |jobs| {
+            model(2.0)
+                .predict(
+                    Layout {
+                        cases: 6_000_000,
+                        shards: 1,
+                        jobs,
+                    },
+                    Strategy::Queue,
+                )
+                .speedup
+        };
         assert!((speedup(2) - 2.0).abs() < 0.01 && (speedup(8) - 2.0).abs() < 0.01);
     }
 
     #[test]
     fn it_finds_the_fewest_shards_that_fit() {
-        assert_eq!(model(1.0).shards_to_fit(600, 1, 300.0).map(|prediction| prediction.layout.shards), Some(4));
+        assert_eq!(
+            model(1.0)
+                .shards_to_fit(600, 1, 300.0)
+                .map(|prediction| prediction.layout.shards),
+            Some(4)
+        );
         assert!(model(1.0).shards_to_fit(600, 1, 6.0).is_none());
     }
 }

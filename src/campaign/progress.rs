@@ -29,7 +29,9 @@ pub enum Step {
 
 impl Step {
     pub fn name(self) -> &'static str {
-        ["fwd", "bwd", "wu", "all", "start", "generate", "check", "shrink"][self as usize]
+        [
+            "fwd", "bwd", "wu", "all", "start", "generate", "check", "shrink",
+        ][self as usize]
     }
 
     pub fn is_target(self) -> bool {
@@ -38,7 +40,10 @@ impl Step {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(from = "(usize, Step, u64, u64, u64)", into = "(usize, Step, u64, u64, u64)")]
+#[serde(
+    from = "(usize, Step, u64, u64, u64)",
+    into = "(usize, Step, u64, u64, u64)"
+)]
 pub struct Span {
     pub job: usize,
     pub step: Step,
@@ -50,7 +55,13 @@ pub struct Span {
 
 impl From<(usize, Step, u64, u64, u64)> for Span {
     fn from((job, step, seed, start, length): (usize, Step, u64, u64, u64)) -> Self {
-        Self { job, step, seed, start: start as f64 / 1e9, end: start.saturating_add(length) as f64 / 1e9 }
+        Self {
+            job,
+            step,
+            seed,
+            start: start as f64 / 1e9,
+            end: start.saturating_add(length) as f64 / 1e9,
+        }
     }
 }
 
@@ -89,7 +100,10 @@ impl Throughput {
         while seconds >= self.bin_seconds() * MAX_THROUGHPUT_BINS as f64 && self.doublings < 40 {
             self.double();
         }
-        let bin = self.bins.entry(((seconds / self.bin_seconds()) as u64).min(MAX_THROUGHPUT_BINS as u64)).or_default();
+        let bin = self
+            .bins
+            .entry(((seconds / self.bin_seconds()) as u64).min(MAX_THROUGHPUT_BINS as u64))
+            .or_default();
         *bin = bin.saturating_add(cases);
     }
 
@@ -104,7 +118,10 @@ impl Throughput {
         while self.doublings < other.doublings.min(40) {
             self.double();
         }
-        other.bins.iter().for_each(|(&bin, &cases)| self.add(bin as f64 * other.bin_seconds(), cases));
+        other
+            .bins
+            .iter()
+            .for_each(|(&bin, &cases)| self.add(bin as f64 * other.bin_seconds(), cases));
     }
 
     pub fn counts(&self) -> Vec<u64> {
@@ -147,26 +164,45 @@ pub struct Progress {
 
 impl Progress {
     pub fn cases(&self) -> u64 {
-        self.passed.saturating_add(self.unsupported).saturating_add(self.failed)
+        self.passed
+            .saturating_add(self.unsupported)
+            .saturating_add(self.failed)
     }
 
     pub fn count_reason(&mut self, reason: &str, count: u64) {
-        let reason =
-            if self.reasons.len() < MAX_REASONS || self.reasons.contains_key(reason) { reason } else { "other" };
+        let reason = if self.reasons.len() < MAX_REASONS || self.reasons.contains_key(reason) {
+            reason
+        } else {
+            "other"
+        };
         let total = self.reasons.entry(reason.into()).or_default();
         *total = total.saturating_add(count);
     }
 
     pub fn absorb(&mut self, other: &Self) {
         self.done.absorb(&other.done);
-        let counts = [&mut self.passed, &mut self.weak, &mut self.unsupported, &mut self.over_limit, &mut self.failed];
-        for (count, more) in
-            counts.into_iter().zip([other.passed, other.weak, other.unsupported, other.over_limit, other.failed])
-        {
+        let counts = [
+            &mut self.passed,
+            &mut self.weak,
+            &mut self.unsupported,
+            &mut self.over_limit,
+            &mut self.failed,
+        ];
+        for (count, more) in counts.into_iter().zip([
+            other.passed,
+            other.weak,
+            other.unsupported,
+            other.over_limit,
+            other.failed,
+        ]) {
             *count = count.saturating_add(more);
         }
-        other.reasons.iter().for_each(|(reason, &count)| self.count_reason(reason, count));
-        self.rules_applied.extend(other.rules_applied.iter().cloned());
+        other
+            .reasons
+            .iter()
+            .for_each(|(reason, &count)| self.count_reason(reason, count));
+        self.rules_applied
+            .extend(other.rules_applied.iter().cloned());
         self.coverage.absorb(&other.coverage);
         self.seconds = self.seconds.max(other.seconds);
         self.start_seconds = self.start_seconds.max(other.start_seconds);
@@ -174,10 +210,16 @@ impl Progress {
         self.harness_seconds += other.harness_seconds;
         self.case_seconds += other.case_seconds;
         self.triage_seconds += other.triage_seconds;
-        self.costs.extend(other.costs.iter().take(MAX_COSTS.saturating_sub(self.costs.len())));
+        self.costs.extend(
+            other
+                .costs
+                .iter()
+                .take(MAX_COSTS.saturating_sub(self.costs.len())),
+        );
         self.spans.extend(&other.spans);
         if self.spans.len() > MAX_SPANS {
-            self.spans.sort_by(|first, second| first.start.total_cmp(&second.start));
+            self.spans
+                .sort_by(|first, second| first.start.total_cmp(&second.start));
             self.spans.truncate(MAX_SPANS);
         }
         self.throughput.absorb(&other.throughput);
@@ -187,8 +229,15 @@ impl Progress {
     /// The mean over the jobs.
     pub fn mean_averages(&self) -> Averages {
         let mean = |pick: fn(&Averages) -> f64| {
-            self.averages.values().map(pick).fold(0.0, |sum, value| sum + value) / self.averages.len().max(1) as f64
+            self.averages
+                .values()
+                .map(pick)
+                .fold(0.0, |sum, value| sum + value)
+                / self.averages.len().max(1) as f64
         };
-        Averages { wait_seconds: mean(|job| job.wait_seconds), target_seconds: mean(|job| job.target_seconds) }
+        Averages {
+            wait_seconds: mean(|job| job.wait_seconds),
+            target_seconds: mean(|job| job.target_seconds),
+        }
     }
 }

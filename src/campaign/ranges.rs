@@ -9,9 +9,15 @@ pub struct Ranges(Vec<(u64, u64)>);
 impl Ranges {
     pub fn insert(&mut self, start: u64, end: u64) {
         let first = self.0.partition_point(|&(_, other_end)| other_end < start);
-        let last = self.0.partition_point(|&(other_start, _)| other_start <= end).max(first);
-        let joined =
-            self.0[first..last].iter().fold((start, end), |(start, end), other| (start.min(other.0), end.max(other.1)));
+        let last = self
+            .0
+            .partition_point(|&(other_start, _)| other_start <= end)
+            .max(first);
+        let joined = self.0[first..last]
+            .iter()
+            .fold((start, end), |(start, end), other| {
+                (start.min(other.0), end.max(other.1))
+            });
         self.0.splice(first..last, [joined]);
     }
 
@@ -19,11 +25,16 @@ impl Ranges {
         let mut all = [&self.0[..], &other.0].concat();
         all.sort_unstable();
         self.0.clear();
-        all.into_iter().filter(|(start, end)| start < end).for_each(|(start, end)| self.insert(start, end));
+        all.into_iter()
+            .filter(|(start, end)| start < end)
+            .for_each(|(start, end)| self.insert(start, end));
     }
 
     pub fn len(&self) -> u64 {
-        self.0.iter().map(|(start, end)| end.saturating_sub(*start)).fold(0, u64::saturating_add)
+        self.0
+            .iter()
+            .map(|(start, end)| end.saturating_sub(*start))
+            .fold(0, u64::saturating_add)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = u64> {
@@ -32,8 +43,10 @@ impl Ranges {
 
     /// The first position from `position` on that is not in the set.
     pub fn next_gap(&self, position: u64) -> u64 {
-        let containing =
-            self.0.get(self.0.partition_point(|&(_, end)| end <= position)).filter(|(start, _)| *start <= position);
+        let containing = self
+            .0
+            .get(self.0.partition_point(|&(_, end)| end <= position))
+            .filter(|(start, _)| *start <= position);
         containing.map_or(position, |&(_, end)| end)
     }
 }
@@ -41,7 +54,9 @@ impl Ranges {
 impl FromIterator<u64> for Ranges {
     fn from_iter<I: IntoIterator<Item = u64>>(positions: I) -> Self {
         let mut ranges = Self::default();
-        positions.into_iter().for_each(|position| ranges.insert(position, position + 1));
+        positions
+            .into_iter()
+            .for_each(|position| ranges.insert(position, position + 1));
         ranges
     }
 }
@@ -59,7 +74,10 @@ mod tests {
         ranges.absorb(&positions(1000).collect());
         let set: BTreeSet<u64> = positions(0).chain(positions(1000)).collect();
         assert!(ranges.iter().eq(set.iter().copied()));
-        assert!((0..200).all(|from| Some(ranges.next_gap(from)) == (from..).find(|position| !set.contains(position))));
+        assert!(
+            (0..200).all(|from| Some(ranges.next_gap(from))
+                == (from..).find(|position| !set.contains(position)))
+        );
         assert_eq!((0..1000).rev().collect::<Ranges>().0, [(0, 1000)]);
     }
 }

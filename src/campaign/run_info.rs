@@ -44,18 +44,26 @@ impl RunInfo {
                 directory.display()
             )));
         }
-        text::parse_versioned(&text::read_document(&path)?, Self::VERSION).map_err(|cause| Error::reading(&path, cause))
+        text::parse_versioned(&text::read_document(&path)?, Self::VERSION)
+            .map_err(|cause| Error::reading(&path, cause))
     }
 
     /// What makes this a different campaign from `other`, if anything.
     pub fn differs_from(&self, other: &Self) -> Option<&'static str> {
         // Shards may see the same files, interpreters and binaries at different paths.
-        let selection = |info: &Self| Selection { from: Vec::new(), ..info.selection.clone() };
+        let selection = |info: &Self| Selection {
+            from: Vec::new(),
+            ..info.selection.clone()
+        };
         let (mine, theirs) = (&self.setting, &other.setting);
         let binary = |setting: &Setting| {
-            setting.target.binary_options().map(|options| (options.device_type.clone(), options.json, options.ipus))
+            setting
+                .target
+                .binary_options()
+                .map(|options| (options.device_type.clone(), options.json, options.ipus))
         };
-        let base_name = |setting: &Setting| setting.identity.name.rsplit('/').next().map(str::to_owned);
+        let base_name =
+            |setting: &Setting| setting.identity.name.rsplit('/').next().map(str::to_owned);
         [
             ("seed", self.selection.seed != other.selection.seed),
             ("selection of cases", selection(self) != selection(other)),
@@ -66,7 +74,10 @@ impl RunInfo {
                     || binary(mine) != binary(theirs)
                     || mine.identity.supports != theirs.identity.supports,
             ),
-            ("version of the target", mine.identity.version != theirs.identity.version),
+            (
+                "version of the target",
+                mine.identity.version != theirs.identity.version,
+            ),
             ("--target-opt", mine.target.options != theirs.target.options),
             ("set of rules", mine.target.rules != theirs.target.rules),
         ]
@@ -105,13 +116,32 @@ fn flag(name: &str, value: impl ToString) -> [String; 2] {
 }
 
 fn selection_flags(selection: &Selection) -> Vec<String> {
-    let mut flags: Vec<String> = selection.from.iter().flat_map(|path| flag("from", path.display())).collect();
+    let mut flags: Vec<String> = selection
+        .from
+        .iter()
+        .flat_map(|path| flag("from", path.display()))
+        .collect();
     if flags.is_empty() {
         flags.extend(flag("space", selection.space.name()));
     }
-    flags.extend(selection.only.iter().flat_map(|condition| flag("only", condition)));
-    flags.extend(selection.max_macs.into_iter().flat_map(|macs| flag("max-macs", macs)));
-    flags.extend(selection.memory_budget.into_iter().flat_map(|bytes| flag("memory-budget", bytes)));
+    flags.extend(
+        selection
+            .only
+            .iter()
+            .flat_map(|condition| flag("only", condition)),
+    );
+    flags.extend(
+        selection
+            .max_macs
+            .into_iter()
+            .flat_map(|macs| flag("max-macs", macs)),
+    );
+    flags.extend(
+        selection
+            .memory_budget
+            .into_iter()
+            .flat_map(|bytes| flag("memory-budget", bytes)),
+    );
     flags.extend(
         [(selection.mutate, "--mutate"), (selection.huge, "--huge")]
             .into_iter()
@@ -126,12 +156,25 @@ fn classic_flags(options: &ClassicOptions, target: &TargetSpec) -> Vec<String> {
     let flags = [
         // Named even when it is the default, if the environment could say otherwise.
         (options.rng == Generator::Python).then(|| flag("rng", "python")),
-        (options.rng == Generator::Chacha && std::env::var_os("CONVFUZZ_RNG").is_some()).then(|| flag("rng", "chacha")),
+        (options.rng == Generator::Chacha && std::env::var_os("CONVFUZZ_RNG").is_some())
+            .then(|| flag("rng", "chacha")),
         (options.num_convs != 1).then(|| flag("num-convs", options.num_convs)),
-        options.tiles_per_ipu.map(|tiles| flag("tiles-per-ipu", tiles)),
-        options.input_type.map(|dtype| flag("input-type", type_name(dtype))),
-        options.partials_type.map(|dtype| flag("partials-type", type_name(dtype))),
-        (options.with_quarter && target.binary_options().is_none()).then(|| flag("device-type", "Sim21")),
+        options
+            .tiles_per_ipu
+            .map(|tiles| flag("tiles-per-ipu", tiles)),
+        options
+            .input_type
+            .map(|dtype| flag("input-type", type_name(dtype))),
+        options
+            .partials_type
+            .map(|dtype| flag("partials-type", type_name(dtype))),
+        (options.with_quarter && target.binary_options().is_none())
+            .then(|| flag("device-type", "Sim21")),
     ];
-    flags.into_iter().flatten().flatten().chain(options.large.then(|| "--large".into())).collect()
+    flags
+        .into_iter()
+        .flatten()
+        .flatten()
+        .chain(options.large.then(|| "--large".into()))
+        .collect()
 }

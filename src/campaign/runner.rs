@@ -77,15 +77,16 @@ impl Shared<'_> {
 
     /// The next position that nobody has taken, and its index in the campaign.
     pub fn take(&self) -> Option<(u64, u64)> {
-        let mut next = self.next_position.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut next = self
+            .next_position
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let position = self.done_before.next_gap(*next);
         // Out of time, a resumed run still fills the gaps that the kill left.
         let is_gap = self.done_before.len() > position;
-        let index = self
-            .campaign
-            .share
-            .index(position)
-            .filter(|_| !self.is_stopped.load(Ordering::Relaxed) && (is_gap || !self.is_out_of_time()))?;
+        let index = self.campaign.share.index(position).filter(|_| {
+            !self.is_stopped.load(Ordering::Relaxed) && (is_gap || !self.is_out_of_time())
+        })?;
         *next = position + 1;
         Some((position, index))
     }
@@ -110,35 +111,51 @@ impl Campaign<'_> {
             seconds_before: ledger.progress.seconds,
             ready: Instant::now(),
         };
-        let mut scribe = Scribe { journal, ledger, shared: &shared, observe };
+        let mut scribe = Scribe {
+            journal,
+            ledger,
+            shared: &shared,
+            observe,
+        };
         let (sender, receiver) = mpsc::sync_channel(4 * self.info.jobs);
         let mut first_target = Some(first_target);
         let outcome = std::thread::scope(|scope| {
             let spawn = |number: usize| {
                 let (shared, sender, target) = (&shared, sender.clone(), first_target.take());
                 let work = move || {
-                    let target = target.map_or_else(|| target::open(&self.info.setting.target, self.sandbox), Ok);
+                    let target = target
+                        .map_or_else(|| target::open(&self.info.setting.target, self.sandbox), Ok);
                     target
                         .and_then(|target| Job::new(number, shared, target, sender).work())
                         .inspect_err(|_| shared.is_stopped.store(true, Ordering::Relaxed))
                 };
                 std::thread::Builder::new()
                     .spawn_scoped(scope, work)
-                    .map_err(|cause| Error::Environment(format!("cannot start job {number}: {cause}; lower --jobs")))
+                    .map_err(|cause| {
+                        Error::Environment(format!(
+                            "cannot start job {number}: {cause}; lower --jobs"
+                        ))
+                    })
             };
             let jobs: Result<Vec<_>> = (0..self.info.jobs).map(spawn).collect();
             drop(sender);
             shared.is_stopped.fetch_or(jobs.is_err(), Ordering::Relaxed);
-            let written = scribe.listen(receiver).inspect_err(|_| shared.is_stopped.store(true, Ordering::Relaxed));
-            let ended = jobs?
-                .into_iter()
-                .map(|job| job.join().unwrap_or_else(|_| Err(Error::Environment("a job panicked".into()))));
+            let written = scribe
+                .listen(receiver)
+                .inspect_err(|_| shared.is_stopped.store(true, Ordering::Relaxed));
+            let ended = jobs?.into_iter().map(|job| {
+                job.join()
+                    .unwrap_or_else(|_| Err(Error::Environment("a job panicked".into())))
+            });
             ended.fold(written, Result::and)
         });
         // Being killed or interrupted as the last case ends must not count as finishing.
         let finished = outcome.is_ok() && !shared.is_stopped.load(Ordering::Relaxed);
         let last = Entry {
-            progress: Some(Progress { seconds: shared.clock(), ..Progress::default() }),
+            progress: Some(Progress {
+                seconds: shared.clock(),
+                ..Progress::default()
+            }),
             finished,
             ..Entry::default()
         };
@@ -159,7 +176,8 @@ struct Scribe<'a> {
 
 impl Scribe<'_> {
     fn listen(&mut self, receiver: Receiver<Entry>) -> Result<()> {
-        let (mut gathered, mut written, mut synced) = (Entry::default(), Instant::now(), Instant::now());
+        let (mut gathered, mut written, mut synced) =
+            (Entry::default(), Instant::now(), Instant::now());
         loop {
             match receiver.recv_timeout(WRITE_INTERVAL.saturating_sub(written.elapsed())) {
                 Ok(entry) => gathered.absorb(entry),
@@ -185,10 +203,19 @@ impl Scribe<'_> {
         if entry.has_records() || entry.progress.is_some() {
             self.journal.append(entry)?;
         }
-        let mut seen: Vec<String> = self.ledger.catalog.findings().iter().map(|finding| finding.id.clone()).collect();
+        let mut seen: Vec<String> = self
+            .ledger
+            .catalog
+            .findings()
+            .iter()
+            .map(|finding| finding.id.clone())
+            .collect();
         self.ledger.apply(entry);
         for finding in &entry.findings {
-            (self.observe)(Event::Finding { finding, is_first: !seen.contains(&finding.id) })?;
+            (self.observe)(Event::Finding {
+                finding,
+                is_first: !seen.contains(&finding.id),
+            })?;
             seen.push(finding.id.clone());
         }
         (self.observe)(Event::Progress(&self.ledger))

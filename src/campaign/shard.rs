@@ -29,10 +29,16 @@ impl FromStr for Shard {
 
     fn from_str(text: &str) -> std::result::Result<Self, String> {
         let parsed = text.split_once('/').and_then(|(index, count)| {
-            Some(Self { index: index.trim().parse().ok()?, count: count.trim().parse().ok()? })
+            Some(Self {
+                index: index.trim().parse().ok()?,
+                count: count.trim().parse().ok()?,
+            })
         });
-        let is_valid = |shard: &Self| (1..=shard.count).contains(&shard.index) && shard.count <= MAX_SHARDS;
-        parsed.filter(is_valid).ok_or(format!("write a shard as K/N, with K from 1 to N and N at most {MAX_SHARDS}"))
+        let is_valid =
+            |shard: &Self| (1..=shard.count).contains(&shard.index) && shard.count <= MAX_SHARDS;
+        parsed.filter(is_valid).ok_or(format!(
+            "write a shard as K/N, with K from 1 to N and N at most {MAX_SHARDS}"
+        ))
     }
 }
 
@@ -73,9 +79,14 @@ pub fn split_by_cost(costs: &[u64], bins: usize) -> Vec<usize> {
     give_to_least_loaded(costs, order, bins)
 }
 
-pub fn give_to_least_loaded(costs: &[u64], order: impl IntoIterator<Item = usize>, bins: usize) -> Vec<usize> {
-    let mut loads: BinaryHeap<Reverse<(u64, usize)>> =
-        (0..bins.min(costs.len())).map(|bin| Reverse((0, bin))).collect();
+pub fn give_to_least_loaded(
+    costs: &[u64],
+    order: impl IntoIterator<Item = usize>,
+    bins: usize,
+) -> Vec<usize> {
+    let mut loads: BinaryHeap<Reverse<(u64, usize)>> = (0..bins.min(costs.len()))
+        .map(|bin| Reverse((0, bin)))
+        .collect();
     let mut assignment = vec![0; costs.len()];
     for index in order {
         if let Some(mut lightest) = loads.peek_mut() {
@@ -89,18 +100,28 @@ pub fn give_to_least_loaded(costs: &[u64], order: impl IntoIterator<Item = usize
 impl Share {
     pub fn new(sampler: &Sampler, shard: Shard) -> Result<Self> {
         let total = sampler.count();
-        let Some(total) = total.filter(|_| sampler.selection.is_fixed_list() && shard.count > 1) else {
+        let Some(total) = total.filter(|_| sampler.selection.is_fixed_list() && shard.count > 1)
+        else {
             return Ok(Self::Dealt { shard, total });
         };
         let cost = |index| {
             let cases = sampler.trial(index)?.cases;
-            let runnable = cases.iter().filter(|case| sampler.bounds.is_affordable(case));
+            let runnable = cases
+                .iter()
+                .filter(|case| sampler.bounds.is_affordable(case));
             Ok(runnable
                 .map(|case| case.macs().saturating_mul(case.passes().len() as u64))
                 .fold(OVERHEAD_MACS, u64::saturating_add))
         };
-        let bins = split_by_cost(&(0..total).map(cost).collect::<Result<Vec<u64>>>()?, shard.count as usize);
-        Ok(Self::Listed((0..total).filter(|&index| bins[index as usize] as u64 + 1 == shard.index).collect()))
+        let bins = split_by_cost(
+            &(0..total).map(cost).collect::<Result<Vec<u64>>>()?,
+            shard.count as usize,
+        );
+        Ok(Self::Listed(
+            (0..total)
+                .filter(|&index| bins[index as usize] as u64 + 1 == shard.index)
+                .collect(),
+        ))
     }
 
     pub fn count(&self) -> Option<u64> {

@@ -18,10 +18,25 @@ pub struct Stopwatch {
 
 impl Stopwatch {
     pub fn new(job: usize, window: usize, now: f64) -> Self {
-        Self { job, window, recent: VecDeque::new(), last_end: now, last_span_end: 0.0, cases: 0, spans: 0 }
+        Self {
+            job,
+            window,
+            recent: VecDeque::new(),
+            last_end: now,
+            last_span_end: 0.0,
+            cases: 0,
+            spans: 0,
+        }
     }
 
-    pub fn case_ended(&mut self, now: f64, seed: u64, case: &Case, outcome: &Outcome, progress: &mut Progress) {
+    pub fn case_ended(
+        &mut self,
+        now: f64,
+        seed: u64,
+        case: &Case,
+        outcome: &Outcome,
+        progress: &mut Progress,
+    ) {
         let wall = now - std::mem::replace(&mut self.last_end, now);
         let mut restart = 0.0;
         if let Some(seconds) = outcome.start_seconds {
@@ -42,19 +57,31 @@ impl Stopwatch {
         });
 
         self.cases += 1;
-        progress.costs.extend((self.cases <= MAX_COSTS).then_some((wall * 1e6) as u64));
+        progress
+            .costs
+            .extend((self.cases <= MAX_COSTS).then_some((wall * 1e6) as u64));
         progress.case_seconds += wall;
         progress.target_seconds += outcome.target_seconds;
         progress.harness_seconds += outcome.generate_seconds + outcome.check_seconds;
         progress.throughput.add(now, 1);
 
-        let step = if case.all_passes { Step::All } else { [Step::Fwd, Step::Bwd, Step::Wu][case.pass as usize] };
+        let step = if case.all_passes {
+            Step::All
+        } else {
+            [Step::Fwd, Step::Bwd, Step::Wu][case.pass as usize]
+        };
         // Work that overlapped the target's is left out, so that a job does one thing at a time.
         let spare = (wall - restart - outcome.target_seconds).max(0.0);
         let check = outcome.check_seconds.min(spare);
         let generate = outcome.generate_seconds.min(spare - check);
         self.span(Step::Start, seed, now - wall + restart, restart, progress);
-        self.span(Step::Generate, seed, now - wall + restart + generate, generate, progress);
+        self.span(
+            Step::Generate,
+            seed,
+            now - wall + restart + generate,
+            generate,
+            progress,
+        );
         self.span(step, seed, now - check, outcome.target_seconds, progress);
         self.span(Step::Check, seed, now, check, progress);
     }
@@ -69,12 +96,20 @@ impl Stopwatch {
         if self.spans < MAX_SPANS && seconds > 0.0 {
             let start = self.last_span_end.max(end - seconds);
             (self.last_span_end, self.spans) = (start + seconds, self.spans + 1);
-            progress.spans.push(Span { job: self.job, step, seed, start, end: self.last_span_end });
+            progress.spans.push(Span {
+                job: self.job,
+                step,
+                seed,
+                start,
+                end: self.last_span_end,
+            });
         }
     }
 
     pub fn averages(&self) -> Option<Averages> {
-        let mean = |pick: fn(&Averages) -> f64| self.recent.iter().map(pick).sum::<f64>() / self.recent.len() as f64;
+        let mean = |pick: fn(&Averages) -> f64| {
+            self.recent.iter().map(pick).sum::<f64>() / self.recent.len() as f64
+        };
         (!self.recent.is_empty()).then(|| Averages {
             wait_seconds: mean(|case| case.wait_seconds),
             target_seconds: mean(|case| case.target_seconds),
@@ -89,17 +124,26 @@ mod tests {
 
     #[test]
     fn averages_cover_the_window_and_restart_with_a_new_worker() {
-        let (mut stopwatch, mut progress, case) =
-            (Stopwatch::new(0, 2, 0.0), Progress::default(), Case::new(vec![Axis::new(1, 1)]));
+        let (mut stopwatch, mut progress, case) = (
+            Stopwatch::new(0, 2, 0.0),
+            Progress::default(),
+            Case::new(vec![Axis::new(1, 1)]),
+        );
         let mut after = |now: f64, target_seconds: f64, start_seconds: Option<f64>| {
             stopwatch.case_ended(
                 now,
                 0,
                 &case,
-                &Outcome { target_seconds, start_seconds, ..Outcome::default() },
+                &Outcome {
+                    target_seconds,
+                    start_seconds,
+                    ..Outcome::default()
+                },
                 &mut progress,
             );
-            stopwatch.averages().map(|averages| (averages.wait_seconds, averages.target_seconds))
+            stopwatch
+                .averages()
+                .map(|averages| (averages.wait_seconds, averages.target_seconds))
         };
         assert_eq!(after(10.0, 9.0, None), Some((1.0, 9.0)));
         assert_eq!(after(14.0, 1.0, None), Some((2.0, 5.0)));

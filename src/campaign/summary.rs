@@ -68,10 +68,22 @@ pub struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    pub fn new(finding: &'a Finding, info: &'a super::RunInfo, count: u64, lowest_seed: u64) -> Self {
-        let (failure, accepted) = (&finding.failure, info.known.iter().find(|accepted| accepted.covers(finding)));
+    pub fn new(
+        finding: &'a Finding,
+        info: &'a super::RunInfo,
+        count: u64,
+        lowest_seed: u64,
+    ) -> Self {
+        let (failure, accepted) = (
+            &finding.failure,
+            info.known.iter().find(|accepted| accepted.covers(finding)),
+        );
         // The lowest seed is the same in every split of the run, but may have needed what ran before it.
-        let seed = if finding.needs_history() || finding.is_flaky() { finding.seed } else { lowest_seed };
+        let seed = if finding.needs_history() || finding.is_flaky() {
+            finding.seed
+        } else {
+            lowest_seed
+        };
         let shows_from_seed = !finding.needs_history() || finding.original.len() > 1;
         Self {
             id: &finding.id,
@@ -86,7 +98,9 @@ impl<'a> Entry<'a> {
             reason: accepted.map(|accepted| accepted.reason.as_str()),
             message: &failure.message,
             trigger: finding.explanation(&info.setting.identity.supports),
-            command: info.rerun_command(seed, failure.kind).filter(|_| shows_from_seed),
+            command: info
+                .rerun_command(seed, failure.kind)
+                .filter(|_| shows_from_seed),
             macs: failure.case().macs(),
             case: failure.case(),
             preceded_by: &failure.cases[..failure.cases.len() - 1],
@@ -105,7 +119,11 @@ impl<'a> Entry<'a> {
 
 impl<'a> Summary<'a> {
     pub fn new(record: &'a Record) -> Self {
-        let (info, progress, catalog) = (&record.info, &record.ledger.progress, record.ledger.catalog.findings());
+        let (info, progress, catalog) = (
+            &record.info,
+            &record.ledger.progress,
+            record.ledger.catalog.findings(),
+        );
         let entry = |finding: &'a Finding| {
             let tally = record.ledger.tallies.get(&finding.id);
             Entry::new(
@@ -119,8 +137,11 @@ impl<'a> Summary<'a> {
         findings.sort_by_key(|entry| (!entry.new, std::cmp::Reverse(entry.count), entry.id));
 
         let mut problems = record.shortfalls.clone();
-        let machine_failures: u64 =
-            findings.iter().filter(|entry| entry.finding.is_the_machine()).map(|entry| entry.count).sum();
+        let machine_failures: u64 = findings
+            .iter()
+            .filter(|entry| entry.finding.is_the_machine())
+            .map(|entry| entry.count)
+            .sum();
         if progress.passed + progress.failed.saturating_sub(machine_failures) == 0 {
             problems.push(format!(
                 "nothing was tested: {} of {} cases were unsupported",
@@ -136,7 +157,9 @@ impl<'a> Summary<'a> {
         let identity = &info.setting.identity;
         Self {
             version: SUMMARY_VERSION,
-            target: format!("{} {}", identity.name, identity.version).trim().into(),
+            target: format!("{} {}", identity.name, identity.version)
+                .trim()
+                .into(),
             seed: info.selection.seed,
             cases: progress.cases(),
             passed: progress.passed,
@@ -150,14 +173,26 @@ impl<'a> Summary<'a> {
             complete: record.shortfalls.is_empty(),
             problems,
             missing_shards: &record.missing_shards,
-            unused_rules: info.setting.target.rules.iter().filter(is_unused).map(|rule| rule.name.as_str()).collect(),
+            unused_rules: info
+                .setting
+                .target
+                .rules
+                .iter()
+                .filter(is_unused)
+                .map(|rule| rule.name.as_str())
+                .collect(),
             no_longer_failing: info
                 .known
                 .iter()
-                .filter(|accepted| is_whole && !catalog.iter().any(|finding| accepted.covers(finding)))
+                .filter(|accepted| {
+                    is_whole && !catalog.iter().any(|finding| accepted.covers(finding))
+                })
                 .collect(),
             unsupported_reasons: &progress.reasons,
-            moving_averages: MovingAverages { window: info.window, means: progress.mean_averages() },
+            moving_averages: MovingAverages {
+                window: info.window,
+                means: progress.mean_averages(),
+            },
             findings,
         }
     }

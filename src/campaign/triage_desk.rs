@@ -28,7 +28,11 @@ pub struct Desk {
 
 impl Desk {
     pub fn new(ledger: &Ledger) -> Self {
-        let waiting = ledger.waiting.values().map(|failed| (failed.clone(), false)).collect();
+        let waiting = ledger
+            .waiting
+            .values()
+            .map(|failed| (failed.clone(), false))
+            .collect();
         Self {
             catalog: ledger.catalog.clone(),
             waiting,
@@ -40,8 +44,10 @@ impl Desk {
 
     /// Files a new failure under a finding or queues it, and records that in `entry`.
     pub fn receive(&mut self, mut failed: Failed, job_seconds: f64, entry: &mut Entry) {
-        let explaining =
-            self.catalog.explaining(&failed.failure, failed.passed_retry).map(|finding| finding.id.clone());
+        let explaining = self
+            .catalog
+            .explaining(&failed.failure, failed.passed_retry)
+            .map(|finding| finding.id.clone());
         let has_time = self.waiting.is_empty()
             && self.seconds_spent < SECOND_LOOK_ALLOWANCE_SECONDS + SECOND_LOOK_SHARE * job_seconds;
         let gets_second_look = explaining.as_ref().is_some_and(|id| {
@@ -58,8 +64,9 @@ impl Desk {
             }
             self.waiting.push_back((failed.clone(), gets_second_look));
         } else {
-            failed.finding =
-                explaining.or_else(|| Some(self.add(&Finding::unexamined(failed.seed, &failed.failure), entry)));
+            failed.finding = explaining.or_else(|| {
+                Some(self.add(&Finding::unexamined(failed.seed, &failed.failure), entry))
+            });
             (failed.history, failed.failure.mismatch) = (None, None);
             failed.failure.log.clear();
         }
@@ -77,7 +84,10 @@ impl Desk {
 
     /// The next failure to examine, if the budget allows. `job_seconds` is absent once the cases are done.
     pub fn next(&mut self, job_seconds: Option<f64>) -> Option<Failed> {
-        if self.is_busy || job_seconds.is_some_and(|seconds| self.seconds_spent > ALLOWANCE_SECONDS + SHARE * seconds) {
+        if self.is_busy
+            || job_seconds
+                .is_some_and(|seconds| self.seconds_spent > ALLOWANCE_SECONDS + SHARE * seconds)
+        {
             return None;
         }
         let (failed, _) = self.waiting.pop_front()?;
@@ -86,14 +96,29 @@ impl Desk {
     }
 
     /// Records what examining a failure found, and files the waiting failures that it explains.
-    pub fn conclude(&mut self, failed: &Failed, findings: &[Finding], seconds: f64, entry: &mut Entry) {
+    pub fn conclude(
+        &mut self,
+        failed: &Failed,
+        findings: &[Finding],
+        seconds: f64,
+        entry: &mut Entry,
+    ) {
         (self.is_busy, self.seconds_spent) = (false, self.seconds_spent + seconds);
-        let ids: Vec<String> = findings.iter().map(|finding| self.add(finding, entry)).collect();
-        entry.assigned.extend(ids.last().map(|id| (failed.position, id.clone())));
+        let ids: Vec<String> = findings
+            .iter()
+            .map(|finding| self.add(finding, entry))
+            .collect();
+        entry
+            .assigned
+            .extend(ids.last().map(|id| (failed.position, id.clone())));
         let catalog = &self.catalog;
         self.waiting.retain(|(other, is_second_look)| {
-            let explaining = catalog.explaining(&other.failure, other.passed_retry).filter(|_| !is_second_look);
-            entry.assigned.extend(explaining.map(|finding| (other.position, finding.id.clone())));
+            let explaining = catalog
+                .explaining(&other.failure, other.passed_retry)
+                .filter(|_| !is_second_look);
+            entry
+                .assigned
+                .extend(explaining.map(|finding| (other.position, finding.id.clone())));
             explaining.is_none()
         });
     }
@@ -102,7 +127,9 @@ impl Desk {
         self.catalog
             .findings()
             .iter()
-            .filter(|finding| !finding.is_the_machine() && !known.iter().any(|accepted| accepted.covers(finding)))
+            .filter(|finding| {
+                !finding.is_the_machine() && !known.iter().any(|accepted| accepted.covers(finding))
+            })
             .count()
     }
 }

@@ -80,7 +80,12 @@ impl Axis {
 
     /// An axis of an ordinary layer.
     pub(crate) const fn layer(field: i64, kernel: i64, stride: i64, pad: i64) -> Self {
-        Self { stride, pad_lower: pad, pad_upper: pad, ..Self::new(field, kernel) }
+        Self {
+            stride,
+            pad_lower: pad,
+            pad_upper: pad,
+            ..Self::new(field, kernel)
+        }
     }
 
     pub(crate) fn kept_inputs(&self) -> i64 {
@@ -106,23 +111,35 @@ impl Axis {
 
     /// The windows that a stride of 1 would give.
     pub(crate) fn dense_windows(&self) -> i64 {
-        self.padded_input() - self.span() + 1 - self.result_truncation_lower - self.result_truncation_upper
+        self.padded_input() - self.span() + 1
+            - self.result_truncation_lower
+            - self.result_truncation_upper
     }
 
     /// The size of `y`. Below 1 when the axis is invalid.
     pub(crate) fn output(&self, op: Op) -> i64 {
         match op {
             Op::Transposed => {
-                (self.field - 1) * self.stride + self.span() - self.pad_lower - self.pad_upper + self.output_padding
+                (self.field - 1) * self.stride + self.span() - self.pad_lower - self.pad_upper
+                    + self.output_padding
             }
             Op::Conv if self.dense_windows() < 1 => 0,
-            Op::Conv => (self.dense_windows() - 1) / self.stride + 1 + self.result_pad_lower + self.result_pad_upper,
+            Op::Conv => {
+                (self.dense_windows() - 1) / self.stride
+                    + 1
+                    + self.result_pad_lower
+                    + self.result_pad_upper
+            }
         }
     }
 
     /// The positions that the stride leaves over after the last window.
     pub(crate) fn remainder(&self, op: Op) -> i64 {
-        if op == Op::Conv { (self.dense_windows() - 1) % self.stride } else { 0 }
+        if op == Op::Conv {
+            (self.dense_windows() - 1) % self.stride
+        } else {
+            0
+        }
     }
 
     /// The padding that ONNX's rule gives. `None` where libraries may fairly disagree: a
@@ -131,21 +148,32 @@ impl Axis {
         let total = match (mode, op) {
             (AutoPad::None, _) => return Some((self.pad_lower, self.pad_upper)),
             (AutoPad::Valid, _) => 0,
-            (_, Op::Conv) => ((self.field - 1) / self.stride * self.stride + self.span() - self.field).max(0),
-            (_, Op::Transposed) if self.span() < self.stride || self.output_padding > 0 => return None,
+            (_, Op::Conv) => {
+                ((self.field - 1) / self.stride * self.stride + self.span() - self.field).max(0)
+            }
+            (_, Op::Transposed) if self.span() < self.stride || self.output_padding > 0 => {
+                return None;
+            }
             (_, Op::Transposed) => self.span() - self.stride,
         };
         let (less, more) = (total / 2, total - total / 2);
-        Some(if mode == AutoPad::SameLower { (more, less) } else { (less, more) })
+        Some(if mode == AutoPad::SameLower {
+            (more, less)
+        } else {
+            (less, more)
+        })
     }
 
     /// The smallest larger field that gives an output and outlasts every crop.
     pub(crate) fn grow_to_fit(&mut self, op: Op) {
-        self.field = self.field.max(self.truncation_lower + self.truncation_upper + 1);
+        self.field = self
+            .field
+            .max(self.truncation_lower + self.truncation_upper + 1);
         let (missing, step) = match op {
-            Op::Conv => {
-                ((1 - self.dense_windows()).max(1 + self.cropped() - self.dilated_input()), self.input_dilation)
-            }
+            Op::Conv => (
+                (1 - self.dense_windows()).max(1 + self.cropped() - self.dilated_input()),
+                self.input_dilation,
+            ),
             Op::Transposed => (1 - self.output(op), self.stride),
         };
         self.field += (missing.max(0) + step - 1) / step;

@@ -7,7 +7,11 @@ use std::fmt;
 impl Case {
     /// A per-axis value as `3x3`.
     pub(crate) fn along(&self, param: &Param<Axis>) -> String {
-        self.axes.iter().map(|axis| (param.get)(axis).to_string()).collect::<Vec<_>>().join("x")
+        self.axes
+            .iter()
+            .map(|axis| (param.get)(axis).to_string())
+            .collect::<Vec<_>>()
+            .join("x")
     }
 
     pub(crate) fn with_cost(&self) -> String {
@@ -17,16 +21,34 @@ impl Case {
 
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let pass = if self.all_passes { "all passes" } else { self.pass.name() };
-        write!(f, "{} {pass} {} batch={} groups={}", self.op, self.dtype, self.batch, self.groups)?;
-        write!(f, " in={} out={}", self.in_channels_per_group, self.out_channels_per_group)?;
-        for param in params::per_axis().filter(|param| matches!(param.key, "field" | "kernel") || param.is_used(self)) {
+        let pass = if self.all_passes {
+            "all passes"
+        } else {
+            self.pass.name()
+        };
+        write!(
+            f,
+            "{} {pass} {} batch={} groups={}",
+            self.op, self.dtype, self.batch, self.groups
+        )?;
+        write!(
+            f,
+            " in={} out={}",
+            self.in_channels_per_group, self.out_channels_per_group
+        )?;
+        for param in params::per_axis()
+            .filter(|param| matches!(param.key, "field" | "kernel") || param.is_used(self))
+        {
             write!(f, " {}={}", param.key, self.along(param))?;
         }
         if self.auto_pad != AutoPad::None {
             write!(f, " auto_pad={}", self.auto_pad)?;
         }
-        for (name, layout) in [("x", self.layout.x), ("w", self.layout.w), ("dy", self.layout.dy)] {
+        for (name, layout) in [
+            ("x", self.layout.x),
+            ("w", self.layout.w),
+            ("dy", self.layout.dy),
+        ] {
             if layout != Layout::Contiguous {
                 write!(f, " {name}={layout}")?;
             }
@@ -37,7 +59,9 @@ impl fmt::Display for Case {
         if self.bias {
             f.write_str(" bias")?;
         }
-        self.post_ops.iter().try_for_each(|post_op| write!(f, " {post_op}"))?;
+        self.post_ops
+            .iter()
+            .try_for_each(|post_op| write!(f, " {post_op}"))?;
         if self.data.pattern != Pattern::Integers {
             write!(f, " data={}", self.data.pattern)?;
         }

@@ -36,7 +36,10 @@ fn write<S: Serializer>(case: &Case, every_key: bool, serializer: S) -> Result<S
             map.serialize_entry(param.key, &Along(&case.axes, param, |value| value))?;
         }
     }
-    for param in FLIPS.iter().filter(|param| every_key || param.is_used(case)) {
+    for param in FLIPS
+        .iter()
+        .filter(|param| every_key || param.is_used(case))
+    {
         map.serialize_entry(param.key, &Along(&case.axes, param, |value| value != 0))?;
     }
     map.serialize_entry("auto_pad", &case.auto_pad)?;
@@ -84,13 +87,18 @@ impl<'de> de::Visitor<'de> for CaseVisitor {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Case, A::Error> {
-        let mut draft = Draft { case: Case::new(Vec::new()), per_axis: Vec::new() };
+        let mut draft = Draft {
+            case: Case::new(Vec::new()),
+            per_axis: Vec::new(),
+        };
         let mut seen: Vec<String> = Vec::new();
         while let Some((key, value)) = map.next_entry::<String, Value>()? {
             if seen.contains(&key) {
                 return Err(de::Error::custom(format!("the key {key:?} appears twice")));
             }
-            draft.set(&key, value).map_err(|cause| de::Error::custom(format!("{}: {cause}", excerpt(&key, 40))))?;
+            draft
+                .set(&key, value)
+                .map_err(|cause| de::Error::custom(format!("{}: {cause}", excerpt(&key, 40))))?;
             seen.push(key);
         }
         draft.finish().map_err(de::Error::custom)
@@ -113,9 +121,19 @@ fn typed<T: DeserializeOwned>(value: Value) -> Result<T, String> {
 }
 
 fn whole_number(value: &Value) -> Result<i64, String> {
-    let whole_float = || value.as_f64().filter(|number| number.fract() == 0.0).map(|number| number as i64);
+    let whole_float = || {
+        value
+            .as_f64()
+            .filter(|number| number.fract() == 0.0)
+            .map(|number| number as i64)
+    };
     let number = value.as_i64().or_else(whole_float);
-    number.ok_or_else(|| format!("expected a whole number, found {}", excerpt(&value.to_string(), 40)))
+    number.ok_or_else(|| {
+        format!(
+            "expected a whole number, found {}",
+            excerpt(&value.to_string(), 40)
+        )
+    })
 }
 
 impl Draft {
@@ -147,7 +165,9 @@ impl Draft {
         }
         let param = params::per_axis_named(key).ok_or(match key {
             "padding" | "pad" | "pads" => "unknown key; use pad_lower and pad_upper",
-            "in_channels" | "out_channels" => "unknown key; use in_channels_per_group and out_channels_per_group",
+            "in_channels" | "out_channels" => {
+                "unknown key; use in_channels_per_group and out_channels_per_group"
+            }
             _ => "unknown key; docs/cases.md lists the keys of a case",
         })?;
         let number = |value: &Value| match value {
@@ -155,7 +175,9 @@ impl Draft {
             _ => whole_number(value),
         };
         let values = match value {
-            Value::Array(values) => PerAxis::Each(values.iter().map(number).collect::<Result<_, _>>()?),
+            Value::Array(values) => {
+                PerAxis::Each(values.iter().map(number).collect::<Result<_, _>>()?)
+            }
             _ => PerAxis::All(number(value)?),
         };
         self.per_axis.push((param, values));
@@ -172,13 +194,16 @@ impl Draft {
             PerAxis::Each(values) => Some((param.key, values.len())),
             PerAxis::All(_) => None,
         });
-        let (first, rank) =
-            lists.next().ok_or("the rank is ambiguous: write field as a list, such as [8] or [8, 8]")?;
+        let (first, rank) = lists
+            .next()
+            .ok_or("the rank is ambiguous: write field as a list, such as [8] or [8, 8]")?;
         if let Some((key, length)) = lists.find(|&(_, length)| length != rank) {
             return Err(format!("{first} has {rank} values but {key} has {length}"));
         }
         if rank > MAX_RANK {
-            return Err(format!("the rank is {rank}, and must be from 1 to {MAX_RANK}"));
+            return Err(format!(
+                "the rank is {rank}, and must be from 1 to {MAX_RANK}"
+            ));
         }
         case.axes = vec![Axis::new(1, 1); rank];
         for (param, values) in &per_axis {
@@ -218,12 +243,21 @@ mod tests {
             (r#"{"field":[8]}"#, "kernel"),
             (r#"{"field":[],"kernel":[]}"#, "rank is 0"),
             (r#"{"field":[8,8],"kernel":[3]}"#, "kernel has 1"),
-            (r#"{"field":[8],"kernel":3,"strides":2}"#, "strides: unknown key"),
+            (
+                r#"{"field":[8],"kernel":3,"strides":2}"#,
+                "strides: unknown key",
+            ),
             (r#"{"field":[8],"kernel":3,"kernel":2}"#, "twice"),
             (r#"{"field":[8],"kernel":3,"stride":0}"#, "stride is 0"),
             (r#"{"field":[8],"kernel":2.5}"#, "whole number"),
-            (r#"{"field":[2],"kernel":3}"#, "larger than the padded input"),
-            (r#"{"field":[8],"kernel":3,"pass":"bwd_data","bias":true}"#, "fwd only"),
+            (
+                r#"{"field":[2],"kernel":3}"#,
+                "larger than the padded input",
+            ),
+            (
+                r#"{"field":[8],"kernel":3,"pass":"bwd_data","bias":true}"#,
+                "fwd only",
+            ),
             (r#"{"field":[1e10,1e10],"kernel":1}"#, "2^48"),
             (r#"{"field":[1e30],"kernel":1}"#, "must be from 1"),
             (r#"{"field":[8],"kernel":3,"version":2}"#, "version 2"),

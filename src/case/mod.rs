@@ -118,7 +118,11 @@ pub struct Data {
 
 impl Layouts {
     pub(crate) fn all(layout: Layout) -> Self {
-        Self { x: layout, w: layout, dy: layout }
+        Self {
+            x: layout,
+            w: layout,
+            dy: layout,
+        }
     }
 
     pub(crate) fn each_mut(&mut self) -> [&mut Layout; 3] {
@@ -151,7 +155,11 @@ impl Case {
 
     /// `[batch, groups·in, field…]`
     pub fn x_shape(&self) -> Vec<usize> {
-        self.shape(self.batch, self.groups * self.in_channels_per_group, |axis| axis.field)
+        self.shape(
+            self.batch,
+            self.groups * self.in_channels_per_group,
+            |axis| axis.field,
+        )
     }
 
     /// `[groups·out, in, kernel…]`, or `[groups·in, out, kernel…]` when transposed.
@@ -165,7 +173,11 @@ impl Case {
 
     /// `[batch, groups·out, output…]`
     pub fn y_shape(&self) -> Vec<usize> {
-        self.shape(self.batch, self.groups * self.out_channels_per_group, |axis| axis.output(self.op))
+        self.shape(
+            self.batch,
+            self.groups * self.out_channels_per_group,
+            |axis| axis.output(self.op),
+        )
     }
 
     /// The shape of the tensor that the pass returns.
@@ -178,14 +190,34 @@ impl Case {
     }
 
     fn shape(&self, first: i64, second: i64, extent: impl Fn(&Axis) -> i64) -> Vec<usize> {
-        [first, second].into_iter().chain(self.axes.iter().map(extent)).map(|size| size as usize).collect()
+        [first, second]
+            .into_iter()
+            .chain(self.axes.iter().map(extent))
+            .map(|size| size as usize)
+            .collect()
     }
 
     /// Multiply-accumulates, counting taps that fall on padding.
     pub fn macs(&self) -> u64 {
-        let windows = |axis: &Axis| if self.op == Op::Conv { axis.output(Op::Conv) } else { axis.field };
-        let counts = [self.batch, self.groups, self.in_channels_per_group, self.out_channels_per_group];
-        product(self.axes.iter().flat_map(|axis| [windows(axis), axis.kernel]).chain(counts))
+        let windows = |axis: &Axis| {
+            if self.op == Op::Conv {
+                axis.output(Op::Conv)
+            } else {
+                axis.field
+            }
+        };
+        let counts = [
+            self.batch,
+            self.groups,
+            self.in_channels_per_group,
+            self.out_channels_per_group,
+        ];
+        product(
+            self.axes
+                .iter()
+                .flat_map(|axis| [windows(axis), axis.kernel])
+                .chain(counts),
+        )
     }
 
     pub(crate) fn rank(&self) -> usize {
@@ -200,15 +232,31 @@ impl Case {
     pub(crate) fn elements(&self) -> [u64; 3] {
         let (inputs, outputs) = (self.in_channels_per_group, self.out_channels_per_group);
         [
-            product(self.axes.iter().map(|axis| axis.field).chain([self.batch, self.groups, inputs])),
-            product(self.axes.iter().map(|axis| axis.kernel).chain([self.groups, inputs, outputs])),
-            product(self.axes.iter().map(|axis| axis.output(self.op)).chain([self.batch, self.groups, outputs])),
+            product(self.axes.iter().map(|axis| axis.field).chain([
+                self.batch,
+                self.groups,
+                inputs,
+            ])),
+            product(
+                self.axes
+                    .iter()
+                    .map(|axis| axis.kernel)
+                    .chain([self.groups, inputs, outputs]),
+            ),
+            product(self.axes.iter().map(|axis| axis.output(self.op)).chain([
+                self.batch,
+                self.groups,
+                outputs,
+            ])),
         ]
     }
 
     /// The size of `x`, `w` and `y` together, as `f32`.
     pub(crate) fn bytes(&self) -> u64 {
-        self.elements().into_iter().fold(0, u64::saturating_add).saturating_mul(4)
+        self.elements()
+            .into_iter()
+            .fold(0, u64::saturating_add)
+            .saturating_mul(4)
     }
 
     /// The positions in one channel once padding and dilation are written out as zeros.
@@ -225,7 +273,11 @@ impl Case {
 
     /// The same layer in one pass, less what that pass does not use.
     pub(crate) fn in_pass(&self, pass: Pass) -> Self {
-        let mut case = Self { pass, all_passes: false, ..self.clone() };
+        let mut case = Self {
+            pass,
+            all_passes: false,
+            ..self.clone()
+        };
         case.drop_unused();
         case
     }
@@ -255,7 +307,9 @@ impl Case {
         }
         let has_no_nan = self.dtype.bytes() == 1;
         // Libraries differ, legitimately, on what ReLU makes of NaN.
-        if self.data.pattern == Pattern::Special && (has_no_nan || self.post_ops.contains(&PostOp::Relu)) {
+        if self.data.pattern == Pattern::Special
+            && (has_no_nan || self.post_ops.contains(&PostOp::Relu))
+        {
             self.data.pattern = Pattern::Integers;
         }
     }
@@ -271,5 +325,7 @@ impl Case {
 
 /// Saturates, so that an absurd case is merely over every limit.
 fn product(factors: impl Iterator<Item = i64>) -> u64 {
-    factors.fold(1, |product, factor| product.saturating_mul(factor.max(0) as u64))
+    factors.fold(1, |product, factor| {
+        product.saturating_mul(factor.max(0) as u64)
+    })
 }

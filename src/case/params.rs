@@ -94,19 +94,29 @@ impl<Owner> Param<Owner> {
         if (self.min..=self.max).contains(&value) {
             return Ok(());
         }
-        Err(format!("{} is {value}, and must be from {} to {}", self.key, self.min, self.max))
+        Err(format!(
+            "{} is {value}, and must be from {} to {}",
+            self.key, self.min, self.max
+        ))
     }
 }
 
 impl Param<Axis> {
     pub fn is_used(&self, case: &Case) -> bool {
-        case.axes.iter().any(|axis| (self.get)(axis) != self.neutral)
+        case.axes
+            .iter()
+            .any(|axis| (self.get)(axis) != self.neutral)
     }
 
     /// Sets the value on each axis from a list, or on all of them from one number.
     pub fn spread(&self, axes: &mut [Axis], values: &[i64]) -> Result<(), String> {
         if values.len() != 1 && values.len() != axes.len() {
-            return Err(format!("{} has {} values for {} axes", self.key, values.len(), axes.len()));
+            return Err(format!(
+                "{} has {} values for {} axes",
+                self.key,
+                values.len(),
+                axes.len()
+            ));
         }
         for (axis, &value) in axes.iter_mut().zip(values.iter().cycle()) {
             self.check(value)?;

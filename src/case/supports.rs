@@ -50,18 +50,29 @@ impl Supports {
     }
 
     pub(crate) fn validate(&self) -> Result<(), String> {
-        for (key, is_empty) in
-            [("ranks", self.ranks.is_empty()), ("passes", self.passes.is_empty()), ("dtypes", self.dtypes.is_empty())]
-        {
+        for (key, is_empty) in [
+            ("ranks", self.ranks.is_empty()),
+            ("passes", self.passes.is_empty()),
+            ("dtypes", self.dtypes.is_empty()),
+        ] {
             if is_empty {
                 return Err(format!("{key} is empty, so nothing could be tested"));
             }
         }
-        if let Some(rank) = self.ranks.iter().find(|rank| !(1..=MAX_RANK).contains(rank)) {
-            return Err(format!("ranks has {rank}; a rank counts spatial axes, from 1 to {MAX_RANK}"));
+        if let Some(rank) = self
+            .ranks
+            .iter()
+            .find(|rank| !(1..=MAX_RANK).contains(rank))
+        {
+            return Err(format!(
+                "ranks has {rank}; a rank counts spatial axes, from 1 to {MAX_RANK}"
+            ));
         }
         match (self.features - *FEATURES).names().first() {
-            Some(name) => Err(format!("{name:?} is not a feature; use any of {}", FEATURES.names().join(", "))),
+            Some(name) => Err(format!(
+                "{name:?} is not a feature; use any of {}",
+                FEATURES.names().join(", ")
+            )),
             None if self.excludes.iter().any(|tags| tags.is_empty()) => {
                 Err("an empty entry in excludes excludes everything".into())
             }
@@ -77,7 +88,11 @@ impl Supports {
         if !self.dtypes.contains(&case.dtype) {
             return Some(case.dtype.to_string());
         }
-        if let Some(pass) = case.passes().iter().find(|pass| !self.passes.contains(pass)) {
+        if let Some(pass) = case
+            .passes()
+            .iter()
+            .find(|pass| !self.passes.contains(pass))
+        {
             return Some(pass.to_string());
         }
         let tags = Tags::of(case);
@@ -85,7 +100,10 @@ impl Supports {
         if !undeclared.is_empty() {
             return Some(undeclared.names().join(", "));
         }
-        self.excludes.iter().find(|&&excluded| tags.contains(excluded)).map(|excluded| excluded.names().join(" with "))
+        self.excludes
+            .iter()
+            .find(|&&excluded| tags.contains(excluded))
+            .map(|excluded| excluded.names().join(" with "))
     }
 
     pub(crate) fn allows(&self, case: &Case) -> bool {

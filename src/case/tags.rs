@@ -29,8 +29,18 @@ pub struct Tag {
     holds: fn(&Case) -> bool,
 }
 
-const fn tag(name: &'static str, role: Role, phrase: &'static str, holds: fn(&Case) -> bool) -> Tag {
-    Tag { name, role, phrase, holds }
+const fn tag(
+    name: &'static str,
+    role: Role,
+    phrase: &'static str,
+    holds: fn(&Case) -> bool,
+) -> Tag {
+    Tag {
+        name,
+        role,
+        phrase,
+        holds,
+    }
 }
 
 fn explicit_padding(case: &Case, holds: fn(&Axis) -> bool) -> bool {
@@ -42,7 +52,13 @@ fn has_layout(case: &Case, layout: Layout) -> bool {
 }
 
 fn steps(axis: &Axis) -> [i64; 5] {
-    [axis.stride, axis.dilation, axis.pad_lower, axis.pad_upper, axis.output_padding]
+    [
+        axis.stride,
+        axis.dilation,
+        axis.pad_lower,
+        axis.pad_upper,
+        axis.output_padding,
+    ]
 }
 
 fn plan_has(case: &Case, holds: fn(PlanOptions) -> bool) -> bool {
@@ -130,7 +146,9 @@ pub struct Tags(u128);
 
 impl Tags {
     fn matching(holds: impl Fn(&Tag) -> bool) -> Self {
-        Self(TAGS.iter().enumerate().fold(0, |bits, (index, tag)| bits | u128::from(holds(tag)) << index))
+        Self(TAGS.iter().enumerate().fold(0, |bits, (index, tag)| {
+            bits | u128::from(holds(tag)) << index
+        }))
     }
 
     pub fn of(case: &Case) -> Self {
@@ -142,12 +160,15 @@ impl Tags {
     }
 
     pub fn parse<S: AsRef<str>>(names: &[S]) -> Result<Self, String> {
-        names.iter().map(AsRef::as_ref).try_fold(Self(0), |tags, name| {
-            let index = TAGS.iter().position(|tag| tag.name == name);
-            index
-                .map(|index| tags | Self(1 << index))
-                .ok_or_else(|| format!("unknown tag {name:?}; docs/cases.md lists them"))
-        })
+        names
+            .iter()
+            .map(AsRef::as_ref)
+            .try_fold(Self(0), |tags, name| {
+                let index = TAGS.iter().position(|tag| tag.name == name);
+                index
+                    .map(|index| tags | Self(1 << index))
+                    .ok_or_else(|| format!("unknown tag {name:?}; docs/cases.md lists them"))
+            })
     }
 
     /// For names written in our own source.

@@ -33,11 +33,20 @@ impl Inputs {
     /// The operands in use, with their names in the protocol.
     pub(crate) fn named(&self) -> impl Iterator<Item = (&'static str, &Tensor)> {
         let tensors = [&self.x, &self.w, &self.dy, &self.bias, &self.residual];
-        Self::NAMES.into_iter().zip(tensors).filter(|(_, tensor)| !tensor.data.is_empty())
+        Self::NAMES
+            .into_iter()
+            .zip(tensors)
+            .filter(|(_, tensor)| !tensor.data.is_empty())
     }
 
     pub(crate) fn named_mut(&mut self) -> impl Iterator<Item = (&'static str, &mut Tensor)> {
-        Self::NAMES.into_iter().zip([&mut self.x, &mut self.w, &mut self.dy, &mut self.bias, &mut self.residual])
+        Self::NAMES.into_iter().zip([
+            &mut self.x,
+            &mut self.w,
+            &mut self.dy,
+            &mut self.bias,
+            &mut self.residual,
+        ])
     }
 }
 
@@ -53,8 +62,11 @@ thread_local! {
 /// A buffer of this length with arbitrary contents.
 pub fn spare_buffer(length: usize) -> Vec<f32> {
     let reused = POOL.with_borrow_mut(|pool| {
-        let fits = |index: &usize| POOLED_ELEMENTS.contains(&length) && pool[*index].capacity() >= length;
-        let best = (0..pool.len()).filter(fits).min_by_key(|&index| pool[index].capacity());
+        let fits =
+            |index: &usize| POOLED_ELEMENTS.contains(&length) && pool[*index].capacity() >= length;
+        let best = (0..pool.len())
+            .filter(fits)
+            .min_by_key(|&index| pool[index].capacity());
         best.map(|index| pool.swap_remove(index))
     });
     match reused {

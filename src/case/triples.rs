@@ -24,14 +24,24 @@ pub struct Triples {
 }
 
 fn gcd(left: i64, right: i64) -> i64 {
-    if right == 0 { left } else { gcd(right, left % right) }
+    if right == 0 {
+        left
+    } else {
+        gcd(right, left % right)
+    }
 }
 
 impl Axis {
     pub(crate) fn triples(&self, op: Op) -> Triples {
         let (sliding, response_size) = match op {
             Op::Conv => (*self, self.output(op)),
-            Op::Transposed => (Self { field: self.output(op), ..*self }, self.field),
+            Op::Transposed => (
+                Self {
+                    field: self.output(op),
+                    ..*self
+                },
+                self.field,
+            ),
         };
         let windows = response_size - self.result_pad_lower - self.result_pad_upper;
         let common = gcd(self.stride, self.input_dilation);
@@ -41,7 +51,13 @@ impl Axis {
             image_size: sliding.field,
             response_step,
             image_step: self.stride / common * if self.flip_input { -1 } else { 1 },
-            taps: (0..self.kernel).map(|tap| sliding.run_of(tap, windows, response_step).unwrap_or_default()).collect(),
+            taps: (0..self.kernel)
+                .map(|tap| {
+                    sliding
+                        .run_of(tap, windows, response_step)
+                        .unwrap_or_default()
+                })
+                .collect(),
         }
     }
 
@@ -51,17 +67,32 @@ impl Axis {
             return None;
         }
         let offset = kept * self.dilation + self.kernel_pad_lower;
-        let offset = if self.flip_kernel { self.span() - 1 - offset } else { offset };
+        let offset = if self.flip_kernel {
+            self.span() - 1 - offset
+        } else {
+            offset
+        };
         // Positions count from the first real input that the windows meet, flipped or not.
-        let leading_pad = if self.flip_input { self.pad_upper } else { self.pad_lower };
+        let leading_pad = if self.flip_input {
+            self.pad_upper
+        } else {
+            self.pad_lower
+        };
         let start = self.result_truncation_lower + offset - leading_pad;
         let earliest = (self.stride - 1 - start).div_euclid(self.stride).max(0);
-        let last = (self.dilated_input() - 1 - start).div_euclid(self.stride).min(windows - 1);
+        let last = (self.dilated_input() - 1 - start)
+            .div_euclid(self.stride)
+            .min(windows - 1);
         let position = |window: i64| start + window * self.stride;
-        let first =
-            (earliest..=last).take(period as usize).find(|&window| position(window) % self.input_dilation == 0)?;
+        let first = (earliest..=last)
+            .take(period as usize)
+            .find(|&window| position(window) % self.input_dilation == 0)?;
         let input = position(first) / self.input_dilation;
-        let input = if self.flip_input { self.kept_inputs() - 1 - input } else { input };
+        let input = if self.flip_input {
+            self.kept_inputs() - 1 - input
+        } else {
+            input
+        };
         Some(TapRun {
             response: first + self.result_pad_lower,
             image: input + self.truncation_lower,

@@ -11,37 +11,66 @@ const MAX_MACS: u64 = 1 << 62;
 const MAX_POST_OPS: usize = 8;
 
 fn require(holds: bool, message: &str) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(message.to_owned()) }
+    if holds {
+        Ok(())
+    } else {
+        Err(message.to_owned())
+    }
 }
 
 impl Case {
     pub(crate) fn validate(&self) -> Result<(), String> {
         self.check_ranges()?;
         for (index, axis) in self.axes.iter().enumerate() {
-            self.check_axis(axis).map_err(|cause| format!("axis {index}: {cause}"))?;
+            self.check_axis(axis)
+                .map_err(|cause| format!("axis {index}: {cause}"))?;
         }
         require(
             self.pass == Pass::Fwd || (!self.bias && self.post_ops.is_empty()),
             "bias and post_ops apply to fwd only",
         )?;
-        require(self.pass == Pass::Fwd || !self.all_passes, "all_passes needs pass to be fwd")?;
-        require(self.post_ops.len() <= MAX_POST_OPS, "post_ops is over the limit of 8")?;
-        require(matches!(self.partials, None | Some(Dtype::F16 | Dtype::F32)), "partials must be f16 or f32")?;
-        require(self.plan.is_none_or(|plan| plan.tiles > 0), "plan.tiles must be at least 1")?;
+        require(
+            self.pass == Pass::Fwd || !self.all_passes,
+            "all_passes needs pass to be fwd",
+        )?;
+        require(
+            self.post_ops.len() <= MAX_POST_OPS,
+            "post_ops is over the limit of 8",
+        )?;
+        require(
+            matches!(self.partials, None | Some(Dtype::F16 | Dtype::F32)),
+            "partials must be f16 or f32",
+        )?;
+        require(
+            self.plan.is_none_or(|plan| plan.tiles > 0),
+            "plan.tiles must be at least 1",
+        )?;
         require(
             self.elements().iter().all(|&count| count <= MAX_ELEMENTS),
             "a tensor is over the limit of 2^48 elements",
         )?;
-        require(self.macs() <= MAX_MACS, "the case is over the limit of 2^62 MACs")
+        require(
+            self.macs() <= MAX_MACS,
+            "the case is over the limit of 2^62 MACs",
+        )
     }
 
     /// Must hold before any arithmetic on the geometry.
     pub(crate) fn check_ranges(&self) -> Result<(), String> {
         if !(1..=MAX_RANK).contains(&self.rank()) {
-            return Err(format!("the rank is {}, and must be from 1 to {MAX_RANK}", self.rank()));
+            return Err(format!(
+                "the rank is {}, and must be from 1 to {MAX_RANK}",
+                self.rank()
+            ));
         }
-        COUNTS.iter().try_for_each(|param| param.check((param.get)(self)))?;
-        self.axes.iter().try_for_each(|axis| AXIS_PARAMS.iter().try_for_each(|param| param.check((param.get)(axis))))
+        COUNTS
+            .iter()
+            .try_for_each(|param| param.check((param.get)(self)))?;
+        self.axes.iter().try_for_each(|axis| {
+            AXIS_PARAMS
+                .iter()
+                .try_for_each(|param| param.check((param.get)(axis)))
+        })
     }
 
     fn check_axis(&self, axis: &Axis) -> Result<(), String> {
@@ -49,9 +78,18 @@ impl Case {
         require(axis.kept_taps() >= 1, "truncation leaves no kernel")?;
         match self.op {
             Op::Conv => {
-                require(axis.output_padding == 0, "output_padding needs op to be transposed")?;
-                require(axis.cropped() < axis.dilated_input(), "negative padding leaves no input")?;
-                require(axis.dense_windows() >= 1, "the dilated kernel is larger than the padded input")?;
+                require(
+                    axis.output_padding == 0,
+                    "output_padding needs op to be transposed",
+                )?;
+                require(
+                    axis.cropped() < axis.dilated_input(),
+                    "negative padding leaves no input",
+                )?;
+                require(
+                    axis.dense_windows() >= 1,
+                    "the dilated kernel is larger than the padded input",
+                )?;
             }
             Op::Transposed => {
                 require(
@@ -59,18 +97,29 @@ impl Case {
                     "a transposed convolution takes only stride, dilation and padding",
                 )?;
                 let limit = axis.stride.max(axis.dilation);
-                require(axis.output_padding < limit, "output_padding must be smaller than the stride or the dilation")?;
+                require(
+                    axis.output_padding < limit,
+                    "output_padding must be smaller than the stride or the dilation",
+                )?;
                 require(axis.output(self.op) >= 1, "padding leaves no output")?;
             }
         }
         if self.auto_pad == AutoPad::None {
             return Ok(());
         }
-        require(!axis.has_extra_transforms(), "auto_pad combines only with stride and dilation")?;
+        require(
+            !axis.has_extra_transforms(),
+            "auto_pad combines only with stride and dilation",
+        )?;
         match axis.automatic_padding(self.op, self.auto_pad) {
-            None => Err("auto_pad is ambiguous with output_padding or a kernel shorter than the stride".into()),
+            None => Err(
+                "auto_pad is ambiguous with output_padding or a kernel shorter than the stride"
+                    .into(),
+            ),
             Some(pads) if pads == (axis.pad_lower, axis.pad_upper) => Ok(()),
-            Some((lower, upper)) => Err(format!("auto_pad gives pad_lower {lower} and pad_upper {upper}")),
+            Some((lower, upper)) => Err(format!(
+                "auto_pad gives pad_lower {lower} and pad_upper {upper}"
+            )),
         }
     }
 
@@ -88,7 +137,11 @@ impl Case {
         self.drop_unused();
         for axis in &mut self.axes {
             axis.kernel += (1 - axis.kept_taps()).max(0);
-            let most = if self.op == Op::Transposed { axis.stride.max(axis.dilation) - 1 } else { 0 };
+            let most = if self.op == Op::Transposed {
+                axis.stride.max(axis.dilation) - 1
+            } else {
+                0
+            };
             axis.output_padding = axis.output_padding.min(most);
         }
         self.apply_auto_pad();

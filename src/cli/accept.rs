@@ -29,15 +29,22 @@ pub fn run(args: &Args) -> Result<u8> {
     }
     let record = campaign::load(&args.directories, false)?;
     let findings = record.ledger.catalog.findings();
-    if let Some(id) = args.id.iter().find(|&id| !findings.iter().any(|finding| finding.id == *id)) {
+    if let Some(id) = args
+        .id
+        .iter()
+        .find(|&id| !findings.iter().any(|finding| finding.id == *id))
+    {
         reject!("the run has no finding {id}");
     }
-    let mut accepted = if args.known.exists() { known::read(&args.known)? } else { Vec::new() };
+    let mut accepted = if args.known.exists() {
+        known::read(&args.known)?
+    } else {
+        Vec::new()
+    };
     let before = accepted.len();
-    for finding in findings
-        .iter()
-        .filter(|finding| !finding.is_the_machine() && (args.id.is_empty() || args.id.contains(&finding.id)))
-    {
+    for finding in findings.iter().filter(|finding| {
+        !finding.is_the_machine() && (args.id.is_empty() || args.id.contains(&finding.id))
+    }) {
         if accepted.iter().any(|accepted| accepted.covers(finding)) {
             continue;
         }
@@ -52,6 +59,10 @@ pub fn run(args: &Args) -> Result<u8> {
         accepted.push(Accepted::new(finding, &args.reason));
     }
     campaign::write_atomically(&args.known, known::render(&accepted).as_bytes())?;
-    console::say(&format!("added {} to {}", text::count(accepted.len() - before, "finding"), args.known.display()));
+    console::say(&format!(
+        "added {} to {}",
+        text::count(accepted.len() - before, "finding"),
+        args.known.display()
+    ));
     Ok(status::GOOD)
 }

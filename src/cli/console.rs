@@ -6,7 +6,9 @@ use std::io::Write;
 /// For a command whose output is its whole point.
 pub fn print(text: &str) -> Result<()> {
     let mut out = std::io::stdout().lock();
-    out.write_all(text.as_bytes()).and_then(|()| out.flush()).map_err(Error::printing)
+    out.write_all(text.as_bytes())
+        .and_then(|()| out.flush())
+        .map_err(Error::printing)
 }
 
 /// A line on standard output, for a command whose results are in files or its status.
@@ -25,10 +27,20 @@ pub fn warn(message: &str) {
 
 /// How the user called us, so that a printed command can be pasted.
 pub fn program_name() -> String {
-    let typed = std::env::args_os().next().map_or("convfuzz".into(), |name| name.to_string_lossy().into_owned());
-    if typed.contains('/') { program_path() } else { typed }
+    let typed = std::env::args_os()
+        .next()
+        .map_or("convfuzz".into(), |name| {
+            name.to_string_lossy().into_owned()
+        });
+    if typed.contains('/') {
+        program_path()
+    } else {
+        typed
+    }
 }
 
 pub fn program_path() -> String {
-    std::env::current_exe().map_or("convfuzz".into(), |path| path.to_string_lossy().into_owned())
+    std::env::current_exe().map_or("convfuzz".into(), |path| {
+        path.to_string_lossy().into_owned()
+    })
 }

@@ -49,7 +49,10 @@ fn supports_of(spec: &TargetSpec) -> Result<Supports> {
         Program::Binary { path, options } => options.identity(path).supports,
         _ => {
             interrupt::catch_signals()?;
-            target::open(spec, &Sandbox::new()?)?.identity().supports.clone()
+            target::open(spec, &Sandbox::new()?)?
+                .identity()
+                .supports
+                .clone()
         }
     })
 }
@@ -57,12 +60,18 @@ fn supports_of(spec: &TargetSpec) -> Result<Supports> {
 pub fn run(args: &Args) -> Result<u8> {
     let spec = args.target.spec()?;
     let has_binary = spec.binary_options().is_some();
-    let (selection, list) = args.selection.resolve(has_binary, &args.target.binary_args, None)?;
+    let (selection, list) = args
+        .selection
+        .resolve(has_binary, &args.target.binary_args, None)?;
     if args.selection.seed.is_none() && !selection.is_fixed_list() {
         console::note(&format!("seed {}", selection.seed));
     }
-    let mut sampler =
-        args::sampler(selection, list, supports_of(&spec)?, has_binary || args.format == Format::Poplibs)?;
+    let mut sampler = args::sampler(
+        selection,
+        list,
+        supports_of(&spec)?,
+        has_binary || args.format == Format::Poplibs,
+    )?;
     sampler.bounds.expressible = match args.format {
         Format::Jsonl | Format::Table => None,
         Format::Poplibs => Some(|case| poplibs::supports().allows(case)),
@@ -74,7 +83,11 @@ pub fn run(args: &Args) -> Result<u8> {
 
     let (mut printer, began) = (Printer::new(args.format, spec)?, Instant::now());
     for index in (0..).map_while(|position| share.index(position)) {
-        if sampler.selection.seconds.is_some_and(|limit| began.elapsed().as_secs_f64() >= limit) {
+        if sampler
+            .selection
+            .seconds
+            .is_some_and(|limit| began.elapsed().as_secs_f64() >= limit)
+        {
             break;
         }
         interrupt::check()?;
@@ -105,7 +118,10 @@ impl Printer {
     pub fn new(format: Format, spec: TargetSpec) -> Result<Self> {
         let binary = match &spec.program {
             Program::Binary { path, options } => (path.clone(), BinaryOptions::clone(options)),
-            _ => ("single_conv_layer".into(), args::BinaryArgs::default().options(false)?.0),
+            _ => (
+                "single_conv_layer".into(),
+                args::BinaryArgs::default().options(false)?.0,
+            ),
         };
         Ok(Self {
             format,
@@ -128,38 +144,69 @@ impl Printer {
                 return cases.iter().try_for_each(|case| {
                     serde_json::to_writer(
                         &mut self.out,
-                        &native::Line { seed: *seed, macs: case.macs(), name: name.as_deref(), case },
+                        &native::Line {
+                            seed: *seed,
+                            macs: case.macs(),
+                            name: name.as_deref(),
+                            case,
+                        },
                     )?;
                     self.out.write_all(b"\n")
                 });
             }
             Format::Table => {
-                let header = (self.printed == 0).then(|| format!("{:>14} {:>13}  case", "seed", "macs"));
-                let name = name.as_ref().map_or(String::new(), |name| format!("  # {name}"));
+                let header =
+                    (self.printed == 0).then(|| format!("{:>14} {:>13}  case", "seed", "macs"));
+                let name = name
+                    .as_ref()
+                    .map_or(String::new(), |name| format!("  # {name}"));
                 header
                     .into_iter()
-                    .chain(cases.iter().map(|case| format!("{seed:>14} {:>13}  {case}{name}", case.macs())))
+                    .chain(
+                        cases
+                            .iter()
+                            .map(|case| format!("{seed:>14} {:>13}  {case}{name}", case.macs())),
+                    )
                     .map(Some)
                     .collect()
             }
             Format::Poplibs => {
                 let (path, options) = &self.binary;
                 let command = |cases: &[Case]| {
-                    single::command_line(path, &options.arguments(&self.spec, cases, Path::new("."), false))
+                    single::command_line(
+                        path,
+                        &options.arguments(&self.spec, cases, Path::new("."), false),
+                    )
                 };
                 options
                     .invocations(cases)
-                    .map(|cases| cases.iter().all(|case| poplibs::supports().allows(case)).then(|| command(cases)))
+                    .map(|cases| {
+                        cases
+                            .iter()
+                            .all(|case| poplibs::supports().allows(case))
+                            .then(|| command(cases))
+                    })
                     .collect()
             }
-            Format::Benchdnn => {
-                cases.iter().flat_map(each_pass).map(|case| benchdnn::batch_line(&case, name.as_deref())).collect()
-            }
-            Format::Miopen => cases.iter().flat_map(each_pass).map(|case| miopen::command(&case)).collect(),
+            Format::Benchdnn => cases
+                .iter()
+                .flat_map(each_pass)
+                .map(|case| benchdnn::batch_line(&case, name.as_deref()))
+                .collect(),
+            Format::Miopen => cases
+                .iter()
+                .flat_map(each_pass)
+                .map(|case| miopen::command(&case))
+                .collect(),
         };
         for line in lines {
-            *(if line.is_some() { &mut self.printed } else { &mut self.skipped }) += 1;
-            line.iter().try_for_each(|line| writeln!(self.out, "{line}"))?;
+            *(if line.is_some() {
+                &mut self.printed
+            } else {
+                &mut self.skipped
+            }) += 1;
+            line.iter()
+                .try_for_each(|line| writeln!(self.out, "{line}"))?;
         }
         Ok(())
     }
@@ -169,9 +216,10 @@ impl Printer {
         match (self.printed, self.skipped) {
             (_, 0) => {}
             (0, _) => reject!("the format can express none of the cases"),
-            (_, skipped) => {
-                console::warn(&format!("left out {} that the format cannot express", text::count(skipped, "case")))
-            }
+            (_, skipped) => console::warn(&format!(
+                "left out {} that the format cannot express",
+                text::count(skipped, "case")
+            )),
         }
         Ok(())
     }

@@ -25,10 +25,18 @@ pub fn run(args: &Args) -> Result<u8> {
     let mut printer = Printer::new(args.format, TargetSpec::new(Program::Builtin))?;
     let mut print = |trial| printer.print(&trial);
     let mut importer = Importer::new(args.keep_duplicates, &mut print);
-    args.files.iter().try_for_each(|path| importer.read_path(path))?;
+    args.files
+        .iter()
+        .try_for_each(|path| importer.read_path(path))?;
     let (counts, verdict) = (importer.counts(), importer.verdict(&args.files));
-    let (read, duplicates) = (text::count(counts.read, "convolution"), text::count(counts.duplicates, "duplicate"));
-    let report = format!("read {read}: kept {}, dropped {duplicates}", counts.read - counts.duplicates);
+    let (read, duplicates) = (
+        text::count(counts.read, "convolution"),
+        text::count(counts.duplicates, "duplicate"),
+    );
+    let report = format!(
+        "read {read}: kept {}, dropped {duplicates}",
+        counts.read - counts.duplicates
+    );
     printer.finish()?;
     console::note(&report);
     verdict.map(|()| status::GOOD)

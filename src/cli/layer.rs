@@ -20,24 +20,33 @@ pub fn run(Args { flags }: &Args) -> Result<u8> {
     if matches!(flags.join("=").as_str(), "--fault=list") {
         return console::print(&faults::listing()).map(|()| status::GOOD);
     }
-    Ok(layer::run(flags, &mut io::stdout(), &mut io::stderr()).unwrap_or_else(|cause| {
-        console::note(&format!("error: {cause}"));
-        layer::FAILED
-    }))
+    Ok(
+        layer::run(flags, &mut io::stdout(), &mut io::stderr()).unwrap_or_else(|cause| {
+            console::note(&format!("error: {cause}"));
+            layer::FAILED
+        }),
+    )
 }
 
 pub fn serve() -> Result<u8> {
     let faults = target::options_from_environment()
         .iter()
-        .try_fold(Faults::default(), |_, (key, value)| Faults::from_option(key, value));
+        .try_fold(Faults::default(), |_, (key, value)| {
+            Faults::from_option(key, value)
+        });
     let served = match faults {
         Ok(faults) => {
             let mut builtin = Builtin::new(faults);
-            target::serve("builtin", env!("CARGO_PKG_VERSION"), &builtin::supports(), &mut |case, inputs| {
-                builtin.run(case, inputs)
-            })
+            target::serve(
+                "builtin",
+                env!("CARGO_PKG_VERSION"),
+                &builtin::supports(),
+                &mut |case, inputs| builtin.run(case, inputs),
+            )
         }
         Err(cause) => target::refuse_to_start(cause),
     };
-    served.map(|()| status::GOOD).map_err(|cause| Error::Environment(cause.to_string()))
+    served
+        .map(|()| status::GOOD)
+        .map_err(|cause| Error::Environment(cause.to_string()))
 }

@@ -61,16 +61,22 @@ enum Command {
     )]
     Run(Box<run::Args>),
     /// Print the cases that run would try
-    #[command(after_help = "Example:\n  convfuzz gen --seed 1 --cases 5 --only rank=2 --format table")]
+    #[command(
+        after_help = "Example:\n  convfuzz gen --seed 1 --cases 5 --only rank=2 --format table"
+    )]
     Gen(Box<generate::Args>),
     /// Run a finding or a case file again
-    #[command(after_help = "Example:\n  convfuzz replay convfuzz.out/findings/3fa9c1 --target onnxruntime")]
+    #[command(
+        after_help = "Example:\n  convfuzz replay convfuzz.out/findings/3fa9c1 --target onnxruntime"
+    )]
     Replay(Box<subject::Args>),
     /// Reduce a failing case
     #[command(after_help = "Example:\n  convfuzz shrink case.json --target torch")]
     Shrink(Box<shrink::Args>),
     /// Turn logs and other tools' problem files into cases
-    #[command(after_help = "Example:\n  ONEDNN_VERBOSE=1 python model.py | convfuzz import > layers.jsonl")]
+    #[command(
+        after_help = "Example:\n  ONEDNN_VERBOSE=1 python model.py | convfuzz import > layers.jsonl"
+    )]
     Import(import::Args),
     /// Render one run, or merge shards and render them
     #[command(
@@ -78,7 +84,9 @@ enum Command {
     )]
     Report(report::Args),
     /// Add a run's findings to a file of known ones
-    #[command(after_help = "Example:\n  convfuzz accept convfuzz.out --known known.json --reason 'reported upstream'")]
+    #[command(
+        after_help = "Example:\n  convfuzz accept convfuzz.out --known known.json --reason 'reported upstream'"
+    )]
     Accept(accept::Args),
     /// Predict a campaign's time and speedup from a recorded run
     #[command(after_help = "Example:\n  convfuzz plan convfuzz.out --cases 100M --jobs 8 --fit 2h")]
@@ -123,14 +131,24 @@ fn dispatch(cli: Cli) -> Result<u8> {
 
 /// Spares a single run the setting up of every command's flags.
 #[derive(Parser)]
-#[command(infer_long_args = true, args_override_self = true, allow_negative_numbers = true)]
+#[command(
+    infer_long_args = true,
+    args_override_self = true,
+    allow_negative_numbers = true
+)]
 struct SingleRun {
     #[command(flatten)]
     single: single::Args,
 }
 
 fn parse() -> Cli {
-    SingleRun::try_parse().map_or_else(|_| Cli::parse(), |SingleRun { single }| Cli { command: None, single })
+    SingleRun::try_parse().map_or_else(
+        |_| Cli::parse(),
+        |SingleRun { single }| Cli {
+            command: None,
+            single,
+        },
+    )
 }
 
 /// Runs the command that the arguments name.

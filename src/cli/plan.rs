@@ -59,36 +59,58 @@ pub fn run(args: &Args) -> Result<u8> {
     let model = Model::new(&record, args.cores.map(usize::from))?;
     let (recorded, cores) = (
         record.ledger.progress.cases(),
-        args.cores.map_or(record.info.setting.machine.cores as u64, u64::from).min(1024),
+        args.cores
+            .map_or(record.info.setting.machine.cores as u64, u64::from)
+            .min(1024),
     );
     let is_single = args.fit.is_some() || args.timeline;
     let sizes = or_default(
         &args.cases,
         &[1, 10, 100].map(|times| recorded.saturating_mul(times))[..if is_single { 1 } else { 3 }],
     );
-    let doubling: Vec<u64> = (0..=10).map(|power| 1 << power).filter(|&jobs| jobs <= cores.max(2)).collect();
-    let (jobs, shards) =
-        (or_default(&args.jobs, &doubling), or_default(&args.shards, if is_single { &[1] } else { &[1, 4] }));
+    let doubling: Vec<u64> = (0..=10)
+        .map(|power| 1 << power)
+        .filter(|&jobs| jobs <= cores.max(2))
+        .collect();
+    let (jobs, shards) = (
+        or_default(&args.jobs, &doubling),
+        or_default(&args.shards, if is_single { &[1] } else { &[1, 4] }),
+    );
     if sizes.len() * jobs.len() * shards.len() > MAX_ROWS {
         reject!("the lists multiply to over {MAX_ROWS} rows");
     }
     let mut predictions = Vec::new();
     for (&cases, &shards, &jobs) in sizes.iter().flat_map(|cases| {
-        shards.iter().flat_map(|shards| jobs.iter().map(move |jobs| (cases, shards, jobs))).collect::<Vec<_>>()
+        shards
+            .iter()
+            .flat_map(|shards| jobs.iter().map(move |jobs| (cases, shards, jobs)))
+            .collect::<Vec<_>>()
     }) {
         let Some(limit) = args.fit.map(|limit| limit.as_secs_f64()) else {
-            predictions.extend(
-                or_default(&args.strategy, &Strategy::ALL)
-                    .into_iter()
-                    .map(|strategy| model.predict(Layout { cases, shards, jobs }, strategy)),
-            );
+            predictions.extend(or_default(&args.strategy, &Strategy::ALL).into_iter().map(
+                |strategy| {
+                    model.predict(
+                        Layout {
+                            cases,
+                            shards,
+                            jobs,
+                        },
+                        strategy,
+                    )
+                },
+            ));
             continue;
         };
         let fitting = model.shards_to_fit(cases, jobs, limit);
-        let shards = fitting.as_ref().map_or(format!("more than {MAX_SHARDS} shards, if any number,"), |fitting| {
-            text::count(fitting.layout.shards, "shard")
-        });
-        let line = format!("{cases} cases in {} need {shards} of {}", duration(limit), text::count(jobs, "job"));
+        let shards = fitting.as_ref().map_or(
+            format!("more than {MAX_SHARDS} shards, if any number,"),
+            |fitting| text::count(fitting.layout.shards, "shard"),
+        );
+        let line = format!(
+            "{cases} cases in {} need {shards} of {}",
+            duration(limit),
+            text::count(jobs, "job")
+        );
         if args.format == Format::Csv {
             console::note(&line)
         } else {
@@ -96,7 +118,10 @@ pub fn run(args: &Args) -> Result<u8> {
         }
         predictions.extend(fitting);
     }
-    console::print(&report::plan::render(&predictions, args.format == Format::Csv))?;
+    console::print(&report::plan::render(
+        &predictions,
+        args.format == Format::Csv,
+    ))?;
     if let Some(last) = predictions.last().filter(|_| args.timeline) {
         let spans = model.schedule(last.layout, last.strategy);
         let length = spans.iter().map(|span| span.end).fold(0.0, f64::max) - spans[0].start;
@@ -107,7 +132,11 @@ pub fn run(args: &Args) -> Result<u8> {
         };
         console::print(&format!(
             "\n{}",
-            timeline::render(&spans, (last.layout.shards * last.layout.jobs) as usize, &window)
+            timeline::render(
+                &spans,
+                (last.layout.shards * last.layout.jobs) as usize,
+                &window
+            )
         ))?;
     }
     Ok(status::GOOD)

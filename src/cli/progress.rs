@@ -35,18 +35,33 @@ impl<'a> Display<'a> {
 
     pub fn update(&mut self, ledger: &Ledger) {
         self.latest = terminal::progress(ledger, self.info.planned);
-        let by_cases = self.info.planned.map_or(0.0, |planned| ledger.progress.cases() as f64 / planned.max(1) as f64);
-        let by_time = self.info.selection.seconds.map_or(0.0, |limit| ledger.progress.seconds / limit);
-        self.bar.set_position((by_cases.max(by_time).min(1.0) * BAR_STEPS) as u64);
+        let by_cases = self.info.planned.map_or(0.0, |planned| {
+            ledger.progress.cases() as f64 / planned.max(1) as f64
+        });
+        let by_time = self
+            .info
+            .selection
+            .seconds
+            .map_or(0.0, |limit| ledger.progress.seconds / limit);
+        self.bar
+            .set_position((by_cases.max(by_time).min(1.0) * BAR_STEPS) as u64);
         self.bar.set_message(self.latest.clone());
         if self.bar.is_hidden() && self.printed.elapsed() >= self.interval {
             console::note(&std::mem::take(&mut self.latest));
-            (self.printed, self.interval) = (Instant::now(), (self.interval * 3 / 2).min(LONGEST_INTERVAL));
+            (self.printed, self.interval) = (
+                Instant::now(),
+                (self.interval * 3 / 2).min(LONGEST_INTERVAL),
+            );
         }
     }
 
     pub fn found(&self, finding: &Finding) {
-        let line = format!("found {} {}: {}", finding.id, finding.failure.kind.name(), finding.failure.case());
+        let line = format!(
+            "found {} {}: {}",
+            finding.id,
+            finding.failure.kind.name(),
+            finding.failure.case()
+        );
         self.bar.suspend(|| console::note(&text::printable(&line)));
     }
 }

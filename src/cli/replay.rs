@@ -19,15 +19,23 @@ pub fn run(args: &Args) -> Result<u8> {
             Verdict::Unsupported(reason) => format!("unsupported: {last}\n  {reason}"),
             Verdict::Failed(failure) => {
                 failed += 1;
-                let location =
-                    failure.mismatch.as_ref().map_or(String::new(), |mismatch| format!("\n  {}", mismatch.location()));
-                format!("{}: {}\n  {}{location}", failure.kind.name(), failure.case(), failure.message)
+                let location = failure.mismatch.as_ref().map_or(String::new(), |mismatch| {
+                    format!("\n  {}", mismatch.location())
+                });
+                format!(
+                    "{}: {}\n  {}{location}",
+                    failure.kind.name(),
+                    failure.case(),
+                    failure.message
+                )
             }
         };
         console::say(&text::printable(&line));
     }
     match (passed, failed) {
-        (0, 0) => Err(Error::Environment("nothing was tested: the target supports none of the cases".into())),
+        (0, 0) => Err(Error::Environment(
+            "nothing was tested: the target supports none of the cases".into(),
+        )),
         (_, 0) => Ok(status::GOOD),
         _ => Ok(status::FOUND),
     }

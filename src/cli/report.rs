@@ -47,14 +47,19 @@ pub fn run(args: &Args) -> Result<u8> {
             step_seconds: args.step.map(|step| step.as_secs_f64()),
             with_harness: args.harness,
         };
-        console::say(timeline::render(&record.ledger.progress.spans, record.jobs, &window).trim_end());
+        console::say(
+            timeline::render(&record.ledger.progress.spans, record.jobs, &window).trim_end(),
+        );
         return Ok(publish::status_of(&Summary::new(&record)));
     }
     let is_same = |one: &Path, other: &Path| {
-        one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
+        one.canonicalize()
+            .is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
     };
     let directory = match (&args.directories[..], &args.out) {
-        ([only], out) if out.as_ref().is_none_or(|out| is_same(out, only)) => RunDirectory::lock(only)?,
+        ([only], out) if out.as_ref().is_none_or(|out| is_same(out, only)) => {
+            RunDirectory::lock(only)?
+        }
         (_, out) => gather(out.as_deref().unwrap_or(DEFAULT_MERGED.as_ref()), &record)?,
     };
     publish::all(&directory, &record)
@@ -62,8 +67,14 @@ pub fn run(args: &Args) -> Result<u8> {
 
 /// A directory with copies of the shards' records, so that it opens without them.
 fn gather(out: &Path, record: &Record) -> Result<RunDirectory> {
-    let is_earlier_merge = RunDirectory::holds_run(out) && !RunInfo::read(out)?.merged_from.is_empty();
-    if is_earlier_merge && !record.directories.iter().any(|shard| shard.starts_with(out)) {
+    let is_earlier_merge =
+        RunDirectory::holds_run(out) && !RunInfo::read(out)?.merged_from.is_empty();
+    if is_earlier_merge
+        && !record
+            .directories
+            .iter()
+            .any(|shard| shard.starts_with(out))
+    {
         console::note(&format!(
             "moved the earlier report in {} to {}",
             out.display(),
@@ -72,15 +83,24 @@ fn gather(out: &Path, record: &Record) -> Result<RunDirectory> {
     }
     RunDirectory::check_unused(out)?;
     let directory = RunDirectory::lock(out)?;
-    let merged_from: Vec<PathBuf> =
-        (1..=record.directories.len()).map(|number| format!("shards/{number}").into()).collect();
+    let merged_from: Vec<PathBuf> = (1..=record.directories.len())
+        .map(|number| format!("shards/{number}").into())
+        .collect();
     for (shard, copy) in record.directories.iter().zip(&merged_from) {
         let copy = out.join(copy);
         std::fs::create_dir_all(&copy).map_err(|cause| Error::writing(&copy, cause))?;
-        for name in ["run.json", "journal.jsonl", "in-flight.txt"].into_iter().filter(|name| shard.join(name).is_file())
+        for name in ["run.json", "journal.jsonl", "in-flight.txt"]
+            .into_iter()
+            .filter(|name| shard.join(name).is_file())
         {
-            std::fs::copy(shard.join(name), copy.join(name)).map_err(|cause| Error::writing(&copy, cause))?;
+            std::fs::copy(shard.join(name), copy.join(name))
+                .map_err(|cause| Error::writing(&copy, cause))?;
         }
     }
-    directory.write_info(&RunInfo { merged_from, ..record.info.clone() }).map(|()| directory)
+    directory
+        .write_info(&RunInfo {
+            merged_from,
+            ..record.info.clone()
+        })
+        .map(|()| directory)
 }

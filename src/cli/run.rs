@@ -48,17 +48,28 @@ pub struct Args {
 pub fn run(mut args: Args) -> Result<u8> {
     let began = Instant::now();
     let out = args.out.clone().unwrap_or(DEFAULT_OUT.into());
-    let earlier = (args.resume && RunDirectory::holds_run(&out)).then(|| RunInfo::read(&out)).transpose()?;
+    let earlier = (args.resume && RunDirectory::holds_run(&out))
+        .then(|| RunInfo::read(&out))
+        .transpose()?;
     let spec = match &earlier {
         Some(earlier) if !earlier.merged_from.is_empty() => {
-            reject!("{} holds merged shards; resume each shard in its own directory", out.display())
+            reject!(
+                "{} holds merged shards; resume each shard in its own directory",
+                out.display()
+            )
         }
-        Some(earlier) if !args.target.names_a_target() => args.target.adjust(earlier.setting.target.clone())?,
+        Some(earlier) if !args.target.names_a_target() => {
+            args.target.adjust(earlier.setting.target.clone())?
+        }
         _ => args.target.spec()?,
     };
     if let Some(earlier) = earlier.as_ref().filter(|_| args.selection.is_blank()) {
         args.selection = SelectionArgs::of_stored(&earlier.selection, earlier.shard);
-        args.target.binary_args.device_type = earlier.selection.classic.with_quarter.then(|| "Sim21".into());
+        args.target.binary_args.device_type = earlier
+            .selection
+            .classic
+            .with_quarter
+            .then(|| "Sim21".into());
     }
     let has_binary = spec.binary_options().is_some();
     let (selection, list) = args.selection.resolve(
@@ -66,8 +77,12 @@ pub fn run(mut args: Args) -> Result<u8> {
         &args.target.binary_args,
         earlier.as_ref().map(|earlier| earlier.selection.seed),
     )?;
-    let known =
-        args.known.as_deref().map(known::read).transpose()?.or(earlier.as_ref().map(|earlier| earlier.known.clone()));
+    let known = args
+        .known
+        .as_deref()
+        .map(known::read)
+        .transpose()?
+        .or(earlier.as_ref().map(|earlier| earlier.known.clone()));
     // Mistakes in the flags come out before a slow library is loaded.
     Sampler::new(selection.clone(), Supports::everything(), Vec::new())?;
     let moves_aside = earlier.is_none() && args.out.is_none() && RunDirectory::holds_run(&out);
@@ -80,7 +95,13 @@ pub fn run(mut args: Args) -> Result<u8> {
     let sandbox = Sandbox::new()?;
     let first_target = target::open(&spec, &sandbox)?;
     let identity = first_target.identity().clone();
-    let sampler = args::sampler(selection.clone(), list, identity.supports.clone(), has_binary)?.checked()?;
+    let sampler = args::sampler(
+        selection.clone(),
+        list,
+        identity.supports.clone(),
+        has_binary,
+    )?
+    .checked()?;
     let shard = args.selection.shard.unwrap_or(Shard::WHOLE);
     let share = Share::new(&sampler, shard)?;
     let default_jobs = if selection.huge { 1 } else { machine::cores() };
@@ -94,10 +115,11 @@ pub fn run(mut args: Args) -> Result<u8> {
         selection,
         shard,
         planned: share.count(),
-        jobs: args
-            .jobs
-            .map_or(default_jobs, usize::from)
-            .min(share.count().map_or(usize::MAX, |count| count.max(1) as usize)),
+        jobs: args.jobs.map_or(default_jobs, usize::from).min(
+            share
+                .count()
+                .map_or(usize::MAX, |count| count.max(1) as usize),
+        ),
         window: args
             .window
             .map(|window| window as usize)
@@ -135,8 +157,8 @@ pub fn run(mut args: Args) -> Result<u8> {
         }
     });
     drop(display);
-    let published =
-        campaign::load(std::slice::from_ref(&out), false).and_then(|record| publish::all(&directory, &record));
+    let published = campaign::load(std::slice::from_ref(&out), false)
+        .and_then(|record| publish::all(&directory, &record));
     match (outcome, published) {
         (Err(Error::Interrupted), _) => {
             console::note("continue with the same command and --resume");
@@ -149,18 +171,44 @@ pub fn run(mut args: Args) -> Result<u8> {
 fn announce(args: &Args, selection: &Selection, spec: &TargetSpec) {
     let source = match (selection.from.is_empty(), selection.space) {
         (true, space) => format!("the {} space", space.name()),
-        (false, _) => text::list(&selection.from.iter().map(|path| path.display().to_string()).collect::<Vec<_>>()),
+        (false, _) => text::list(
+            &selection
+                .from
+                .iter()
+                .map(|path| path.display().to_string())
+                .collect::<Vec<_>>(),
+        ),
     };
-    let seed = if selection.is_fixed_list() { String::new() } else { format!("seed {}, ", selection.seed) };
+    let seed = if selection.is_fixed_list() {
+        String::new()
+    } else {
+        format!("seed {}, ", selection.seed)
+    };
     let is_default = !args.target.names_a_target() && !args.resume;
-    let advice = if is_default { " (the default; `convfuzz targets` lists real libraries)" } else { "" };
-    console::say(&text::printable(&format!("{seed}cases from {source}, on {}{advice}", spec.describe())));
-    if spec.binary_options().is_some_and(|options| !options.json) && selection.space == Space::Classic {
-        args.target.binary_args.warn_of_repeated_flags(&selection.classic);
+    let advice = if is_default {
+        " (the default; `convfuzz targets` lists real libraries)"
+    } else {
+        ""
+    };
+    console::say(&text::printable(&format!(
+        "{seed}cases from {source}, on {}{advice}",
+        spec.describe()
+    )));
+    if spec.binary_options().is_some_and(|options| !options.json)
+        && selection.space == Space::Classic
+    {
+        args.target
+            .binary_args
+            .warn_of_repeated_flags(&selection.classic);
     }
 }
 
-fn claim(out: &Path, info: &RunInfo, earlier: Option<&RunInfo>, moves_aside: bool) -> Result<RunDirectory> {
+fn claim(
+    out: &Path,
+    info: &RunInfo,
+    earlier: Option<&RunInfo>,
+    moves_aside: bool,
+) -> Result<RunDirectory> {
     if moves_aside {
         console::note(&format!(
             "moved the earlier run in {} to {}",
@@ -178,7 +226,10 @@ fn claim(out: &Path, info: &RunInfo, earlier: Option<&RunInfo>, moves_aside: boo
             )
         }
         Some(earlier) => {
-            if let Some(what) = info.differs_from(earlier).or((info.shard != earlier.shard).then_some("shard")) {
+            if let Some(what) = info
+                .differs_from(earlier)
+                .or((info.shard != earlier.shard).then_some("shard"))
+            {
                 reject!(
                     "cannot resume {}: it has a different {what}; repeat its flags, or give only --resume and --out",
                     out.display()
@@ -186,7 +237,10 @@ fn claim(out: &Path, info: &RunInfo, earlier: Option<&RunInfo>, moves_aside: boo
             }
         }
         None if RunDirectory::holds_run(out) => {
-            reject!("another run has just taken {}; choose another --out", out.display())
+            reject!(
+                "another run has just taken {}; choose another --out",
+                out.display()
+            )
         }
         None => {}
     }

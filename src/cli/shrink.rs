@@ -30,7 +30,11 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<u8> {
     let mut subject = args.subject.open()?;
-    let limits = Limits { steps: args.steps, time: args.time, timeout: subject.spec.timeout() };
+    let limits = Limits {
+        steps: args.steps,
+        time: args.time,
+        timeout: subject.spec.timeout(),
+    };
     let setting = publish::setting(subject.spec.clone(), subject.target.identity().clone());
     let (mut passed, mut catalog) = (0, triage::Catalog::default());
     for trial in std::mem::take(&mut subject.trials) {
@@ -39,17 +43,26 @@ pub fn run(args: &Args) -> Result<u8> {
             Verdict::Unsupported(reason) => console::note(&format!("unsupported: {reason}")),
             Verdict::Failed(failure) if catalog.explaining(&failure, false).is_some() => {}
             Verdict::Failed(failure) => {
-                let suspect = Suspect { seed: trial.seed, failure: *failure, history: Vec::new() };
+                let suspect = Suspect {
+                    seed: trial.seed,
+                    failure: *failure,
+                    history: Vec::new(),
+                };
                 triage::investigate(&mut *subject.target, &suspect, limits)?
                     .iter()
                     .for_each(|finding| _ = catalog.add(finding));
             }
         }
     }
-    catalog.findings().iter().try_for_each(|finding| show(finding, &setting, &args.out))?;
+    catalog
+        .findings()
+        .iter()
+        .try_for_each(|finding| show(finding, &setting, &args.out))?;
     match (passed, catalog.findings().is_empty()) {
         (_, false) => Ok(status::FOUND),
-        (0, _) => Err(Error::Environment("nothing was tested: the target supports none of the cases".into())),
+        (0, _) => Err(Error::Environment(
+            "nothing was tested: the target supports none of the cases".into(),
+        )),
         _ => {
             console::note("it passes, so there is nothing to shrink");
             Ok(status::GOOD)
@@ -59,11 +72,24 @@ pub fn run(args: &Args) -> Result<u8> {
 
 /// The cases go to standard output, as `gen` prints them, and the rest to standard error.
 fn show(finding: &Finding, setting: &Setting, out: &Path) -> Result<()> {
-    let names = [finding.id.clone()].into_iter().chain((2u64..).map(|number| format!("{}-{number}", finding.id)));
-    let directory = names.map(|name| out.join(name)).find(|path| !path.exists()).unwrap_or_default();
+    let names = [finding.id.clone()]
+        .into_iter()
+        .chain((2u64..).map(|number| format!("{}-{number}", finding.id)));
+    let directory = names
+        .map(|name| out.join(name))
+        .find(|path| !path.exists())
+        .unwrap_or_default();
     let failure = &finding.failure;
     for case in &failure.cases {
-        console::say(&serde_json::json!(Line { seed: finding.seed, macs: case.macs(), name: None, case }).to_string());
+        console::say(
+            &serde_json::json!(Line {
+                seed: finding.seed,
+                macs: case.macs(),
+                name: None,
+                case
+            })
+            .to_string(),
+        );
     }
     write_files(&directory, &reproduce::files(finding, setting, None))?;
     let trigger = finding.explanation(&setting.identity.supports);

@@ -18,7 +18,12 @@ const TIMED_OUT: u8 = 124;
 #[derive(clap::Args)]
 pub struct Args {
     /// The program to start, looked up on PATH, or the word builtin
-    #[arg(long, value_name = "PATH", default_value = "single_conv_layer", alias = "b")]
+    #[arg(
+        long,
+        value_name = "PATH",
+        default_value = "single_conv_layer",
+        alias = "b"
+    )]
     binary: String,
     /// Any integer
     #[arg(long, value_name = "N", default_value = "42", value_parser = values::any_seed)]
@@ -51,7 +56,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let (options, rules) = args.passed_on.options(args.passed_on.ci_test && !args.dummy)?;
+    let (options, rules) = args
+        .passed_on
+        .options(args.passed_on.ci_test && !args.dummy)?;
     let mut spec = TargetSpec {
         options: args
             .target_opt
@@ -62,16 +69,28 @@ pub fn run(args: &Args) -> Result<u8> {
         memory_limit: args.memory_limit,
         poisons_heap: !args.no_poison,
         rules,
-        ..TargetSpec::new(Program::Binary { path: args.binary.clone(), options: options.clone().into() })
+        ..TargetSpec::new(Program::Binary {
+            path: args.binary.clone(),
+            options: options.clone().into(),
+        })
     };
-    args.expect.iter().try_for_each(|path| spec.add_rules(&path.to_string_lossy(), expect::read_rules(path)?))?;
+    args.expect
+        .iter()
+        .try_for_each(|path| spec.add_rules(&path.to_string_lossy(), expect::read_rules(path)?))?;
     let classic = args.draw.options(&args.passed_on);
     let cases = classic.draw(&args.seed, &|_| true)?;
     args.passed_on.warn_of_repeated_flags(&classic);
 
-    let sandbox = (!args.expect.is_empty() && !args.dummy).then(Sandbox::new).transpose()?;
+    let sandbox = (!args.expect.is_empty() && !args.dummy)
+        .then(Sandbox::new)
+        .transpose()?;
     let artifacts = sandbox.as_ref().map(Sandbox::directory).transpose()?;
-    let arguments = options.arguments(&spec, &cases, artifacts.as_deref().unwrap_or(Path::new(".")), false);
+    let arguments = options.arguments(
+        &spec,
+        &cases,
+        artifacts.as_deref().unwrap_or(Path::new(".")),
+        false,
+    );
     let command = command_line(&args.binary, &arguments);
     let flops: Vec<String> = cases.iter().map(|case| case.macs().to_string()).collect();
     console::say(&format!("CMD={command}\nFLOPS={}", flops.join(", ")));
@@ -83,18 +102,28 @@ pub fn run(args: &Args) -> Result<u8> {
     let start = |mut launch: Launch| {
         launch.command.extend(arguments.iter().map(Into::into));
         launch.start(
-            if spec.rules.is_empty() { Streams::Inherited } else { Streams::Logged(LOG_LIMIT_FOR_RULES) },
+            if spec.rules.is_empty() {
+                Streams::Inherited
+            } else {
+                Streams::Logged(LOG_LIMIT_FOR_RULES)
+            },
             sandbox.as_ref(),
         )
     };
-    let mut process = options.launch(&spec, &args.binary, artifacts.as_deref()).and_then(start)?;
+    let mut process = options
+        .launch(&spec, &args.binary, artifacts.as_deref())
+        .and_then(start)?;
     let ended = process.wait(args.timeout)?;
     let (log, is_log_cut) = process.take_log();
     let (message, status) = match ended {
         Ended::Exited(0) => match broken_rule(
             &spec,
             &cases,
-            &Evidence { log: &log, is_log_cut, artifacts: artifacts.as_deref().unwrap_or(Path::new(".")) },
+            &Evidence {
+                log: &log,
+                is_log_cut,
+                artifacts: artifacts.as_deref().unwrap_or(Path::new(".")),
+            },
         )? {
             Some(message) => (format!("Failed self test: {message}"), status::FOUND),
             None => return Ok(status::GOOD),
@@ -108,20 +137,37 @@ pub fn run(args: &Args) -> Result<u8> {
     } else {
         keep_log(&log, &args.seed).unwrap_or_else(|error| format!(". {error}"))
     };
-    console::say(&format!("TestFailure: ({},)", python_repr(&(message + &kept))));
+    console::say(&format!(
+        "TestFailure: ({},)",
+        python_repr(&(message + &kept))
+    ));
     Ok(status)
 }
 
 /// Each word in single quotes, as the script prints it.
 pub fn command_line(binary: &str, arguments: &[String]) -> String {
-    let program = if binary == "builtin" { vec![console::program_name(), "layer".into()] } else { vec![binary.into()] };
-    program.iter().chain(arguments).map(|word| shell::quote_always(word)).collect::<Vec<_>>().join(" ")
+    let program = if binary == "builtin" {
+        vec![console::program_name(), "layer".into()]
+    } else {
+        vec![binary.into()]
+    };
+    program
+        .iter()
+        .chain(arguments)
+        .map(|word| shell::quote_always(word))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn broken_rule(spec: &TargetSpec, cases: &[Case], evidence: &Evidence) -> Result<Option<String>> {
     let expectations = spec.expectations()?;
-    let is_used =
-        |name: &str| cases.iter().any(|case| expectations.names_applying(case).any(|applying| applying == name));
+    let is_used = |name: &str| {
+        cases.iter().any(|case| {
+            expectations
+                .names_applying(case)
+                .any(|applying| applying == name)
+        })
+    };
     let unused = || {
         spec.rules
             .iter()
@@ -137,10 +183,16 @@ fn broken_rule(spec: &TargetSpec, cases: &[Case], evidence: &Evidence) -> Result
 
 /// Writes the log under a name of its own, and returns the sentence that says where.
 fn keep_log(log: &str, seed: &BigUint) -> Result<String> {
-    let prefix = format!("convfuzz-seed{}-", crate::base::text::excerpt(&seed.to_string(), 40));
+    let prefix = format!(
+        "convfuzz-seed{}-",
+        crate::base::text::excerpt(&seed.to_string(), 40)
+    );
     let write = |directory: PathBuf| {
-        let (mut file, path) =
-            tempfile::Builder::new().prefix(&prefix).suffix(".log").tempfile_in(directory)?.keep()?;
+        let (mut file, path) = tempfile::Builder::new()
+            .prefix(&prefix)
+            .suffix(".log")
+            .tempfile_in(directory)?
+            .keep()?;
         file.write_all(log.as_bytes()).map(|()| path)
     };
     let path = write(".".into())
@@ -150,7 +202,10 @@ fn keep_log(log: &str, seed: &BigUint) -> Result<String> {
 }
 
 fn python_repr(text: &str) -> String {
-    let escaped = text.replace('\\', "\\\\").replace('\n', "\\n").replace('\t', "\\t");
+    let escaped = text
+        .replace('\\', "\\\\")
+        .replace('\n', "\\n")
+        .replace('\t', "\\t");
     if text.contains('\'') && !text.contains('"') {
         format!("\"{escaped}\"")
     } else {

@@ -38,25 +38,43 @@ pub struct Subject {
 impl Args {
     pub fn open(&self) -> Result<Subject> {
         let mut trials = format::read_list(std::slice::from_ref(&self.path))?;
-        let directory = if self.path.is_dir() { &self.path } else { self.path.parent().unwrap_or(Path::new("")) };
-        let is_ours = self.path.is_dir()
-            || self.path.file_name().is_some_and(|name| name == "case.json" || name == "original.json");
-        let stored =
-            (is_ours && directory.join("finding.json").is_file()).then(|| Stored::read(directory)).transpose()?;
-        // Whether a stray write crashes a worker depends on its heap.
-        let may_hide = |Stored { finding, setting, .. }: &Stored| {
-            finding.is_flaky() || (finding.failure.kind == Kind::Crash && setting.target.binary_options().is_none())
+        let directory = if self.path.is_dir() {
+            &self.path
+        } else {
+            self.path.parent().unwrap_or(Path::new(""))
         };
-        let runs = if stored.as_ref().is_some_and(may_hide) { RUNS_IF_FLAKY } else { 1 };
-        trials
-            .iter_mut()
-            .for_each(|trial| trial.seed = stored.as_ref().map_or(trial.seed, |stored| stored.finding.seed));
+        let is_ours = self.path.is_dir()
+            || self
+                .path
+                .file_name()
+                .is_some_and(|name| name == "case.json" || name == "original.json");
+        let stored = (is_ours && directory.join("finding.json").is_file())
+            .then(|| Stored::read(directory))
+            .transpose()?;
+        // Whether a stray write crashes a worker depends on its heap.
+        let may_hide = |Stored {
+                            finding, setting, ..
+                        }: &Stored| {
+            finding.is_flaky()
+                || (finding.failure.kind == Kind::Crash
+                    && setting.target.binary_options().is_none())
+        };
+        let runs = if stored.as_ref().is_some_and(may_hide) {
+            RUNS_IF_FLAKY
+        } else {
+            1
+        };
+        trials.iter_mut().for_each(|trial| {
+            trial.seed = stored
+                .as_ref()
+                .map_or(trial.seed, |stored| stored.finding.seed)
+        });
         let spec = match stored {
             _ if self.target.names_a_target() => self.target.spec()?,
             Some(stored) => self.target.adjust(stored.setting.target)?,
-            None if RunDirectory::holds_run(&self.path) => {
-                self.target.adjust(RunInfo::read(&self.path)?.setting.target)?
-            }
+            None if RunDirectory::holds_run(&self.path) => self
+                .target
+                .adjust(RunInfo::read(&self.path)?.setting.target)?,
             None => self.target.spec()?,
         };
 
@@ -67,8 +85,10 @@ impl Args {
             ..Selection::new(Space::Wide, 0)
         };
         let (macs, bytes) = (limits.max_macs(), limits.max_bytes());
-        if let Some(case) =
-            trials.iter().flat_map(|trial| &trial.cases).find(|case| case.macs() > macs || case.bytes() > bytes)
+        if let Some(case) = trials
+            .iter()
+            .flat_map(|trial| &trial.cases)
+            .find(|case| case.macs() > macs || case.bytes() > bytes)
         {
             reject!(
                 "{case} is over the limit of {macs} MACs (--max-macs) or {bytes} bytes of tensors (--memory-budget)"
@@ -77,7 +97,12 @@ impl Args {
         // A finding may come from someone else, so say what it makes us run.
         console::note(&text::printable(&format!("running {}", spec.describe())));
         interrupt::catch_signals()?;
-        Ok(Subject { target: target::open(&spec, &Sandbox::new()?)?, trials, spec, runs })
+        Ok(Subject {
+            target: target::open(&spec, &Sandbox::new()?)?,
+            trials,
+            spec,
+            runs,
+        })
     }
 }
 

@@ -20,9 +20,19 @@ pub fn run(args: &Args) -> Result<u8> {
     interrupt::catch_signals()?;
     let (sandbox, python) = (Sandbox::new()?, args.python.path());
     let libraries = LIBRARIES.iter().map(|library| {
-        (library.name, library.install, Program::Library { name: library.name.into(), python: python.clone() })
+        (
+            library.name,
+            library.install,
+            Program::Library {
+                name: library.name.into(),
+                python: python.clone(),
+            },
+        )
     });
-    for (name, install, program) in [("builtin", "", Program::Builtin)].into_iter().chain(libraries) {
+    for (name, install, program) in [("builtin", "", Program::Builtin)]
+        .into_iter()
+        .chain(libraries)
+    {
         let line = match target::open(&TargetSpec::new(program), &sandbox).map(|target| target.identity().clone()) {
             Err(Error::Interrupted) => return Err(Error::Interrupted),
             Ok(Identity { version, supports, .. }) if args.json => {

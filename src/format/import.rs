@@ -67,7 +67,16 @@ struct Place<'a> {
 impl<'a> Importer<'a> {
     pub fn new(keeps_duplicates: bool, sink: &'a mut dyn FnMut(Trial) -> Result<()>) -> Self {
         let (seen, hasher, options, open_files, counts) = Default::default();
-        Self { sink, keeps_duplicates, seen, hasher, options, open_files, includes: 0, counts }
+        Self {
+            sink,
+            keeps_duplicates,
+            seen,
+            hasher,
+            options,
+            open_files,
+            includes: 0,
+            counts,
+        }
     }
 
     /// Reads a file, standard input for `-`, a finding's directory, or every finding of a run.
@@ -76,10 +85,20 @@ impl<'a> Importer<'a> {
         if !path.is_dir() {
             return self.read_text(path, &mut text::open(path)?);
         }
-        let findings = if path.join("findings").is_dir() { path.join("findings") } else { path.to_owned() };
-        let entries = findings.read_dir().map_err(|cause| Error::reading(path, cause))?;
-        let mut files: Vec<PathBuf> =
-            entries.flatten().map(|entry| entry.path()).chain([findings]).map(|dir| dir.join("case.json")).collect();
+        let findings = if path.join("findings").is_dir() {
+            path.join("findings")
+        } else {
+            path.to_owned()
+        };
+        let entries = findings
+            .read_dir()
+            .map_err(|cause| Error::reading(path, cause))?;
+        let mut files: Vec<PathBuf> = entries
+            .flatten()
+            .map(|entry| entry.path())
+            .chain([findings])
+            .map(|dir| dir.join("case.json"))
+            .collect();
         files.retain(|file| file.is_file());
         files.sort();
         files.iter().try_for_each(|file| self.read_path(file))
@@ -101,11 +120,20 @@ impl<'a> Importer<'a> {
                 place.line = number;
             }
             // A comment or a Markdown fence may come before a case that spans lines.
-            let is_preamble = is_json_file.is_none() && ["#", "//", "```"].iter().any(|mark| line.starts_with(mark));
+            let is_preamble = is_json_file.is_none()
+                && ["#", "//", "```"].iter().any(|mark| line.starts_with(mark));
             if !(line.is_empty() || is_preamble) || matches!(pending, Pending::Json(..)) {
                 let opens_json = line.starts_with('{')
-                    || line.strip_prefix('[').is_some_and(|rest| rest.is_empty() || rest.trim_start().starts_with('{'));
-                pending = self.line(line, pending, opens_json, *is_json_file.get_or_insert(opens_json), &place)?;
+                    || line
+                        .strip_prefix('[')
+                        .is_some_and(|rest| rest.is_empty() || rest.trim_start().starts_with('{'));
+                pending = self.line(
+                    line,
+                    pending,
+                    opens_json,
+                    *is_json_file.get_or_insert(opens_json),
+                    &place,
+                )?;
             }
         }
         match pending {
@@ -125,13 +153,18 @@ impl<'a> Importer<'a> {
         place: &Place,
     ) -> Result<Pending> {
         static WORTH_READING: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"_verbose,|MIOpenDriver|conv_layer|--|[ik][cdhw]-?[0-9]|oc[0-9]").expect("valid pattern")
+            Regex::new(r"_verbose,|MIOpenDriver|conv_layer|--|[ik][cdhw]-?[0-9]|oc[0-9]")
+                .expect("valid pattern")
         });
         let (text, is_command) = match pending {
-            Pending::Json(document, nesting) => return self.json_line(document + "\n" + line, line, nesting, place),
+            Pending::Json(document, nesting) => {
+                return self.json_line(document + "\n" + line, line, nesting, place);
+            }
             Pending::Token(start) => return self.batch_line(line, start, place),
             Pending::Command(start) => (std::borrow::Cow::Owned(format!("{start} {line}")), true),
-            Pending::Nothing if opens_json && !line.contains("_verbose,") && !line.contains("MIOpenDriver") => {
+            Pending::Nothing
+                if opens_json && !line.contains("_verbose,") && !line.contains("MIOpenDriver") =>
+            {
                 // In a log, an unclosed bracket must not swallow the lines that follow.
                 return if is_json_file {
                     self.json_line(line.into(), line, Nesting::default(), place)
@@ -139,28 +172,48 @@ impl<'a> Importer<'a> {
                     self.json(line, false, place).map(|()| Pending::Nothing)
                 };
             }
-            Pending::Nothing if line.starts_with('#') || !WORTH_READING.is_match(line) => return Ok(Pending::Nothing),
-            Pending::Nothing => (line.into(), line.contains("MIOpenDriver") || line.contains("conv_layer")),
+            Pending::Nothing if line.starts_with('#') || !WORTH_READING.is_match(line) => {
+                return Ok(Pending::Nothing);
+            }
+            Pending::Nothing => (
+                line.into(),
+                line.contains("MIOpenDriver") || line.contains("conv_layer"),
+            ),
         };
         match text.strip_suffix('\\') {
-            Some(start) if is_command && start.len() < MAX_LINE_BYTES => Ok(Pending::Command(start.to_owned())),
+            Some(start) if is_command && start.len() < MAX_LINE_BYTES => {
+                Ok(Pending::Command(start.to_owned()))
+            }
             _ if self.command(&text, place)? => Ok(Pending::Nothing),
             _ => self.batch_line(&text, String::new(), place),
         }
     }
 
-    fn json_line(&mut self, document: String, line: &str, mut nesting: Nesting, place: &Place) -> Result<Pending> {
+    fn json_line(
+        &mut self,
+        document: String,
+        line: &str,
+        mut nesting: Nesting,
+        place: &Place,
+    ) -> Result<Pending> {
         if document.len() as u64 > MAX_DOCUMENT_BYTES {
             return Err(Error::reading(
                 place.path,
-                format!("the JSON at line {} is over the limit of 8 MiB; put one case on each line", place.line),
+                format!(
+                    "the JSON at line {} is over the limit of 8 MiB; put one case on each line",
+                    place.line
+                ),
             ));
         }
         if !nesting.feed(line) {
             return Ok(Pending::Json(document, nesting));
         }
-        self.json(&document, self.counts.read > 0 && place.path.extension().is_some_and(|end| end == "jsonl"), place)
-            .map(|()| Pending::Nothing)
+        self.json(
+            &document,
+            self.counts.read > 0 && place.path.extension().is_some_and(|end| end == "jsonl"),
+            place,
+        )
+        .map(|()| Pending::Nothing)
     }
 
     fn json(&mut self, document: &str, must_be_case: bool, place: &Place) -> Result<()> {
@@ -175,10 +228,12 @@ impl<'a> Importer<'a> {
 
     /// Returns whether the line was a verbose line or a command of a tool other than benchdnn.
     fn command(&mut self, line: &str, place: &Place) -> Result<bool> {
-        let is_poplibs =
-            line.contains("--input-channels") || (line.contains("--conv") && line.contains("inputFieldShape"));
+        let is_poplibs = line.contains("--input-channels")
+            || (line.contains("--conv") && line.contains("inputFieldShape"));
         let cases = match line {
-            _ if line.contains("_verbose,") => verbose::read(line).map(|case| case.map(|case| vec![case])),
+            _ if line.contains("_verbose,") => {
+                verbose::read(line).map(|case| case.map(|case| vec![case]))
+            }
             _ if line.contains("MIOpenDriver") => miopen::read(line),
             // The script repeats a failed command in this line, with other quoting.
             _ if line.contains("TestFailure:") => None,
@@ -187,37 +242,57 @@ impl<'a> Importer<'a> {
             }
             _ => return Ok(false),
         };
-        cases.map_or(Ok(()), |cases| self.deliver(cases, None, place)).map(|()| true)
+        cases
+            .map_or(Ok(()), |cases| self.deliver(cases, None, place))
+            .map(|()| true)
     }
 
     fn batch_line(&mut self, line: &str, mut joined: String, place: &Place) -> Result<Pending> {
-        let words: Vec<&str> = line.split_whitespace().take_while(|word| !word.starts_with('#')).collect();
-        let program = words
-            .iter()
-            .position(|word| word.ends_with("benchdnn") || word.ends_with("benchdnn.exe") || *word == "__REPRO:");
+        let words: Vec<&str> = line
+            .split_whitespace()
+            .take_while(|word| !word.starts_with('#'))
+            .collect();
+        let program = words.iter().position(|word| {
+            word.ends_with("benchdnn") || word.ends_with("benchdnn.exe") || *word == "__REPRO:"
+        });
         if program.is_some() {
             self.options = Options::default();
         }
-        let is_ours = |word: &&str| word.starts_with("--") || super::benchdnn::descriptor::is_descriptor(word);
+        let is_ours = |word: &&str| {
+            word.starts_with("--") || super::benchdnn::descriptor::is_descriptor(word)
+        };
         // Amid other output, flags belong to some other program.
-        let reads_options = program.is_some() || !joined.is_empty() || words.first().is_some_and(is_ours);
-        for (index, word) in words.iter().enumerate().filter(|(_, word)| reads_options || !word.starts_with("--")) {
+        let reads_options =
+            program.is_some() || !joined.is_empty() || words.first().is_some_and(is_ours);
+        for (index, word) in words
+            .iter()
+            .enumerate()
+            .filter(|(_, word)| reads_options || !word.starts_with("--"))
+        {
             joined += word.strip_suffix('\\').unwrap_or(word);
             if joined.len() > MAX_LINE_BYTES {
                 return Err(Error::reading(
                     place.path,
-                    format!("line {}: the joined word is over the limit of 1 MiB", place.line),
+                    format!(
+                        "line {}: the joined word is over the limit of 1 MiB",
+                        place.line
+                    ),
                 ));
             }
             // In a batch file a lone backslash joins its neighbours. In a shell command it does not.
             let goes_on = word.ends_with('\\')
                 || (words.get(index + 1) == Some(&"\\")
-                    && (joined.ends_with([',', '=']) || program.is_none() && !joined.starts_with("--")));
+                    && (joined.ends_with([',', '='])
+                        || program.is_none() && !joined.starts_with("--")));
             if !goes_on {
                 self.token(&std::mem::take(&mut joined), place)?;
             }
         }
-        Ok(if joined.is_empty() { Pending::Nothing } else { Pending::Token(joined) })
+        Ok(if joined.is_empty() {
+            Pending::Nothing
+        } else {
+            Pending::Token(joined)
+        })
     }
 
     fn token(&mut self, token: &str, place: &Place) -> Result<()> {
@@ -231,17 +306,27 @@ impl<'a> Importer<'a> {
 
     fn include(&mut self, name: &str, place: &Place) -> Result<()> {
         let beside = place.path.parent().unwrap_or(Path::new("")).join(name);
-        let Some(path) = [beside, name.into()].into_iter().find(|path: &PathBuf| path.is_file()) else {
+        let Some(path) = [beside, name.into()]
+            .into_iter()
+            .find(|path: &PathBuf| path.is_file())
+        else {
             return self.deliver(
-                Err(format!("cannot find the batch file {:?}", text::excerpt(name, 200))),
+                Err(format!(
+                    "cannot find the batch file {:?}",
+                    text::excerpt(name, 200)
+                )),
                 None,
                 place,
             );
         };
-        let identity = path.canonicalize().map_err(|cause| Error::reading(&path, cause))?;
+        let identity = path
+            .canonicalize()
+            .map_err(|cause| Error::reading(&path, cause))?;
         self.includes += 1;
         let refusal = match () {
-            () if self.open_files.contains(&identity) => format!("{name} includes itself, in a cycle"),
+            () if self.open_files.contains(&identity) => {
+                format!("{name} includes itself, in a cycle")
+            }
             () if self.open_files.len() >= MAX_INCLUDE_DEPTH => {
                 format!("batch files nest deeper than the limit of {MAX_INCLUDE_DEPTH}")
             }
@@ -250,18 +335,29 @@ impl<'a> Importer<'a> {
             }
             () => {
                 self.open_files.push(identity);
-                return self.read_text(&path, &mut text::open(&path)?).map(|()| _ = self.open_files.pop());
+                return self
+                    .read_text(&path, &mut text::open(&path)?)
+                    .map(|()| _ = self.open_files.pop());
             }
         };
         reject!("{}:{}: {refusal}", place.path.display(), place.line)
     }
 
-    fn deliver(&mut self, cases: Parsed<Vec<Case>>, name: Option<String>, place: &Place) -> Result<()> {
+    fn deliver(
+        &mut self,
+        cases: Parsed<Vec<Case>>,
+        name: Option<String>,
+        place: &Place,
+    ) -> Result<()> {
         match cases {
             Ok(cases) => {
-                return cases
-                    .into_iter()
-                    .try_for_each(|case| self.emit(Imported { seed: None, name: name.clone(), cases: vec![case] }));
+                return cases.into_iter().try_for_each(|case| {
+                    self.emit(Imported {
+                        seed: None,
+                        name: name.clone(),
+                        cases: vec![case],
+                    })
+                });
             }
             Err(_) if self.counts.problems.len() >= MAX_KEPT_PROBLEMS => {}
             Err(cause) => self.counts.problems.push(format!(
@@ -284,21 +380,42 @@ impl<'a> Importer<'a> {
             return Ok(());
         }
         if self.seen.len() > MAX_DISTINCT_CASES {
-            reject!("there are over {MAX_DISTINCT_CASES} distinct cases; split the input or use --keep-duplicates");
+            reject!(
+                "there are over {MAX_DISTINCT_CASES} distinct cases; split the input or use --keep-duplicates"
+            );
         }
-        (self.sink)(Trial { seed: seed.unwrap_or(position), name: name.map(|name| text::excerpt(&name, 200)), cases })
+        (self.sink)(Trial {
+            seed: seed.unwrap_or(position),
+            name: name.map(|name| text::excerpt(&name, 200)),
+            cases,
+        })
     }
 
     /// An error if any line was unreadable, or if there was no convolution at all.
     pub fn verdict(&self, paths: &[PathBuf]) -> Result<()> {
-        let Counts { read, unreadable, problems, .. } = &self.counts;
+        let Counts {
+            read,
+            unreadable,
+            problems,
+            ..
+        } = &self.counts;
         if *unreadable > 0 {
-            reject!("{} could not be read:\n{}", text::count(*unreadable, "line"), problems.join("\n"));
+            reject!(
+                "{} could not be read:\n{}",
+                text::count(*unreadable, "line"),
+                problems.join("\n")
+            );
         }
         if *read == 0 {
             let names: Vec<String> = paths
                 .iter()
-                .map(|path| if path == Path::new("-") { "standard input".into() } else { path.display().to_string() })
+                .map(|path| {
+                    if path == Path::new("-") {
+                        "standard input".into()
+                    } else {
+                        path.display().to_string()
+                    }
+                })
                 .collect();
             reject!(
                 "found no convolution in {}; expected cases as JSON with \"field\" and \"kernel\", benchdnn problems, \
@@ -320,7 +437,9 @@ pub fn read_list(paths: &[PathBuf]) -> Result<Vec<Trial>> {
     let mut keep = |trial: Trial| {
         cases += trial.cases.len();
         if cases > MAX_LISTED_CASES {
-            reject!("there are more than the limit of {MAX_LISTED_CASES} cases to hold; split the input");
+            reject!(
+                "there are more than the limit of {MAX_LISTED_CASES} cases to hold; split the input"
+            );
         }
         list.push(trial);
         Ok(())

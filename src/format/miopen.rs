@@ -5,8 +5,12 @@ use crate::base::text::excerpt;
 use crate::case::params::per_axis_named;
 use crate::case::{Axis, Case, Dtype, Layout, Op, Pass};
 
-const DRIVERS: [(&str, Dtype); 4] =
-    [("conv", Dtype::F32), ("convfp16", Dtype::F16), ("convbfp16", Dtype::Bf16), ("convint8", Dtype::I8)];
+const DRIVERS: [(&str, Dtype); 4] = [
+    ("conv", Dtype::F32),
+    ("convfp16", Dtype::F16),
+    ("convbfp16", Dtype::Bf16),
+    ("convint8", Dtype::I8),
+];
 const DIRECTIONS: [(i64, Pass); 3] = [(1, Pass::Fwd), (2, Pass::BwdData), (4, Pass::BwdWeights)];
 
 /// The case's key, the long flag's stem, the short flags for depth, height and width, and the default.
@@ -24,12 +28,21 @@ const AXIS_LETTERS: [char; 3] = ['d', 'h', 'w'];
 pub fn arguments(case: &Case) -> Option<Vec<String>> {
     let (driver, _) = DRIVERS.iter().find(|(_, dtype)| *dtype == case.dtype)?;
     let (direction, _) = DIRECTIONS.iter().find(|(_, pass)| *pass == case.pass)?;
-    let layout = if case.pass == Pass::BwdWeights { case.layout.x } else { case.layout.w };
-    let mut uniform = Case { layout: crate::case::Layouts::all(layout), ..case.clone() };
+    let layout = if case.pass == Pass::BwdWeights {
+        case.layout.x
+    } else {
+        case.layout.w
+    };
+    let mut uniform = Case {
+        layout: crate::case::Layouts::all(layout),
+        ..case.clone()
+    };
     uniform.drop_unused();
-    let is_plain =
-        |axis: &Axis| !axis.has_extra_transforms() && axis.pad_lower == axis.pad_upper && axis.pad_lower >= 0;
-    let has_kernel = case.dtype != Dtype::I8 || (case.pass, case.op, case.bias) == (Pass::Fwd, Op::Conv, false);
+    let is_plain = |axis: &Axis| {
+        !axis.has_extra_transforms() && axis.pad_lower == axis.pad_upper && axis.pad_lower >= 0
+    };
+    let has_kernel =
+        case.dtype != Dtype::I8 || (case.pass, case.op, case.bias) == (Pass::Fwd, Op::Conv, false);
     let has_extras = case.all_passes || case.partials.is_some() || !case.post_ops.is_empty();
     if !matches!(case.rank(), 2 | 3)
         || !case.axes.iter().all(is_plain)
@@ -40,14 +53,22 @@ pub fn arguments(case: &Case) -> Option<Vec<String>> {
     {
         return None;
     }
-    let (inputs, outputs) = (case.groups * case.in_channels_per_group, case.groups * case.out_channels_per_group);
+    let (inputs, outputs) = (
+        case.groups * case.in_channels_per_group,
+        case.groups * case.out_channels_per_group,
+    );
     let mut text = format!("{driver} -n {} -c {inputs} -k {outputs}", case.batch);
-    for (key, stem, short, _) in
-        AXIS_FLAGS.into_iter().filter(|(key, ..)| *key != "output_padding" || case.op == Op::Transposed)
+    for (key, stem, short, _) in AXIS_FLAGS
+        .into_iter()
+        .filter(|(key, ..)| *key != "output_padding" || case.op == Op::Transposed)
     {
         for (axis, index) in case.axes.iter().zip(3 - case.rank()..) {
             // The short flags for depth are shell syntax.
-            let flag = if index == 0 { format!("--{stem}_d") } else { short[index].into() };
+            let flag = if index == 0 {
+                format!("--{stem}_d")
+            } else {
+                short[index].into()
+            };
             text += &format!(" {flag} {}", (per_axis_named(key)?.get)(axis));
         }
     }
@@ -59,7 +80,11 @@ pub fn arguments(case: &Case) -> Option<Vec<String>> {
         text += &format!(" --in_layout {name} --fil_layout {name} --out_layout {name}");
     }
     let mode = if case.op == Op::Conv { "conv" } else { "trans" };
-    text += &format!(" -m {mode} -g {} -F {direction}{}", case.groups, if case.bias { " -b 1" } else { "" });
+    text += &format!(
+        " -m {mode} -g {} -F {direction}{}",
+        case.groups,
+        if case.bias { " -b 1" } else { "" }
+    );
     Some(text.split(' ').map(str::to_owned).collect())
 }
 
@@ -69,7 +94,9 @@ pub fn command(case: &Case) -> Option<String> {
 
 /// Whether `command` says exactly this case, and not just an equivalent one.
 pub fn expresses(case: &Case) -> bool {
-    command(case).and_then(|line| read(&line)).is_some_and(|read| super::is_same_problem(read, case))
+    command(case)
+        .and_then(|line| read(&line))
+        .is_some_and(|read| super::is_same_problem(read, case))
 }
 
 struct Flags<'a>(Vec<(&'a str, &'a str)>);
@@ -77,13 +104,16 @@ struct Flags<'a>(Vec<(&'a str, &'a str)>);
 impl<'a> Flags<'a> {
     fn parse(mut words: impl Iterator<Item = &'a str>) -> Parsed<Self> {
         let mut flags = Vec::new();
-        while let Some(word) =
-            words.next().filter(|word| !word.starts_with(['>', '|', ';', '&', '#']) && !word.starts_with("2>"))
+        while let Some(word) = words
+            .next()
+            .filter(|word| !word.starts_with(['>', '|', ';', '&', '#']) && !word.starts_with("2>"))
         {
             if !word.starts_with('-') {
                 return Err(format!("expected a flag, found {:?}", excerpt(word, 40)));
             }
-            let pair = word.split_once('=').or_else(|| words.next().map(|value| (word, value)));
+            let pair = word
+                .split_once('=')
+                .or_else(|| words.next().map(|value| (word, value)));
             flags.push(pair.ok_or_else(|| format!("{} has no value", excerpt(word, 40)))?);
         }
         Ok(Self(flags))
@@ -98,21 +128,29 @@ impl<'a> Flags<'a> {
     }
 
     fn number(&self, short: &str, long: &str, default: i64) -> Parsed<i64> {
-        self.text(short, long).map_or(Ok(default), |text| whole_number(&format!("{short} (--{long})"), text))
+        self.text(short, long).map_or(Ok(default), |text| {
+            whole_number(&format!("{short} (--{long})"), text)
+        })
     }
 
     fn layout(&self, short: &str, long: &str) -> Layout {
-        if matches!(self.text(short, long), Some("NHWC" | "NDHWC")) { Layout::ChannelsLast } else { Layout::Contiguous }
+        if matches!(self.text(short, long), Some("NHWC" | "NDHWC")) {
+            Layout::ChannelsLast
+        } else {
+            Layout::Contiguous
+        }
     }
 }
 
 /// One case per direction. `None` for a line that runs no convolution.
 pub fn read(line: &str) -> Option<Parsed<Vec<Case>>> {
-    let mut words =
-        line[line.rfind("MIOpenDriver")?..].split_whitespace().skip(1).map(|word| word.trim_matches(['\'', '"']));
-    let driver = words
-        .next()
-        .filter(|driver| driver.starts_with("conv") && !driver.starts_with("conve") && !driver.starts_with("convo"))?;
+    let mut words = line[line.rfind("MIOpenDriver")?..]
+        .split_whitespace()
+        .skip(1)
+        .map(|word| word.trim_matches(['\'', '"']));
+    let driver = words.next().filter(|driver| {
+        driver.starts_with("conv") && !driver.starts_with("conve") && !driver.starts_with("convo")
+    })?;
     let dtype = match DRIVERS.iter().find(|(name, _)| *name == driver) {
         Some(&(_, dtype)) => dtype,
         None if driver.ends_with("fp8") => Dtype::Fp8,
@@ -131,7 +169,12 @@ fn read_flags(dtype: Dtype, flags: &Flags) -> Parsed<Vec<Case>> {
         op: match flags.text("-m", "mode").unwrap_or("conv") {
             "conv" => Op::Conv,
             "trans" => Op::Transposed,
-            other => return Err(format!("-m (--mode) is {:?}; use conv or trans", excerpt(other, 40))),
+            other => {
+                return Err(format!(
+                    "-m (--mode) is {:?}; use conv or trans",
+                    excerpt(other, 40)
+                ));
+            }
         },
         dtype,
         batch: flags.number("-n", "batchsize", 100)?,
@@ -141,14 +184,25 @@ fn read_flags(dtype: Dtype, flags: &Flags) -> Parsed<Vec<Case>> {
         bias: flags.number("-b", "bias", 0)? != 0,
         ..Case::new(vec![Axis::new(1, 1); rank as usize])
     };
-    (case.layout.x, case.layout.w, case.layout.dy) =
-        (flags.layout("-I", "in_layout"), flags.layout("-f", "fil_layout"), flags.layout("-O", "out_layout"));
-    for (key, stem, short, default) in
-        AXIS_FLAGS.into_iter().filter(|(key, ..)| *key != "output_padding" || case.op == Op::Transposed)
+    (case.layout.x, case.layout.w, case.layout.dy) = (
+        flags.layout("-I", "in_layout"),
+        flags.layout("-f", "fil_layout"),
+        flags.layout("-O", "out_layout"),
+    );
+    for (key, stem, short, default) in AXIS_FLAGS
+        .into_iter()
+        .filter(|(key, ..)| *key != "output_padding" || case.op == Op::Transposed)
     {
-        let values = (3 - rank as usize..3)
-            .map(|index| flags.number(short[index], &format!("{stem}_{}", AXIS_LETTERS[index]), default));
-        per_axis_named(key).ok_or(key)?.spread(&mut case.axes, &values.collect::<Parsed<Vec<_>>>()?)?;
+        let values = (3 - rank as usize..3).map(|index| {
+            flags.number(
+                short[index],
+                &format!("{stem}_{}", AXIS_LETTERS[index]),
+                default,
+            )
+        });
+        per_axis_named(key)
+            .ok_or(key)?
+            .spread(&mut case.axes, &values.collect::<Parsed<Vec<_>>>()?)?;
     }
     for axis in &mut case.axes {
         axis.pad_lower = match (flags.text("-z", "pad_mode").unwrap_or("default"), case.op) {
@@ -157,7 +211,10 @@ fn read_flags(dtype: Dtype, flags: &Flags) -> Parsed<Vec<Case>> {
             // The driver leaves dilation out, and rounds down to stay symmetric.
             ("same", _) => (axis.kernel - ((axis.field - 1) % axis.stride + 1)).max(0) / 2,
             (other, _) => {
-                return Err(format!("-z (--pad_mode) is {:?}; use default, same or valid", excerpt(other, 40)));
+                return Err(format!(
+                    "-z (--pad_mode) is {:?}; use default, same or valid",
+                    excerpt(other, 40)
+                ));
             }
         };
         axis.pad_upper = axis.pad_lower;
@@ -167,5 +224,9 @@ fn read_flags(dtype: Dtype, flags: &Flags) -> Parsed<Vec<Case>> {
     if !(0..=7).contains(&mask) {
         return Err(format!("-F (--forw) is {mask}; use 0 to 7"));
     }
-    Ok(DIRECTIONS.iter().filter(|(bit, _)| mask == 0 || mask & bit != 0).map(|&(_, pass)| case.in_pass(pass)).collect())
+    Ok(DIRECTIONS
+        .iter()
+        .filter(|(bit, _)| mask == 0 || mask & bit != 0)
+        .map(|&(_, pass)| case.in_pass(pass))
+        .collect())
 }

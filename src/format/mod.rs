@@ -25,30 +25,45 @@ pub fn equivalent_commands(case: &Case) -> Vec<(&'static str, String)> {
         (
             "PopLibs",
             "single_conv_layer",
-            poplibs::supports().allows(case).then(|| poplibs::arguments(std::slice::from_ref(case), false)),
+            poplibs::supports()
+                .allows(case)
+                .then(|| poplibs::arguments(std::slice::from_ref(case), false)),
         ),
     ];
     commands
         .into_iter()
-        .filter_map(|(tool, program, arguments)| Some((tool, format!("{program} {}", shell::join(&arguments?)))))
+        .filter_map(|(tool, program, arguments)| {
+            Some((tool, format!("{program} {}", shell::join(&arguments?))))
+        })
         .collect()
 }
 
 /// Whether reading gave back the case, apart from its data, which no other tool can express.
 fn is_same_problem(read: Parsed<Vec<Case>>, case: &Case) -> bool {
-    read.is_ok_and(|cases| cases == [Case { data: Data::default(), ..case.clone() }])
+    read.is_ok_and(|cases| {
+        cases
+            == [Case {
+                data: Data::default(),
+                ..case.clone()
+            }]
+    })
 }
 
 fn whole_number(name: &str, text: &str) -> Parsed<i64> {
-    text.trim()
-        .parse()
-        .map_err(|_| format!("{name} is {:?}, which is not a whole number", crate::base::text::excerpt(text, 40)))
+    text.trim().parse().map_err(|_| {
+        format!(
+            "{name} is {:?}, which is not a whole number",
+            crate::base::text::excerpt(text, 40)
+        )
+    })
 }
 
 /// Channels per group from a total.
 fn per_group(name: &str, total: i64, groups: i64) -> Parsed<i64> {
     if groups < 1 || total % groups != 0 {
-        return Err(format!("{name} is {total}, which {groups} groups do not divide"));
+        return Err(format!(
+            "{name} is {total}, which {groups} groups do not divide"
+        ));
     }
     Ok(total / groups)
 }

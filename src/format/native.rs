@@ -32,7 +32,13 @@ pub fn case_file(cases: &[Case]) -> String {
     let mut fields = vec![format!("\"version\": {CASE_VERSION}")];
     if let Some((last, earlier)) = cases.split_last() {
         let object = serde_json::to_value(last).expect("a case is JSON");
-        fields.extend(object.as_object().into_iter().flatten().map(|(key, value)| format!("\"{key}\": {value}")));
+        fields.extend(
+            object
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(key, value)| format!("\"{key}\": {value}")),
+        );
         if !earlier.is_empty() {
             fields.push(format!("\"{PRECEDED_BY}\": {}", serde_json::json!(earlier)));
         }
@@ -42,35 +48,60 @@ pub fn case_file(cases: &[Case]) -> String {
 
 /// Whether the text is meant as a case, however wrongly, and is not just JSON in a log.
 pub fn looks_like_case(text: &str) -> bool {
-    ["field", "kernel", "case", "inputFieldShape"].iter().any(|key| text.contains(&format!("\"{key}\"")))
+    ["field", "kernel", "case", "inputFieldShape"]
+        .iter()
+        .any(|key| text.contains(&format!("\"{key}\"")))
 }
 
 /// Reads a case, a line of `gen`, PopLibs' `--conv` JSON, or a list of those.
 pub fn read(text: &str) -> Parsed<Vec<Imported>> {
     let describe = |cause: serde_json::Error| crate::base::text::excerpt(&cause.to_string(), 400);
-    let entry = |cases: Vec<Case>| Imported { seed: None, name: None, cases };
+    let entry = |cases: Vec<Case>| Imported {
+        seed: None,
+        name: None,
+        cases,
+    };
     match serde_json::from_str(text).map_err(describe)? {
         Value::Array(items) => {
             let read_item = |(index, item): (usize, &Value)| {
                 read(&item.to_string()).map_err(|cause| format!("entry {}: {cause}", index + 1))
             };
-            Ok(items.iter().enumerate().map(read_item).collect::<Parsed<Vec<_>>>()?.into_iter().flatten().collect())
+            Ok(items
+                .iter()
+                .enumerate()
+                .map(read_item)
+                .collect::<Parsed<Vec<_>>>()?
+                .into_iter()
+                .flatten()
+                .collect())
         }
         Value::Object(fields) if fields.contains_key("case") => {
-            let LineIn { seed, name, case, mut preceded_by } = serde_json::from_str(text).map_err(describe)?;
+            let LineIn {
+                seed,
+                name,
+                case,
+                mut preceded_by,
+            } = serde_json::from_str(text).map_err(describe)?;
             preceded_by.push(case);
-            Ok(vec![Imported { seed, name, cases: preceded_by }])
+            Ok(vec![Imported {
+                seed,
+                name,
+                cases: preceded_by,
+            }])
         }
         Value::Object(fields) if fields.contains_key("inputFieldShape") => {
             Ok(vec![entry(vec![poplibs::read_conv_json(text)?])])
         }
         Value::Object(mut fields) if fields.contains_key(PRECEDED_BY) => {
             let mut cases: Vec<Case> =
-                serde_json::from_value(fields.remove(PRECEDED_BY).unwrap_or_default()).map_err(describe)?;
+                serde_json::from_value(fields.remove(PRECEDED_BY).unwrap_or_default())
+                    .map_err(describe)?;
             cases.push(serde_json::from_value(fields.into()).map_err(describe)?);
             Ok(vec![entry(cases)])
         }
-        _ => Ok(vec![entry(vec![serde_json::from_str(text).map_err(describe)?])]),
+        _ => Ok(vec![entry(vec![
+            serde_json::from_str(text).map_err(describe)?,
+        ])]),
     }
 }
 

@@ -15,7 +15,8 @@ fn import_cases(text: &str) -> Result<Vec<Case>, String> {
     };
     let mut importer = Importer::new(false, &mut keep);
     let read = importer.read_text(Path::new("input"), &mut text.as_bytes());
-    read.and_then(|()| importer.verdict(&[])).map_err(|error| error.to_string())?;
+    read.and_then(|()| importer.verdict(&[]))
+        .map_err(|error| error.to_string())?;
     Ok(cases)
 }
 
@@ -26,18 +27,33 @@ fn drawn(space: Space, supports: Supports) -> impl Iterator<Item = Case> {
 
 #[test]
 fn our_own_notation_round_trips() {
-    for case in drawn(Space::Wide, Supports::everything()).chain(drawn(Space::Classic, Supports::everything())) {
+    for case in drawn(Space::Wide, Supports::everything())
+        .chain(drawn(Space::Classic, Supports::everything()))
+    {
         let sequence = [case.in_pass(crate::case::Pass::BwdData), case];
-        assert_eq!(import_cases(&native::case_file(&sequence)).unwrap(), sequence);
+        assert_eq!(
+            import_cases(&native::case_file(&sequence)).unwrap(),
+            sequence
+        );
     }
 }
 
 #[test]
 fn poplibs_commands_round_trip() {
-    for case in drawn(Space::Wide, poplibs::supports()).chain(drawn(Space::Classic, poplibs::supports())) {
-        let line =
-            |as_json| format!("12: CMD='x' {}", shell::join(&poplibs::arguments(std::slice::from_ref(&case), as_json)));
-        assert!(is_same_problem(import_cases(&line(false)), &case), "{}", line(false));
+    for case in
+        drawn(Space::Wide, poplibs::supports()).chain(drawn(Space::Classic, poplibs::supports()))
+    {
+        let line = |as_json| {
+            format!(
+                "12: CMD='x' {}",
+                shell::join(&poplibs::arguments(std::slice::from_ref(&case), as_json))
+            )
+        };
+        assert!(
+            is_same_problem(import_cases(&line(false)), &case),
+            "{}",
+            line(false)
+        );
         let from_json = import_cases(&line(true)).unwrap();
         assert_eq!(
             (&from_json[0].axes, from_json[0].macs(), from_json[0].dtype),
@@ -51,8 +67,14 @@ fn benchdnn_and_miopen_commands_describe_the_same_convolution() {
     let mut exact = [0, 0];
     for case in drawn(Space::Wide, Supports::everything()) {
         for (tool, command) in equivalent_commands(&case) {
-            let read = &import_cases(&command).unwrap_or_else(|cause| panic!("{command}: {cause}"))[0];
-            let triples = |case: &Case| case.axes.iter().map(|axis| axis.triples(case.op)).collect::<Vec<_>>();
+            let read =
+                &import_cases(&command).unwrap_or_else(|cause| panic!("{command}: {cause}"))[0];
+            let triples = |case: &Case| {
+                case.axes
+                    .iter()
+                    .map(|axis| axis.triples(case.op))
+                    .collect::<Vec<_>>()
+            };
             let meaning = |case: &Case| {
                 (
                     triples(case),
@@ -71,7 +93,11 @@ fn benchdnn_and_miopen_commands_describe_the_same_convolution() {
             benchdnn::batch_line(&case, None).filter(|_| benchdnn::expresses(&case)),
             miopen::command(&case).filter(|_| miopen::expresses(&case)),
         ]) {
-            assert!(line.iter().all(|line| is_same_problem(import_cases(line), &case)), "{line:?}");
+            assert!(
+                line.iter()
+                    .all(|line| is_same_problem(import_cases(line), &case)),
+                "{line:?}"
+            );
             *count += line.iter().count();
         }
     }
@@ -81,23 +107,50 @@ fn benchdnn_and_miopen_commands_describe_the_same_convolution() {
 #[test]
 fn descriptors_follow_benchdnns_conventions() {
     for (descriptor, case) in [
-        ("mb1ic8ih10oc4kh3ph1", "batch=1 groups=1 in=8 out=4 field=10x10 kernel=3x3 pad_lower=1x1 pad_upper=1x1"),
-        ("ic4ih8oc4oh4kh3sh2n\"tail*3\"", "batch=2 groups=1 in=4 out=4 field=8x8 kernel=3x3 stride=2x2 pad_upper=1x1"),
-        ("g2_ic4oc6_iw12kw3dw1", "batch=2 groups=2 in=2 out=3 field=12 kernel=3 dilation=2"),
-        ("ic1iw8oc1kw3sw2", "batch=2 groups=1 in=1 out=1 field=8 kernel=3 stride=2"),
-        ("ic1oc1iw9ow5kw1", "batch=2 groups=1 in=1 out=1 field=9 kernel=1 pad_lower=-2 pad_upper=-2"),
-        ("ic1oc1ih5kh2sh2iw4kw1", "batch=2 groups=1 in=1 out=1 field=5x4 kernel=2x1 stride=2x1"),
-        ("ic1oc1id3kd2", "batch=2 groups=1 in=1 out=1 field=3x3x3 kernel=2x2x2"),
+        (
+            "mb1ic8ih10oc4kh3ph1",
+            "batch=1 groups=1 in=8 out=4 field=10x10 kernel=3x3 pad_lower=1x1 pad_upper=1x1",
+        ),
+        (
+            "ic4ih8oc4oh4kh3sh2n\"tail*3\"",
+            "batch=2 groups=1 in=4 out=4 field=8x8 kernel=3x3 stride=2x2 pad_upper=1x1",
+        ),
+        (
+            "g2_ic4oc6_iw12kw3dw1",
+            "batch=2 groups=2 in=2 out=3 field=12 kernel=3 dilation=2",
+        ),
+        (
+            "ic1iw8oc1kw3sw2",
+            "batch=2 groups=1 in=1 out=1 field=8 kernel=3 stride=2",
+        ),
+        (
+            "ic1oc1iw9ow5kw1",
+            "batch=2 groups=1 in=1 out=1 field=9 kernel=1 pad_lower=-2 pad_upper=-2",
+        ),
+        (
+            "ic1oc1ih5kh2sh2iw4kw1",
+            "batch=2 groups=1 in=1 out=1 field=5x4 kernel=2x1 stride=2x1",
+        ),
+        (
+            "ic1oc1id3kd2",
+            "batch=2 groups=1 in=1 out=1 field=3x3x3 kernel=2x2x2",
+        ),
     ] {
-        assert_eq!(import(descriptor).unwrap(), [format!("conv fwd f32 {case} bias")]);
+        assert_eq!(
+            import(descriptor).unwrap(),
+            [format!("conv fwd f32 {case} bias")]
+        );
     }
 }
 
 #[test]
 fn batch_options_multiply_and_stay_in_force() {
     let text = "--dir=FWD_D,BWD_D --dt=f32, \\\n   bf16 # four\nic1oc1\\\niw4kw1\n--dir= --dt=u8:s8:f32 --mb=7\nic1oc1iw5kw1\n--reset ic1oc1iw6kw1";
-    let kinds: Vec<String> =
-        import(text).unwrap().iter().map(|case| case.split(" groups").next().unwrap().replace("conv ", "")).collect();
+    let kinds: Vec<String> = import(text)
+        .unwrap()
+        .iter()
+        .map(|case| case.split(" groups").next().unwrap().replace("conv ", ""))
+        .collect();
     assert_eq!(
         kinds,
         [
@@ -115,8 +168,10 @@ fn batch_options_multiply_and_stay_in_force() {
 fn every_verbose_layout_reads_alike() {
     let log = std::fs::read_to_string("fixtures/import/verbose.log").unwrap();
     let want = "conv fwd f32 batch=3 groups=2 in=5 out=3 field=9x7 kernel=3x2 stride=2x1 dilation=1x2 pad_lower=1x0 pad_upper=1x0 bias";
-    let lines: Vec<&str> =
-        log.lines().filter(|line| line.contains(",exec,") && line.contains(",convolution,")).collect();
+    let lines: Vec<&str> = log
+        .lines()
+        .filter(|line| line.contains(",exec,") && line.contains(",convolution,"))
+        .collect();
     assert_eq!(lines.len(), 6);
     for line in lines {
         assert_eq!(import(line).unwrap(), [want], "{line}");
@@ -128,8 +183,12 @@ fn every_verbose_layout_reads_alike() {
 #[test]
 fn miopen_lines_follow_the_drivers_conventions() {
     let logged = "MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver convfp16 -n 2 -c 8 -H 9 -W 11 -k 4 -y 3 -x 2 -p 1 -q 0 -u 2 -v 1 -l 1 -j 2 -m conv -g 2 -F 1 -t 1";
-    assert_eq!(import(logged), import("--dir=FWD_D --dt=f16 g2mb2ic8oc4_ih9kh3sh2ph1dh0_iw11kw2sw1pw0dw1"));
-    let defaults = import("MIOpenDriver bnorm -n 1\nMIOpenDriver.exe conv \\\n -y 4 -z same").unwrap();
+    assert_eq!(
+        import(logged),
+        import("--dir=FWD_D --dt=f16 g2mb2ic8oc4_ih9kh3sh2ph1dh0_iw11kw2sw1pw0dw1")
+    );
+    let defaults =
+        import("MIOpenDriver bnorm -n 1\nMIOpenDriver.exe conv \\\n -y 4 -z same").unwrap();
     assert_eq!(defaults.len(), 3);
     assert_eq!(
         defaults[2],
@@ -159,7 +218,14 @@ fn an_unreadable_line_is_named_with_its_cause() {
         ("{\"field\": [4], \"kernel\": 9}", "larger than"),
     ] {
         let error = import(&format!("starting --batch=32\n{line}")).unwrap_err();
-        assert!(error.contains("input:2: ") && error.contains(cause), "{line}: {error}");
+        assert!(
+            error.contains("input:2: ") && error.contains(cause),
+            "{line}: {error}"
+        );
     }
-    assert!(import("nothing to see\n{\"loss\": 1}").unwrap_err().contains("no convolution"));
+    assert!(
+        import("nothing to see\n{\"loss\": 1}")
+            .unwrap_err()
+            .contains("no convolution")
+    );
 }

@@ -17,8 +17,15 @@ struct Operand<'a> {
 fn operand<'a>(tensors: &'a str, name: &str) -> Option<Operand<'a>> {
     tensors.split(' ').find_map(|entry| {
         let entry = entry.strip_prefix("diff_").unwrap_or(entry);
-        if let Some(tag) = entry.strip_prefix('f').and_then(|entry| entry.strip_prefix(name)?.strip_prefix(':')) {
-            return Some(Operand { dtype: None, is_defined: tag != "undef", layout: layout_of(tag) });
+        if let Some(tag) = entry
+            .strip_prefix('f')
+            .and_then(|entry| entry.strip_prefix(name)?.strip_prefix(':'))
+        {
+            return Some(Operand {
+                dtype: None,
+                is_defined: tag != "undef",
+                layout: layout_of(tag),
+            });
         }
         let parts: Vec<&str> = entry
             .strip_prefix(name)?
@@ -28,7 +35,10 @@ fn operand<'a>(tensors: &'a str, name: &str) -> Option<Operand<'a>> {
             .collect();
         // With the flag `a` the library chose the layout, so it says nothing about the caller's.
         let is_callers = parts.get(1).is_some_and(|flags| !flags.contains('a'));
-        let layout = parts.get(3).filter(|_| is_callers).map_or(Layout::Contiguous, |tag| layout_of(tag));
+        let layout = parts
+            .get(3)
+            .filter(|_| is_callers)
+            .map_or(Layout::Contiguous, |tag| layout_of(tag));
         Some(Operand {
             dtype: Some(parts[0]),
             is_defined: parts[0] != "undef" && parts.get(2) != Some(&"undef"),
@@ -39,37 +49,70 @@ fn operand<'a>(tensors: &'a str, name: &str) -> Option<Operand<'a>> {
 
 /// `None` for a line about anything but creating or running a convolution.
 pub fn read(line: &str) -> Option<Parsed<Case>> {
-    let fields: Vec<&str> = line[line.find("_verbose,")?..].split(',').map(str::trim).collect();
-    let kind = fields.iter().position(|field| matches!(*field, "convolution" | "deconvolution"))?;
+    let fields: Vec<&str> = line[line.find("_verbose,")?..]
+        .split(',')
+        .map(str::trim)
+        .collect();
+    let kind = fields
+        .iter()
+        .position(|field| matches!(*field, "convolution" | "deconvolution"))?;
     let is_event = |field: &&str| field.starts_with("exec") || field.starts_with("create");
     let is_free_text = |field: &&str| field.ends_with(":check") || field.ends_with(":dispatch");
     if !fields[..kind].iter().any(is_event) || fields[..kind].iter().any(is_free_text) {
         return None;
     }
-    Some(read_fields(if fields[kind] == "convolution" { Op::Conv } else { Op::Transposed }, &fields[kind + 1..]))
+    Some(read_fields(
+        if fields[kind] == "convolution" {
+            Op::Conv
+        } else {
+            Op::Transposed
+        },
+        &fields[kind + 1..],
+    ))
 }
 
 fn read_fields(op: Op, fields: &[&str]) -> Parsed<Case> {
-    static OUTPUT_SIZE: LazyLock<Regex> = LazyLock::new(|| Regex::new("o[dhw][0-9]+").expect("valid pattern"));
-    let [implementation, propagation, tensors, rest @ ..] = fields else { return Err("the line is cut short".into()) };
-    let place =
-        rest.iter().position(|field| descriptor::is_descriptor(field)).ok_or("the line has no problem descriptor")?;
+    static OUTPUT_SIZE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("o[dhw][0-9]+").expect("valid pattern"));
+    let [implementation, propagation, tensors, rest @ ..] = fields else {
+        return Err("the line is cut short".into());
+    };
+    let place = rest
+        .iter()
+        .position(|field| descriptor::is_descriptor(field))
+        .ok_or("the line has no problem descriptor")?;
     if place + 1 == rest.len() {
         return Err("the line is cut short in its problem descriptor".into());
     }
     // A fused depthwise stage rewrites the output size to its own.
-    let problem =
-        if tensors.contains("_fused") { OUTPUT_SIZE.replace_all(rest[place], "") } else { rest[place].into() };
+    let problem = if tensors.contains("_fused") {
+        OUTPUT_SIZE.replace_all(rest[place], "")
+    } else {
+        rest[place].into()
+    };
     let mut case = descriptor::read(&problem, op, true)?.case;
     case.pass = match *propagation {
         "backward_data" => Pass::BwdData,
         "backward_weights" => Pass::BwdWeights,
         kind if kind.starts_with("forward") => Pass::Fwd,
-        kind => return Err(format!("unknown propagation kind {:?}", crate::base::text::excerpt(kind, 40))),
+        kind => {
+            return Err(format!(
+                "unknown propagation kind {:?}",
+                crate::base::text::excerpt(kind, 40)
+            ));
+        }
     };
     let [source, bias, destination] = ["src", "bia", "dst"].map(|name| operand(tensors, name));
-    let input = if case.pass == Pass::BwdData { &destination } else { &source };
-    case.dtype = match input.as_ref().ok_or("the line names no source tensor")?.dtype {
+    let input = if case.pass == Pass::BwdData {
+        &destination
+    } else {
+        &source
+    };
+    case.dtype = match input
+        .as_ref()
+        .ok_or("the line names no source tensor")?
+        .dtype
+    {
         Some(name) => source_type(name)?,
         None if implementation.contains("int8") => Dtype::U8,
         None => Dtype::F32,
@@ -77,9 +120,14 @@ fn read_fields(op: Op, fields: &[&str]) -> Parsed<Case> {
     case.bias = bias.is_some_and(|bias| bias.is_defined);
     case.layout.x = source.map_or(Layout::Contiguous, |source| source.layout);
     case.layout.dy = destination.map_or(Layout::Contiguous, |destination| destination.layout);
-    let post_ops =
-        rest[..place].iter().find_map(|field| field.split_once("post-ops:").or(field.split_once("post_ops:")));
-    case.post_ops = post_ops.map_or(Vec::new(), |(_, list)| post_ops_of(list.split(' ').next().unwrap_or(list)));
+    let post_ops = rest[..place].iter().find_map(|field| {
+        field
+            .split_once("post-ops:")
+            .or(field.split_once("post_ops:"))
+    });
+    case.post_ops = post_ops.map_or(Vec::new(), |(_, list)| {
+        post_ops_of(list.split(' ').next().unwrap_or(list))
+    });
     case.drop_unused();
     case.validate().map(|()| case)
 }

@@ -20,7 +20,10 @@ pub fn contract<T: Element>(form: &Form, knowns: Knowns<T>) -> Vec<T> {
     let mut result = vec![T::default(); form.result_len()];
     let windows = form.batch * form.response_positions();
     let (channels, depth) = (form.response_channels, form.image_channels * form.taps());
-    let row_length = form.axes.last().map_or(1, |axis| axis.response_size as usize);
+    let row_length = form
+        .axes
+        .last()
+        .map_or(1, |axis| axis.response_size as usize);
     let block_windows = BLOCK_WINDOWS.min((MAX_SEGMENTS / form.taps()).max(1) * row_length);
     let width = windows.min(block_windows).next_multiple_of(COLUMN_MULTIPLE);
     let pitch = width + PITCH_PADDING;
@@ -35,10 +38,13 @@ pub fn contract<T: Element>(form: &Form, knowns: Knowns<T>) -> Vec<T> {
         scratch: Vec::new(),
     };
     for start in (0..windows).step_by(block_windows) {
-        work.block.locate(form, start..windows.min(start + block_windows));
-        for (group, first) in
-            (0..form.groups).flat_map(|group| (0..channels).step_by(BLOCK_CHANNELS).map(move |first| (group, first)))
-        {
+        work.block
+            .locate(form, start..windows.min(start + block_windows));
+        for (group, first) in (0..form.groups).flat_map(|group| {
+            (0..channels)
+                .step_by(BLOCK_CHANNELS)
+                .map(move |first| (group, first))
+        }) {
             work.channels = first..channels.min(first + BLOCK_CHANNELS);
             match form.unknown {
                 Unknown::Response => work.response(group, &mut result),
@@ -78,7 +84,9 @@ fn image_of(axis: &Triples, tap: usize, response: i64) -> Option<i64> {
     } else {
         (distance % axis.response_step == 0).then(|| distance / axis.response_step)?
     };
-    (0..run.count).contains(&steps).then(|| run.image + steps * axis.image_step)
+    (0..run.count)
+        .contains(&steps)
+        .then(|| run.image + steps * axis.image_step)
 }
 
 fn push_joined(segments: &mut Vec<Segment>, first: usize, segment: Segment, may_join: bool) {
@@ -111,8 +119,11 @@ impl Block {
         let (inner, outer) = form.axes.split_last().expect("a case has an axis");
         let (positions, row_length) = (form.response_positions(), inner.response_size as usize);
         let sample_size = form.groups * form.image_channels * form.image_positions();
-        (self.windows, self.column_step, self.image_step) =
-            (windows.len(), inner.response_step as usize, inner.image_step as isize);
+        (self.windows, self.column_step, self.image_step) = (
+            windows.len(),
+            inner.response_step as usize,
+            inner.image_step as isize,
+        );
 
         // The block as pieces of rows along the last axis.
         let mut pieces = Vec::new();
@@ -120,13 +131,27 @@ impl Block {
         let mut window = windows.start;
         while window < windows.end {
             let (sample, position) = (window / positions, window % positions);
-            let (column, length) =
-                (window - windows.start, (row_length - position % row_length).min(windows.end - window));
+            let (column, length) = (
+                window - windows.start,
+                (row_length - position % row_length).min(windows.end - window),
+            );
             let offset = sample * form.groups * form.response_channels * positions + position;
-            push_joined(&mut self.in_response, 0, Segment { column, offset, length }, true);
+            push_joined(
+                &mut self.in_response,
+                0,
+                Segment {
+                    column,
+                    offset,
+                    length,
+                },
+                true,
+            );
             pieces.push((
                 sample,
-                coordinates(position, form.axes.iter().map(|axis| axis.response_size as usize)),
+                coordinates(
+                    position,
+                    form.axes.iter().map(|axis| axis.response_size as usize),
+                ),
                 column,
                 length as i64,
             ));
@@ -148,17 +173,26 @@ impl Block {
                 let from = at[outer.len()] as i64;
                 let steps_before = |response: i64| match (response - run.response).max(0) {
                     distance if inner.response_step == 1 => distance.min(run.count),
-                    distance => ((distance + inner.response_step - 1) / inner.response_step).min(run.count),
+                    distance => {
+                        ((distance + inner.response_step - 1) / inner.response_step).min(run.count)
+                    }
                 };
                 let (skipped, end) = (steps_before(from), steps_before(from + length));
                 if let Some(row) = row.filter(|_| skipped < end) {
                     let segment = Segment {
-                        column: column + (run.response + skipped * inner.response_step - from) as usize,
+                        column: column
+                            + (run.response + skipped * inner.response_step - from) as usize,
                         offset: sample * sample_size
-                            + (row * inner.image_size + run.image + skipped * inner.image_step) as usize,
+                            + (row * inner.image_size + run.image + skipped * inner.image_step)
+                                as usize,
                         length: (end - skipped) as usize,
                     };
-                    push_joined(&mut self.in_image, first, segment, inner.response_step == 1 && inner.image_step == 1);
+                    push_joined(
+                        &mut self.in_image,
+                        first,
+                        segment,
+                        inner.response_step == 1 && inner.image_step == 1,
+                    );
                 }
             }
         }
@@ -178,12 +212,19 @@ impl Block {
         mut visit: impl FnMut(usize, usize, Segment),
     ) {
         let (taps, plane) = (form.taps(), form.image_positions());
-        let (mut channel, mut tap) = (group * form.image_channels + rows.start / taps, rows.start % taps);
+        let (mut channel, mut tap) = (
+            group * form.image_channels + rows.start / taps,
+            rows.start % taps,
+        );
         for row in 0..rows.len() {
             for &segment in &self.in_image[self.tap_starts[tap]..self.tap_starts[tap + 1]] {
                 visit(row, channel * plane, segment);
             }
-            (channel, tap) = if tap + 1 == taps { (channel + 1, 0) } else { (channel, tap + 1) };
+            (channel, tap) = if tap + 1 == taps {
+                (channel + 1, 0)
+            } else {
+                (channel, tap + 1)
+            };
         }
     }
 }
@@ -209,7 +250,9 @@ impl<'a, T: Element> Workspace<'a, T> {
 
     fn row_blocks(&self) -> impl Iterator<Item = Range<usize>> + use<T> {
         let depth = self.depth();
-        (0..depth).step_by(BLOCK_ROWS).map(move |start| start..depth.min(start + BLOCK_ROWS))
+        (0..depth)
+            .step_by(BLOCK_ROWS)
+            .map(move |start| start..depth.min(start + BLOCK_ROWS))
     }
 
     /// The first response channel in hand, counting over all groups.
@@ -222,16 +265,25 @@ impl<'a, T: Element> Workspace<'a, T> {
     }
 
     fn gather(&mut self, group: usize, rows: Range<usize>) {
-        let (block, image, gathered, pitch) = (&self.block, self.knowns.image, &mut self.gathered, self.pitch);
+        let (block, image, gathered, pitch) = (
+            &self.block,
+            self.knowns.image,
+            &mut self.gathered,
+            self.pitch,
+        );
         gathered[..rows.len() * pitch].fill(T::default());
         block.each_segment(self.form, group, rows, |row, base, segment| {
-            let (target, start) = (&mut gathered[row * pitch + segment.column..], base + segment.offset);
+            let (target, start) = (
+                &mut gathered[row * pitch + segment.column..],
+                base + segment.offset,
+            );
             if block.column_step == 1 && block.image_step == 1 {
                 target[..segment.length].copy_from_slice(&image[start..][..segment.length]);
                 return;
             }
             for step in 0..segment.length {
-                target[step * block.column_step] = image[start.wrapping_add_signed(step as isize * block.image_step)];
+                target[step * block.column_step] =
+                    image[start.wrapping_add_signed(step as isize * block.image_step)];
             }
         });
     }
@@ -239,17 +291,26 @@ impl<'a, T: Element> Workspace<'a, T> {
     /// Pairs each stretch of `responses` with its range in the response tensor.
     fn each_response(&mut self, group: usize, mut visit: impl FnMut(&mut [T], Range<usize>)) {
         let (positions, first) = (self.form.response_positions(), self.first_channel(group));
-        for (row, channel) in self.responses.chunks_mut(self.pitch).zip(first..first + self.channels.len()) {
+        for (row, channel) in self
+            .responses
+            .chunks_mut(self.pitch)
+            .zip(first..first + self.channels.len())
+        {
             for segment in &self.block.in_response {
                 let start = channel * positions + segment.offset;
-                visit(&mut row[segment.column..][..segment.length], start..start + segment.length);
+                visit(
+                    &mut row[segment.column..][..segment.length],
+                    start..start + segment.length,
+                );
             }
         }
     }
 
     fn load_responses(&mut self, group: usize) {
         let response = self.knowns.response;
-        self.each_response(group, |stretch, range| stretch.copy_from_slice(&response[range]));
+        self.each_response(group, |stretch, range| {
+            stretch.copy_from_slice(&response[range])
+        });
     }
 
     fn response(&mut self, group: usize, result: &mut [T]) {
@@ -258,10 +319,20 @@ impl<'a, T: Element> Workspace<'a, T> {
             self.gather(group, rows.clone());
             let (a, a_strides) = (self.filters(group, &rows), (self.depth(), 1));
             let (channels, columns) = (self.channels.len(), self.block.columns());
-            Product { a, a_strides, b: &self.gathered, rows: channels, depth: rows.len(), columns, pitch: self.pitch }
-                .add_to(&mut self.responses);
+            Product {
+                a,
+                a_strides,
+                b: &self.gathered,
+                rows: channels,
+                depth: rows.len(),
+                columns,
+                pitch: self.pitch,
+            }
+            .add_to(&mut self.responses);
         }
-        self.each_response(group, |stretch, range| result[range].copy_from_slice(stretch));
+        self.each_response(group, |stretch, range| {
+            result[range].copy_from_slice(stretch)
+        });
     }
 
     fn image(&mut self, group: usize, result: &mut [T]) {
@@ -269,15 +340,24 @@ impl<'a, T: Element> Workspace<'a, T> {
         for rows in self.row_blocks() {
             self.gathered[..rows.len() * self.pitch].fill(T::default());
             let (a, a_strides) = (self.filters(group, &rows), (1, self.depth()));
-            let (channels, columns, pitch) = (self.channels.len(), self.block.columns(), self.pitch);
-            Product { a, a_strides, b: &self.responses, rows: rows.len(), depth: channels, columns, pitch }
-                .add_to(&mut self.gathered);
+            let (channels, columns, pitch) =
+                (self.channels.len(), self.block.columns(), self.pitch);
+            Product {
+                a,
+                a_strides,
+                b: &self.responses,
+                rows: rows.len(),
+                depth: channels,
+                columns,
+                pitch,
+            }
+            .add_to(&mut self.gathered);
             let block = &self.block;
             block.each_segment(self.form, group, rows, |row, base, segment| {
                 let source = &self.gathered[row * pitch + segment.column..];
                 for step in 0..segment.length {
-                    let sum =
-                        &mut result[(base + segment.offset).wrapping_add_signed(step as isize * block.image_step)];
+                    let sum = &mut result[(base + segment.offset)
+                        .wrapping_add_signed(step as isize * block.image_step)];
                     *sum = sum.plus(source[step * block.column_step]);
                 }
             });
@@ -311,7 +391,8 @@ impl<'a, T: Element> Workspace<'a, T> {
             }
             .add_to(sums);
             for channel in 0..channels {
-                let filter = &mut result[(self.first_channel(group) + channel) * depth..][rows.clone()];
+                let filter =
+                    &mut result[(self.first_channel(group) + channel) * depth..][rows.clone()];
                 for (row, total) in filter.iter_mut().enumerate() {
                     *total = total.plus(sums[row * pitch + channel]);
                 }

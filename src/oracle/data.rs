@@ -50,12 +50,23 @@ fn precision(dtype: Dtype) -> i32 {
 impl Rounding {
     fn of(case: &Case, promises: &Supports) -> Self {
         let unit = |dtype| 1.0 / (1u64 << precision(dtype)) as f64;
-        let promised = (promises.accumulates_in_f32 && case.dtype.bytes() <= 2).then_some(Dtype::F32);
-        let accumulator = case.effective_partials().or(promised).unwrap_or(case.dtype.output());
+        let promised =
+            (promises.accumulates_in_f32 && case.dtype.bytes() <= 2).then_some(Dtype::F32);
+        let accumulator = case
+            .effective_partials()
+            .or(promised)
+            .unwrap_or(case.dtype.output());
         Self {
             // Hardware may truncate operands, which costs twice what rounding does.
-            operand: promises.f32_rounds_to.filter(|_| case.dtype == Dtype::F32).map_or(0.0, |dtype| 2.0 * unit(dtype)),
-            sum: if case.dtype.is_integer() { 0.0 } else { unit(accumulator) },
+            operand: promises
+                .f32_rounds_to
+                .filter(|_| case.dtype == Dtype::F32)
+                .map_or(0.0, |dtype| 2.0 * unit(dtype)),
+            sum: if case.dtype.is_integer() {
+                0.0
+            } else {
+                unit(accumulator)
+            },
             result: unit(case.dtype.output()).max(unit(Dtype::F32)),
         }
     }
@@ -63,13 +74,24 @@ impl Rounding {
 
 /// The operand that carries a special value: `x`, or `dy` where the pass has no `x`.
 pub fn first_operand<'a>(case: &Case, inputs: &'a mut Inputs) -> &'a mut Tensor {
-    if case.pass == Pass::BwdData { &mut inputs.dy } else { &mut inputs.x }
+    if case.pass == Pass::BwdData {
+        &mut inputs.dy
+    } else {
+        &mut inputs.x
+    }
 }
 
 fn allocate(case: &Case) -> Inputs {
     let tensor = |is_used: bool, shape: fn(&Case) -> Vec<usize>| {
-        let shape = if is_used { shape(case) } else { return Tensor::default() };
-        Tensor { data: spare_buffer(shape.iter().product()), shape }
+        let shape = if is_used {
+            shape(case)
+        } else {
+            return Tensor::default();
+        };
+        Tensor {
+            data: spare_buffer(shape.iter().product()),
+            shape,
+        }
     };
     Inputs {
         x: tensor(case.pass != Pass::BwdData, Case::x_shape),
@@ -94,7 +116,8 @@ impl Operands {
                 let operand = &mut first_operand(case, &mut inputs).data;
                 let index = rng.index(operand.len());
                 // From the seed alone, so that shrinking a case keeps its kind of value.
-                operand[index] = [f32::NAN, f32::INFINITY, f32::NAN, f32::NEG_INFINITY][case.data.seed as usize % 4];
+                operand[index] = [f32::NAN, f32::INFINITY, f32::NAN, f32::NEG_INFINITY]
+                    [case.data.seed as usize % 4];
                 Kind::Special(index)
             }
             Pattern::Integers | Pattern::Reals => {
@@ -131,25 +154,51 @@ fn fill_integers(values: &mut [f32], magnitude: usize, is_unsigned: bool, rng: &
 /// Keeps Σ|products| + |bias| + |residual| exact in the result's type, so order cannot matter.
 fn fill_exactly_summable(case: &Case, form: &Form, inputs: &mut Inputs, rng: &mut ChaCha) {
     let addends = usize::from(case.bias) + case.post_ops.len();
-    let limit = MAX_EXACT_SUM.min(1 << precision(case.dtype.output()).min(24)) - addends * MAX_MAGNITUDE - 1;
+    let limit = MAX_EXACT_SUM.min(1 << precision(case.dtype.output()).min(24))
+        - addends * MAX_MAGNITUDE
+        - 1;
     let largest_product = (limit.min(COMFORTABLE_SUM) / form.terms()).max(1);
     let second = largest_product.isqrt().min(MAX_MAGNITUDE);
     let first = (largest_product / second).min(MAX_MAGNITUDE);
     let mut magnitudes = [first, second].into_iter();
-    for (name, tensor) in inputs.named_mut().filter(|(_, tensor)| !tensor.data.is_empty()) {
-        fill_integers(&mut tensor.data, magnitudes.next().unwrap_or(MAX_MAGNITUDE), is_unsigned(case, name), rng);
+    for (name, tensor) in inputs
+        .named_mut()
+        .filter(|(_, tensor)| !tensor.data.is_empty())
+    {
+        fill_integers(
+            &mut tensor.data,
+            magnitudes.next().unwrap_or(MAX_MAGNITUDE),
+            is_unsigned(case, name),
+            rng,
+        );
     }
     if form.terms() <= limit {
         return;
     }
     let (images, responses) = (form.image_channels, form.response_channels);
-    let response = if case.op == Op::Conv { &mut inputs.dy } else { &mut inputs.x };
+    let response = if case.op == Op::Conv {
+        &mut inputs.dy
+    } else {
+        &mut inputs.x
+    };
     match form.unknown {
         Unknown::Response => thin(&mut inputs.w.data, [1, 1, images * form.taps()], limit, rng),
-        Unknown::Image => thin(&mut inputs.w.data, [responses, images, form.taps()], limit, rng),
-        Unknown::Weights => {
-            thin(&mut response.data, [form.batch, form.groups * responses, form.response_positions()], limit, rng)
-        }
+        Unknown::Image => thin(
+            &mut inputs.w.data,
+            [responses, images, form.taps()],
+            limit,
+            rng,
+        ),
+        Unknown::Weights => thin(
+            &mut response.data,
+            [
+                form.batch,
+                form.groups * responses,
+                form.response_positions(),
+            ],
+            limit,
+            rng,
+        ),
     }
 }
 
@@ -167,7 +216,11 @@ fn thin(values: &mut [f32], [outer, channels, inner]: [usize; 3], kept: usize, r
                     if position != survivor {
                         slab[(row * channels + channel) * inner + column] = 0.0;
                     }
-                    (row, column) = if column + 1 == inner { (row + 1, 0) } else { (row, column + 1) };
+                    (row, column) = if column + 1 == inner {
+                        (row + 1, 0)
+                    } else {
+                        (row, column + 1)
+                    };
                 }
             }
         }
@@ -179,9 +232,11 @@ fn fill_full_range(case: &Case, promises: &Supports, inputs: &mut Inputs, rng: &
     for (name, tensor) in inputs.named_mut() {
         let value: &dyn Fn(u32) -> f32 = match (case.dtype.is_integer(), name) {
             // Magnitudes from 1/4 to 1: no product is subnormal, and none is lost among the others.
-            (false, _) => {
-                &|word| f32::from_bits(word & 0x8000_0000 | (125 + (word >> 30 & 1)) << 23 | word & mantissa_mask)
-            }
+            (false, _) => &|word| {
+                f32::from_bits(
+                    word & 0x8000_0000 | (125 + (word >> 30 & 1)) << 23 | word & mantissa_mask,
+                )
+            },
             (true, _) if is_unsigned(case, name) => &|word| f32::from(word as u8),
             (true, "w") if promises.saturates_pairs => &|word| f32::from(word as i8 / 2),
             (true, _) => &|word| f32::from(word as i8),

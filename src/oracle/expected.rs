@@ -32,7 +32,11 @@ impl Expected {
         let exact = |inputs: &Inputs| {
             let mut want = contract(&Form::of(case), Knowns::of(case, inputs));
             finish(case, inputs, &mut want, |value| value, true);
-            Self { want, tolerance: Tolerance::Uniform(INTEGER_TOLERANCE), may_be_special: 0..0 }
+            Self {
+                want,
+                tolerance: Tolerance::Uniform(INTEGER_TOLERANCE),
+                may_be_special: 0..0,
+            }
         };
         match operands.kind {
             Kind::Integers => exact(&operands.inputs),
@@ -47,11 +51,17 @@ impl Expected {
 
     fn with_special(mut self, case: &Case, mut inputs: Inputs, index: usize) -> Self {
         let operand = &mut first_operand(case, &mut inputs).data;
-        let (sample, sample_size) =
-            (index / (operand.len() / case.batch as usize), self.want.len() / case.batch as usize);
+        let (sample, sample_size) = (
+            index / (operand.len() / case.batch as usize),
+            self.want.len() / case.batch as usize,
+        );
         operand.fill(0.0);
         operand[index] = 1.0;
-        for (want, reach) in self.want.iter_mut().zip(convolve_mapped(case, &inputs, f32::abs)) {
+        for (want, reach) in self
+            .want
+            .iter_mut()
+            .zip(convolve_mapped(case, &inputs, f32::abs))
+        {
             if reach > 0.0 {
                 *want = f32::NAN;
             }
@@ -84,8 +94,9 @@ impl Expected {
             2 => FLUSHED + TRANSFORM_ROUNDINGS * f64::from(f32::EPSILON) * largest,
             _ => TRANSFORM_ROUNDINGS * rounding.sum * largest,
         };
-        let tolerance =
-            |(sum, stored): (&f64, &f64)| (floor + per_sum * sum + (3.0 + addends) * rounding.result * stored) as f32;
+        let tolerance = |(sum, stored): (&f64, &f64)| {
+            (floor + per_sum * sum + (3.0 + addends) * rounding.result * stored) as f32
+        };
         Self {
             tolerance: Tolerance::Each(sums.iter().zip(&stored).map(tolerance).collect()),
             want: want.into_iter().map(|value| value as f32).collect(),
@@ -110,7 +121,14 @@ fn convolve_mapped<T: Element>(case: &Case, inputs: &Inputs, map: impl Fn(f32) -
     let knowns = Knowns::of(case, inputs);
     let [image, weights, response] = [knowns.image, knowns.weights, knowns.response]
         .map(|values| values.iter().copied().map(&map).collect::<Vec<T>>());
-    contract(&Form::of(case), Knowns { image: &image, weights: &weights, response: &response })
+    contract(
+        &Form::of(case),
+        Knowns {
+            image: &image,
+            weights: &weights,
+            response: &response,
+        },
+    )
 }
 
 /// Applies the bias and the post-ops.
@@ -123,8 +141,13 @@ fn finish<T: Element + PartialOrd>(
 ) {
     if case.bias {
         let positions = result.len() / (case.batch as usize * inputs.bias.data.len());
-        for (channel, &bias) in result.chunks_mut(positions).zip(inputs.bias.data.iter().cycle()) {
-            channel.iter_mut().for_each(|value| *value = value.plus(map(bias)));
+        for (channel, &bias) in result
+            .chunks_mut(positions)
+            .zip(inputs.bias.data.iter().cycle())
+        {
+            channel
+                .iter_mut()
+                .for_each(|value| *value = value.plus(map(bias)));
         }
     }
     for post_op in &case.post_ops {
@@ -133,9 +156,10 @@ fn finish<T: Element + PartialOrd>(
                 .iter_mut()
                 .zip(&inputs.residual.data)
                 .for_each(|(value, &residual)| *value = value.plus(map(residual))),
-            PostOp::Relu if with_relu => {
-                result.iter_mut().filter(|value| **value < T::default()).for_each(|value| *value = T::default())
-            }
+            PostOp::Relu if with_relu => result
+                .iter_mut()
+                .filter(|value| **value < T::default())
+                .for_each(|value| *value = T::default()),
             PostOp::Relu => {}
         }
     }

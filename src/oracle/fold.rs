@@ -26,43 +26,72 @@ impl Errors {
     fn round<const CHECKS: bool>(&mut self, lane: usize, value: f32) -> u32 {
         let shifted = value + ROUNDER;
         if CHECKS {
-            self.farthest[lane] = self.farthest[lane].max((shifted - ROUNDER - value).abs().to_bits());
+            self.farthest[lane] =
+                self.farthest[lane].max((shifted - ROUNDER - value).abs().to_bits());
             self.changed_bits[lane] |= shifted.to_bits() ^ ROUNDER.to_bits();
         }
         shifted.to_bits()
     }
 
     fn are_small(&self) -> bool {
-        self.farthest.iter().all(|&bits| bits <= INTEGER_TOLERANCE.to_bits())
-            && self.changed_bits.iter().all(|bits| bits >> MANTISSA_BITS == 0)
+        self.farthest
+            .iter()
+            .all(|&bits| bits <= INTEGER_TOLERANCE.to_bits())
+            && self
+                .changed_bits
+                .iter()
+                .all(|bits| bits >> MANTISSA_BITS == 0)
     }
 }
 
 /// Adds the start of each row, times its weight. Rows are `width` apart.
 #[inline(always)]
-fn add_rows<const CHECKS: bool>(sums: &mut [u64], rows: &[f32], width: usize, weights: &[u32], errors: &mut Errors) {
+fn add_rows<const CHECKS: bool>(
+    sums: &mut [u64],
+    rows: &[f32],
+    width: usize,
+    weights: &[u32],
+    errors: &mut Errors,
+) {
     for (block, weights) in weights.chunks(ROW_BLOCK).enumerate() {
-        add_block::<CHECKS>(sums, &rows[block * ROW_BLOCK * width..], width, weights, errors);
+        add_block::<CHECKS>(
+            sums,
+            &rows[block * ROW_BLOCK * width..],
+            width,
+            weights,
+            errors,
+        );
     }
 }
 
 #[inline(always)]
-fn add_block<const CHECKS: bool>(sums: &mut [u64], rows: &[f32], width: usize, weights: &[u32], errors: &mut Errors) {
+fn add_block<const CHECKS: bool>(
+    sums: &mut [u64],
+    rows: &[f32],
+    width: usize,
+    weights: &[u32],
+    errors: &mut Errors,
+) {
     let total_weight: u64 = weights.iter().map(|&weight| u64::from(weight)).sum();
-    let start = total_weight.wrapping_mul(ROUNDER.to_bits().into()).wrapping_neg();
+    let start = total_weight
+        .wrapping_mul(ROUNDER.to_bits().into())
+        .wrapping_neg();
     let (blocks, tail) = sums.as_chunks_mut::<LANES>();
     for (block, sums) in blocks.iter_mut().enumerate() {
         // Vector units multiply the low halves of 64-bit lanes, so even and odd columns go apart.
         let (mut even, mut odd) = ([start; LANES / 2], [start; LANES / 2]);
         for (row, &weight) in weights.iter().enumerate() {
-            let values: &[f32; LANES] = rows[row * width + block * LANES..].first_chunk().expect("a whole block");
+            let values: &[f32; LANES] = rows[row * width + block * LANES..]
+                .first_chunk()
+                .expect("a whole block");
             let mut rounded = [0; LANES];
             for lane in 0..LANES {
                 rounded[lane] = errors.round::<CHECKS>(lane, values[lane]);
             }
             let pairs: [u64; LANES / 2] = bytemuck::cast(rounded);
             for pair in 0..LANES / 2 {
-                even[pair] = even[pair].wrapping_add((pairs[pair] & 0xffff_ffff) * u64::from(weight));
+                even[pair] =
+                    even[pair].wrapping_add((pairs[pair] & 0xffff_ffff) * u64::from(weight));
                 odd[pair] = odd[pair].wrapping_add((pairs[pair] >> 32) * u64::from(weight));
             }
         }
@@ -89,7 +118,10 @@ pub fn fold(values: &[f32], weights: &[u32], inner: usize) -> Vec<u64> {
     vectorised(
         #[inline(always)]
         |_| {
-            for (slab, sums) in values.chunks(weights.len() * inner).zip(folded.chunks_mut(inner)) {
+            for (slab, sums) in values
+                .chunks(weights.len() * inner)
+                .zip(folded.chunks_mut(inner))
+            {
                 add_rows::<false>(sums, slab, inner, weights, &mut Errors::default());
             }
         },
@@ -111,8 +143,9 @@ pub fn fold_twice(values: &[f32], first: &[u32], second: &[u32], inner: usize) -
                 once.fill(0);
                 add_rows::<true>(once, &values[start..], width, first, &mut errors);
                 let mut rest = &once[..];
-                while let Some(stretch) =
-                    rest.split_off(..rest.len().min(inner - column)).filter(|part| !part.is_empty())
+                while let Some(stretch) = rest
+                    .split_off(..rest.len().min(inner - column))
+                    .filter(|part| !part.is_empty())
                 {
                     let weight = u64::from(second[row]);
                     for (sum, value) in folded[slab * inner + column..].iter_mut().zip(stretch) {

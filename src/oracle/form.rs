@@ -33,16 +33,30 @@ pub struct Knowns<'a, T> {
 impl<'a> Knowns<'a, f32> {
     pub fn of(case: &Case, inputs: &'a Inputs) -> Self {
         let (x, dy) = (&inputs.x.data[..], &inputs.dy.data[..]);
-        let (image, response) = if case.op == Op::Conv { (x, dy) } else { (dy, x) };
-        Self { image, weights: &inputs.w.data, response }
+        let (image, response) = if case.op == Op::Conv {
+            (x, dy)
+        } else {
+            (dy, x)
+        };
+        Self {
+            image,
+            weights: &inputs.w.data,
+            response,
+        }
     }
 }
 
 impl Form {
     pub fn of(case: &Case) -> Self {
-        let (inputs, outputs) = (case.in_channels_per_group as usize, case.out_channels_per_group as usize);
-        let (image_channels, response_channels) =
-            if case.op == Op::Conv { (inputs, outputs) } else { (outputs, inputs) };
+        let (inputs, outputs) = (
+            case.in_channels_per_group as usize,
+            case.out_channels_per_group as usize,
+        );
+        let (image_channels, response_channels) = if case.op == Op::Conv {
+            (inputs, outputs)
+        } else {
+            (outputs, inputs)
+        };
         Self {
             batch: case.batch as usize,
             groups: case.groups as usize,
@@ -58,11 +72,17 @@ impl Form {
     }
 
     pub fn image_positions(&self) -> usize {
-        self.axes.iter().map(|axis| axis.image_size as usize).product()
+        self.axes
+            .iter()
+            .map(|axis| axis.image_size as usize)
+            .product()
     }
 
     pub fn response_positions(&self) -> usize {
-        self.axes.iter().map(|axis| axis.response_size as usize).product()
+        self.axes
+            .iter()
+            .map(|axis| axis.response_size as usize)
+            .product()
     }
 
     pub fn taps(&self) -> usize {
@@ -74,7 +94,9 @@ impl Form {
             * match self.unknown {
                 Unknown::Image => self.batch * self.image_channels * self.image_positions(),
                 Unknown::Weights => self.response_channels * self.image_channels * self.taps(),
-                Unknown::Response => self.batch * self.response_channels * self.response_positions(),
+                Unknown::Response => {
+                    self.batch * self.response_channels * self.response_positions()
+                }
             }
     }
 
@@ -84,7 +106,12 @@ impl Form {
             let live_taps = axis.taps.iter().filter(|run| run.count > 0).count();
             match self.unknown {
                 Unknown::Image => live_taps.min(axis.response_size as usize),
-                Unknown::Weights => axis.taps.iter().map(|run| run.count as usize).max().unwrap_or(0),
+                Unknown::Weights => axis
+                    .taps
+                    .iter()
+                    .map(|run| run.count as usize)
+                    .max()
+                    .unwrap_or(0),
                 Unknown::Response => live_taps.min(axis.image_size as usize),
             }
         };

@@ -22,7 +22,11 @@ macro_rules! float_element {
 
             #[inline(always)]
             fn plus_product<const FUSED: bool>(self, left: Self, right: Self) -> Self {
-                if FUSED { left.mul_add(right, self) } else { self + left * right }
+                if FUSED {
+                    left.mul_add(right, self)
+                } else {
+                    self + left * right
+                }
             }
         }
     };
@@ -69,7 +73,9 @@ impl<T: Element> Product<'_, T> {
                 (Level::Avx512, _) => self.tiled::<4, 32, true>(c),
                 (Level::Avx2, 4) => self.tiled::<6, 16, true>(c),
                 (Level::Avx2, _) => self.tiled::<6, 8, true>(c),
-                (Level::Baseline, _) if cfg!(target_arch = "aarch64") => self.tiled::<6, 8, true>(c),
+                (Level::Baseline, _) if cfg!(target_arch = "aarch64") => {
+                    self.tiled::<6, 8, true>(c)
+                }
                 (Level::Baseline, _) => self.tiled::<4, 8, false>(c),
             },
         );
@@ -99,16 +105,23 @@ impl<T: Element> Product<'_, T> {
         let packed = &mut packed[..depth.len()];
         for top in rows.step_by(ROWS) {
             for row in 0..ROWS {
-                let source = &self.a[(top + row) * self.a_strides.0 + depth.start * self.a_strides.1..];
+                let source =
+                    &self.a[(top + row) * self.a_strides.0 + depth.start * self.a_strides.1..];
                 for (step, slot) in packed.iter_mut().enumerate() {
                     slot[row] = source[step * self.a_strides.1];
                 }
             }
             for left in (0..self.columns).step_by(COLUMNS) {
-                let sums =
-                    tile::<T, ROWS, COLUMNS, FUSED>(packed, &self.b[depth.start * self.pitch + left..], self.pitch);
+                let sums = tile::<T, ROWS, COLUMNS, FUSED>(
+                    packed,
+                    &self.b[depth.start * self.pitch + left..],
+                    self.pitch,
+                );
                 for (row, sums) in sums.iter().enumerate() {
-                    for (total, &sum) in c[(top + row) * self.pitch + left..][..COLUMNS].iter_mut().zip(sums) {
+                    for (total, &sum) in c[(top + row) * self.pitch + left..][..COLUMNS]
+                        .iter_mut()
+                        .zip(sums)
+                    {
                         *total = total.plus(sum);
                     }
                 }
@@ -125,7 +138,9 @@ fn tile<T: Element, const ROWS: usize, const COLUMNS: usize, const FUSED: bool>(
 ) -> [[T; COLUMNS]; ROWS] {
     let mut sums = [[T::default(); COLUMNS]; ROWS];
     for (step, a) in a.iter().enumerate() {
-        let b: [T; COLUMNS] = *b[step * pitch..].first_chunk().expect("rows are padded to whole tiles");
+        let b: [T; COLUMNS] = *b[step * pitch..]
+            .first_chunk()
+            .expect("rows are padded to whole tiles");
         // Written out row by row: as a loop, the compiler vectorises across rows and spills.
         macro_rules! rows {
             ($($row:literal)*) => {$(
@@ -149,18 +164,32 @@ mod tests {
     fn check_every_level<T: Element + From<u8> + PartialEq + std::fmt::Debug>() {
         let (rows, depth, columns) = (19, 300, 64);
         let values = |count: usize, salt: u64| {
-            (0..count).map(|i| T::from((crate::base::hash::mix(i as u64 + salt) % 7) as u8)).collect::<Vec<T>>()
+            (0..count)
+                .map(|i| T::from((crate::base::hash::mix(i as u64 + salt) % 7) as u8))
+                .collect::<Vec<T>>()
         };
         let (a, b) = (values(rows * depth, 0), values(depth * columns, 1 << 20));
         let dot = |index: usize| {
             (0..depth).fold(T::default(), |sum, k| {
-                sum.plus_product::<false>(a[index / columns * depth + k], b[k * columns + index % columns])
+                sum.plus_product::<false>(
+                    a[index / columns * depth + k],
+                    b[k * columns + index % columns],
+                )
             })
         };
         let want: Vec<T> = (0..rows * columns).map(dot).collect();
         for level in [Level::Baseline, Level::Avx2, Level::Avx512] {
             let mut c = vec![T::default(); rows * columns];
-            Product { a: &a, a_strides: (depth, 1), b: &b, rows, depth, columns, pitch: columns }.add_at(level, &mut c);
+            Product {
+                a: &a,
+                a_strides: (depth, 1),
+                b: &b,
+                rows,
+                depth,
+                columns,
+                pitch: columns,
+            }
+            .add_at(level, &mut c);
             assert_eq!(c, want, "{level:?}");
         }
     }

@@ -31,7 +31,9 @@ pub struct Example {
 
 impl Mismatch {
     pub(super) fn find(case: &Case, expected: &Expected, got: &[f32]) -> Option<Self> {
-        let mut wrong_indices = (0..got.len()).filter(|&index| !expected.accepts(index, got[index])).peekable();
+        let mut wrong_indices = (0..got.len())
+            .filter(|&index| !expected.accepts(index, got[index]))
+            .peekable();
         wrong_indices.peek()?;
         let shape = case.result_shape();
         let (rows, columns) = (shape[0] * shape[1], got.len() / (shape[0] * shape[1]));
@@ -48,18 +50,37 @@ impl Mismatch {
                 [flat % columns * columns.min(PICTURE_COLUMNS) / columns] = '#';
             wrong += 1;
             if examples.len() < MAX_EXAMPLES {
-                let want =
-                    if expected.want[flat].is_nan() { "NaN or infinity".into() } else { show(expected.want[flat]) };
-                examples.push(Example { index: index.clone(), want, got: show(got[flat]) });
+                let want = if expected.want[flat].is_nan() {
+                    "NaN or infinity".into()
+                } else {
+                    show(expected.want[flat])
+                };
+                examples.push(Example {
+                    index: index.clone(),
+                    want,
+                    got: show(got[flat]),
+                });
             }
         }
-        let places = affected.iter().enumerate().filter_map(|(axis, affected)| place(case, axis, affected)).collect();
-        Some(Self { wrong, shape, examples, places, picture: picture.into_iter().map(String::from_iter).collect() })
+        let places = affected
+            .iter()
+            .enumerate()
+            .filter_map(|(axis, affected)| place(case, axis, affected))
+            .collect();
+        Some(Self {
+            wrong,
+            shape,
+            examples,
+            places,
+            picture: picture.into_iter().map(String::from_iter).collect(),
+        })
     }
 
     pub fn location(&self) -> String {
         match &self.places[..] {
-            [] if self.wrong == self.shape.iter().product::<usize>() => "Every element is wrong.".into(),
+            [] if self.wrong == self.shape.iter().product::<usize>() => {
+                "Every element is wrong.".into()
+            }
             [] => "The wrong elements are spread over the whole result.".into(),
             places => format!("The wrong elements lie in {}.", text::list(places)),
         }
@@ -67,7 +88,11 @@ impl Mismatch {
 }
 
 fn show(value: f32) -> String {
-    if value == 0.0 || (1e-4..1e9).contains(&value.abs()) { value.to_string() } else { format!("{value:e}") }
+    if value == 0.0 || (1e-4..1e9).contains(&value.abs()) {
+        value.to_string()
+    } else {
+        format!("{value:e}")
+    }
 }
 
 /// Describes which indices of one axis of the result are affected, unless all are.
@@ -75,11 +100,26 @@ fn place(case: &Case, axis: usize, affected: &[bool]) -> Option<String> {
     let is_weights = case.pass == Pass::BwdWeights;
     let per_group = affected.len() / case.groups as usize;
     if axis == usize::from(!is_weights) && case.groups > 1 {
-        let groups: Vec<bool> = affected.chunks(per_group).map(|group| group.contains(&true)).collect();
-        let channels: Vec<bool> =
-            (0..per_group).map(|channel| affected.iter().skip(channel).step_by(per_group).any(|&hit| hit)).collect();
-        let parts = [describe(&channels, "channel"), describe(&groups, "group").or(Some("every group".into()))];
-        return affected.contains(&false).then(|| parts.into_iter().flatten().collect::<Vec<_>>().join(" of "));
+        let groups: Vec<bool> = affected
+            .chunks(per_group)
+            .map(|group| group.contains(&true))
+            .collect();
+        let channels: Vec<bool> = (0..per_group)
+            .map(|channel| {
+                affected
+                    .iter()
+                    .skip(channel)
+                    .step_by(per_group)
+                    .any(|&hit| hit)
+            })
+            .collect();
+        let parts = [
+            describe(&channels, "channel"),
+            describe(&groups, "group").or(Some("every group".into())),
+        ];
+        return affected
+            .contains(&false)
+            .then(|| parts.into_iter().flatten().collect::<Vec<_>>().join(" of "));
     }
     match (axis, is_weights) {
         (0, false) => describe(affected, "sample"),
@@ -95,7 +135,11 @@ fn describe(affected: &[bool], noun: &str) -> Option<String> {
     let leading = affected.iter().take_while(|&&hit| hit).count();
     let trailing = affected.iter().rev().take_while(|&&hit| hit).count();
     let first = affected.iter().position(|&hit| hit)?;
-    let some = if count == 1 { noun.to_owned() } else { text::count(count, noun) };
+    let some = if count == 1 {
+        noun.to_owned()
+    } else {
+        text::count(count, noun)
+    };
     Some(match count {
         _ if count == size => return None,
         _ if trailing == size - 1 && size > 2 => format!("all but the first {noun}"),
@@ -109,10 +153,18 @@ fn describe(affected: &[bool], noun: &str) -> Option<String> {
 
 impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of {} wrong", self.wrong, text::count(self.shape.iter().product::<usize>(), "element"))?;
-        self.examples
-            .iter()
-            .take(3)
-            .try_for_each(|example| write!(f, "; at {:?} wanted {}, got {}", example.index, example.want, example.got))
+        write!(
+            f,
+            "{} of {} wrong",
+            self.wrong,
+            text::count(self.shape.iter().product::<usize>(), "element")
+        )?;
+        self.examples.iter().take(3).try_for_each(|example| {
+            write!(
+                f,
+                "; at {:?} wanted {}, got {}",
+                example.index, example.want, example.got
+            )
+        })
     }
 }

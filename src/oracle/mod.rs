@@ -50,12 +50,21 @@ impl Test {
         let mut attempt = 0;
         loop {
             let operands = Operands::generate(case, promises, attempt);
-            let projects = case.macs() >= MIN_MACS_TO_PROJECT && projection::applies(case, &operands);
+            let projects =
+                case.macs() >= MIN_MACS_TO_PROJECT && projection::applies(case, &operands);
             let expected = (!projects).then(|| Expected::compute(case, &operands));
             attempt += 1;
             let may_retry = attempt < DATA_ATTEMPTS && case.macs() <= MAX_MACS_TO_RETRY;
-            if !(may_retry && expected.as_ref().is_some_and(|expected| is_weak(&expected.want))) {
-                return Self { case: case.clone(), operands, expected };
+            if !(may_retry
+                && expected
+                    .as_ref()
+                    .is_some_and(|expected| is_weak(&expected.want)))
+            {
+                return Self {
+                    case: case.clone(),
+                    operands,
+                    expected,
+                };
             }
         }
     }
@@ -74,14 +83,19 @@ impl Test {
         if result.shape != shape || result.data.len() != shape.iter().product::<usize>() {
             return Judgement::WrongShape;
         }
-        let against = |expected: &Expected| match Mismatch::find(&self.case, expected, &result.data) {
-            None => Judgement::Right { weak: is_weak(&expected.want) },
+        let against = |expected: &Expected| match Mismatch::find(&self.case, expected, &result.data)
+        {
+            None => Judgement::Right {
+                weak: is_weak(&expected.want),
+            },
             Some(mismatch) => Judgement::WrongValues(Box::new(mismatch)),
         };
         match &self.expected {
             Some(expected) => against(expected),
             None if projection::agrees(&self.case, self.inputs(), &result.data) => {
-                Judgement::Right { weak: is_weak(&result.data) }
+                Judgement::Right {
+                    weak: is_weak(&result.data),
+                }
             }
             // Projection may only pass a case.
             None => against(&self.expected()),
@@ -104,6 +118,11 @@ fn is_weak(values: &[f32]) -> bool {
     if values.len() <= 16 * SAMPLES {
         return values.iter().filter(|value| is_nonzero(value)).count() * 20 < values.len();
     }
-    let position = |sample: usize| (crate::base::hash::mix(sample as u64) % values.len() as u64) as usize;
-    (0..SAMPLES).filter(|&sample| is_nonzero(&values[position(sample)])).count() * 20 < SAMPLES
+    let position =
+        |sample: usize| (crate::base::hash::mix(sample as u64) % values.len() as u64) as usize;
+    (0..SAMPLES)
+        .filter(|&sample| is_nonzero(&values[position(sample)]))
+        .count()
+        * 20
+        < SAMPLES
 }

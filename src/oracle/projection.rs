@@ -15,10 +15,14 @@ const MAX_FOLDED_ELEMENTS: u64 = 1 << 26;
 pub fn applies(case: &Case, operands: &Operands) -> bool {
     let [x, _, y] = case.elements();
     let folded = match case.pass {
-        Pass::BwdWeights => (x / case.in_channels_per_group as u64).max(y / case.out_channels_per_group as u64),
+        Pass::BwdWeights => {
+            (x / case.in_channels_per_group as u64).max(y / case.out_channels_per_group as u64)
+        }
         _ => x.max(y) / case.batch as u64,
     };
-    folded <= MAX_FOLDED_ELEMENTS && matches!(operands.kind, Kind::Integers) && !case.post_ops.contains(&PostOp::Relu)
+    folded <= MAX_FOLDED_ELEMENTS
+        && matches!(operands.kind, Kind::Integers)
+        && !case.post_ops.contains(&PostOp::Relu)
 }
 
 fn random_weights(count: usize, rng: &mut ChaCha) -> Vec<u32> {
@@ -31,44 +35,104 @@ pub fn agrees(case: &Case, inputs: &Inputs, result: &[f32]) -> bool {
 }
 
 /// The folded result, and what it should be.
-fn project(case: &Case, inputs: &Inputs, result: &[f32], rng: &mut ChaCha) -> Option<(Vec<u64>, Vec<u64>)> {
+fn project(
+    case: &Case,
+    inputs: &Inputs,
+    result: &[f32],
+    rng: &mut ChaCha,
+) -> Option<(Vec<u64>, Vec<u64>)> {
     let (form, knowns) = (Form::of(case), Knowns::of(case, inputs));
     let [by_sample, by_image, by_response] =
-        [form.batch, form.image_channels, form.response_channels].map(|count| random_weights(count, rng));
+        [form.batch, form.image_channels, form.response_channels]
+            .map(|count| random_weights(count, rng));
     let (taps, filter) = (form.taps(), form.image_channels * form.taps());
     let fold_batch = |values: &[f32]| fold(values, &by_sample, values.len() / form.batch);
 
     let (small, [image, weights, response], by_channel) = match form.unknown {
         Unknown::Response => {
-            let operands = [fold_batch(knowns.image), fold(knowns.weights, &by_response, filter), Vec::new()];
-            (Form { batch: 1, response_channels: 1, ..form.clone() }, operands, &by_response)
+            let operands = [
+                fold_batch(knowns.image),
+                fold(knowns.weights, &by_response, filter),
+                Vec::new(),
+            ];
+            (
+                Form {
+                    batch: 1,
+                    response_channels: 1,
+                    ..form.clone()
+                },
+                operands,
+                &by_response,
+            )
         }
         Unknown::Image => {
-            let operands = [Vec::new(), fold(knowns.weights, &by_image, taps), fold_batch(knowns.response)];
-            (Form { batch: 1, image_channels: 1, ..form.clone() }, operands, &by_image)
+            let operands = [
+                Vec::new(),
+                fold(knowns.weights, &by_image, taps),
+                fold_batch(knowns.response),
+            ];
+            (
+                Form {
+                    batch: 1,
+                    image_channels: 1,
+                    ..form.clone()
+                },
+                operands,
+                &by_image,
+            )
         }
         Unknown::Weights => {
             let image = fold(knowns.image, &by_image, form.image_positions());
             let response = fold(knowns.response, &by_response, form.response_positions());
-            let small = Form { image_channels: 1, response_channels: 1, ..form.clone() };
+            let small = Form {
+                image_channels: 1,
+                response_channels: 1,
+                ..form.clone()
+            };
             let groups = result
                 .chunks(form.response_channels * filter)
                 .map(|group| fold_twice(group, &by_response, &by_image, taps));
             let got = groups.collect::<Option<Vec<_>>>()?.concat();
-            return Some((got, contract(&small, Knowns { image: &image, weights: &[], response: &response })));
+            return Some((
+                got,
+                contract(
+                    &small,
+                    Knowns {
+                        image: &image,
+                        weights: &[],
+                        response: &response,
+                    },
+                ),
+            ));
         }
     };
-    let mut want = contract(&small, Knowns { image: &image, weights: &weights, response: &response });
+    let mut want = contract(
+        &small,
+        Knowns {
+            image: &image,
+            weights: &weights,
+            response: &response,
+        },
+    );
     let positions = want.len() / form.groups;
     if case.bias {
-        let samples = by_sample.iter().fold(0u64, |sum, &weight| sum.wrapping_add(weight.into()));
-        for (group, bias) in want.chunks_mut(positions).zip(fold(&inputs.bias.data, by_channel, 1)) {
-            group.iter_mut().for_each(|sum| *sum = sum.wrapping_add(bias.wrapping_mul(samples)));
+        let samples = by_sample
+            .iter()
+            .fold(0u64, |sum, &weight| sum.wrapping_add(weight.into()));
+        for (group, bias) in want
+            .chunks_mut(positions)
+            .zip(fold(&inputs.bias.data, by_channel, 1))
+        {
+            group
+                .iter_mut()
+                .for_each(|sum| *sum = sum.wrapping_add(bias.wrapping_mul(samples)));
         }
     }
     for _ in &case.post_ops {
         let residual = fold_twice(&inputs.residual.data, &by_sample, by_channel, positions)?;
-        want.iter_mut().zip(residual).for_each(|(sum, residual)| *sum = sum.wrapping_add(residual));
+        want.iter_mut()
+            .zip(residual)
+            .for_each(|(sum, residual)| *sum = sum.wrapping_add(residual));
     }
     Some((fold_twice(result, &by_sample, by_channel, positions)?, want))
 }

@@ -15,10 +15,18 @@ pub fn render(summary: &Summary, record: &Record) -> String {
         totals(summary),
         summary.seed
     );
-    text.extend(notes(summary).iter().map(|note| format!("- {}\n", markdown(note))));
+    text.extend(
+        notes(summary)
+            .iter()
+            .map(|note| format!("- {}\n", markdown(note))),
+    );
     let shown = &summary.findings[..summary.findings.len().min(MAX_DETAILED_FINDINGS)];
     if !shown.is_empty() {
-        let mut rows = vec![["Finding", "Status", "Kind", "Failures", "Trigger"].map(String::from).to_vec()];
+        let mut rows = vec![
+            ["Finding", "Status", "Kind", "Failures", "Trigger"]
+                .map(String::from)
+                .to_vec(),
+        ];
         rows.extend(shown.iter().map(|entry| {
             vec![
                 entry.id.into(),
@@ -31,8 +39,12 @@ pub fn render(summary: &Summary, record: &Record) -> String {
         text += &format!("\n{}", table(&rows));
     }
     for entry in shown.iter().filter(|entry| entry.new) {
-        let commands =
-            entry.command.iter().cloned().chain([format!("convfuzz replay findings/{}", entry.id)]).collect::<Vec<_>>();
+        let commands = entry
+            .command
+            .iter()
+            .cloned()
+            .chain([format!("convfuzz replay findings/{}", entry.id)])
+            .collect::<Vec<_>>();
         text += &format!(
             "\n### {}\n\n{}\n{}",
             entry.id,
@@ -41,7 +53,10 @@ pub fn render(summary: &Summary, record: &Record) -> String {
         );
     }
     if summary.findings.len() > shown.len() {
-        text += &format!("\n{} more findings are in `summary.json`.\n", summary.findings.len() - shown.len());
+        text += &format!(
+            "\n{} more findings are in `summary.json`.\n",
+            summary.findings.len() - shown.len()
+        );
     }
     text + &format!("\n{}\n", coverage::Grid::new(record).sentence())
 }

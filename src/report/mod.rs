@@ -19,12 +19,22 @@ pub fn duration(seconds: f64) -> String {
         _ if seconds < 7200.0 => (seconds / 60.0, "min"),
         _ => (seconds / 3600.0, "h"),
     };
-    let decimals = if value >= 100.0 || value == 0.0 { 0 } else { 2 - usize::from(value >= 10.0) };
+    let decimals = if value >= 100.0 || value == 0.0 {
+        0
+    } else {
+        2 - usize::from(value >= 10.0)
+    };
     format!("{value:.decimals$} {unit}")
 }
 
 fn totals(summary: &Summary) -> String {
-    let Summary { passed, weak, unsupported, failed, .. } = summary;
+    let Summary {
+        passed,
+        weak,
+        unsupported,
+        failed,
+        ..
+    } = summary;
     let cases = crate::base::text::count(summary.cases, "case");
     format!(
         "{cases} in {}: {passed} passed ({weak} weak), {unsupported} unsupported, {failed} failed",
@@ -43,25 +53,57 @@ fn headline(summary: &Summary) -> String {
 
 /// Everything besides findings that a reader must not miss.
 fn notes(summary: &Summary) -> Vec<String> {
-    let unused =
-        summary.unused_rules.iter().map(|rule| format!("the rule {rule:?} applied to no case, so it checked nothing"));
-    let fixed = summary
-        .no_longer_failing
+    let unused = summary
+        .unused_rules
         .iter()
-        .map(|accepted| format!("the known finding {} no longer fails in this run ({})", accepted.id, accepted.reason));
-    let unsupported =
-        summary.unsupported_reasons.iter().map(|(reason, count)| format!("{count} unsupported: {reason}"));
-    summary.problems.iter().cloned().chain(unused).chain(fixed).chain(unsupported).collect()
+        .map(|rule| format!("the rule {rule:?} applied to no case, so it checked nothing"));
+    let fixed = summary.no_longer_failing.iter().map(|accepted| {
+        format!(
+            "the known finding {} no longer fails in this run ({})",
+            accepted.id, accepted.reason
+        )
+    });
+    let unsupported = summary
+        .unsupported_reasons
+        .iter()
+        .map(|(reason, count)| format!("{count} unsupported: {reason}"));
+    summary
+        .problems
+        .iter()
+        .cloned()
+        .chain(unused)
+        .chain(fixed)
+        .chain(unsupported)
+        .collect()
 }
 
 /// A Markdown table with aligned columns. The cells are already escaped.
 fn table(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).max(3);
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+            .max(3)
+    };
     let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
     let line = |cells: &[String]| {
-        cells.iter().zip(&widths).map(|(cell, &width)| format!("| {cell:<width$} ")).collect::<String>() + "|\n"
+        cells
+            .iter()
+            .zip(&widths)
+            .map(|(cell, &width)| format!("| {cell:<width$} "))
+            .collect::<String>()
+            + "|\n"
     };
     let mut lines: Vec<String> = rows.iter().map(|row| line(row)).collect();
-    lines.insert(lines.len().min(1), line(&widths.iter().map(|&width| "-".repeat(width)).collect::<Vec<_>>()));
+    lines.insert(
+        lines.len().min(1),
+        line(
+            &widths
+                .iter()
+                .map(|&width| "-".repeat(width))
+                .collect::<Vec<_>>(),
+        ),
+    );
     lines.concat()
 }

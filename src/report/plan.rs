@@ -4,7 +4,12 @@ use super::table;
 use crate::campaign::plan::Prediction;
 
 pub fn render(predictions: &[Prediction], as_csv: bool) -> String {
-    let row = |Prediction { layout, strategy, seconds, speedup }: &Prediction| {
+    let row = |Prediction {
+                   layout,
+                   strategy,
+                   seconds,
+                   speedup,
+               }: &Prediction| {
         vec![
             layout.cases.to_string(),
             layout.shards.to_string(),
@@ -14,7 +19,16 @@ pub fn render(predictions: &[Prediction], as_csv: bool) -> String {
             format!("{speedup:.2}"),
         ]
     };
-    let header = ["cases", "shards", "jobs", "strategy", "seconds", "speedup"].map(String::from).to_vec();
-    let rows: Vec<Vec<String>> = [header].into_iter().chain(predictions.iter().map(row)).collect();
-    if as_csv { rows.iter().map(|row| row.join(",") + "\n").collect() } else { table(&rows) }
+    let header = ["cases", "shards", "jobs", "strategy", "seconds", "speedup"]
+        .map(String::from)
+        .to_vec();
+    let rows: Vec<Vec<String>> = [header]
+        .into_iter()
+        .chain(predictions.iter().map(row))
+        .collect();
+    if as_csv {
+        rows.iter().map(|row| row.join(",") + "\n").collect()
+    } else {
+        table(&rows)
+    }
 }

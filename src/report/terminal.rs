@@ -30,9 +30,20 @@ pub fn finding(entry: &Entry) -> String {
         entry.seed
     )];
     lines.extend(
-        entry.finding.failure.cases.iter().rev().take(4).rev().map(|case| format!("  case:      {}", case.with_cost())),
+        entry
+            .finding
+            .failure
+            .cases
+            .iter()
+            .rev()
+            .take(4)
+            .rev()
+            .map(|case| format!("  case:      {}", case.with_cost())),
     );
-    lines.push(format!("  symptom:   {}", text::excerpt(&entry.message.replace('\n', " "), 300)));
+    lines.push(format!(
+        "  symptom:   {}",
+        text::excerpt(&entry.message.replace('\n', " "), 300)
+    ));
     lines.extend(
         entry
             .finding
@@ -51,13 +62,25 @@ pub fn summary(summary: &Summary, directory: &Path, program: &str) -> String {
     let mut lines = Vec::new();
     for entry in &summary.findings {
         lines.push(format!("\n{}", finding(entry)));
-        lines.extend(entry.command.iter().map(|command| format!("  reproduce: {command}")));
+        lines.extend(
+            entry
+                .command
+                .iter()
+                .map(|command| format!("  reproduce: {command}")),
+        );
         let path = RunDirectory::finding_path(directory, entry.id);
-        lines.push(format!("  replay:    {}", shell::join(&[program, "replay", &path.to_string_lossy()])));
+        lines.push(format!(
+            "  replay:    {}",
+            shell::join(&[program, "replay", &path.to_string_lossy()])
+        ));
     }
     lines.extend((!lines.is_empty()).then(String::new));
     lines.extend(notes(summary));
     lines.push(totals(summary));
-    lines.push(format!("{}; see {}", headline(summary), directory.join("report.html").display()));
+    lines.push(format!(
+        "{}; see {}",
+        headline(summary),
+        directory.join("report.html").display()
+    ));
     text::printable(&lines.join("\n"))
 }

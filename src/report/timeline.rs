@@ -13,49 +13,107 @@ pub struct Window {
 }
 
 pub fn label(span: &Span) -> String {
-    if span.step.is_target() { format!("{}_{}", span.step.name(), span.seed) } else { span.step.name().into() }
+    if span.step.is_target() {
+        format!("{}_{}", span.step.name(), span.seed)
+    } else {
+        span.step.name().into()
+    }
 }
 
 /// The time by which every job had begun, if the spans reach that far, so that no row is blank.
 pub fn all_started(spans: &[Span], jobs: usize) -> f64 {
     let first = |job: usize| {
-        spans.iter().filter(|span| span.job == job && span.step.is_target()).map(|span| span.start).reduce(f64::min)
+        spans
+            .iter()
+            .filter(|span| span.job == job && span.step.is_target())
+            .map(|span| span.start)
+            .reduce(f64::min)
     };
-    let last_end = |job: usize| spans.iter().filter(|span| span.job == job).map(|span| span.end).reduce(f64::max);
+    let last_end = |job: usize| {
+        spans
+            .iter()
+            .filter(|span| span.job == job)
+            .map(|span| span.end)
+            .reduce(f64::max)
+    };
     let starts: Vec<f64> = (0..jobs.min(MAX_ROWS)).filter_map(first).collect();
-    let (earliest, latest) =
-        (starts.iter().copied().reduce(f64::min).unwrap_or(0.0), starts.iter().copied().fold(0.0, f64::max));
-    if (0..jobs.min(MAX_ROWS)).filter_map(last_end).all(|end| end > latest) { latest } else { earliest }
+    let (earliest, latest) = (
+        starts.iter().copied().reduce(f64::min).unwrap_or(0.0),
+        starts.iter().copied().fold(0.0, f64::max),
+    );
+    if (0..jobs.min(MAX_ROWS))
+        .filter_map(last_end)
+        .all(|end| end > latest)
+    {
+        latest
+    } else {
+        earliest
+    }
 }
 
 pub fn render(spans: &[Span], jobs: usize, window: &Window) -> String {
-    let shown: Vec<&Span> = spans.iter().filter(|span| window.with_harness || span.step.is_target()).collect();
-    let mut lengths: Vec<f64> =
-        spans.iter().filter(|span| span.step.is_target()).map(|span| span.end - span.start).collect();
+    let shown: Vec<&Span> = spans
+        .iter()
+        .filter(|span| window.with_harness || span.step.is_target())
+        .collect();
+    let mut lengths: Vec<f64> = spans
+        .iter()
+        .filter(|span| span.step.is_target())
+        .map(|span| span.end - span.start)
+        .collect();
     lengths.sort_by(f64::total_cmp);
     let Some(typical) = lengths.get(lengths.len() / 2) else {
         return "No case was run, so there is no timeline.\n".into();
     };
     let is_short = lengths.len() <= window.columns * jobs;
-    let begun = if is_short { all_started(spans, 1).min(all_started(spans, jobs)) } else { all_started(spans, jobs) };
+    let begun = if is_short {
+        all_started(spans, 1).min(all_started(spans, jobs))
+    } else {
+        all_started(spans, jobs)
+    };
     // Costs vary widely, and one long case must not fill every column.
-    let mut ends: Vec<f64> =
-        spans.iter().filter(|span| span.step.is_target() && span.end > begun).map(|span| span.end).collect();
+    let mut ends: Vec<f64> = spans
+        .iter()
+        .filter(|span| span.step.is_target() && span.end > begun)
+        .map(|span| span.end)
+        .collect();
     ends.sort_by(f64::total_cmp);
-    let fitting = ends.get(window.columns / 2 * jobs).map_or(0.0, |end| (end - begun) / window.columns as f64);
-    let step = window.step_seconds.unwrap_or(typical.max(fitting)).max(1e-7);
+    let fitting = ends
+        .get(window.columns / 2 * jobs)
+        .map_or(0.0, |end| (end - begun) / window.columns as f64);
+    let step = window
+        .step_seconds
+        .unwrap_or(typical.max(fitting))
+        .max(1e-7);
     // Back far enough to show how the jobs started.
-    let origin = if window.with_harness { (begun - 2.0 * step).max(0.0) } else { begun };
+    let origin = if window.with_harness {
+        (begun - 2.0 * step).max(0.0)
+    } else {
+        begun
+    };
     let end = shown.iter().map(|span| span.end).fold(origin, f64::max);
-    let columns = window.columns.min(((end - origin) / step).ceil().max(1.0) as usize);
+    let columns = window
+        .columns
+        .min(((end - origin) / step).ceil().max(1.0) as usize);
 
-    let mut rows =
-        vec![["job".into()].into_iter().chain((0..columns).map(|column| column.to_string())).collect::<Vec<String>>()];
+    let mut rows = vec![
+        ["job".into()]
+            .into_iter()
+            .chain((0..columns).map(|column| column.to_string()))
+            .collect::<Vec<String>>(),
+    ];
     let mut busy = 0;
     for job in 0..jobs.min(MAX_ROWS) {
-        let own: Vec<&Span> = shown.iter().copied().filter(|span| span.job == job).collect();
+        let own: Vec<&Span> = shown
+            .iter()
+            .copied()
+            .filter(|span| span.job == job)
+            .collect();
         let cell = |column: usize| {
-            let (from, to) = (origin + column as f64 * step, origin + (column + 1) as f64 * step);
+            let (from, to) = (
+                origin + column as f64 * step,
+                origin + (column + 1) as f64 * step,
+            );
             let overlap = |span: &Span| span.end.min(to) - span.start.max(from);
             own.iter()
                 .filter(|span| overlap(span) > step * 1e-6)
@@ -83,16 +141,35 @@ mod tests {
 
     #[test]
     fn cells_name_the_pass_and_the_seed_and_idle_ones_are_empty() {
-        let span = |job, step, seed, start, end| Span { job, step, seed, start, end };
+        let span = |job, step, seed, start, end| Span {
+            job,
+            step,
+            seed,
+            start,
+            end,
+        };
         let spans = [
             span(0, Step::Fwd, 412, 0.0, 2.0),
             span(1, Step::Bwd, 413, 0.0, 1.0),
             span(1, Step::Check, 413, 1.0, 2.0),
             span(1, Step::Wu, 414, 2.0, 3.0),
         ];
-        let rendered =
-            |with_harness| render(&spans, 2, &Window { columns: 9, step_seconds: None, with_harness }).replace(' ', "");
-        assert!(rendered(false).contains("|0|fwd_412|fwd_412||\n|1|bwd_413||wu_414|\n\nIdle:2steps.Busy:4steps"));
+        let rendered = |with_harness| {
+            render(
+                &spans,
+                2,
+                &Window {
+                    columns: 9,
+                    step_seconds: None,
+                    with_harness,
+                },
+            )
+            .replace(' ', "")
+        };
+        assert!(
+            rendered(false)
+                .contains("|0|fwd_412|fwd_412||\n|1|bwd_413||wu_414|\n\nIdle:2steps.Busy:4steps")
+        );
         assert!(rendered(true).contains("|1|bwd_413|check|wu_414|\n\nIdle:1steps.Busy:5steps"));
     }
 }

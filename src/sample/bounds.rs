@@ -23,7 +23,10 @@ impl Bounds {
     }
 
     pub fn admits(&self, case: &Case) -> bool {
-        self.is_affordable(case) && self.only.holds(case) && self.supports.allows(case) && self.is_expressible(case)
+        self.is_affordable(case)
+            && self.only.holds(case)
+            && self.supports.allows(case)
+            && self.is_expressible(case)
     }
 
     /// The last step of every draw: imposes `--only`, repairs, and checks.
@@ -46,20 +49,40 @@ impl Bounds {
 
     /// Draws the operation, the pass and the type.
     pub fn draw_kind(&self, case: &mut Case, rng: &mut ChaCha) {
-        case.op = if self.declares("transposed") && rng.percent(25) { Op::Transposed } else { Op::Conv };
+        case.op = if self.declares("transposed") && rng.percent(25) {
+            Op::Transposed
+        } else {
+            Op::Conv
+        };
         self.draw_pass_and_type(case, rng);
     }
 
     pub fn draw_pass_and_type(&self, case: &mut Case, rng: &mut ChaCha) {
         case.all_passes = false;
-        case.pass = favour(rng, &[Pass::Fwd, Pass::Fwd, Pass::BwdData, Pass::BwdWeights], &self.supports.passes);
+        case.pass = favour(
+            rng,
+            &[Pass::Fwd, Pass::Fwd, Pass::BwdData, Pass::BwdWeights],
+            &self.supports.passes,
+        );
         let dtypes = &self.supports.dtypes;
-        case.dtype = if dtypes.contains(&Dtype::F32) && rng.percent(40) { Dtype::F32 } else { rng.pick(dtypes) };
+        case.dtype = if dtypes.contains(&Dtype::F32) && rng.percent(40) {
+            Dtype::F32
+        } else {
+            rng.pick(dtypes)
+        };
     }
 }
 
 /// Picks from the allowed entries of a weighted list, or from `allowed` if there are none.
 fn favour<T: Copy + PartialEq>(rng: &mut ChaCha, weighted: &[T], allowed: &[T]) -> T {
-    let options: Vec<T> = weighted.iter().copied().filter(|option| allowed.contains(option)).collect();
-    rng.pick(if options.is_empty() { allowed } else { &options })
+    let options: Vec<T> = weighted
+        .iter()
+        .copied()
+        .filter(|option| allowed.contains(option))
+        .collect();
+    rng.pick(if options.is_empty() {
+        allowed
+    } else {
+        &options
+    })
 }

@@ -96,7 +96,9 @@ impl Tables {
 impl ClassicOptions {
     pub fn validate(&self) -> Result<()> {
         if let Some(tiles) = self.tiles_per_ipu.filter(|&tiles| tiles < 1) {
-            reject!("--tiles-per-ipu {tiles} leaves no budget, at {MAX_FLOPS_PER_TILE} FLOPs per tile; use at least 1");
+            reject!(
+                "--tiles-per-ipu {tiles} leaves no budget, at {MAX_FLOPS_PER_TILE} FLOPs per tile; use at least 1"
+            );
         }
         if self.num_convs > MAX_CONVS {
             reject!(
@@ -111,9 +113,10 @@ impl ClassicOptions {
     pub fn draw(&self, seed: &BigUint, wanted: &dyn Fn(&Case) -> bool) -> Result<Vec<Case>> {
         self.validate()?;
         let mut cases = match self.rng {
-            Generator::Chacha => {
-                self.draw_from(&mut random::chacha_from_bytes(&seed.to_bytes_le(), Stream::Classic), wanted)
-            }
+            Generator::Chacha => self.draw_from(
+                &mut random::chacha_from_bytes(&seed.to_bytes_le(), Stream::Classic),
+                wanted,
+            ),
             Generator::Python => self.draw_from(&mut random::python(seed), wanted),
         }?;
         let mut data_seed = seed.iter_u64_digits().next().unwrap_or(0);
@@ -125,13 +128,30 @@ impl ClassicOptions {
     }
 
     fn draw_from(&self, rng: &mut impl Draw, wanted: &dyn Fn(&Case) -> bool) -> Result<Vec<Case>> {
-        let tile_counts = if self.large { [32, 64, 128] } else { [1, 16, 24] };
-        let tiles = self.tiles_per_ipu.unwrap_or_else(|| tile_counts[rng.weighted(&TABLES.tiles)]) as u64;
-        let convs = if self.num_convs > 0 { self.num_convs as usize } else { 2 + rng.below(4) as usize };
-        let (budget, tile_budget) = (MAX_FLOPS / convs as f64, MAX_FLOPS_PER_TILE / convs as f64 * tiles as f64);
+        let tile_counts = if self.large {
+            [32, 64, 128]
+        } else {
+            [1, 16, 24]
+        };
+        let tiles = self
+            .tiles_per_ipu
+            .unwrap_or_else(|| tile_counts[rng.weighted(&TABLES.tiles)]) as u64;
+        let convs = if self.num_convs > 0 {
+            self.num_convs as usize
+        } else {
+            2 + rng.below(4) as usize
+        };
+        let (budget, tile_budget) = (
+            MAX_FLOPS / convs as f64,
+            MAX_FLOPS_PER_TILE / convs as f64 * tiles as f64,
+        );
 
         let mut cases = Vec::with_capacity(convs);
-        let mut case = Case { bias: true, all_passes: true, ..Case::new(Vec::with_capacity(3)) };
+        let mut case = Case {
+            bias: true,
+            all_passes: true,
+            ..Case::new(Vec::with_capacity(3))
+        };
         for _ in 0..MAX_DRAWS {
             self.redraw(rng, tiles, &mut case);
             if fits(&case, budget, tile_budget) && wanted(&case) {
@@ -159,7 +179,8 @@ impl ClassicOptions {
             (None, false) => &[(F32, F32), (F16, F16), (F16, F32)],
         };
         let skips_mixed_pair = symmetric && pairs.len() > 1;
-        let (dtype, partials) = pairs[rng.below(pairs.len() as u32 - u32::from(skips_mixed_pair)) as usize];
+        let (dtype, partials) =
+            pairs[rng.below(pairs.len() as u32 - u32::from(skips_mixed_pair)) as usize];
         (dtype, self.partials_type.unwrap_or(partials))
     }
 
@@ -168,7 +189,10 @@ impl ClassicOptions {
         let tables = &*TABLES;
         let symmetric = rng.below(100) > 70;
         let (dtype, partials) = self.draw_types(rng, symmetric);
-        let mut plan = PlanOptions { tiles, ..PlanOptions::default() };
+        let mut plan = PlanOptions {
+            tiles,
+            ..PlanOptions::default()
+        };
         for switch in plan.switches() {
             *switch = rng.below(2) == 0;
         }
@@ -185,8 +209,11 @@ impl ClassicOptions {
         let out_multiple = groups * multiples[rng.weighted(&tables.multiple)];
         case.groups = groups as i64;
         case.in_channels_per_group = tables.channels(rng, in_multiple);
-        case.out_channels_per_group =
-            if symmetric { case.in_channels_per_group } else { tables.channels(rng, out_multiple) };
+        case.out_channels_per_group = if symmetric {
+            case.in_channels_per_group
+        } else {
+            tables.channels(rng, out_multiple)
+        };
 
         case.axes.resize(2 + rng.below(2) as usize, Axis::new(1, 1));
         for axis in &mut case.axes {
@@ -207,7 +234,10 @@ fn draw_symmetric(rng: &mut impl Draw, tables: &Tables, axes: &mut [Axis]) {
         let (field, stride) = (axis.field, axis.stride);
         let least = (field - 1) * stride * (stride - 1);
         let pad = tables.halving(rng, least, least.max(5));
-        *axis = Axis { input_dilation: stride, ..Axis::layer(field, 2 * pad - least + 1, stride, pad) };
+        *axis = Axis {
+            input_dilation: stride,
+            ..Axis::layer(field, 2 * pad - least + 1, stride, pad)
+        };
     }
 }
 
@@ -226,7 +256,9 @@ fn draw_asymmetric(rng: &mut impl Draw, tables: &Tables, axes: &mut [Axis]) {
 }
 
 fn fits(case: &Case, budget: f64, tile_budget: f64) -> bool {
-    let mut flops = (case.batch * case.groups * case.in_channels_per_group * case.out_channels_per_group) as f64;
+    let mut flops =
+        (case.batch * case.groups * case.in_channels_per_group * case.out_channels_per_group)
+            as f64;
     let mut odd_strides = 0.0;
     for axis in &case.axes {
         flops *= (axis.output(Op::Conv) * axis.kernel) as f64;

@@ -7,8 +7,24 @@ use crate::case::{Axis, Case, Op};
 /// Sets the kernel, stride and padding of a family, and whatever else defines it.
 pub fn draw(case: &mut Case, rng: &mut ChaCha) {
     let families: &[fn(&mut Case, &mut ChaCha)] = match (case.op, case.rank()) {
-        (Op::Transposed, _) => &[upsampling, upsampling, upsampling, depthwise, three_by_three, pointwise],
-        (Op::Conv, 1) => &[pointwise, depthwise, three_by_three, patch_embedding, causal, causal, long, grouped],
+        (Op::Transposed, _) => &[
+            upsampling,
+            upsampling,
+            upsampling,
+            depthwise,
+            three_by_three,
+            pointwise,
+        ],
+        (Op::Conv, 1) => &[
+            pointwise,
+            depthwise,
+            three_by_three,
+            patch_embedding,
+            causal,
+            causal,
+            long,
+            grouped,
+        ],
         (Op::Conv, _) => &[
             pointwise,
             depthwise,
@@ -40,7 +56,12 @@ fn three_by_three(case: &mut Case, rng: &mut ChaCha) {
 
 fn depthwise(case: &mut Case, rng: &mut ChaCha) {
     let kernel = rng.pick(&[3, 3, 3, 5, 5, 7]);
-    square(case, kernel, rng.pick(&[1, 1, 2]), rng.pick(&[kernel / 2, kernel / 2, 0]));
+    square(
+        case,
+        kernel,
+        rng.pick(&[1, 1, 2]),
+        rng.pick(&[kernel / 2, kernel / 2, 0]),
+    );
     case.groups = case.in_channels_per_group.max(2);
     case.in_channels_per_group = 1;
     case.out_channels_per_group = rng.pick(&[1, 1, 1, 1, 2, 3]);
@@ -51,7 +72,14 @@ fn grouped(case: &mut Case, rng: &mut ChaCha) {
     rng.pick(&[three_by_three, pointwise])(case, rng);
     case.groups = boundary(rng, 1, 5).max(2);
     case.in_channels_per_group = rng.pick(&[2, 3, 4, 4, 8, 16]);
-    case.out_channels_per_group = rng.pick(&[case.in_channels_per_group, case.in_channels_per_group, 1, 2, 4, 8]);
+    case.out_channels_per_group = rng.pick(&[
+        case.in_channels_per_group,
+        case.in_channels_per_group,
+        1,
+        2,
+        4,
+        8,
+    ]);
 }
 
 fn stem(case: &mut Case, rng: &mut ChaCha) {
@@ -63,7 +91,8 @@ fn stem(case: &mut Case, rng: &mut ChaCha) {
 fn patch_embedding(case: &mut Case, rng: &mut ChaCha) {
     let patch = rng.pick(&[2, 2, 3, 4, 4, 7, 8, 14, 16]);
     for axis in &mut case.axes {
-        let field = (axis.field / patch).max(tiny(rng)) * patch + rng.pick(&[0, 0, 0, 1, patch - 1]);
+        let field =
+            (axis.field / patch).max(tiny(rng)) * patch + rng.pick(&[0, 0, 0, 1, patch - 1]);
         *axis = Axis::layer(field, patch, patch, 0);
     }
     case.in_channels_per_group = rng.pick(&[1, 3, case.in_channels_per_group]);
@@ -82,7 +111,10 @@ fn causal(case: &mut Case, rng: &mut ChaCha) {
         depthwise(case, rng);
     }
     let axis = &mut case.axes[0];
-    *axis = Axis { dilation: 1 << rng.pick(&[0, 0, 0, 1, 2, 3, 5]), ..Axis::new(axis.field, rng.between(2, 4)) };
+    *axis = Axis {
+        dilation: 1 << rng.pick(&[0, 0, 0, 1, 2, 3, 5]),
+        ..Axis::new(axis.field, rng.between(2, 4))
+    };
     axis.pad_lower = axis.span() - 1;
     axis.pad_upper = rng.pick(&[0, axis.pad_lower]);
 }
@@ -91,7 +123,12 @@ fn causal(case: &mut Case, rng: &mut ChaCha) {
 fn long(case: &mut Case, rng: &mut ChaCha) {
     let kernel = boundary(rng, 2, 9);
     let field = kernel + case.axes[0].field * rng.pick(&[1, 4, 32]);
-    case.axes[0] = Axis::layer(field, kernel, rng.pick(&[1, 1, 2, 5, (kernel / 2).max(1)]), rng.pick(&[0, kernel / 2]));
+    case.axes[0] = Axis::layer(
+        field,
+        kernel,
+        rng.pick(&[1, 1, 2, 5, (kernel / 2).max(1)]),
+        rng.pick(&[0, kernel / 2]),
+    );
     case.in_channels_per_group = case.in_channels_per_group.min(tiny(rng));
 }
 
@@ -107,5 +144,7 @@ fn upsampling(case: &mut Case, rng: &mut ChaCha) {
         (3, 3, 0, 0),
     ]);
     square(case, kernel, stride, pad);
-    case.axes.iter_mut().for_each(|axis| axis.output_padding = output_padding);
+    case.axes
+        .iter_mut()
+        .for_each(|axis| axis.output_padding = output_padding);
 }

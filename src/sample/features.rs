@@ -13,7 +13,11 @@ pub struct Switches<'a> {
 }
 
 fn step(rng: &mut ChaCha) -> i64 {
-    if rng.percent(94) { rng.pick(&[2, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6]) } else { boundary(rng, 3, 4) }
+    if rng.percent(94) {
+        rng.pick(&[2, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6])
+    } else {
+        boundary(rng, 3, 4)
+    }
 }
 
 /// Usual amounts, amounts around the kernel's span, and some wider than a register block.
@@ -47,7 +51,13 @@ impl Switches<'_> {
     }
 
     /// Applies `edit` to one axis, to all alike, or to each in its own way.
-    fn axes(&mut self, case: &mut Case, feature: &str, chance: u32, edit: fn(&mut Axis, &mut ChaCha)) {
+    fn axes(
+        &mut self,
+        case: &mut Case,
+        feature: &str,
+        chance: u32,
+        edit: fn(&mut Axis, &mut ChaCha),
+    ) {
         if !self.on(feature, chance) {
             return;
         }
@@ -70,10 +80,16 @@ impl Switches<'_> {
     pub fn geometry(&mut self, case: &mut Case) {
         let (usual, rare) = (self.zeal * 5 / 4, self.zeal / 2);
         if case.groups == 1 && self.on("groups", self.zeal) {
-            case.groups = if self.rng.percent(75) { 1 + tiny(self.rng) } else { boundary(self.rng, 2, 5) };
+            case.groups = if self.rng.percent(75) {
+                1 + tiny(self.rng)
+            } else {
+                boundary(self.rng, 2, 5)
+            };
         }
         self.axes(case, "stride", usual, |axis, rng| axis.stride = step(rng));
-        self.axes(case, "dilation", self.zeal, |axis, rng| axis.dilation = step(rng));
+        self.axes(case, "dilation", self.zeal, |axis, rng| {
+            axis.dilation = step(rng)
+        });
         if case.op == Op::Transposed {
             self.axes(case, "output_padding", self.zeal * 2, |axis, rng| {
                 axis.output_padding = rng.between(1, axis.stride.max(axis.dilation) - 1);
@@ -95,9 +111,15 @@ impl Switches<'_> {
         });
         self.axes(case, "asymmetric_padding", self.zeal, |axis, rng| {
             let amount = if rng.percent(25) { 0 } else { pad(axis, rng) };
-            *(if rng.percent(50) { &mut axis.pad_lower } else { &mut axis.pad_upper }) = amount;
+            *(if rng.percent(50) {
+                &mut axis.pad_lower
+            } else {
+                &mut axis.pad_upper
+            }) = amount;
         });
-        self.axes(case, "negative_padding", rare, |axis, rng| ends(&mut axis.pad_lower, &mut axis.pad_upper, rng, -1));
+        self.axes(case, "negative_padding", rare, |axis, rng| {
+            ends(&mut axis.pad_lower, &mut axis.pad_upper, rng, -1)
+        });
         if case.op == Op::Conv {
             self.extra_transforms(case, rare);
         }
@@ -108,15 +130,40 @@ impl Switches<'_> {
             axis.input_dilation = rng.pick(&[2, 2, 2, 3, 3, 4, 6])
         });
         self.axes(case, "kernel_padding", chance, |axis, rng| {
-            ends(&mut axis.kernel_pad_lower, &mut axis.kernel_pad_upper, rng, 1)
+            ends(
+                &mut axis.kernel_pad_lower,
+                &mut axis.kernel_pad_upper,
+                rng,
+                1,
+            )
         });
         self.axes(case, "result_padding", chance / 2, |axis, rng| {
-            ends(&mut axis.result_pad_lower, &mut axis.result_pad_upper, rng, 1)
+            ends(
+                &mut axis.result_pad_lower,
+                &mut axis.result_pad_upper,
+                rng,
+                1,
+            )
         });
         self.axes(case, "truncation", chance, |axis, rng| match rng.below(3) {
-            0 => ends(&mut axis.truncation_lower, &mut axis.truncation_upper, rng, 1),
-            1 => ends(&mut axis.kernel_truncation_lower, &mut axis.kernel_truncation_upper, rng, 1),
-            _ => ends(&mut axis.result_truncation_lower, &mut axis.result_truncation_upper, rng, 1),
+            0 => ends(
+                &mut axis.truncation_lower,
+                &mut axis.truncation_upper,
+                rng,
+                1,
+            ),
+            1 => ends(
+                &mut axis.kernel_truncation_lower,
+                &mut axis.kernel_truncation_upper,
+                rng,
+                1,
+            ),
+            _ => ends(
+                &mut axis.result_truncation_lower,
+                &mut axis.result_truncation_upper,
+                rng,
+                1,
+            ),
         });
         self.axes(case, "flip", chance, |axis, rng| {
             (axis.flip_input, axis.flip_kernel) =
@@ -129,13 +176,20 @@ impl Switches<'_> {
         case.bias = self.on("bias", 15 + self.zeal);
         if self.on("post_ops", 5 + self.zeal * 2 / 3) {
             use PostOp::{Add, Relu};
-            case.post_ops = self.rng.pick::<&[PostOp]>(&[&[Add], &[Relu], &[Add, Relu], &[Relu, Add]]).to_vec();
+            case.post_ops = self
+                .rng
+                .pick::<&[PostOp]>(&[&[Add], &[Relu], &[Add, Relu], &[Relu, Add]])
+                .to_vec();
         }
         if self.on("layouts", 10 + self.zeal) {
             // Fast paths want every operand channels-last, and bugs want one odd operand.
             let all_channels_last = self.rng.percent(30);
             for layout in case.layout.each_mut() {
-                *layout = if all_channels_last { Layout::ChannelsLast } else { self.rng.pick(Layout::ALL) };
+                *layout = if all_channels_last {
+                    Layout::ChannelsLast
+                } else {
+                    self.rng.pick(Layout::ALL)
+                };
             }
         }
         if self.on("partials", self.zeal) {
@@ -152,7 +206,10 @@ impl Switches<'_> {
 
     /// The options of a PopLibs binary.
     pub fn plan(&mut self, case: &mut Case) {
-        let mut plan = PlanOptions { tiles: self.rng.pick(&[4, 16, 24, 64]), ..PlanOptions::default() };
+        let mut plan = PlanOptions {
+            tiles: self.rng.pick(&[4, 16, 24, 64]),
+            ..PlanOptions::default()
+        };
         for switch in plan.switches() {
             *switch = self.rng.percent(50);
         }

@@ -18,29 +18,44 @@ pub const HUGE_BYTES: u64 = 14 << 30;
 pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     let rank = bounds.draw_rank(rng);
     let side = boundary(rng, 1 + 8 / rank as i64, 2 + 13 / rank as i64);
-    let mut case = Case::new((0..rank).map(|_| Axis::new(side + rng.pick(&[0, 0, 0, 1, side / 3]), 1)).collect());
+    let mut case = Case::new(
+        (0..rank)
+            .map(|_| Axis::new(side + rng.pick(&[0, 0, 0, 1, side / 3]), 1))
+            .collect(),
+    );
     bounds.draw_kind(&mut case, rng);
     bounds.only.impose(&mut case, rng);
     case.batch = boundary(rng, 0, 6);
     case.in_channels_per_group = boundary(rng, 5, 10);
     case.out_channels_per_group = boundary(rng, 5, 10);
     families::draw(&mut case, rng);
-    let mut switches = Switches { bounds, rng, zeal: 8 };
+    let mut switches = Switches {
+        bounds,
+        rng,
+        zeal: 8,
+    };
     switches.geometry(&mut case);
     switches.settings(&mut case);
 
-    let budget =
-        (MIN_MACS << rng.between(1, i64::from((bounds.max_macs / MIN_MACS).max(1).ilog2()) + 1)).min(bounds.max_macs);
+    let budget = (MIN_MACS
+        << rng.between(
+            1,
+            i64::from((bounds.max_macs / MIN_MACS).max(1).ilog2()) + 1,
+        ))
+    .min(bounds.max_macs);
     let mut reducible = Dimension::all(&case);
     reducible.retain(|dimension| !matches!(dimension, Dimension::Kernel(_)));
-    let mut case =
-        sizes::reduce_until(case, &reducible, rng, |case| case.macs() <= budget && case.bytes() <= bounds.max_bytes)?;
+    let mut case = sizes::reduce_until(case, &reducible, rng, |case| {
+        case.macs() <= budget && case.bytes() <= bounds.max_bytes
+    })?;
     if case.macs() > MAX_MACS_FOR_FULL_REFERENCE {
         case.data.pattern = Pattern::Integers;
         case.post_ops.retain(|&post_op| post_op != PostOp::Relu);
     }
     // Refusing cases far below their budget keeps the costs spread over the whole range.
-    bounds.finish(case, rng).filter(|case| case.macs() >= MIN_MACS.max(budget / 8))
+    bounds
+        .finish(case, rng)
+        .filter(|case| case.macs() >= MIN_MACS.max(budget / 8))
 }
 
 /// A case whose `x` has more than 2³¹ elements, with little else.
@@ -58,5 +73,7 @@ pub fn attempt_huge(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     }
     case.axes[0].field = 1;
     case.axes[0].field = HUGE_ELEMENTS / case.elements()[0] as i64 + rng.between(1, 2);
-    bounds.finish(case, rng).filter(|case| case.elements()[0] > HUGE_ELEMENTS as u64)
+    bounds
+        .finish(case, rng)
+        .filter(|case| case.elements()[0] > HUGE_ELEMENTS as u64)
 }

@@ -24,13 +24,18 @@ pub fn check_name(name: &str) -> Result<String, String> {
     if names.contains(&name) {
         Ok(name.to_owned())
     } else {
-        Err(format!("unknown model {name:?}; use one of {}", names.join(", ")))
+        Err(format!(
+            "unknown model {name:?}; use one of {}",
+            names.join(", ")
+        ))
     }
 }
 
 /// Each model's name and all its convolutions in order, repeats included.
 pub fn all() -> impl Iterator<Item = (&'static str, Vec<Case>)> {
-    MODELS.into_iter().map(|(name, build)| (name, build().layers))
+    MODELS
+        .into_iter()
+        .map(|(name, build)| (name, build().layers))
 }
 
 /// A network under construction, and the shape of its current activation.
@@ -43,19 +48,38 @@ struct Net {
 
 impl Net {
     fn new(channels: i64, field: &[i64], bias: bool) -> Self {
-        Self { layers: Vec::new(), channels, field: field.to_vec(), bias }
+        Self {
+            layers: Vec::new(),
+            channels,
+            field: field.to_vec(),
+            bias,
+        }
     }
 
-    fn push(&mut self, op: Op, groups: i64, channels: i64, (kernel, stride, pad): (i64, i64, i64)) -> &mut Self {
+    fn push(
+        &mut self,
+        op: Op,
+        groups: i64,
+        channels: i64,
+        (kernel, stride, pad): (i64, i64, i64),
+    ) -> &mut Self {
         let case = Case {
             op,
             groups,
             in_channels_per_group: self.channels / groups,
             out_channels_per_group: channels / groups,
             bias: self.bias,
-            ..Case::new(self.field.iter().map(|&field| Axis::layer(field, kernel, stride, pad)).collect())
+            ..Case::new(
+                self.field
+                    .iter()
+                    .map(|&field| Axis::layer(field, kernel, stride, pad))
+                    .collect(),
+            )
         };
-        (self.channels, self.field) = (channels, case.axes.iter().map(|axis| axis.output(op)).collect());
+        (self.channels, self.field) = (
+            channels,
+            case.axes.iter().map(|axis| axis.output(op)).collect(),
+        );
         self.layers.push(case);
         self
     }
@@ -73,7 +97,12 @@ impl Net {
     }
 
     fn depthwise(&mut self, kernel: i64, stride: i64) -> &mut Self {
-        self.push(Op::Conv, self.channels, self.channels, (kernel, stride, kernel / 2))
+        self.push(
+            Op::Conv,
+            self.channels,
+            self.channels,
+            (kernel, stride, kernel / 2),
+        )
     }
 
     fn pool(&mut self) {
@@ -106,7 +135,9 @@ fn resnet50() -> Net {
     for (width, blocks, stride) in [(64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2)] {
         net.branch(|shortcut| _ = shortcut.unpadded(4 * width, 1, stride));
         for block in 0..blocks {
-            net.pointwise(width).padded(width, 3, if block == 0 { stride } else { 1 }).pointwise(4 * width);
+            net.pointwise(width)
+                .padded(width, 3, if block == 0 { stride } else { 1 })
+                .pointwise(4 * width);
         }
     }
     net
@@ -167,7 +198,9 @@ fn convnext_t() -> Net {
     for (channels, blocks, patch) in [(96, 3, 4), (192, 3, 2), (384, 9, 2), (768, 3, 2)] {
         net.unpadded(channels, patch, patch);
         for _ in 0..blocks {
-            net.depthwise(7, 1).pointwise(4 * channels).pointwise(channels);
+            net.depthwise(7, 1)
+                .pointwise(4 * channels)
+                .pointwise(channels);
         }
     }
     net
@@ -196,11 +229,14 @@ fn unet2d() -> Net {
 fn unet3d() -> Net {
     let mut net = Net::new(3, &[116, 132, 132], true);
     for channels in [32, 64, 128] {
-        net.unpadded(channels, 3, 1).unpadded(2 * channels, 3, 1).pool();
+        net.unpadded(channels, 3, 1)
+            .unpadded(2 * channels, 3, 1)
+            .pool();
     }
     net.unpadded(256, 3, 1).unpadded(512, 3, 1);
     for channels in [256, 128, 64] {
-        net.push(Op::Transposed, 1, 2 * channels, (2, 2, 0)).channels += channels;
+        net.push(Op::Transposed, 1, 2 * channels, (2, 2, 0))
+            .channels += channels;
         net.unpadded(channels, 3, 1).unpadded(channels, 3, 1);
     }
     net.pointwise(3);

@@ -12,7 +12,9 @@ pub fn draw(case: &Case, bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     (0..ATTEMPTS).find_map(|_| {
         let mut neighbour = case.clone();
         nudge(&mut neighbour, bounds, rng);
-        bounds.finish(neighbour, rng).filter(|neighbour| neighbour != case)
+        bounds
+            .finish(neighbour, rng)
+            .filter(|neighbour| neighbour != case)
     })
 }
 
@@ -27,7 +29,12 @@ fn nudge(case: &mut Case, bounds: &Bounds, rng: &mut ChaCha) {
         }
         5 => axis.stride += change,
         6 => axis.dilation += change,
-        7 => (axis.pad_lower, axis.pad_upper) = ((axis.pad_lower + change).max(0), (axis.pad_upper + change).max(0)),
+        7 => {
+            (axis.pad_lower, axis.pad_upper) = (
+                (axis.pad_lower + change).max(0),
+                (axis.pad_upper + change).max(0),
+            )
+        }
         // These keep the shape of every tensor, which is all that a careless cache looks at.
         8 if axis.pad_lower.min(axis.pad_upper) > 0 => {
             (axis.pad_lower, axis.pad_upper) = (axis.pad_lower + change, axis.pad_upper - change)
@@ -35,8 +42,11 @@ fn nudge(case: &mut Case, bounds: &Bounds, rng: &mut ChaCha) {
         8 => (axis.pad_lower, axis.pad_upper) = (axis.pad_upper, axis.pad_lower),
         9 => {
             let pad = (axis.kernel - 1) / 2;
-            (axis.dilation, axis.pad_lower, axis.pad_upper) =
-                (axis.dilation + 1, axis.pad_lower + pad, axis.pad_upper + pad);
+            (axis.dilation, axis.pad_lower, axis.pad_upper) = (
+                axis.dilation + 1,
+                axis.pad_lower + pad,
+                axis.pad_upper + pad,
+            );
         }
         10 if rng.percent(50) => axis.output_padding += change,
         10 => case.axes.reverse(),

@@ -3,7 +3,9 @@
 use super::random::{ChaCha, Draw};
 use crate::base::error::{Error, Result};
 use crate::case::params::{self, COUNTS, Param};
-use crate::case::{AutoPad, Axis, Case, Dtype, Layout, Layouts, MAX_RANK, Op, Pass, Pattern, PostOp};
+use crate::case::{
+    AutoPad, Axis, Case, Dtype, Layout, Layouts, MAX_RANK, Op, Pass, Pattern, PostOp,
+};
 use std::str::FromStr;
 
 enum Condition {
@@ -41,12 +43,16 @@ fn number(text: &str) -> Parsed<i64> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" => Ok(1),
         "false" | "no" | "off" => Ok(0),
-        _ => text.parse().map_err(|_| format!("{text:?} is not a whole number, true or false")),
+        _ => text
+            .parse()
+            .map_err(|_| format!("{text:?} is not a whole number, true or false")),
     }
 }
 
 fn in_range<Owner>(param: &Param<Owner>, values: &str) -> Parsed<Vec<i64>> {
-    each(values, |text| number(text).and_then(|value| param.check(value).map(|()| value)))
+    each(values, |text| {
+        number(text).and_then(|value| param.check(value).map(|()| value))
+    })
 }
 
 fn parse(text: &str) -> Parsed<Condition> {
@@ -59,10 +65,17 @@ fn parse(text: &str) -> Parsed<Condition> {
         return Ok(Condition::PerAxis(param, in_range(param, values)?));
     }
     let rank = |text: &str| {
-        text.parse().ok().filter(|rank| (1..=MAX_RANK).contains(rank)).ok_or(format!("a rank is from 1 to {MAX_RANK}"))
+        text.parse()
+            .ok()
+            .filter(|rank| (1..=MAX_RANK).contains(rank))
+            .ok_or(format!("a rank is from 1 to {MAX_RANK}"))
     };
     let chain = |text: &str| {
-        if matches!(text, "none" | "") { Ok(Vec::new()) } else { text.split('+').map(str::parse).collect() }
+        if matches!(text, "none" | "") {
+            Ok(Vec::new())
+        } else {
+            text.split('+').map(str::parse).collect()
+        }
     };
     Ok(match key.as_str() {
         "rank" => Condition::Rank(each(values, rank)?),
@@ -105,15 +118,22 @@ impl Condition {
             Self::Pass(passes) => case.passes().iter().all(|pass| passes.contains(pass)),
             Self::Dtype(dtypes) => dtypes.contains(&case.dtype),
             Self::Count(param, values) => values.contains(&(param.get)(case)),
-            Self::PerAxis(param, values) => case.axes.iter().all(|axis| values.contains(&(param.get)(axis))),
+            Self::PerAxis(param, values) => case
+                .axes
+                .iter()
+                .all(|axis| values.contains(&(param.get)(axis))),
             Self::AutoPad(modes) => modes.contains(&case.auto_pad),
             Self::Bias(values) => values.contains(&i64::from(case.bias)),
             Self::PostOps(chains) => chains.contains(&case.post_ops),
-            Self::Layout(None, layouts) => layouts_in_use(case).iter().all(|(_, layout)| layouts.contains(layout)),
+            Self::Layout(None, layouts) => layouts_in_use(case)
+                .iter()
+                .all(|(_, layout)| layouts.contains(layout)),
             Self::Layout(Some(place), layouts) => {
                 layouts.contains(&[case.layout.x, case.layout.w, case.layout.dy][*place])
             }
-            Self::Partials(dtypes) => case.partials.is_some_and(|partials| dtypes.contains(&partials)),
+            Self::Partials(dtypes) => case
+                .partials
+                .is_some_and(|partials| dtypes.contains(&partials)),
             Self::Pattern(patterns) => patterns.contains(&case.data.pattern),
             Self::Model(_) => true,
         }
@@ -126,14 +146,21 @@ impl Condition {
             Self::Pass(passes) => *case = case.in_pass(rng.pick(passes)),
             Self::Dtype(dtypes) => case.dtype = rng.pick(dtypes),
             Self::Count(param, values) => (param.set)(case, rng.pick(values)),
-            Self::PerAxis(param, values) => case.axes.iter_mut().for_each(|axis| (param.set)(axis, rng.pick(values))),
+            Self::PerAxis(param, values) => case
+                .axes
+                .iter_mut()
+                .for_each(|axis| (param.set)(axis, rng.pick(values))),
             Self::AutoPad(modes) => case.auto_pad = rng.pick(modes),
             Self::Bias(values) => case.bias = rng.pick(values) != 0,
             Self::PostOps(chains) => case.post_ops = chains[rng.index(chains.len())].clone(),
-            Self::Layout(None, layouts) => {
-                case.layout.each_mut().into_iter().for_each(|layout| *layout = rng.pick(layouts))
+            Self::Layout(None, layouts) => case
+                .layout
+                .each_mut()
+                .into_iter()
+                .for_each(|layout| *layout = rng.pick(layouts)),
+            Self::Layout(Some(place), layouts) => {
+                *case.layout.each_mut()[*place] = rng.pick(layouts)
             }
-            Self::Layout(Some(place), layouts) => *case.layout.each_mut()[*place] = rng.pick(layouts),
             Self::Partials(dtypes) => case.partials = Some(rng.pick(dtypes)),
             Self::Pattern(patterns) => case.data.pattern = rng.pick(patterns),
         }
@@ -142,8 +169,14 @@ impl Condition {
 
 impl Only {
     pub fn parse(conditions: &[String]) -> Result<Self> {
-        let parse = |text: &String| parse(text).map_err(|cause| Error::Input(format!("--only {text}: {cause}")));
-        conditions.iter().map(parse).collect::<Result<_>>().map(Self)
+        let parse = |text: &String| {
+            parse(text).map_err(|cause| Error::Input(format!("--only {text}: {cause}")))
+        };
+        conditions
+            .iter()
+            .map(parse)
+            .collect::<Result<_>>()
+            .map(Self)
     }
 
     pub fn holds(&self, case: &Case) -> bool {
@@ -161,13 +194,23 @@ impl Only {
 
     /// The ranks that were asked for, if any were.
     pub fn ranks(&self) -> Option<&[usize]> {
-        self.0.iter().find_map(|condition| if let Condition::Rank(ranks) = condition { Some(&ranks[..]) } else { None })
+        self.0.iter().find_map(|condition| {
+            if let Condition::Rank(ranks) = condition {
+                Some(&ranks[..])
+            } else {
+                None
+            }
+        })
     }
 
     pub fn models(&self) -> Option<&[String]> {
-        self.0
-            .iter()
-            .find_map(|condition| if let Condition::Model(names) = condition { Some(&names[..]) } else { None })
+        self.0.iter().find_map(|condition| {
+            if let Condition::Model(names) = condition {
+                Some(&names[..])
+            } else {
+                None
+            }
+        })
     }
 
     /// A listed case, or the passes of a whole layer, that match.
@@ -175,6 +218,10 @@ impl Only {
         if self.holds(case) {
             return vec![case.clone()];
         }
-        case.passes().iter().map(|&pass| case.in_pass(pass)).filter(|case| self.holds(case)).collect()
+        case.passes()
+            .iter()
+            .map(|&pass| case.in_pass(pass))
+            .filter(|case| self.holds(case))
+            .collect()
     }
 }

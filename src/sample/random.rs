@@ -53,7 +53,8 @@ pub trait Draw {
 
     fn weighted(&mut self, weights: &Weights) -> usize {
         let (high, low) = (self.word(), self.word());
-        let unit = ((u64::from(high >> 5) << 26) | u64::from(low >> 6)) as i64 as f64 / (1u64 << 53) as f64;
+        let unit = ((u64::from(high >> 5) << 26) | u64::from(low >> 6)) as i64 as f64
+            / (1u64 << 53) as f64;
         let threshold = unit * weights.total;
         let mut index = usize::from(weights.earliest[(high >> 24) as usize]);
         while weights.cumulative[index] < threshold {
@@ -112,9 +113,14 @@ impl Weights {
             total
         };
         let cumulative: Vec<f64> = weights.into_iter().map(add).collect();
-        let earliest =
-            std::array::from_fn(|byte| cumulative.partition_point(|&sum| sum < byte as f64 / 256.0 * total) as u16);
-        Self { cumulative, total, earliest }
+        let earliest = std::array::from_fn(|byte| {
+            cumulative.partition_point(|&sum| sum < byte as f64 / 256.0 * total) as u16
+        });
+        Self {
+            cumulative,
+            total,
+            earliest,
+        }
     }
 
     /// 1, ratio, ratio², …

@@ -52,11 +52,19 @@ impl Sampler {
             max_bytes: selection.max_bytes(),
             expressible: None,
         };
-        Ok(Self { selection, bounds, list, with_plan: false })
+        Ok(Self {
+            selection,
+            bounds,
+            list,
+            with_plan: false,
+        })
     }
 
     pub fn with_plan_options(self) -> Self {
-        Self { with_plan: true, ..self }
+        Self {
+            with_plan: true,
+            ..self
+        }
     }
 
     /// Drops listed cases that can never be selected, and proves that something is left.
@@ -65,19 +73,30 @@ impl Sampler {
         let had_list = !self.list.is_empty();
         self.list.retain_mut(|trial| {
             if is_fixed {
-                trial.cases = trial.cases.iter().flat_map(|case| bounds.only.narrow(case)).collect();
+                trial.cases = trial
+                    .cases
+                    .iter()
+                    .flat_map(|case| bounds.only.narrow(case))
+                    .collect();
                 return !trial.cases.is_empty();
             }
             let mut rng = chacha(0, Stream::Neighbour);
-            trial.cases.last().is_some_and(|case| (0..64).any(|_| restyle(case, bounds, &mut rng).is_some()))
+            trial
+                .cases
+                .last()
+                .is_some_and(|case| (0..64).any(|_| restyle(case, bounds, &mut rng).is_some()))
         });
         if had_list && self.list.is_empty() {
             return Err(self.nothing_fits());
         }
-        if let Some(count) =
-            self.count().filter(|&count| !is_fixed && self.selection.seed.checked_add(count.max(1) - 1).is_none())
-        {
-            reject!("{count} seeds from {} would go past the largest seed, {}", self.selection.seed, u64::MAX);
+        if let Some(count) = self.count().filter(|&count| {
+            !is_fixed && self.selection.seed.checked_add(count.max(1) - 1).is_none()
+        }) {
+            reject!(
+                "{count} seeds from {} would go past the largest seed, {}",
+                self.selection.seed,
+                u64::MAX
+            );
         }
         self.trial(0).map(|_| self)
     }
@@ -86,7 +105,9 @@ impl Sampler {
     pub fn count(&self) -> Option<u64> {
         let (selection, listed) = (&self.selection, self.list.len() as u64);
         match selection.cases {
-            cases if selection.is_fixed_list() => Some(cases.map_or(listed, |cases| cases.min(listed))),
+            cases if selection.is_fixed_list() => {
+                Some(cases.map_or(listed, |cases| cases.min(listed)))
+            }
             Some(cases) => Some(cases),
             None if selection.seconds.is_some() => None,
             None if selection.mutate => Some(listed * MUTATION_ROUNDS),
@@ -123,22 +144,34 @@ impl Sampler {
             Space::Large => vec![self.draw(&mut chacha(seed, Stream::Large), large::attempt)?],
             Space::Wide | Space::Models => self.wide(seed)?,
         };
-        Ok(Trial { seed, name: None, cases })
+        Ok(Trial {
+            seed,
+            name: None,
+            cases,
+        })
     }
 
     fn classic(&self, seed: u64) -> Result<Vec<Case>> {
         let (bounds, options) = (&self.bounds, &self.selection.classic);
         if self.selection.only.is_empty() {
-            return options.draw(&seed.into(), &|case| bounds.is_affordable(case) && bounds.is_expressible(case));
+            return options.draw(&seed.into(), &|case| {
+                bounds.is_affordable(case) && bounds.is_expressible(case)
+            });
         }
         let wanted = |case: &Case| {
-            bounds.is_affordable(case) && bounds.is_expressible(case) && !bounds.only.narrow(case).is_empty()
+            bounds.is_affordable(case)
+                && bounds.is_expressible(case)
+                && !bounds.only.narrow(case).is_empty()
         };
         let narrowed = |case: &Case| {
             let mut passes = bounds.only.narrow(case);
             passes.swap_remove((seed % passes.len() as u64) as usize)
         };
-        Ok(options.draw(&seed.into(), &wanted)?.iter().map(narrowed).collect())
+        Ok(options
+            .draw(&seed.into(), &wanted)?
+            .iter()
+            .map(narrowed)
+            .collect())
     }
 
     fn wide(&self, seed: u64) -> Result<Vec<Case>> {
@@ -148,16 +181,33 @@ impl Sampler {
             return Ok(vec![case]);
         }
         // A twin with the same geometry catches a cache of packed weights.
-        let twin = if rng.percent(15) { None } else { neighbour::draw(&case, &self.bounds, &mut rng) };
-        let mut twin = twin.filter(|twin| wide::is_small_enough(twin, &self.bounds)).unwrap_or_else(|| case.clone());
+        let twin = if rng.percent(15) {
+            None
+        } else {
+            neighbour::draw(&case, &self.bounds, &mut rng)
+        };
+        let mut twin = twin
+            .filter(|twin| wide::is_small_enough(twin, &self.bounds))
+            .unwrap_or_else(|| case.clone());
         twin.data.seed += 1;
         Ok(vec![case, twin])
     }
 
-    fn draw(&self, rng: &mut ChaCha, attempt: fn(&Bounds, &mut ChaCha) -> Option<Case>) -> Result<Case> {
-        let mut case = (0..MAX_ATTEMPTS).find_map(|_| attempt(&self.bounds, rng)).ok_or_else(|| self.nothing_fits())?;
+    fn draw(
+        &self,
+        rng: &mut ChaCha,
+        attempt: fn(&Bounds, &mut ChaCha) -> Option<Case>,
+    ) -> Result<Case> {
+        let mut case = (0..MAX_ATTEMPTS)
+            .find_map(|_| attempt(&self.bounds, rng))
+            .ok_or_else(|| self.nothing_fits())?;
         if self.with_plan {
-            Switches { bounds: &self.bounds, rng, zeal: 0 }.plan(&mut case);
+            Switches {
+                bounds: &self.bounds,
+                rng,
+                zeal: 0,
+            }
+            .plan(&mut case);
         }
         Ok(case)
     }
@@ -176,27 +226,50 @@ impl Sampler {
         };
         let mut case = restyled.ok_or_else(|| self.nothing_fits())?;
         if !is_first_round {
-            for _ in 0..if self.selection.mutate { rng.pick(&[1, 1, 2]) } else { 0 } {
+            for _ in 0..if self.selection.mutate {
+                rng.pick(&[1, 1, 2])
+            } else {
+                0
+            } {
                 case = neighbour::draw(&case, bounds, &mut rng).unwrap_or(case);
             }
             case.data.seed = rng.word().into();
         }
-        Ok(Trial { seed, name: listed.name.clone(), cases: vec![case] })
+        Ok(Trial {
+            seed,
+            name: listed.name.clone(),
+            cases: vec![case],
+        })
     }
 
     fn nothing_fits(&self) -> Error {
-        let mut limits: Vec<String> =
-            self.selection.only.iter().map(|condition| format!("--only {condition}")).collect();
+        let mut limits: Vec<String> = self
+            .selection
+            .only
+            .iter()
+            .map(|condition| format!("--only {condition}"))
+            .collect();
         limits.push(format!("--max-macs {}", self.bounds.max_macs));
-        limits.extend(self.selection.memory_budget.map(|bytes| format!("--memory-budget {bytes}")));
-        limits.extend(self.bounds.expressible.map(|_| "the output format".to_owned()));
+        limits.extend(
+            self.selection
+                .memory_budget
+                .map(|bytes| format!("--memory-budget {bytes}")),
+        );
+        limits.extend(
+            self.bounds
+                .expressible
+                .map(|_| "the output format".to_owned()),
+        );
         limits.push("what the target supports".to_owned());
         let source = if self.selection.from.is_empty() {
             format!("the {} space", self.selection.space.name())
         } else {
             "--from".into()
         };
-        Error::Input(format!("no case in {source} satisfies {}", text::list(&limits)))
+        Error::Input(format!(
+            "no case in {source} satisfies {}",
+            text::list(&limits)
+        ))
     }
 }
 
@@ -206,17 +279,24 @@ fn restyle(case: &Case, bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     bounds.draw_pass_and_type(&mut case, rng);
     case.bias &= bounds.declares("bias");
     let shape = (case.op, case.axes.clone());
-    bounds.finish(case, rng).filter(|case| (case.op, &case.axes) == (shape.0, &shape.1))
+    bounds
+        .finish(case, rng)
+        .filter(|case| (case.op, &case.axes) == (shape.0, &shape.1))
 }
 
 fn model_layers(only: &Only) -> Vec<Trial> {
     let mut list: Vec<Trial> = Vec::new();
-    for (model, layers) in
-        models::all().filter(|(model, _)| only.models().is_none_or(|names| names.iter().any(|name| name == model)))
-    {
+    for (model, layers) in models::all().filter(|(model, _)| {
+        only.models()
+            .is_none_or(|names| names.iter().any(|name| name == model))
+    }) {
         for (index, case) in layers.into_iter().enumerate() {
             if !list.iter().any(|trial| trial.cases[0] == case) {
-                list.push(Trial { seed: 0, name: Some(format!("{model}:{index}")), cases: vec![case] });
+                list.push(Trial {
+                    seed: 0,
+                    name: Some(format!("{model}:{index}")),
+                    cases: vec![case],
+                });
             }
         }
     }

@@ -58,7 +58,11 @@ impl Selection {
     pub fn new(space: Space, seed: u64) -> Self {
         Self {
             space,
-            space_version: if space == Space::Classic { 1 } else { Self::DRAWING_VERSION },
+            space_version: if space == Space::Classic {
+                1
+            } else {
+                Self::DRAWING_VERSION
+            },
             seed,
             cases: None,
             seconds: None,
@@ -88,6 +92,10 @@ impl Selection {
     }
 
     pub fn max_bytes(&self) -> u64 {
-        self.memory_budget.unwrap_or(if self.huge { large::HUGE_BYTES } else { DEFAULT_TENSOR_BYTES })
+        self.memory_budget.unwrap_or(if self.huge {
+            large::HUGE_BYTES
+        } else {
+            DEFAULT_TENSOR_BYTES
+        })
     }
 }

@@ -73,8 +73,11 @@ pub fn reduce_until(
     const MAX_STEPS: usize = 48;
     for _ in 0..MAX_STEPS {
         let repaired = case.clone().repaired()?;
-        let reducible: Vec<Dimension> =
-            dimensions.iter().copied().filter(|dimension| dimension.get(&case) > 1).collect();
+        let reducible: Vec<Dimension> = dimensions
+            .iter()
+            .copied()
+            .filter(|dimension| dimension.get(&case) > 1)
+            .collect();
         if fits(&repaired) || reducible.is_empty() {
             return Some(repaired);
         }

@@ -26,7 +26,12 @@ pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     } else {
         free_sizes(&mut case, rng);
     }
-    Switches { bounds, rng, zeal: if is_family { zeal / 4 } else { zeal } }.geometry(&mut case);
+    Switches {
+        bounds,
+        rng,
+        zeal: if is_family { zeal / 4 } else { zeal },
+    }
+    .geometry(&mut case);
     Switches { bounds, rng, zeal }.settings(&mut case);
 
     if rng.percent(35) {
@@ -35,8 +40,9 @@ pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     }
     bounds.only.impose(&mut case, rng);
     let budget = draw_budget(bounds.max_macs, is_family, rng);
-    let mut case =
-        sizes::reduce_until(case, &reducible, rng, |case| case.macs() <= budget && is_compact(case, MAX_ELEMENTS))?;
+    let mut case = sizes::reduce_until(case, &reducible, rng, |case| {
+        case.macs() <= budget && is_compact(case, MAX_ELEMENTS)
+    })?;
     for _ in 0..rng.pick(&[0, 0, 0, 1, 1, 2]) {
         relate(&mut case, is_family, rng);
     }
@@ -47,11 +53,17 @@ pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
 
 /// A larger `--max-macs` makes room for larger tensors too.
 pub fn is_small_enough(case: &Case, bounds: &Bounds) -> bool {
-    is_compact(case, MAX_ELEMENTS.max(bounds.max_macs / (DEFAULT_MAX_MACS / MAX_ELEMENTS)))
+    is_compact(
+        case,
+        MAX_ELEMENTS.max(bounds.max_macs / (DEFAULT_MAX_MACS / MAX_ELEMENTS)),
+    )
 }
 
 fn is_compact(case: &Case, most: u64) -> bool {
-    let channels = case.groups.saturating_mul(case.in_channels_per_group.max(case.out_channels_per_group)) as u64;
+    let channels = case
+        .groups
+        .saturating_mul(case.in_channels_per_group.max(case.out_channels_per_group))
+        as u64;
     case.elements().iter().all(|&count| count <= most)
         && case.padded_positions().saturating_mul(channels) <= most.saturating_mul(4)
 }
@@ -65,13 +77,27 @@ fn draw_budget(max_macs: u64, is_family: bool, rng: &mut ChaCha) -> u64 {
 
 fn free_sizes(case: &mut Case, rng: &mut ChaCha) {
     let roomy = rng.pick(&[5, 25, 60]);
-    let channels = |rng: &mut ChaCha| if rng.percent(roomy) { boundary(rng, 2, 6) } else { tiny(rng) };
+    let channels = |rng: &mut ChaCha| {
+        if rng.percent(roomy) {
+            boundary(rng, 2, 6)
+        } else {
+            tiny(rng)
+        }
+    };
     case.in_channels_per_group = channels(rng);
     case.out_channels_per_group = channels(rng);
-    case.batch = if rng.percent(roomy / 4) { boundary(rng, 2, 5) } else { rng.pick(&[1, 1, 1, 2, 2, 3, 4]) };
+    case.batch = if rng.percent(roomy / 4) {
+        boundary(rng, 2, 5)
+    } else {
+        rng.pick(&[1, 1, 1, 2, 2, 3, 4])
+    };
     for axis in &mut case.axes {
         axis.kernel = rng.pick(&[1, 1, 2, 2, 2, 3, 3, 3, 4, 5, 6, 7]);
-        axis.field = if rng.percent(20 + roomy) { boundary(rng, 2, 5) } else { rng.between(1, 10) };
+        axis.field = if rng.percent(20 + roomy) {
+            boundary(rng, 2, 5)
+        } else {
+            rng.between(1, 10)
+        };
     }
     if rng.percent(20) {
         case.axes = vec![case.axes[0]; case.rank()];
@@ -81,7 +107,11 @@ fn free_sizes(case: &mut Case, rng: &mut ChaCha) {
 fn layer_sizes(case: &mut Case, rng: &mut ChaCha) {
     case.batch = rng.pick(&[1, 1, 1, 1, 2, 2, 2, 3, 4, 8, 16, 17]);
     case.in_channels_per_group = boundary(rng, 1, 6);
-    case.out_channels_per_group = if rng.percent(30) { case.in_channels_per_group } else { boundary(rng, 1, 6) };
+    case.out_channels_per_group = if rng.percent(30) {
+        case.in_channels_per_group
+    } else {
+        boundary(rng, 1, 6)
+    };
     let (is_square, side) = (rng.percent(50), boundary(rng, 1, 5));
     for axis in &mut case.axes {
         axis.field = if is_square { side } else { boundary(rng, 1, 5) };
@@ -111,7 +141,13 @@ fn relate(case: &mut Case, is_family: bool, rng: &mut ChaCha) {
         0 if is_family && matches!(to, Dimension::Kernel(_)) => {}
         0 | 5 => to.set(case, from.get(case)),
         1 => case.out_channels_per_group = case.in_channels_per_group,
-        2 => axis.field = if op == Op::Conv { rng.pick(&[1, axis.span(), axis.span() + 1]) } else { 1 },
+        2 => {
+            axis.field = if op == Op::Conv {
+                rng.pick(&[1, axis.span(), axis.span() + 1])
+            } else {
+                1
+            }
+        }
         3 => axis.field += rng.pick(&[0, axis.stride - 1]) - axis.remainder(op).max(0),
         4 => {
             let field = axis.field;
@@ -130,7 +166,11 @@ fn reach(case: &Case) -> f64 {
     let share = |axis: &Axis| {
         let triples = axis.triples(case.op);
         let live_taps = triples.taps.iter().filter(|run| run.count > 0).count() as f64;
-        let size = if case.pass == Pass::Fwd { axis.output(case.op) } else { axis.field };
+        let size = if case.pass == Pass::Fwd {
+            axis.output(case.op)
+        } else {
+            axis.field
+        };
         match case.pass {
             Pass::BwdWeights => live_taps / axis.kernel as f64,
             _ => (triples.count() as f64 / size as f64).min(1.0),

@@ -31,7 +31,11 @@ pub const LIBRARIES: [Library; 5] = [
         install: "pip install onnx onnxruntime",
         source: include_str!("../../scripts/adapters/onnxruntime_adapter.py"),
     },
-    Library { name: "jax", install: "pip install jax", source: include_str!("../../scripts/adapters/jax_adapter.py") },
+    Library {
+        name: "jax",
+        install: "pip install jax",
+        source: include_str!("../../scripts/adapters/jax_adapter.py"),
+    },
     Library {
         name: "openvino",
         install: "pip install onnx && pip install --no-deps openvino",
@@ -59,7 +63,11 @@ impl Library {
     pub fn source_for_reproducer(&self) -> String {
         let source = self.source();
         let code = source.splitn(3, "\"\"\"").last().unwrap_or(&source);
-        code.split(DECLARATIONS).next().unwrap_or(code).trim().to_owned()
+        code.split(DECLARATIONS)
+            .next()
+            .unwrap_or(code)
+            .trim()
+            .to_owned()
     }
 }
 
@@ -75,9 +83,17 @@ fn write(path: PathBuf, source: &str) -> Result<PathBuf> {
 }
 
 pub fn unpack(name: &str, scratch: &Path) -> Result<Script> {
-    let Some(library) = library(name) else { reject!("this convfuzz has no target {name:?}") };
-    let copy = write(scratch.join(format!("{name}_adapter.py")), &library.source())?;
-    Ok(Script { origin: copy.clone(), copy })
+    let Some(library) = library(name) else {
+        reject!("this convfuzz has no target {name:?}")
+    };
+    let copy = write(
+        scratch.join(format!("{name}_adapter.py")),
+        &library.source(),
+    )?;
+    Ok(Script {
+        origin: copy.clone(),
+        copy,
+    })
 }
 
 pub fn transcode(path: &Path, scratch: &Path) -> Result<Script> {
@@ -87,14 +103,25 @@ pub fn transcode(path: &Path, scratch: &Path) -> Result<Script> {
         Err(_) if path.is_file() => path.to_owned(),
         Err(error) => return Err(error),
     };
-    Ok(Script { copy, origin: path.to_owned() })
+    Ok(Script {
+        copy,
+        origin: path.to_owned(),
+    })
 }
 
 pub fn command(python: &str, script: &Script, scratch: &Path) -> Result<Vec<OsString>> {
     let python = which::which(python).map_err(|_| {
-        Error::Environment(format!("cannot find the Python interpreter {python}; name one with --python"))
+        Error::Environment(format!(
+            "cannot find the Python interpreter {python}; name one with --python"
+        ))
     })?;
     let worker = write(scratch.join("convfuzz_worker.py"), WORKER)?;
     // Unbuffered, so that prints stay with their case, and leaving no bytecode beside users' files.
-    Ok(vec![python.into(), "-uB".into(), worker.into(), script.copy.clone().into(), script.origin.clone().into()])
+    Ok(vec![
+        python.into(),
+        "-uB".into(),
+        worker.into(),
+        script.copy.clone().into(),
+        script.origin.clone().into(),
+    ])
 }

@@ -48,7 +48,14 @@ impl Channel {
         };
         let ((theirs, requests), (replies, to_us)) =
             pipes().map_err(|cause| Error::Environment(format!("cannot make a pipe: {cause}")))?;
-        let process = launch.start(Streams::Worker { requests: theirs, replies: to_us, log_limit }, Some(sandbox))?;
+        let process = launch.start(
+            Streams::Worker {
+                requests: theirs,
+                replies: to_us,
+                log_limit,
+            },
+            Some(sandbox),
+        )?;
         Ok(Self {
             process,
             requests,
@@ -65,7 +72,14 @@ impl Channel {
         while self.sent < self.outgoing.len() {
             match self.requests.write(&self.outgoing[self.sent..]) {
                 Ok(count) => self.sent += count,
-                Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => return,
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
+                    ) =>
+                {
+                    return;
+                }
                 // It has stopped listening, which the missing reply will show.
                 Err(_) => break,
             }
@@ -78,10 +92,19 @@ impl Channel {
     fn receive(&mut self, deadline: Instant) -> Received<()> {
         loop {
             self.flush();
-            let watched = [(self.replies.as_fd(), PollFlags::IN), (self.requests.as_fd(), PollFlags::OUT)];
-            let is_ready = self.process.pause(&watched[..if self.outgoing.is_empty() { 1 } else { 2 }])?;
+            let watched = [
+                (self.replies.as_fd(), PollFlags::IN),
+                (self.requests.as_fd(), PollFlags::OUT),
+            ];
+            let is_ready = self
+                .process
+                .pause(&watched[..if self.outgoing.is_empty() { 1 } else { 2 }])?;
             // Asked before reading, so that a last reply is not missed.
-            let ended = if is_ready { None } else { self.process.ended(Duration::ZERO) };
+            let ended = if is_ready {
+                None
+            } else {
+                self.process.ended(Duration::ZERO)
+            };
             match (self.replies.read(&mut self.buffer), ended) {
                 (Ok(0), _) => {
                     return Ok(Err(match self.process.wait(Some(EXIT_PATIENCE))? {
@@ -94,13 +117,18 @@ impl Channel {
                     return Ok(Ok(()));
                 }
                 (Err(_), Some(ended)) => return Ok(Err(Lost::Ended(ended))),
-                (Err(_), None) if Instant::now() >= deadline => return Ok(Err(Lost::Ended(Ended::TimedOut))),
+                (Err(_), None) if Instant::now() >= deadline => {
+                    return Ok(Err(Lost::Ended(Ended::TimedOut)));
+                }
                 (Err(_), None) => {}
             }
         }
     }
 
-    pub fn read_message<T: serde::de::DeserializeOwned>(&mut self, deadline: Instant) -> Received<T> {
+    pub fn read_message<T: serde::de::DeserializeOwned>(
+        &mut self,
+        deadline: Instant,
+    ) -> Received<T> {
         loop {
             let garbled = |problem: &str, line: &[u8]| {
                 Lost::Garbled(format!(
@@ -113,8 +141,9 @@ impl Channel {
             }
             if let Some(end) = memchr::memchr(b'\n', &self.incoming) {
                 let line = &self.incoming[..end];
-                let message = serde_json::from_slice(line)
-                    .map_err(|cause| garbled(&format!("a message that cannot be read ({cause})"), line));
+                let message = serde_json::from_slice(line).map_err(|cause| {
+                    garbled(&format!("a message that cannot be read ({cause})"), line)
+                });
                 self.incoming.drain(..=end);
                 return Ok(message);
             }

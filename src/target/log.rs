@@ -17,7 +17,12 @@ impl Log {
     pub const USUAL_LIMIT: usize = 16 << 10;
 
     pub fn new(limit: usize) -> Self {
-        Self { head: Vec::new(), tail: VecDeque::new(), dropped: 0, limit }
+        Self {
+            head: Vec::new(),
+            tail: VecDeque::new(),
+            dropped: 0,
+            limit,
+        }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
@@ -35,7 +40,12 @@ impl Log {
 
     /// Returns what has been kept, and starts afresh.
     pub fn take(&mut self) -> String {
-        let Self { mut head, tail, dropped, .. } = std::mem::replace(self, Self::new(self.limit));
+        let Self {
+            mut head,
+            tail,
+            dropped,
+            ..
+        } = std::mem::replace(self, Self::new(self.limit));
         if dropped > 0 {
             head.extend(format!("\n[{dropped} bytes left out]\n").bytes());
         }
@@ -56,7 +66,11 @@ impl Log {
 
 /// A failed check if there is one, since a stack trace may follow it, else the last line.
 pub fn cause_of_death(log: &str) -> String {
-    let is_check = |line: &&str| ["Check failed", "Assertion", "Sanitizer:"].iter().any(|words| line.contains(words));
+    let is_check = |line: &&str| {
+        ["Check failed", "Assertion", "Sanitizer:"]
+            .iter()
+            .any(|words| line.contains(words))
+    };
     last_lines(log.lines().find(is_check).unwrap_or(log), 1)
 }
 

@@ -21,7 +21,9 @@ pub use outcome::{Failure, Kind, Outcome, Verdict, judge};
 pub use process::{Ended, Launch, Process, Streams};
 pub use protocol::{Identity, encode_request};
 pub use sandbox::Sandbox;
-pub use serve::{Kernel, Refusal, Reply, call_guarded, options_from_environment, refuse_to_start, serve};
+pub use serve::{
+    Kernel, Refusal, Reply, call_guarded, options_from_environment, refuse_to_start, serve,
+};
 pub use spec::{Program, TargetSpec};
 
 use crate::base::error::Result;
@@ -64,7 +66,9 @@ pub trait Target {
 
 pub fn open(spec: &TargetSpec, sandbox: &Sandbox) -> Result<Box<dyn Target + Send>> {
     Ok(match &spec.program {
-        Program::Binary { path, options } => Box::new(binary::Binary::open(spec, path, options, sandbox)?),
+        Program::Binary { path, options } => {
+            Box::new(binary::Binary::open(spec, path, options, sandbox)?)
+        }
         _ => Box::new(worker::Worker::open(spec, sandbox)?),
     })
 }

@@ -72,7 +72,11 @@ impl Failure {
     pub fn new(kind: Kind, message: &str, case: &Case) -> Self {
         Self {
             kind,
-            signature: if kind == Kind::Error { signature_of(message) } else { String::new() },
+            signature: if kind == Kind::Error {
+                signature_of(message)
+            } else {
+                String::new()
+            },
             message: text::excerpt(message.trim(), MAX_MESSAGE),
             cases: vec![case.clone()],
             mismatch: None,
@@ -82,7 +86,10 @@ impl Failure {
     }
 
     pub fn signed(self, signature: &str) -> Self {
-        Self { signature: text::excerpt(signature, MAX_SIGNATURE), ..self }
+        Self {
+            signature: text::excerpt(signature, MAX_SIGNATURE),
+            ..self
+        }
     }
 
     pub fn of_violation(violation: &Violation, case: &Case) -> Self {
@@ -90,8 +97,12 @@ impl Failure {
     }
 
     pub fn of_damage(damaged: &[String], case: &Case) -> Self {
-        Self::new(Kind::WrongResult, &format!("it wrote outside its result, to {}", text::list(damaged)), case)
-            .signed("wrote outside its result")
+        Self::new(
+            Kind::WrongResult,
+            &format!("it wrote outside its result, to {}", text::list(damaged)),
+            case,
+        )
+        .signed("wrote outside its result")
     }
 
     pub fn case(&self) -> &Case {
@@ -131,14 +142,20 @@ impl Verdict {
     pub fn and(self, later: Self) -> Self {
         match (self, later) {
             (failed @ Self::Failed(_), _) | (_, failed @ Self::Failed(_)) => failed,
-            (Self::Pass { weak }, Self::Pass { weak: also_weak }) => Self::Pass { weak: weak && also_weak },
+            (Self::Pass { weak }, Self::Pass { weak: also_weak }) => Self::Pass {
+                weak: weak && also_weak,
+            },
             (pass @ Self::Pass { .. }, _) => pass,
             (_, later) => later,
         }
     }
 
     pub fn failure(self) -> Option<Failure> {
-        if let Self::Failed(failure) = self { Some(*failure) } else { None }
+        if let Self::Failed(failure) = self {
+            Some(*failure)
+        } else {
+            None
+        }
     }
 }
 
@@ -159,7 +176,11 @@ pub fn judge(test: &Test, result: &Tensor) -> Verdict {
         }
         Judgement::WrongValues(mismatch) => {
             let failure = Failure::new(Kind::WrongResult, &mismatch.to_string(), &test.case);
-            Failure { mismatch: Some(*mismatch), ..failure }.into()
+            Failure {
+                mismatch: Some(*mismatch),
+                ..failure
+            }
+            .into()
         }
     }
 }
@@ -180,13 +201,20 @@ pub struct Outcome {
 impl Default for Outcome {
     fn default() -> Self {
         let verdict = Verdict::Unsupported("there was nothing to run".into());
-        Self { verdict, target_seconds: 0.0, generate_seconds: 0.0, check_seconds: 0.0, start_seconds: None }
+        Self {
+            verdict,
+            target_seconds: 0.0,
+            generate_seconds: 0.0,
+            check_seconds: 0.0,
+            start_seconds: None,
+        }
     }
 }
 
 impl Outcome {
     pub fn add(&mut self, verdict: Verdict) {
-        self.verdict = std::mem::replace(&mut self.verdict, Verdict::Pass { weak: true }).and(verdict);
+        self.verdict =
+            std::mem::replace(&mut self.verdict, Verdict::Pass { weak: true }).and(verdict);
     }
 }
 

@@ -64,7 +64,11 @@ impl Ended {
 
     /// A wrapper script reports a signal as 128 plus its number.
     pub fn unwrapped(self) -> Self {
-        if let Self::Exited(code @ 129..=159) = self { Self::Signalled(code - 128) } else { self }
+        if let Self::Exited(code @ 129..=159) = self {
+            Self::Signalled(code - 128)
+        } else {
+            self
+        }
     }
 
     pub fn may_be_the_machine(self) -> bool {
@@ -87,8 +91,12 @@ pub(super) fn set_nonblocking(pipe: impl AsFd) -> io::Result<()> {
 
 impl Launch {
     pub fn start(&self, streams: Streams, sandbox: Option<&Sandbox>) -> Result<Process> {
-        self.try_start(streams, sandbox)
-            .map_err(|cause| Error::Environment(format!("cannot start {}: {cause}", self.command[0].display())))
+        self.try_start(streams, sandbox).map_err(|cause| {
+            Error::Environment(format!(
+                "cannot start {}: {cause}",
+                self.command[0].display()
+            ))
+        })
     }
 
     fn try_start(&self, streams: Streams, sandbox: Option<&Sandbox>) -> io::Result<Process> {
@@ -97,16 +105,27 @@ impl Launch {
             Streams::Inherited => (direct, None, 0),
             Streams::Logged(limit) => {
                 let (reader, writer) = io::pipe()?;
-                (direct.stderr_to_stdout().stdout_file(writer), Some(reader), limit)
+                (
+                    direct.stderr_to_stdout().stdout_file(writer),
+                    Some(reader),
+                    limit,
+                )
             }
-            Streams::Worker { requests, replies, log_limit } => {
+            Streams::Worker {
+                requests,
+                replies,
+                log_limit,
+            } => {
                 let (reader, writer) = io::pipe()?;
                 let arguments = ["-c", REMAP_DESCRIPTORS, "convfuzz-worker"]
                     .map(OsString::from)
                     .into_iter()
                     .chain(self.command.iter().cloned());
                 (
-                    duct::cmd("/bin/sh", arguments).stdin_file(requests).stdout_file(replies).stderr_file(writer),
+                    duct::cmd("/bin/sh", arguments)
+                        .stdin_file(requests)
+                        .stdout_file(replies)
+                        .stderr_file(writer),
                     Some(reader),
                     log_limit,
                 )
@@ -114,16 +133,25 @@ impl Launch {
         };
         output.iter().try_for_each(set_nonblocking)?;
         for (name, value) in &self.environment {
-            expression =
-                value.as_ref().map_or_else(|| expression.env_remove(name), |value| expression.env(name, value));
+            expression = value.as_ref().map_or_else(
+                || expression.env_remove(name),
+                |value| expression.env(name, value),
+            );
         }
         let memory_limit = self.memory_limit;
         let expression = expression.unchecked().before_spawn(move |command| {
             command.process_group(0);
             if memory_limit.is_some() {
                 // Not the address space, of which JIT compilers and GPU drivers reserve terabytes.
-                let limit =
-                    move || Ok(setrlimit(Resource::Data, Rlimit { current: memory_limit, maximum: memory_limit })?);
+                let limit = move || {
+                    Ok(setrlimit(
+                        Resource::Data,
+                        Rlimit {
+                            current: memory_limit,
+                            maximum: memory_limit,
+                        },
+                    )?)
+                };
                 // SAFETY: the closure makes one system call, and neither allocates nor locks.
                 unsafe { command.pre_exec(limit) };
             }
@@ -132,7 +160,13 @@ impl Launch {
         let handle = expression.start()?;
         let group = handle.pids()[0];
         sandbox.inspect(|sandbox| sandbox.watch(group));
-        Ok(Process { handle, group, output, log: Log::new(log_limit), sandbox: sandbox.cloned() })
+        Ok(Process {
+            handle,
+            group,
+            output,
+            log: Log::new(log_limit),
+            sandbox: sandbox.cloned(),
+        })
     }
 }
 
@@ -143,22 +177,46 @@ impl Process {
 
     /// How it ended, waiting up to `patience` for that.
     pub fn ended(&self, patience: Duration) -> Option<Ended> {
-        let output = if patience.is_zero() { self.handle.try_wait() } else { self.handle.wait_timeout(patience) };
+        let output = if patience.is_zero() {
+            self.handle.try_wait()
+        } else {
+            self.handle.wait_timeout(patience)
+        };
         let status = output.ok()??.status;
-        Some(status.code().map_or_else(|| Ended::Signalled(status.signal().unwrap_or(0)), Ended::Exited))
+        Some(status.code().map_or_else(
+            || Ended::Signalled(status.signal().unwrap_or(0)),
+            Ended::Exited,
+        ))
     }
 
     /// Waits a tick at most for output or for one of `others`. Returns whether one of those is ready.
     pub(super) fn pause(&mut self, others: &[(BorrowedFd, PollFlags)]) -> Result<bool> {
         interrupt::check()?;
-        let watched = others.iter().copied().chain(self.output.as_ref().map(|output| (output.as_fd(), PollFlags::IN)));
-        let mut descriptors: Vec<PollFd> =
-            watched.map(|(descriptor, flags)| PollFd::from_borrowed_fd(descriptor, flags)).collect();
+        let watched = others.iter().copied().chain(
+            self.output
+                .as_ref()
+                .map(|output| (output.as_fd(), PollFlags::IN)),
+        );
+        let mut descriptors: Vec<PollFd> = watched
+            .map(|(descriptor, flags)| PollFd::from_borrowed_fd(descriptor, flags))
+            .collect();
         // A signal only cuts the wait short.
-        _ = poll(&mut descriptors, Some(&Timespec { tv_sec: 0, tv_nsec: TICK.as_nanos() as _ }));
-        let has_events = |descriptors: &[PollFd]| descriptors.iter().any(|descriptor| !descriptor.revents().is_empty());
-        let (is_ready, has_output) =
-            (has_events(&descriptors[..others.len()]), has_events(&descriptors[others.len()..]));
+        _ = poll(
+            &mut descriptors,
+            Some(&Timespec {
+                tv_sec: 0,
+                tv_nsec: TICK.as_nanos() as _,
+            }),
+        );
+        let has_events = |descriptors: &[PollFd]| {
+            descriptors
+                .iter()
+                .any(|descriptor| !descriptor.revents().is_empty())
+        };
+        let (is_ready, has_output) = (
+            has_events(&descriptors[..others.len()]),
+            has_events(&descriptors[others.len()..]),
+        );
         if has_output {
             self.sweep_output();
         }
@@ -192,7 +250,11 @@ impl Process {
             if self.output.is_some() {
                 self.pause(&[])?;
             }
-            if let Some(ended) = self.ended(if self.output.is_some() { Duration::ZERO } else { TICK }) {
+            if let Some(ended) = self.ended(if self.output.is_some() {
+                Duration::ZERO
+            } else {
+                TICK
+            }) {
                 self.sweep_output();
                 return Ok(ended);
             }
@@ -216,6 +278,8 @@ impl Drop for Process {
         }
         self.signal(Signal::KILL);
         self.ended(KILL_GRACE);
-        self.sandbox.iter().for_each(|sandbox| sandbox.forget(self.group));
+        self.sandbox
+            .iter()
+            .for_each(|sandbox| sandbox.forget(self.group));
     }
 }

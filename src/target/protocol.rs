@@ -92,13 +92,27 @@ pub struct Response {
 
 impl<'a> Request<EveryKey<'a>> {
     pub fn new(id: u64, case: &'a Case, inputs: &Inputs, shared: Option<String>) -> Self {
-        let (mut end, alignment) = (0, if shared.is_some() { SHARED_ALIGNMENT } else { 4 });
+        let (mut end, alignment) = (
+            0,
+            if shared.is_some() {
+                SHARED_ALIGNMENT
+            } else {
+                4
+            },
+        );
         let mut place = |name: &str, shape: Vec<usize>| {
-            let placement = Placement { name: name.into(), shape, offset: end };
+            let placement = Placement {
+                name: name.into(),
+                shape,
+                offset: end,
+            };
             end = (end + placement.bytes()).next_multiple_of(alignment);
             placement
         };
-        let tensors = inputs.named().map(|(name, tensor)| place(name, tensor.shape.clone())).collect();
+        let tensors = inputs
+            .named()
+            .map(|(name, tensor)| place(name, tensor.shape.clone()))
+            .collect();
         let result = place("result", case.result_shape());
         Self {
             id,

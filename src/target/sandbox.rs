@@ -57,16 +57,28 @@ impl Sandbox {
                 command.process_group(0);
                 Ok(())
             });
-            in_own_group.unchecked().start().map(|handle| (writer, Waited(handle)))
+            in_own_group
+                .unchecked()
+                .start()
+                .map(|handle| (writer, Waited(handle)))
         };
-        let (to_guard, _guard) =
-            start().map_err(|cause| Error::Environment(format!("cannot start /bin/sh: {cause}")))?;
-        Ok(Self(Arc::new(Shared { directory, next_name: AtomicUsize::new(0), to_guard, _guard })))
+        let (to_guard, _guard) = start()
+            .map_err(|cause| Error::Environment(format!("cannot start /bin/sh: {cause}")))?;
+        Ok(Self(Arc::new(Shared {
+            directory,
+            next_name: AtomicUsize::new(0),
+            to_guard,
+            _guard,
+        })))
     }
 
     /// A new empty directory.
     pub fn directory(&self) -> Result<PathBuf> {
-        let path = self.0.directory.path().join(self.0.next_name.fetch_add(1, Ordering::Relaxed).to_string());
+        let path = self
+            .0
+            .directory
+            .path()
+            .join(self.0.next_name.fetch_add(1, Ordering::Relaxed).to_string());
         std::fs::create_dir(&path).map_err(|cause| Error::writing(&path, cause))?;
         Ok(path)
     }

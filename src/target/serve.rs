@@ -40,21 +40,34 @@ pub type Kernel<'a> = dyn FnMut(&Case, &Inputs) -> Result<Reply, Refusal> + 'a;
 /// Turns a panic into an error, since it is how Rust libraries refuse.
 pub fn call_guarded(kernel: &mut Kernel, case: &Case, inputs: &Inputs) -> Result<Reply, Refusal> {
     catch_unwind(AssertUnwindSafe(|| kernel(case, inputs))).unwrap_or_else(|panic| {
-        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Refusal::Error(format!("panicked: {}", message.unwrap_or("with no message"))))
+        let message = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(panic.downcast_ref::<&str>().copied());
+        Err(Refusal::Error(format!(
+            "panicked: {}",
+            message.unwrap_or("with no message")
+        )))
     })
 }
 
 pub fn options_from_environment() -> BTreeMap<String, String> {
-    std::env::var("CONVFUZZ_OPTIONS").ok().and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default()
+    std::env::var("CONVFUZZ_OPTIONS")
+        .ok()
+        .and_then(|json| serde_json::from_str(&json).ok())
+        .unwrap_or_default()
 }
 
 fn inherited(descriptor: RawFd) -> io::Result<File> {
     if !std::path::Path::new(&format!("/dev/fd/{descriptor}")).exists() {
-        return Err(io::Error::other("this program is a worker; start it with `convfuzz run --worker`"));
+        return Err(io::Error::other(
+            "this program is a worker; start it with `convfuzz run --worker`",
+        ));
     }
     // SAFETY: the descriptor is open, and is borrowed only for as long as it takes to duplicate it.
-    Ok(unsafe { BorrowedFd::borrow_raw(descriptor) }.try_clone_to_owned()?.into())
+    Ok(unsafe { BorrowedFd::borrow_raw(descriptor) }
+        .try_clone_to_owned()?
+        .into())
 }
 
 fn send(replies: &mut File, message: &impl serde::Serialize, payload: &[f32]) -> io::Result<()> {
@@ -65,52 +78,94 @@ fn send(replies: &mut File, message: &impl serde::Serialize, payload: &[f32]) ->
 }
 
 pub fn refuse_to_start(cause: String) -> io::Result<()> {
-    send(&mut inherited(REPLIES)?, &Hello { protocol: protocol::VERSION, error: Some(cause), ..Hello::default() }, &[])
+    send(
+        &mut inherited(REPLIES)?,
+        &Hello {
+            protocol: protocol::VERSION,
+            error: Some(cause),
+            ..Hello::default()
+        },
+        &[],
+    )
 }
 
-pub fn serve(name: &str, version: &str, supports: &Supports, kernel: &mut Kernel) -> io::Result<()> {
+pub fn serve(
+    name: &str,
+    version: &str,
+    supports: &Supports,
+    kernel: &mut Kernel,
+) -> io::Result<()> {
     // Checked first: the duplicate of 3 would otherwise take the number 4.
     let mut replies = inherited(REPLIES)?;
     let mut requests = BufReader::with_capacity(64 << 10, inherited(REQUESTS)?);
     let (name, version, supports) = (name.into(), version.into(), serde_json::to_value(supports)?);
     send(
         &mut replies,
-        &Hello { protocol: protocol::VERSION, name, version, supports, shared_memory: true, ..Hello::default() },
+        &Hello {
+            protocol: protocol::VERSION,
+            name,
+            version,
+            supports,
+            shared_memory: true,
+            ..Hello::default()
+        },
         &[],
     )?;
     let mut line = String::new();
     while requests.read_line(&mut line)? > 0 {
         let request: Request<Case> = serde_json::from_str(&std::mem::take(&mut line))?;
-        let shared =
-            request.shared.as_ref().map(|path| File::options().read(true).write(true).open(path)).transpose()?;
+        let shared = request
+            .shared
+            .as_ref()
+            .map(|path| File::options().read(true).write(true).open(path))
+            .transpose()?;
         let mut inputs = Inputs::default();
         for place in &request.tensors {
             let mut data = vec![0.0; place.bytes() / 4];
             match &shared {
-                Some(file) => file.read_exact_at(bytemuck::cast_slice_mut(&mut data), place.offset as u64)?,
+                Some(file) => {
+                    file.read_exact_at(bytemuck::cast_slice_mut(&mut data), place.offset as u64)?
+                }
                 None => requests.read_exact(bytemuck::cast_slice_mut(&mut data))?,
             }
             if let Some((_, tensor)) = inputs.named_mut().find(|(name, _)| *name == place.name) {
-                *tensor = Tensor { shape: place.shape.clone(), data };
+                *tensor = Tensor {
+                    shape: place.shape.clone(),
+                    data,
+                };
             }
         }
         let started = Instant::now();
         let reply = call_guarded(kernel, &request.case, &inputs);
-        let mut response =
-            Response { id: request.id, seconds: Some(started.elapsed().as_secs_f64()), ..Response::default() };
+        let mut response = Response {
+            id: request.id,
+            seconds: Some(started.elapsed().as_secs_f64()),
+            ..Response::default()
+        };
         let mut payload = Vec::new();
         match reply {
-            Err(Refusal::Unsupported(message)) => (response.status, response.message) = (Status::Unsupported, message),
-            Err(Refusal::Error(message)) => (response.status, response.message) = (Status::Error, message),
+            Err(Refusal::Unsupported(message)) => {
+                (response.status, response.message) = (Status::Unsupported, message)
+            }
+            Err(Refusal::Error(message)) => {
+                (response.status, response.message) = (Status::Error, message)
+            }
             Ok(Reply { result, damaged }) => {
                 let is_whole = result.data.len() == result.shape.iter().product::<usize>();
-                (response.shape, response.damaged) =
-                    (if is_whole { result.shape } else { vec![result.data.len()] }, damaged);
+                (response.shape, response.damaged) = (
+                    if is_whole {
+                        result.shape
+                    } else {
+                        vec![result.data.len()]
+                    },
+                    damaged,
+                );
                 match &shared {
                     _ if response.shape != request.result.shape => {}
-                    Some(file) => {
-                        file.write_all_at(bytemuck::cast_slice(&result.data), request.result.offset as u64)?
-                    }
+                    Some(file) => file.write_all_at(
+                        bytemuck::cast_slice(&result.data),
+                        request.result.offset as u64,
+                    )?,
                     None => (response.bytes, payload) = (4 * result.data.len(), result.data),
                 }
             }

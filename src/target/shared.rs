@@ -22,36 +22,64 @@ impl SharedFile {
     #[cfg(target_os = "linux")]
     pub fn create(_scratch: &Path) -> io::Result<Self> {
         use std::os::fd::AsRawFd;
-        let file = File::from(rustix::fs::memfd_create("convfuzz", rustix::fs::MemfdFlags::CLOEXEC)?);
-        Ok(Self { path: format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()), file, size: 0 })
+        let file = File::from(rustix::fs::memfd_create(
+            "convfuzz",
+            rustix::fs::MemfdFlags::CLOEXEC,
+        )?);
+        Ok(Self {
+            path: format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()),
+            file,
+            size: 0,
+        })
     }
 
     #[cfg(not(target_os = "linux"))]
     pub fn create(scratch: &Path) -> io::Result<Self> {
         let (file, path) = tempfile::NamedTempFile::new_in(scratch)?.keep()?;
-        Ok(Self { file, path: path.to_string_lossy().into_owned(), size: 0 })
-    }
-
-    pub fn fill(&mut self, inputs: &Inputs, tensors: &[Placement], result: &Placement) -> io::Result<()> {
-        self.size = self.size.max(result.offset + result.bytes());
-        self.file.set_len(self.size as u64)?;
-        // Marks the result as unwritten, or a repeated case could pass on the last one's answer.
-        self.file.write_all_at(&f32::NAN.to_le_bytes(), result.offset as u64)?;
-        inputs.named().zip(tensors).try_for_each(|((_, tensor), place)| {
-            self.file.write_all_at(bytemuck::cast_slice(&tensor.data), place.offset as u64)
+        Ok(Self {
+            file,
+            path: path.to_string_lossy().into_owned(),
+            size: 0,
         })
     }
 
+    pub fn fill(
+        &mut self,
+        inputs: &Inputs,
+        tensors: &[Placement],
+        result: &Placement,
+    ) -> io::Result<()> {
+        self.size = self.size.max(result.offset + result.bytes());
+        self.file.set_len(self.size as u64)?;
+        // Marks the result as unwritten, or a repeated case could pass on the last one's answer.
+        self.file
+            .write_all_at(&f32::NAN.to_le_bytes(), result.offset as u64)?;
+        inputs
+            .named()
+            .zip(tensors)
+            .try_for_each(|((_, tensor), place)| {
+                self.file
+                    .write_all_at(bytemuck::cast_slice(&tensor.data), place.offset as u64)
+            })
+    }
+
     pub fn read(&self, place: &Placement, values: &mut [f32]) -> io::Result<()> {
-        self.file.read_exact_at(bytemuck::cast_slice_mut(values), place.offset as u64)
+        self.file
+            .read_exact_at(bytemuck::cast_slice_mut(values), place.offset as u64)
     }
 
     /// The names of the inputs that no longer hold what we wrote.
     pub fn changed(&self, inputs: &Inputs, tensors: &[Placement]) -> io::Result<Vec<String>> {
         let (mut changed, mut buffer) = (Vec::new(), [0; COMPARE_BYTES]);
         for ((name, tensor), place) in inputs.named().zip(tensors) {
-            for (index, written) in bytemuck::cast_slice::<f32, u8>(&tensor.data).chunks(COMPARE_BYTES).enumerate() {
-                self.file.read_exact_at(&mut buffer[..written.len()], (place.offset + index * COMPARE_BYTES) as u64)?;
+            for (index, written) in bytemuck::cast_slice::<f32, u8>(&tensor.data)
+                .chunks(COMPARE_BYTES)
+                .enumerate()
+            {
+                self.file.read_exact_at(
+                    &mut buffer[..written.len()],
+                    (place.offset + index * COMPARE_BYTES) as u64,
+                )?;
                 if buffer[..written.len()] != *written {
                     changed.push(name.to_owned());
                     break;

@@ -74,7 +74,11 @@ impl TargetSpec {
     pub fn add_rules(&mut self, file: &str, rules: Vec<Rule>) -> Result<()> {
         for rule in rules {
             // Use and failures are tracked by name.
-            if self.rules.iter().any(|earlier| earlier.name == rule.name && *earlier != rule) {
+            if self
+                .rules
+                .iter()
+                .any(|earlier| earlier.name == rule.name && *earlier != rule)
+            {
                 return Err(Error::Input(format!(
                     "{file}: two rules have the name {:?}; give each its own",
                     rule.name
@@ -95,20 +99,30 @@ impl TargetSpec {
     }
 
     pub fn binary_options(&self) -> Option<&BinaryOptions> {
-        if let Program::Binary { options, .. } = &self.program { Some(options) } else { None }
+        if let Program::Binary { options, .. } = &self.program {
+            Some(options)
+        } else {
+            None
+        }
     }
 
     pub fn options_with(&self, artifacts: &Path) -> impl Iterator<Item = (&str, String)> {
-        self.options
-            .iter()
-            .map(|(key, value)| (key.as_str(), value.replace(ARTIFACTS_PLACEHOLDER, &artifacts.to_string_lossy())))
+        self.options.iter().map(|(key, value)| {
+            (
+                key.as_str(),
+                value.replace(ARTIFACTS_PLACEHOLDER, &artifacts.to_string_lossy()),
+            )
+        })
     }
 
     /// The options as a worker gets them in `CONVFUZZ_OPTIONS`. Repeats of a key are joined by commas.
     pub fn options_json(&self, artifacts: &Path) -> String {
         let mut options = std::collections::BTreeMap::<&str, String>::new();
         for (key, value) in self.options_with(artifacts) {
-            options.entry(key).and_modify(|earlier| *earlier += &format!(",{value}")).or_insert(value);
+            options
+                .entry(key)
+                .and_modify(|earlier| *earlier += &format!(",{value}"))
+                .or_insert(value);
         }
         serde_json::json!(options).to_string()
     }
@@ -116,21 +130,40 @@ impl TargetSpec {
     /// The flags that choose this program, as a user would type them.
     pub fn flags(&self) -> Vec<String> {
         let with_python = |target: String, python: &String| {
-            let python = (python != adapters::DEFAULT_PYTHON).then(|| ["--python".into(), python.clone()]);
-            ["--target".into(), target].into_iter().chain(python.into_iter().flatten()).collect()
+            let python =
+                (python != adapters::DEFAULT_PYTHON).then(|| ["--python".into(), python.clone()]);
+            ["--target".into(), target]
+                .into_iter()
+                .chain(python.into_iter().flatten())
+                .collect()
         };
         let mut flags: Vec<String> = match &self.program {
             Program::Builtin => vec!["--target".into(), "builtin".into()],
             Program::Library { name, python } => with_python(name.clone(), python),
-            Program::Adapter { path, python } => with_python(path.to_string_lossy().into_owned(), python),
-            Program::Worker { command } => vec!["--worker".into(), command.clone()],
-            Program::Binary { path, options } => {
-                ["--binary".into(), path.clone()].into_iter().chain(options.flags()).collect()
+            Program::Adapter { path, python } => {
+                with_python(path.to_string_lossy().into_owned(), python)
             }
+            Program::Worker { command } => vec!["--worker".into(), command.clone()],
+            Program::Binary { path, options } => ["--binary".into(), path.clone()]
+                .into_iter()
+                .chain(options.flags())
+                .collect(),
         };
-        flags.extend(self.options.iter().flat_map(|(key, value)| ["--target-opt".into(), format!("{key}={value}")]));
-        flags.extend(self.rule_files.iter().flat_map(|file| ["--expect".into(), file.clone()]));
-        flags.extend(self.memory_limit.into_iter().flat_map(|bytes| ["--memory-limit".into(), bytes.to_string()]));
+        flags.extend(
+            self.options
+                .iter()
+                .flat_map(|(key, value)| ["--target-opt".into(), format!("{key}={value}")]),
+        );
+        flags.extend(
+            self.rule_files
+                .iter()
+                .flat_map(|file| ["--expect".into(), file.clone()]),
+        );
+        flags.extend(
+            self.memory_limit
+                .into_iter()
+                .flat_map(|bytes| ["--memory-limit".into(), bytes.to_string()]),
+        );
         flags.extend((!self.poisons_heap).then(|| "--no-poison".into()));
         flags.extend(self.checks_heap.then(|| "--check-heap".into()));
         flags
@@ -141,31 +174,51 @@ impl TargetSpec {
     }
 
     pub fn heap_variables(&self) -> Vec<heap::Variable> {
-        [if self.poisons_heap { heap::POISON } else { &[] }, if self.checks_heap { heap::CHECK } else { &[] }].concat()
+        [
+            if self.poisons_heap { heap::POISON } else { &[] },
+            if self.checks_heap { heap::CHECK } else { &[] },
+        ]
+        .concat()
     }
 
     /// The environment that every kind of target gets.
     pub fn launch(&self, command: Vec<OsString>, artifacts: Option<&Path>) -> Launch {
         let mut environment: Vec<(String, Option<OsString>)> = Vec::new();
         // A user's own setting of one of these stands.
-        let unset = self.heap_variables().into_iter().filter(|(name, _)| std::env::var_os(name).is_none());
+        let unset = self
+            .heap_variables()
+            .into_iter()
+            .filter(|(name, _)| std::env::var_os(name).is_none());
         environment.extend(unset.map(|(name, value)| (name.into(), Some(value.into()))));
         environment.extend(artifacts.map(|path| ("CONVFUZZ_ARTIFACTS".into(), Some(path.into()))));
-        Launch { command, environment, memory_limit: self.memory_limit }
+        Launch {
+            command,
+            environment,
+            memory_limit: self.memory_limit,
+        }
     }
 
     /// How to start a worker. `scratch` receives any embedded scripts.
     pub(super) fn worker_launch(&self, scratch: &Path, artifacts: &Path) -> Result<Launch> {
         let command = match &self.program {
-            Program::Library { name, python } => adapters::command(python, &adapters::unpack(name, scratch)?, scratch)?,
+            Program::Library { name, python } => {
+                adapters::command(python, &adapters::unpack(name, scratch)?, scratch)?
+            }
             Program::Adapter { path, python } => {
                 adapters::command(python, &adapters::transcode(path, scratch)?, scratch)?
             }
-            Program::Worker { command } => vec!["/bin/sh".into(), "-c".into(), shell::in_place(command).into()],
+            Program::Worker { command } => vec![
+                "/bin/sh".into(),
+                "-c".into(),
+                shell::in_place(command).into(),
+            ],
             Program::Builtin | Program::Binary { .. } => vec![this_program()?, "worker".into()],
         };
         let mut launch = self.launch(command, Some(artifacts));
-        launch.environment.push(("CONVFUZZ_OPTIONS".into(), Some(self.options_json(artifacts).into())));
+        launch.environment.push((
+            "CONVFUZZ_OPTIONS".into(),
+            Some(self.options_json(artifacts).into()),
+        ));
         Ok(launch)
     }
 }

@@ -16,13 +16,26 @@ const TIME_IF_FLAKY: Duration = Duration::from_secs(10);
 
 /// Reruns the cases, each time in a new process, and returns one failure and how often they fail.
 pub fn measure(prober: &mut Prober, cases: &[Case]) -> Result<(Option<Failure>, Rate)> {
-    let (mut example, mut rate, started) = (None, Rate { failed: 0, tried: 0 }, Instant::now());
+    let (mut example, mut rate, started) = (
+        None,
+        Rate {
+            failed: 0,
+            tried: 0,
+        },
+        Instant::now(),
+    );
     loop {
         let failure = prober.afresh(cases)?;
-        rate = Rate { failed: rate.failed + u32::from(failure.is_some()), tried: rate.tried + 1 };
+        rate = Rate {
+            failed: rate.failed + u32::from(failure.is_some()),
+            tried: rate.tried + 1,
+        };
         example = example.or(failure);
-        let (runs, time) =
-            if rate.failed == rate.tried { (RUNS_IF_STEADY, TIME_IF_STEADY) } else { (RUNS_IF_FLAKY, TIME_IF_FLAKY) };
+        let (runs, time) = if rate.failed == rate.tried {
+            (RUNS_IF_STEADY, TIME_IF_STEADY)
+        } else {
+            (RUNS_IF_FLAKY, TIME_IF_FLAKY)
+        };
         if rate.tried >= runs || started.elapsed() >= time {
             return Ok((example, rate));
         }
@@ -40,7 +53,10 @@ pub fn confirm(prober: &mut Prober, suspect: &Suspect) -> Result<(Option<Failure
         if let Some(failure) = prober.afresh(case)? {
             // Another full timeout would only say the same.
             let rate = if failure.kind == Kind::Timeout {
-                Rate { failed: 1, tried: 1 }
+                Rate {
+                    failed: 1,
+                    tried: 1,
+                }
             } else {
                 measure_if_cheap(prober, case)?
             };
@@ -48,15 +64,26 @@ pub fn confirm(prober: &mut Prober, suspect: &Suspect) -> Result<(Option<Failure
         }
     }
     let with_history = [&suspect.history[..], trial].concat();
-    for sequence in [trial, &with_history].into_iter().filter(|sequence| sequence.len() > 1) {
-        let Some(failure) = prober.afresh(sequence)? else { continue };
+    for sequence in [trial, &with_history]
+        .into_iter()
+        .filter(|sequence| sequence.len() > 1)
+    {
+        let Some(failure) = prober.afresh(sequence)? else {
+            continue;
+        };
         // A failure that comes and goes can look as if it needed history.
         for _ in 0..3 {
             passes_alone &= prober.afresh(last)?.is_none();
         }
-        let shortest = if passes_alone { shorten(prober, failure)? } else { break };
+        let shortest = if passes_alone {
+            shorten(prober, failure)?
+        } else {
+            break;
+        };
         match measure(prober, &shortest.cases)? {
-            (Some(failure), rate) if rate.failed == rate.tried || measure(prober, last)?.0.is_none() => {
+            (Some(failure), rate)
+                if rate.failed == rate.tried || measure(prober, last)?.0.is_none() =>
+            {
                 return Ok((Some(failure), rate));
             }
             _ => break,
@@ -67,9 +94,18 @@ pub fn confirm(prober: &mut Prober, suspect: &Suspect) -> Result<(Option<Failure
 
 /// The rate of a case that has just failed once. In the same process, to spare the starts.
 fn measure_if_cheap(prober: &mut Prober, case: &[Case]) -> Result<Rate> {
-    let (mut rate, started) = (Rate { failed: 1, tried: 1 }, Instant::now());
+    let (mut rate, started) = (
+        Rate {
+            failed: 1,
+            tried: 1,
+        },
+        Instant::now(),
+    );
     while rate.tried < RUNS_IF_STEADY && started.elapsed() < TIME_IF_STEADY {
-        rate = Rate { failed: rate.failed + u32::from(prober.probe(case)?.is_some()), tried: rate.tried + 1 };
+        rate = Rate {
+            failed: rate.failed + u32::from(prober.probe(case)?.is_some()),
+            tried: rate.tried + 1,
+        };
     }
     Ok(rate)
 }

@@ -17,42 +17,62 @@ fn edit(change: impl Fn(&mut Case) + 'static) -> Edit {
 
 /// Lower is simpler. The order steers every failure of one bug to the same case, and so the same id.
 pub fn complexity(case: &Case) -> [u64; 6] {
-    static SWITCHES: LazyLock<Tags> = LazyLock::new(|| Tags::with_roles(&[Role::Feature, Role::Setting]));
+    static SWITCHES: LazyLock<Tags> =
+        LazyLock::new(|| Tags::with_roles(&[Role::Feature, Role::Setting]));
     let kind = case.pass as u64
         + case.dtype as u64
         + 4 * u64::from(case.all_passes)
         + 3 * u64::from(case.op == Op::Transposed);
-    let extras = 3 * u64::from(case.auto_pad != AutoPad::None) + case.auto_pad as u64 + case.post_ops.len() as u64;
-    let values = case
-        .axes
-        .iter()
-        .flat_map(|axis| params::per_axis().map(move |param| (param.get)(axis).abs_diff(param.neutral)));
+    let extras = 3 * u64::from(case.auto_pad != AutoPad::None)
+        + case.auto_pad as u64
+        + case.post_ops.len() as u64;
+    let values = case.axes.iter().flat_map(|axis| {
+        params::per_axis().map(move |param| (param.get)(axis).abs_diff(param.neutral))
+    });
     [
         kind + extras + (Tags::of(case) & *SWITCHES).len() as u64,
         case.rank() as u64,
-        COUNTS.iter().filter(|param| (param.get)(case) > 1).count() as u64 + u64::from(case.taps() > 1),
+        COUNTS.iter().filter(|param| (param.get)(case) > 1).count() as u64
+            + u64::from(case.taps() > 1),
         case.macs(),
         case.bytes(),
-        values
-            .sum::<u64>()
-            .saturating_add(case.plan.map_or(0, |plan| plan.tiles.abs_diff(PlanOptions::default().tiles))),
+        values.sum::<u64>().saturating_add(
+            case.plan
+                .map_or(0, |plan| plan.tiles.abs_diff(PlanOptions::default().tiles)),
+        ),
     ]
 }
 
 /// The same sums with the roles of `x` and `y` exchanged.
 pub fn adjoint(case: &Case) -> Option<Case> {
     let flip = |axis: &Axis| match case.op {
-        Op::Conv => Axis { field: axis.output(Op::Conv), output_padding: axis.remainder(Op::Conv), ..*axis },
-        Op::Transposed => Axis { field: axis.output(Op::Transposed), output_padding: 0, ..*axis },
+        Op::Conv => Axis {
+            field: axis.output(Op::Conv),
+            output_padding: axis.remainder(Op::Conv),
+            ..*axis
+        },
+        Op::Transposed => Axis {
+            field: axis.output(Op::Transposed),
+            output_padding: 0,
+            ..*axis
+        },
     };
     Case {
-        op: if case.op == Op::Conv { Op::Transposed } else { Op::Conv },
+        op: if case.op == Op::Conv {
+            Op::Transposed
+        } else {
+            Op::Conv
+        },
         pass: [Pass::BwdData, Pass::Fwd, Pass::BwdWeights][case.pass as usize],
         in_channels_per_group: case.out_channels_per_group,
         out_channels_per_group: case.in_channels_per_group,
         axes: case.axes.iter().map(flip).collect(),
         auto_pad: AutoPad::None,
-        layout: Layouts { x: case.layout.dy, w: case.layout.w, dy: case.layout.x },
+        layout: Layouts {
+            x: case.layout.dy,
+            w: case.layout.w,
+            dy: case.layout.x,
+        },
         all_passes: false,
         ..case.clone()
     }
@@ -64,11 +84,16 @@ fn simpler_values(value: i64, neutral: i64) -> Vec<i64> {
     let size = value.abs();
     let powers = (0..=size.max(1).ilog2()).map(|exponent| 1i64 << exponent);
     let near_boundaries = powers.flat_map(|power| [power, power + 1, power * 2 - 1, size - power]);
-    let mut sizes: Vec<i64> =
-        (neutral..=6).chain(near_boundaries).filter(|smaller| (neutral..size).contains(smaller)).collect();
+    let mut sizes: Vec<i64> = (neutral..=6)
+        .chain(near_boundaries)
+        .filter(|smaller| (neutral..size).contains(smaller))
+        .collect();
     sizes.sort_unstable();
     sizes.dedup();
-    sizes.into_iter().map(|size| size * value.signum()).collect()
+    sizes
+        .into_iter()
+        .map(|size| size * value.signum())
+        .collect()
 }
 
 /// `change` alone, and with each field refitted: a remainder or an output size is often the trigger.
@@ -78,9 +103,19 @@ fn refitted(change: Edit) -> [Edit; 3] {
         edit(move |case| {
             let before = case.axes.clone();
             change(case);
-            for (axis, old) in case.axes.iter_mut().zip(before).filter(|(axis, old)| *axis != old) {
-                let windows = if keeps_size { (old.dense_windows() - 1) / old.stride } else { 0 };
-                let wanted = windows * axis.stride + old.remainder(Op::Conv).min(axis.stride - 1) + 1;
+            for (axis, old) in case
+                .axes
+                .iter_mut()
+                .zip(before)
+                .filter(|(axis, old)| *axis != old)
+            {
+                let windows = if keeps_size {
+                    (old.dense_windows() - 1) / old.stride
+                } else {
+                    0
+                };
+                let wanted =
+                    windows * axis.stride + old.remainder(Op::Conv).min(axis.stride - 1) + 1;
                 axis.field = if case.op == Op::Conv {
                     (axis.field + (wanted - axis.dense_windows()) / axis.input_dilation).max(1)
                 } else {
@@ -104,16 +139,23 @@ pub fn groups(case: &Case) -> Vec<Vec<Edit>> {
                 .collect(),
         );
     }
-    let pads: &[&Param<Axis>] =
-        &["pad_lower", "pad_upper"].map(|key| params::per_axis_named(key).expect("a key of the case"));
+    let pads: &[&Param<Axis>] = &["pad_lower", "pad_upper"]
+        .map(|key| params::per_axis_named(key).expect("a key of the case"));
     let singles = params::per_axis().map(|param| vec![param]);
     for together in [pads.to_vec()].into_iter().chain(singles) {
         // All axes at once, then each.
-        for only in [None].into_iter().chain((0..case.rank()).map(Some).filter(|_| case.rank() > 1)) {
+        for only in [None]
+            .into_iter()
+            .chain((0..case.rank()).map(Some).filter(|_| case.rank() > 1))
+        {
             groups.push(per_axis(case, &together, only));
         }
     }
-    groups.extend([kernel_with_padding(case), equal_values(case), exchanges(case)]);
+    groups.extend([
+        kernel_with_padding(case),
+        equal_values(case),
+        exchanges(case),
+    ]);
     groups
 }
 
@@ -132,7 +174,12 @@ fn per_axis(case: &Case, together: &[&'static Param<Axis>], only: Option<usize>)
     let set = |value: i64| {
         let together = together.to_vec();
         edit(move |case| {
-            for (_, axis) in case.axes.iter_mut().enumerate().filter(|(index, _)| is_chosen(*index)) {
+            for (_, axis) in case
+                .axes
+                .iter_mut()
+                .enumerate()
+                .filter(|(index, _)| is_chosen(*index))
+            {
                 together.iter().for_each(|param| (param.set)(axis, value));
             }
         })
@@ -140,7 +187,10 @@ fn per_axis(case: &Case, together: &[&'static Param<Axis>], only: Option<usize>)
     if together[0].key == "field" {
         values.into_iter().map(set).collect()
     } else {
-        values.into_iter().flat_map(|value| refitted(set(value))).collect()
+        values
+            .into_iter()
+            .flat_map(|value| refitted(set(value)))
+            .collect()
     }
 }
 
@@ -151,12 +201,22 @@ fn kernel_with_padding(case: &Case) -> Vec<Edit> {
             for axis in case.axes.iter_mut().filter(|axis| axis.kernel > kernel) {
                 let spare = (axis.kernel - kernel) * axis.dilation / 2;
                 let trimmed = |pad: i64| pad - spare.min(pad.max(0));
-                *axis =
-                    Axis { kernel, pad_lower: trimmed(axis.pad_lower), pad_upper: trimmed(axis.pad_upper), ..*axis };
+                *axis = Axis {
+                    kernel,
+                    pad_lower: trimmed(axis.pad_lower),
+                    pad_upper: trimmed(axis.pad_upper),
+                    ..*axis
+                };
             }
         })
     };
-    simpler_values(case.axes.iter().map(|axis| axis.kernel).max().unwrap_or(1), 1).into_iter().map(shorten).collect()
+    simpler_values(
+        case.axes.iter().map(|axis| axis.kernel).max().unwrap_or(1),
+        1,
+    )
+    .into_iter()
+    .map(shorten)
+    .collect()
 }
 
 /// Many changes at once. They spare steps, which matters when each failure costs a new process.
@@ -164,9 +224,19 @@ fn leaps() -> Vec<Edit> {
     let leap = |mask: u32| {
         edit(move |case| {
             let settings = settings();
-            settings.iter().filter(|_| mask & 1 != 0).for_each(|setting| setting(case));
+            settings
+                .iter()
+                .filter(|_| mask & 1 != 0)
+                .for_each(|setting| setting(case));
             for (bit, param) in (1..).zip(&COUNTS) {
-                (param.set)(case, if mask >> bit & 1 != 0 { 1 } else { (param.get)(case) });
+                (param.set)(
+                    case,
+                    if mask >> bit & 1 != 0 {
+                        1
+                    } else {
+                        (param.get)(case)
+                    },
+                );
             }
         })
     };
@@ -175,9 +245,16 @@ fn leaps() -> Vec<Edit> {
 
 fn kinds() -> Vec<Edit> {
     let flipped = edit(|case| *case = adjoint(case).unwrap_or_else(|| case.clone()));
-    let passes = Pass::ALL.iter().map(|&pass| edit(move |case| *case = case.in_pass(pass)));
-    let dtypes = Dtype::ALL.iter().map(|&dtype| edit(move |case| case.dtype = dtype));
-    passes.chain(dtypes).chain([flipped, edit(|case| case.op = Op::Conv)]).collect()
+    let passes = Pass::ALL
+        .iter()
+        .map(|&pass| edit(move |case| *case = case.in_pass(pass)));
+    let dtypes = Dtype::ALL
+        .iter()
+        .map(|&dtype| edit(move |case| case.dtype = dtype));
+    passes
+        .chain(dtypes)
+        .chain([flipped, edit(|case| case.op = Op::Conv)])
+        .collect()
 }
 
 fn axes_dropped(rank: usize) -> Vec<Edit> {
@@ -201,39 +278,68 @@ fn settings() -> Vec<Edit> {
         edit(|case| case.auto_pad = AutoPad::None),
         edit(|case| case.auto_pad = case.auto_pad.min(AutoPad::SameUpper)),
         edit(|case| case.partials = None),
-        edit(|case| case.plan.iter_mut().for_each(|plan| plan.tiles = PlanOptions::default().tiles)),
+        edit(|case| {
+            case.plan
+                .iter_mut()
+                .for_each(|plan| plan.tiles = PlanOptions::default().tiles)
+        }),
     ];
-    edits.extend((0..3).map(|index| edit(move |case| *case.layout.each_mut()[index] = Layout::Contiguous)));
     edits.extend(
-        (0..PlanOptions::SWITCHES)
-            .map(|index| edit(move |case| case.plan.iter_mut().for_each(|plan| *plan.switches()[index] = false))),
+        (0..3).map(|index| edit(move |case| *case.layout.each_mut()[index] = Layout::Contiguous)),
     );
+    edits.extend((0..PlanOptions::SWITCHES).map(|index| {
+        edit(move |case| {
+            case.plan
+                .iter_mut()
+                .for_each(|plan| *plan.switches()[index] = false)
+        })
+    }));
     edits
 }
 
 /// Lowers all the numbers that are equal, since their equality may be the trigger.
 fn equal_values(case: &Case) -> Vec<Edit> {
-    let mut values: Vec<i64> =
-        Dimension::all(case).into_iter().map(|dimension| dimension.get(case)).filter(|&value| value > 2).collect();
+    let mut values: Vec<i64> = Dimension::all(case)
+        .into_iter()
+        .map(|dimension| dimension.get(case))
+        .filter(|&value| value > 2)
+        .collect();
     values.sort_unstable();
     values.dedup();
     let replace = |old: i64, new: i64| {
         edit(move |case| {
             if case.groups * case.in_channels_per_group == old {
-                (case.groups, case.in_channels_per_group) =
-                    if case.in_channels_per_group == 1 { (new, 1) } else { (1, new) };
+                (case.groups, case.in_channels_per_group) = if case.in_channels_per_group == 1 {
+                    (new, 1)
+                } else {
+                    (1, new)
+                };
             }
             COUNTS.iter().for_each(|param| {
-                (param.set)(case, Some((param.get)(case)).filter(|&value| value != old).unwrap_or(new))
+                (param.set)(
+                    case,
+                    Some((param.get)(case))
+                        .filter(|&value| value != old)
+                        .unwrap_or(new),
+                )
             });
-            for (axis, param) in (0..case.rank()).flat_map(|axis| params::per_axis().map(move |param| (axis, param))) {
+            for (axis, param) in
+                (0..case.rank()).flat_map(|axis| params::per_axis().map(move |param| (axis, param)))
+            {
                 if (param.get)(&case.axes[axis]) == old {
                     (param.set)(&mut case.axes[axis], new);
                 }
             }
         })
     };
-    values.into_iter().flat_map(|old| simpler_values(old, 2).into_iter().map(move |new| replace(old, new))).collect()
+    values
+        .into_iter()
+        .flat_map(|old| {
+            simpler_values(old, 2)
+                .into_iter()
+                .map(move |new| replace(old, new))
+        })
+        .collect()
 }
 
 /// Moves one size into another, for a bug that needs only their product to be large.
@@ -248,11 +354,17 @@ fn exchanges(case: &Case) -> Vec<Edit> {
         })
     };
     let dimensions = Dimension::all(case);
-    let pairs = (0..dimensions.len()).flat_map(|from| (0..dimensions.len()).map(move |into| (from, into)));
-    let mut edits: Vec<Edit> =
-        pairs.filter(|&(from, into)| from != into && dimensions[from].get(case) > 1).map(merge).collect();
+    let pairs =
+        (0..dimensions.len()).flat_map(|from| (0..dimensions.len()).map(move |into| (from, into)));
+    let mut edits: Vec<Edit> = pairs
+        .filter(|&(from, into)| from != into && dimensions[from].get(case) > 1)
+        .map(merge)
+        .collect();
     edits.push(edit(|case| {
-        let (fields, taps) = (case.axes.iter().map(|axis| axis.field).product(), case.taps() as i64);
+        let (fields, taps) = (
+            case.axes.iter().map(|axis| axis.field).product(),
+            case.taps() as i64,
+        );
         case.axes = vec![Axis::new(fields, taps)];
     }));
     edits
@@ -273,12 +385,17 @@ pub fn random_jump(seed: u64) -> Edit {
                 && value.abs() <= 8
                 && rng.percent(70)
             {
-                (param.set)(axis, rng.between(param.neutral, (value.abs() + 2).min(param.max)) * value.signum());
+                (param.set)(
+                    axis,
+                    rng.between(param.neutral, (value.abs() + 2).min(param.max)) * value.signum(),
+                );
             }
         }
         if is_symmetric {
-            (axis.pad_lower, axis.pad_upper) =
-                rng.pick(&[(axis.pad_lower, axis.pad_lower), (axis.pad_upper, axis.pad_upper)]);
+            (axis.pad_lower, axis.pad_upper) = rng.pick(&[
+                (axis.pad_lower, axis.pad_lower),
+                (axis.pad_upper, axis.pad_upper),
+            ]);
         }
     })
 }

@@ -18,31 +18,56 @@ const LEAST_EVIDENCE: usize = 2;
 const LEAST_LARGE_TENSOR: u64 = 256;
 
 /// A setting, the tags that show it in use, and changes to it. If all still fail, it does not matter.
-type Factor = (&'static str, &'static [&'static str], &'static [fn(&mut Case)]);
+type Factor = (
+    &'static str,
+    &'static [&'static str],
+    &'static [fn(&mut Case)],
+);
 
 const FACTORS: [Factor; 7] = [
-    ("batch", &["batch"], &[|case| case.batch += 1, |case| case.batch += 4]),
-    ("groups", &["groups"], &[|case| case.groups += 1, |case| case.groups += 2]),
+    (
+        "batch",
+        &["batch"],
+        &[|case| case.batch += 1, |case| case.batch += 4],
+    ),
+    (
+        "groups",
+        &["groups"],
+        &[|case| case.groups += 1, |case| case.groups += 2],
+    ),
     (
         "channels",
         &["in_channels", "out_channels"],
-        &[|case| case.in_channels_per_group += 2, |case| case.out_channels_per_group += 2],
+        &[
+            |case| case.in_channels_per_group += 2,
+            |case| case.out_channels_per_group += 2,
+        ],
     ),
     (
         "padding",
         &["padding", "negative_padding", "auto_pad"],
         &[|case| {
-            case.axes
-                .iter_mut()
-                .for_each(|axis| (axis.pad_lower, axis.pad_upper) = (axis.pad_lower + 1, axis.pad_upper + 1))
+            case.axes.iter_mut().for_each(|axis| {
+                (axis.pad_lower, axis.pad_upper) = (axis.pad_lower + 1, axis.pad_upper + 1)
+            })
         }],
     ),
-    ("rank", &["rank2", "rank3"], &[|case| case.axes.insert(0, Axis::new(2, 1)), |case| case.axes.push(case.axes[0])]),
+    (
+        "rank",
+        &["rank2", "rank3"],
+        &[
+            |case| case.axes.insert(0, Axis::new(2, 1)),
+            |case| case.axes.push(case.axes[0]),
+        ],
+    ),
     ("bias", &["bias"], &[|case| case.bias = true]),
     (
         "layout",
         &["layouts"],
-        &[|case| case.layout = Layouts::all(Layout::ChannelsLast), |case| case.layout = Layouts::all(Layout::Strided)],
+        &[
+            |case| case.layout = Layouts::all(Layout::ChannelsLast),
+            |case| case.layout = Layouts::all(Layout::Strided),
+        ],
     ),
 ];
 
@@ -51,18 +76,27 @@ type Form = (&'static str, fn(&mut Case));
 
 const FORMS: [Form; 3] = [
     ("same_upper", |case| case.auto_pad = AutoPad::SameLower),
-    ("channels_last", |case| replace_layout(case, Layout::ChannelsLast, Layout::Strided)),
+    ("channels_last", |case| {
+        replace_layout(case, Layout::ChannelsLast, Layout::Strided)
+    }),
     ("strided", |case| {
         replace_layout(case, Layout::Strided, Layout::ChannelsLast);
         // With one channel or one position, channels-last is contiguous.
-        (case.in_channels_per_group, case.out_channels_per_group) =
-            (case.in_channels_per_group.max(2), case.out_channels_per_group.max(2));
-        (case.axes[0].field, case.axes[0].kernel) = (case.axes[0].field + 2, case.axes[0].kernel.max(2));
+        (case.in_channels_per_group, case.out_channels_per_group) = (
+            case.in_channels_per_group.max(2),
+            case.out_channels_per_group.max(2),
+        );
+        (case.axes[0].field, case.axes[0].kernel) =
+            (case.axes[0].field + 2, case.axes[0].kernel.max(2));
     }),
 ];
 
 fn replace_layout(case: &mut Case, old: Layout, new: Layout) {
-    case.layout.each_mut().into_iter().filter(|layout| **layout == old).for_each(|layout| *layout = new);
+    case.layout
+        .each_mut()
+        .into_iter()
+        .filter(|layout| **layout == old)
+        .for_each(|layout| *layout = new);
 }
 
 struct Variants<'a, 'b> {
@@ -78,12 +112,20 @@ impl Variants<'_, '_> {
             change(&mut case);
             case.repaired().filter(|case| self.prober.can_try(case))
         };
-        let cases = self.cases.iter().map(changed).collect::<Option<Vec<Case>>>();
-        let Some(cases) = cases.filter(|cases| cases != self.cases && !self.prober.is_spent()) else { return Ok(None) };
+        let cases = self
+            .cases
+            .iter()
+            .map(changed)
+            .collect::<Option<Vec<Case>>>();
+        let Some(cases) = cases.filter(|cases| cases != self.cases && !self.prober.is_spent())
+        else {
+            return Ok(None);
+        };
         let mut fails = self.prober.probe(&cases)?.is_some();
         for seed in OTHER_DATA_SEEDS {
-            fails =
-                fails || (self.prober.depends_on_data() && self.prober.probe(&reseeded(&cases, seed + 2))?.is_some());
+            fails = fails
+                || (self.prober.depends_on_data()
+                    && self.prober.probe(&reseeded(&cases, seed + 2))?.is_some());
         }
         Ok(cases.last().map(|last| (fails, last.clone())))
     }
@@ -104,9 +146,12 @@ impl Variants<'_, '_> {
             let fails = if own.contains(&option) {
                 None
             } else {
-                self.fails(&|case| set(case, option))?.map(|(fails, _)| fails)
+                self.fails(&|case| set(case, option))?
+                    .map(|(fails, _)| fails)
             };
-            all_fail = fails.map(|fails| fails && all_fail.unwrap_or(true)).or(all_fail);
+            all_fail = fails
+                .map(|fails| fails && all_fail.unwrap_or(true))
+                .or(all_fail);
             failing.extend((own.contains(&option) || fails == Some(true)).then_some(option));
         }
         Ok((failing, all_fail))
@@ -118,14 +163,25 @@ pub fn explain(prober: &mut Prober, failure: &Failure) -> Result<(Trigger, Vec<S
     prober.begin(SHARE);
     let (case, mut irrelevant) = (failure.case(), Vec::new());
     let mut trigger = Trigger::of(case);
-    let mut variants = Variants { prober, cases: &failure.cases };
+    let mut variants = Variants {
+        prober,
+        cases: &failure.cases,
+    };
 
-    let (passes, any_pass) = variants.failing(case.passes(), Pass::ALL, |case, pass| *case = case.in_pass(pass))?;
-    let (dtypes, any_dtype) = variants.failing(&[case.dtype], Dtype::ALL, |case, dtype| case.dtype = dtype)?;
+    let (passes, any_pass) = variants.failing(case.passes(), Pass::ALL, |case, pass| {
+        *case = case.in_pass(pass)
+    })?;
+    let (dtypes, any_dtype) =
+        variants.failing(&[case.dtype], Dtype::ALL, |case, dtype| case.dtype = dtype)?;
     (trigger.passes, trigger.dtypes) = (passes, dtypes);
-    let other_op = if case.op == Op::Conv { Op::Transposed } else { Op::Conv };
+    let other_op = if case.op == Op::Conv {
+        Op::Transposed
+    } else {
+        Op::Conv
+    };
     trigger.either_op = variants.still_fails(&|case| case.op = other_op)?;
-    trigger.adjoint_fails = variants.still_fails(&|case| *case = adjoint(case).unwrap_or_else(|| case.clone()))?;
+    trigger.adjoint_fails =
+        variants.still_fails(&|case| *case = adjoint(case).unwrap_or_else(|| case.clone()))?;
     for (form, change) in FORMS {
         if trigger.needs.has(form) && variants.still_fails(&change)? {
             trigger.needs = trigger.needs - Tags::named(&[form]);
@@ -139,12 +195,16 @@ pub fn explain(prober: &mut Prober, failure: &Failure) -> Result<(Trigger, Vec<S
     trigger.needs = trigger.needs | needed_relations(&mut variants, case, trigger.needs)?;
 
     let tags = Tags::of(case);
-    for (name, _, changes) in FACTORS.into_iter().filter(|(_, in_use, _)| (tags & Tags::named(in_use)).is_empty()) {
+    for (name, _, changes) in FACTORS
+        .into_iter()
+        .filter(|(_, in_use, _)| (tags & Tags::named(in_use)).is_empty())
+    {
         let mut results = Vec::new();
         for change in changes {
             results.extend(variants.fails(change)?.map(|(fails, _)| fails));
         }
-        irrelevant.extend((!results.is_empty() && !results.contains(&false)).then(|| name.to_string()));
+        irrelevant
+            .extend((!results.is_empty() && !results.contains(&false)).then(|| name.to_string()));
     }
     irrelevant.extend(
         [("pass", any_pass), ("type", any_dtype)]
@@ -159,13 +219,22 @@ pub fn explain(prober: &mut Prober, failure: &Failure) -> Result<(Trigger, Vec<S
 fn needed_elements(variants: &mut Variants, case: &Case) -> Result<[u64; 3]> {
     let [batch, groups, inputs, outputs] = [0, 1, 2, 3].map(Dimension::Count);
     let (field, kernel) = (Dimension::Field(0), Dimension::Kernel(0));
-    let tensors = [[batch, groups, inputs, field], [groups, inputs, outputs, kernel], [batch, groups, outputs, field]];
+    let tensors = [
+        [batch, groups, inputs, field],
+        [groups, inputs, outputs, kernel],
+        [batch, groups, outputs, field],
+    ];
     let mut sizes = case.elements();
     for (size, dimensions) in sizes.iter_mut().zip(tensors) {
         let mut results = Vec::new();
-        for dimension in dimensions.into_iter().filter(|_| *size >= LEAST_LARGE_TENSOR) {
+        for dimension in dimensions
+            .into_iter()
+            .filter(|_| *size >= LEAST_LARGE_TENSOR)
+        {
             let gathered = |case: &mut Case| {
-                Dimension::all(case).into_iter().for_each(|other| other.set(case, 1));
+                Dimension::all(case)
+                    .into_iter()
+                    .for_each(|other| other.set(case, 1));
                 dimension.set(case, *size as i64);
             };
             results.extend(variants.fails(&gathered)?.map(|(fails, _)| fails));
@@ -191,20 +260,29 @@ fn needed_relations(variants: &mut Variants, case: &Case, needs: Tags) -> Result
         |case, axis, by| case.axes[axis].stride += by,
         |case, axis, by| case.axes[axis].field += by * 3 * case.axes[axis].stride,
         |case, axis, by| {
-            case.axes = vec![Axis { field: case.axes[axis].field + by - 1, ..case.axes[axis] }; case.rank()]
+            case.axes = vec![
+                Axis {
+                    field: case.axes[axis].field + by - 1,
+                    ..case.axes[axis]
+                };
+                case.rank()
+            ]
         },
         |case, _, by| case.in_channels_per_group += by,
     ];
-    for (change, axis, by) in changes
-        .into_iter()
-        .flat_map(|change| (0..case.rank()).flat_map(move |axis| (1..=3).map(move |by| (change, axis, by))))
-    {
+    for (change, axis, by) in changes.into_iter().flat_map(|change| {
+        (0..case.rank()).flat_map(move |axis| (1..=3).map(move |by| (change, axis, by)))
+    }) {
         let changed = |case: &mut Case| change(case, axis.min(case.rank() - 1), by);
         let mut preview = case.clone();
         changed(&mut preview);
-        let is_telling =
-            |tags: Tags| (tags.contains(needs) || case.auto_pad != AutoPad::None) && !tags.contains(candidates);
-        if !preview.repaired().is_some_and(|preview| is_telling(Tags::of(&preview))) {
+        let is_telling = |tags: Tags| {
+            (tags.contains(needs) || case.auto_pad != AutoPad::None) && !tags.contains(candidates)
+        };
+        if !preview
+            .repaired()
+            .is_some_and(|preview| is_telling(Tags::of(&preview)))
+        {
             continue;
         }
         match variants.fails(&changed)? {
@@ -213,7 +291,15 @@ fn needed_relations(variants: &mut Variants, case: &Case, needs: Tags) -> Result
             None => {}
         }
     }
-    let has_evidence =
-        |relation: &Tags| passing.iter().filter(|tags| !tags.contains(*relation)).count() >= LEAST_EVIDENCE;
-    Ok(candidates.singles().filter(has_evidence).fold(Tags::default(), |all, relation| all | relation))
+    let has_evidence = |relation: &Tags| {
+        passing
+            .iter()
+            .filter(|tags| !tags.contains(*relation))
+            .count()
+            >= LEAST_EVIDENCE
+    };
+    Ok(candidates
+        .singles()
+        .filter(has_evidence)
+        .fold(Tags::default(), |all, relation| all | relation))
 }

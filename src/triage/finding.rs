@@ -16,7 +16,10 @@ pub struct Rate {
 
 impl Rate {
     pub(super) fn and_one_failure(self) -> Self {
-        Self { failed: self.failed + 1, tried: self.tried + 1 }
+        Self {
+            failed: self.failed + 1,
+            tried: self.tried + 1,
+        }
     }
 }
 
@@ -62,11 +65,24 @@ impl Finding {
                 let mut names = trigger.essentials().names();
                 names.extend(trigger.large_tensors().map(|(name, _)| name));
                 names.sort_unstable();
-                format!("{} {} {} {} {}", case.op, case.pass, case.dtype, case.rank(), names.join(" "))
+                format!(
+                    "{} {} {} {} {}",
+                    case.op,
+                    case.pass,
+                    case.dtype,
+                    case.rank(),
+                    names.join(" ")
+                )
             }
         };
-        let id =
-            format!("{:06x}", hash::of_text(&format!("{} {} {cause}", failure.kind.name(), failure.signature)) >> 40);
+        let id = format!(
+            "{:06x}",
+            hash::of_text(&format!(
+                "{} {} {cause}",
+                failure.kind.name(),
+                failure.signature
+            )) >> 40
+        );
         Self {
             id,
             seed: suspect.seed,
@@ -80,14 +96,28 @@ impl Finding {
     }
 
     pub(super) fn unreproduced(suspect: &Suspect, reruns: Rate) -> Self {
-        Self::new(suspect, suspect.failure.clone(), Trigger::of(suspect.failure.case()), Vec::new(), reruns, false)
+        Self::new(
+            suspect,
+            suspect.failure.clone(),
+            Trigger::of(suspect.failure.case()),
+            Vec::new(),
+            reruns,
+            false,
+        )
     }
 
     /// Holds the failures of one symptom that there was no time to examine.
     pub fn unexamined(seed: u64, failure: &Failure) -> Self {
         Self::unreproduced(
-            &Suspect { seed, failure: failure.clone(), history: Vec::new() },
-            Rate { failed: 0, tried: 0 },
+            &Suspect {
+                seed,
+                failure: failure.clone(),
+                history: Vec::new(),
+            },
+            Rate {
+                failed: 0,
+                tried: 0,
+            },
         )
     }
 
@@ -114,16 +144,23 @@ impl Finding {
         self.failure.has_symptom_of(failure)
             && match self.reruns {
                 Rate { tried: 0, .. } => false,
-                Rate { failed: 0, .. } => passed_retry && self.failure.may_be_the_machine == failure.may_be_the_machine,
-                _ if passed_retry => !is_steady && (self.needs_history() || self.trigger.matches(failure.case())),
-                _ if self.needs_history() => failure.cases.len() > 1 && self.trigger.matches(failure.case()),
+                Rate { failed: 0, .. } => {
+                    passed_retry && self.failure.may_be_the_machine == failure.may_be_the_machine
+                }
+                _ if passed_retry => {
+                    !is_steady && (self.needs_history() || self.trigger.matches(failure.case()))
+                }
+                _ if self.needs_history() => {
+                    failure.cases.len() > 1 && self.trigger.matches(failure.case())
+                }
                 _ => self.trigger.matches(failure.case()),
             }
     }
 
     /// Whether the trigger accounts for this finding's case and, once that is shrunk, for what it needs.
     pub(super) fn is_covered_by(&self, trigger: &Trigger) -> bool {
-        trigger.matches(self.failure.case()) && (!self.is_minimal || trigger.essentials() == self.trigger.essentials())
+        trigger.matches(self.failure.case())
+            && (!self.is_minimal || trigger.essentials() == self.trigger.essentials())
     }
 
     /// Whether `other` is this finding again, perhaps shrunk to a slightly different case.
@@ -150,10 +187,16 @@ impl Finding {
         if self.id == other.id && rank(other) < rank(self) {
             *self = other.clone();
         }
-        for finding in [&mine, other].into_iter().filter(|_| mine.is_minimal && other.is_minimal) {
+        for finding in [&mine, other]
+            .into_iter()
+            .filter(|_| mine.is_minimal && other.is_minimal)
+        {
             self.trigger.take_kinds_of(&finding.trigger);
             self.trigger.widen(finding.failure.case());
-            let original = finding.original.last().filter(|case| finding.trigger.matches(case));
+            let original = finding
+                .original
+                .last()
+                .filter(|case| finding.trigger.matches(case));
             original.inspect(|case| self.trigger.widen(case));
         }
     }
@@ -162,17 +205,30 @@ impl Finding {
     pub fn explanation(&self, supports: &Supports) -> String {
         let Rate { failed, tried } = self.reruns;
         if tried == 0 {
-            return "not examined, because triage ran out of time; run `convfuzz shrink` on it".into();
+            return "not examined, because triage ran out of time; run `convfuzz shrink` on it"
+                .into();
         }
         if failed == 0 {
-            let guess = if self.is_the_machine() { ", so the machine may be to blame" } else { "" };
+            let guess = if self.is_the_machine() {
+                ", so the machine may be to blame"
+            } else {
+                ""
+            };
             return format!("flaky: it failed in 0 of {tried} reruns{guess}");
         }
         // A pass or type that the case cannot have was never tried, so it says nothing about the bug.
         let matters = |setting: &str| !self.irrelevant.iter().any(|name| name == setting);
         let mut needs = self.trigger.phrases(
-            if matters("pass") { &supports.passes } else { &[] },
-            if matters("type") { &supports.dtypes } else { &[] },
+            if matters("pass") {
+                &supports.passes
+            } else {
+                &[]
+            },
+            if matters("type") {
+                &supports.dtypes
+            } else {
+                &[]
+            },
         );
         if self.needs_history() {
             needs.insert(
@@ -188,6 +244,10 @@ impl Finding {
         } else {
             "not fully shrunk, so what it needs is not known".into()
         };
-        if self.is_flaky() { format!("{sentence}; flaky: it failed in {failed} of {tried} reruns") } else { sentence }
+        if self.is_flaky() {
+            format!("{sentence}; flaky: it failed in {failed} of {tried} reruns")
+        } else {
+            sentence
+        }
     }
 }

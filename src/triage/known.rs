@@ -48,12 +48,16 @@ impl Accepted {
     }
 
     pub fn covers(&self, finding: &Finding) -> bool {
-        let has_symptom = self.kind == Some(finding.failure.kind) && self.signature == finding.failure.signature;
+        let has_symptom =
+            self.kind == Some(finding.failure.kind) && self.signature == finding.failure.signature;
         let has_cause = |trigger: &Trigger| {
-            finding.is_covered_by(trigger) || (finding.is_minimal && trigger.overlaps(&finding.trigger))
+            finding.is_covered_by(trigger)
+                || (finding.is_minimal && trigger.overlaps(&finding.trigger))
         };
         self.id == finding.id
-            || (has_symptom && !finding.needs_history() && self.trigger.as_ref().is_some_and(has_cause))
+            || (has_symptom
+                && !finding.needs_history()
+                && self.trigger.as_ref().is_some_and(has_cause))
     }
 }
 
@@ -62,18 +66,32 @@ pub fn read(path: &Path) -> Result<Vec<Accepted>> {
     if document.trim().is_empty() {
         return Ok(Vec::new());
     }
-    let file: KnownFile =
-        text::parse_versioned(&document, KNOWN_VERSION).map_err(|cause| Error::reading(path, cause))?;
-    match file.findings.iter().find(|accepted| accepted.reason.trim().is_empty()) {
-        Some(accepted) => {
-            Err(Error::reading(path, format!("the finding {} has no reason", text::excerpt(&accepted.id, 40))))
-        }
+    let file: KnownFile = text::parse_versioned(&document, KNOWN_VERSION)
+        .map_err(|cause| Error::reading(path, cause))?;
+    match file
+        .findings
+        .iter()
+        .find(|accepted| accepted.reason.trim().is_empty())
+    {
+        Some(accepted) => Err(Error::reading(
+            path,
+            format!(
+                "the finding {} has no reason",
+                text::excerpt(&accepted.id, 40)
+            ),
+        )),
         None => Ok(file.findings),
     }
 }
 
 /// One finding to a line, so that the file diffs well.
 pub fn render(findings: &[Accepted]) -> String {
-    let lines: Vec<String> = findings.iter().map(|accepted| format!("  {}", serde_json::json!(accepted))).collect();
-    format!("{{\"version\": {KNOWN_VERSION}, \"findings\": [\n{}\n]}}\n", lines.join(",\n"))
+    let lines: Vec<String> = findings
+        .iter()
+        .map(|accepted| format!("  {}", serde_json::json!(accepted)))
+        .collect();
+    format!(
+        "{{\"version\": {KNOWN_VERSION}, \"findings\": [\n{}\n]}}\n",
+        lines.join(",\n")
+    )
 }

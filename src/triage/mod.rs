@@ -33,7 +33,11 @@ pub struct Suspect {
 }
 
 /// Returns the suspect's finding last, after any other that was met on the way.
-pub fn investigate(target: &mut dyn Target, suspect: &Suspect, limits: Limits) -> Result<Vec<Finding>> {
+pub fn investigate(
+    target: &mut dyn Target,
+    suspect: &Suspect,
+    limits: Limits,
+) -> Result<Vec<Finding>> {
     let mut prober = Prober::new(target, &suspect.failure, limits);
     let findings = find_causes(&mut prober, suspect);
     prober.release();
@@ -42,7 +46,9 @@ pub fn investigate(target: &mut dyn Target, suspect: &Suspect, limits: Limits) -
 
 fn find_causes(prober: &mut Prober, suspect: &Suspect) -> Result<Vec<Finding>> {
     let (confirmed, rate) = confirm::confirm(prober, suspect)?;
-    let Some(confirmed) = confirmed else { return Ok(vec![Finding::unreproduced(suspect, rate)]) };
+    let Some(confirmed) = confirmed else {
+        return Ok(vec![Finding::unreproduced(suspect, rate)]);
+    };
     prober.allow_for(rate);
     let mut first = reduce(prober, suspect, &confirmed, &|_| true)?;
     let original = confirmed.case();
@@ -54,7 +60,13 @@ fn find_causes(prober: &mut Prober, suspect: &Suspect) -> Result<Vec<Finding>> {
             break;
         }
         // The trigger leaves the suspect out: shrinking slid into another bug, or the trigger is too narrow.
-        let is_inside = |case: &Case| if is_other_kind { trigger.covers_kind_of(case) } else { trigger.matches(case) };
+        let is_inside = |case: &Case| {
+            if is_other_kind {
+                trigger.covers_kind_of(case)
+            } else {
+                trigger.matches(case)
+            }
+        };
         let second = reduce(prober, suspect, &confirmed, &|case| !is_inside(case))?;
         let is_same_bug = second.is_minimal
             && trigger.is_variant(&second.trigger)
@@ -91,10 +103,20 @@ fn reduce(
         (Some(failure), rate) => (failure, rate),
         (None, _) => {
             is_minimal = false;
-            (confirmed.clone(), confirm::measure(prober, &confirmed.cases)?.1.and_one_failure())
+            (
+                confirmed.clone(),
+                confirm::measure(prober, &confirmed.cases)?
+                    .1
+                    .and_one_failure(),
+            )
         }
     };
-    let (trigger, irrelevant) =
-        if is_minimal { explain::explain(prober, &failure)? } else { (Trigger::of(failure.case()), Vec::new()) };
-    Ok(Finding::new(suspect, failure, trigger, irrelevant, rate, is_minimal))
+    let (trigger, irrelevant) = if is_minimal {
+        explain::explain(prober, &failure)?
+    } else {
+        (Trigger::of(failure.case()), Vec::new())
+    };
+    Ok(Finding::new(
+        suspect, failure, trigger, irrelevant, rate, is_minimal,
+    ))
 }

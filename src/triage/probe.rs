@@ -26,7 +26,11 @@ impl Limits {
     pub const TIME: Duration = Duration::from_secs(60);
 
     pub fn with_timeout(timeout: Duration) -> Self {
-        Self { steps: Self::STEPS, time: Self::TIME, timeout }
+        Self {
+            steps: Self::STEPS,
+            time: Self::TIME,
+            timeout,
+        }
     }
 }
 
@@ -44,7 +48,9 @@ pub struct Prober<'a> {
 
 impl<'a> Prober<'a> {
     pub fn new(target: &'a mut dyn Target, symptom: &'a Failure, limits: Limits) -> Self {
-        let probe_timeout = limits.timeout.min(LEAST_PROBE_TIMEOUT.max(limits.timeout / 20));
+        let probe_timeout = limits
+            .timeout
+            .min(LEAST_PROBE_TIMEOUT.max(limits.timeout / 20));
         Self {
             target,
             symptom,
@@ -60,7 +66,10 @@ impl<'a> Prober<'a> {
     /// Whether the target supports the case, and it costs little more than the one that first failed.
     pub fn can_try(&self, case: &Case) -> bool {
         let most = |cost: fn(&Case) -> u64| self.symptom.cases.iter().map(cost).max().unwrap_or(0);
-        case.macs() <= most(Case::macs).saturating_mul(2).saturating_add(SPARE_MACS)
+        case.macs()
+            <= most(Case::macs)
+                .saturating_mul(2)
+                .saturating_add(SPARE_MACS)
             && case.bytes() <= most(Case::bytes).saturating_add(SPARE_BYTES)
             && self.target.identity().supports.allows(case)
     }
@@ -80,8 +89,11 @@ impl<'a> Prober<'a> {
 
     /// Starts a stage with a share of the limits of its own, in percent.
     pub fn begin(&mut self, share: u32) {
-        self.steps = self.limits.steps - (u64::from(self.limits.steps) * u64::from(share) / 100) as u32;
-        self.started = Instant::now().checked_sub(self.limits.time * (100 - share) / 100).unwrap_or(self.started);
+        self.steps =
+            self.limits.steps - (u64::from(self.limits.steps) * u64::from(share) / 100) as u32;
+        self.started = Instant::now()
+            .checked_sub(self.limits.time * (100 - share) / 100)
+            .unwrap_or(self.started);
     }
 
     pub fn allow_for(&mut self, rate: Rate) {
@@ -94,14 +106,24 @@ impl<'a> Prober<'a> {
         self.is_isolated = true;
     }
 
-    fn run(&mut self, cases: &[Case], timeout: Duration, may_fork: bool) -> Result<Option<Failure>> {
+    fn run(
+        &mut self,
+        cases: &[Case],
+        timeout: Duration,
+        may_fork: bool,
+    ) -> Result<Option<Failure>> {
         self.steps += 1;
         self.target.set_timeout(timeout);
         let outcome = match cases {
-            [case] if may_fork && self.symptom.kind == Kind::Crash => self.target.run_expecting_crash(case),
+            [case] if may_fork && self.symptom.kind == Kind::Crash => {
+                self.target.run_expecting_crash(case)
+            }
             _ => self.target.run(cases),
         };
-        Ok(outcome?.verdict.failure().filter(|failure| failure.has_symptom_of(self.symptom)))
+        Ok(outcome?
+            .verdict
+            .failure()
+            .filter(|failure| failure.has_symptom_of(self.symptom)))
     }
 
     /// One run as a user would repeat it: in a new process, with the full timeout.
@@ -110,7 +132,10 @@ impl<'a> Prober<'a> {
         let started = Instant::now();
         let failure = self.run(cases, self.limits.timeout, false)?;
         if self.symptom.kind != Kind::Timeout {
-            self.probe_timeout = self.probe_timeout.max(4 * started.elapsed()).min(self.limits.timeout);
+            self.probe_timeout = self
+                .probe_timeout
+                .max(4 * started.elapsed())
+                .min(self.limits.timeout);
         }
         Ok(failure)
     }

@@ -29,12 +29,28 @@ fn total_complexity(cases: &[Case]) -> (usize, [u64; 6]) {
     (cases.len(), cases.iter().fold([0; 6], add))
 }
 
-pub fn shrink(prober: &mut Prober, failure: Failure, is_allowed: &dyn Fn(&Case) -> bool) -> Result<Failure> {
+pub fn shrink(
+    prober: &mut Prober,
+    failure: Failure,
+    is_allowed: &dyn Fn(&Case) -> bool,
+) -> Result<Failure> {
     prober.begin(100);
-    let mut search = Search { prober, is_allowed, best: failure, tried: HashSet::new(), tries_other_data: false };
+    let mut search = Search {
+        prober,
+        is_allowed,
+        best: failure,
+        tried: HashSet::new(),
+        tries_other_data: false,
+    };
     while search.sweep()? {}
     search.tries_other_data = search.prober.depends_on_data();
-    while search.sweep()? || search.take_best(&(0..RANDOM_JUMPS).map(edits::random_jump).collect::<Vec<_>>())? {}
+    while search.sweep()?
+        || search.take_best(
+            &(0..RANDOM_JUMPS)
+                .map(edits::random_jump)
+                .collect::<Vec<_>>(),
+        )?
+    {}
     // The same data for every failure of one bug, where it shows the bug.
     for seed in OTHER_DATA_SEEDS {
         if search.prober.is_spent() || search.attempt(reseeded(&search.best.cases, seed))? {
@@ -47,7 +63,10 @@ pub fn shrink(prober: &mut Prober, failure: Failure, is_allowed: &dyn Fn(&Case) 
 /// Cases of a sequence get different data, as a cache of data must be able to go stale.
 pub fn reseeded(cases: &[Case], seed: u64) -> Vec<Case> {
     let mut cases = cases.to_vec();
-    cases.iter_mut().zip(seed..).for_each(|(case, seed)| case.data.seed = seed);
+    cases
+        .iter_mut()
+        .zip(seed..)
+        .for_each(|(case, seed)| case.data.seed = seed);
     cases
 }
 
@@ -79,17 +98,39 @@ impl Search<'_, '_> {
                 new.macs() / MAX_GROWTH <= case.macs().max(case.bytes()).max(64)
                     && new.bytes() / MAX_GROWTH <= case.bytes().max(1024)
             };
-            changed.repaired().filter(|new| is_affordable(new) && self.prober.can_try(new) && (self.is_allowed)(new))
+            changed.repaired().filter(|new| {
+                is_affordable(new) && self.prober.can_try(new) && (self.is_allowed)(new)
+            })
         };
         let edited: Vec<Option<Case>> = cases.iter().map(changed).collect();
-        let only = |index: usize| Some([&cases[..index], &[edited[index].clone()?], &cases[index + 1..]].concat());
-        let each = (0..cases.len()).filter(|_| (2..=4).contains(&cases.len())).filter_map(only);
-        edited.iter().cloned().collect::<Option<Vec<Case>>>().into_iter().chain(each).collect()
+        let only = |index: usize| {
+            Some(
+                [
+                    &cases[..index],
+                    &[edited[index].clone()?],
+                    &cases[index + 1..],
+                ]
+                .concat(),
+            )
+        };
+        let each = (0..cases.len())
+            .filter(|_| (2..=4).contains(&cases.len()))
+            .filter_map(only);
+        edited
+            .iter()
+            .cloned()
+            .collect::<Option<Vec<Case>>>()
+            .into_iter()
+            .chain(each)
+            .collect()
     }
 
     fn take_best(&mut self, edits: &[Edit]) -> Result<bool> {
         let current = total_complexity(&self.best.cases);
-        let scored = edits.iter().flat_map(|edit| self.apply(edit)).map(|cases| (total_complexity(&cases), cases));
+        let scored = edits
+            .iter()
+            .flat_map(|edit| self.apply(edit))
+            .map(|cases| (total_complexity(&cases), cases));
         let mut candidates: Vec<_> = scored.filter(|(score, _)| *score < current).collect();
         candidates.sort_by_key(|(score, _)| *score);
         for (_, cases) in candidates {
@@ -99,7 +140,10 @@ impl Search<'_, '_> {
                 .map(|&seed| reseeded(&cases, seed))
                 .collect::<Vec<_>>();
             for cases in [cases].into_iter().chain(others) {
-                if !self.prober.is_spent() && self.tried.insert(cases.clone()) && self.attempt(cases)? {
+                if !self.prober.is_spent()
+                    && self.tried.insert(cases.clone())
+                    && self.attempt(cases)?
+                {
                     return Ok(true);
                 }
             }
@@ -109,7 +153,10 @@ impl Search<'_, '_> {
 
     fn attempt(&mut self, cases: Vec<Case>) -> Result<bool> {
         // If an earlier case of a sequence fails by itself, that is some other bug.
-        let failure = self.prober.probe(&cases)?.filter(|failure| failure.cases.len() >= cases.len());
+        let failure = self
+            .prober
+            .probe(&cases)?
+            .filter(|failure| failure.cases.len() >= cases.len());
         Ok(failure.map(|failure| self.best = failure).is_some())
     }
 }

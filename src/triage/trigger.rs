@@ -13,10 +13,16 @@ type Measure = (&'static str, &'static str, fn(&Case) -> i64);
 const MEASURES: [Measure; 6] = [
     ("large_batch", "batch", |case| case.batch),
     ("many_groups", "groups", |case| case.groups),
-    ("many_in_channels", "input channels per group", |case| case.in_channels_per_group),
-    ("many_out_channels", "output channels per group", |case| case.out_channels_per_group),
+    ("many_in_channels", "input channels per group", |case| {
+        case.in_channels_per_group
+    }),
+    ("many_out_channels", "output channels per group", |case| {
+        case.out_channels_per_group
+    }),
     ("large_kernel", "taps", |case| case.taps() as i64),
-    ("large_field", "positions", |case| case.axes.iter().map(|axis| axis.field).product()),
+    ("large_field", "positions", |case| {
+        case.axes.iter().map(|axis| axis.field).product()
+    }),
 ];
 
 /// When the first is needed, the second goes without saying.
@@ -77,13 +83,18 @@ const INCIDENTAL: [(&str, &[&str]); 4] = [
 
 /// With automatic padding, a case also has whatever its explicit padding would.
 fn all_tags(case: &Case) -> Tags {
-    Tags::of(case) | Tags::of(&Case { auto_pad: AutoPad::None, ..case.clone() })
+    Tags::of(case)
+        | Tags::of(&Case {
+            auto_pad: AutoPad::None,
+            ..case.clone()
+        })
 }
 
 impl Trigger {
     /// All that a shrunk case still has, since removing any of it made the failure go.
     pub fn of(case: &Case) -> Self {
-        let needs = (Tags::of(case) & Tags::with_roles(&[Role::Feature, Role::Setting, Role::Size]))
+        let needs = (Tags::of(case)
+            & Tags::with_roles(&[Role::Feature, Role::Setting, Role::Size]))
             - Tags::named(&["conv", "transposed"]);
         let at_least = MEASURES
             .iter()
@@ -106,11 +117,17 @@ impl Trigger {
     /// The ways to read the case that have an operation, a pass and a type that fail.
     fn views(&self, case: &Case) -> Vec<Case> {
         let own = (case.op == self.op || self.either_op).then(|| case.clone());
-        let mirrored = (case.op != self.op && self.adjoint_fails).then(|| adjoint(case)).flatten();
+        let mirrored = (case.op != self.op && self.adjoint_fails)
+            .then(|| adjoint(case))
+            .flatten();
         let is_failing_kind = |case: &Case| {
-            self.dtypes.contains(&case.dtype) && case.passes().iter().any(|pass| self.passes.contains(pass))
+            self.dtypes.contains(&case.dtype)
+                && case.passes().iter().any(|pass| self.passes.contains(pass))
         };
-        own.into_iter().chain(mirrored).filter(is_failing_kind).collect()
+        own.into_iter()
+            .chain(mirrored)
+            .filter(is_failing_kind)
+            .collect()
     }
 
     pub fn covers_kind_of(&self, case: &Case) -> bool {
@@ -121,25 +138,39 @@ impl Trigger {
         let sizes = Tags::parse(&self.at_least.keys().collect::<Vec<_>>()).unwrap_or_default();
         let is_large_enough = |case: &Case| {
             let reaches = |(tag, _, measure): &Measure| {
-                self.at_least.get(*tag).is_none_or(|&least| measure(case) >= least.max(LARGE))
+                self.at_least
+                    .get(*tag)
+                    .is_none_or(|&least| measure(case) >= least.max(LARGE))
             };
             MEASURES.iter().all(reaches)
-                && case.elements().iter().zip(self.least_elements).all(|(&has, least)| has >= least)
+                && case
+                    .elements()
+                    .iter()
+                    .zip(self.least_elements)
+                    .all(|(&has, least)| has >= least)
         };
         self.views(case).iter().any(|case| {
-            case.rank() >= self.min_rank && all_tags(case).contains(self.needs - sizes) && is_large_enough(case)
+            case.rank() >= self.min_rank
+                && all_tags(case).contains(self.needs - sizes)
+                && is_large_enough(case)
         })
     }
 
     /// The tensors that must be large, each with its least size.
     pub fn large_tensors(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        ["x", "w", "y"].into_iter().zip(self.least_elements).filter(|&(_, least)| least > 0)
+        ["x", "w", "y"]
+            .into_iter()
+            .zip(self.least_elements)
+            .filter(|&(_, least)| least > 0)
     }
 
     /// The needs that tell one bug from another. Relations vary between shrinks.
     pub fn essentials(&self) -> Tags {
         let incidental = INCIDENTAL.iter().filter(|(need, _)| self.needs.has(need));
-        incidental.fold(self.needs - Tags::with_roles(&[Role::Relation]), |needs, (_, tags)| needs - Tags::named(tags))
+        incidental.fold(
+            self.needs - Tags::with_roles(&[Role::Relation]),
+            |needs, (_, tags)| needs - Tags::named(tags),
+        )
     }
 
     /// Whether nothing that is known tells the two apart.
@@ -153,8 +184,9 @@ impl Trigger {
 
     /// Whether `other` needs what this does, apart from relations and sizes that are merely above 1.
     pub fn is_variant(&self, other: &Self) -> bool {
-        let needs_same_tensor =
-            self.large_tensors().any(|(name, _)| other.large_tensors().any(|(same, _)| name == same));
+        let needs_same_tensor = self
+            .large_tensors()
+            .any(|(name, _)| other.large_tensors().any(|(same, _)| name == same));
         needs_same_tensor
             || self.min_rank == other.min_rank
                 && other.essentials().contains(self.essentials())
@@ -164,13 +196,25 @@ impl Trigger {
     /// Takes in a case that was shown to have the same cause.
     pub fn widen(&mut self, case: &Case) {
         let views = self.views(case);
-        let Some(view) = views.iter().find(|view| all_tags(view).contains(self.essentials())) else { return };
+        let Some(view) = views
+            .iter()
+            .find(|view| all_tags(view).contains(self.essentials()))
+        else {
+            return;
+        };
         self.needs = self.essentials() | (self.needs & all_tags(view));
         for (tag, _, measure) in MEASURES {
-            self.at_least.entry(tag.into()).and_modify(|least| *least = measure(view).min(*least));
+            self.at_least
+                .entry(tag.into())
+                .and_modify(|least| *least = measure(view).min(*least));
         }
         // A tensor that turns out not to be large was never needed.
-        for (least, has) in self.least_elements.iter_mut().zip(view.elements()).filter(|(least, has)| *has < **least) {
+        for (least, has) in self
+            .least_elements
+            .iter_mut()
+            .zip(view.elements())
+            .filter(|(least, has)| *has < **least)
+        {
             *least = if has >= *least / 2 { has } else { 0 };
         }
     }
@@ -178,7 +222,10 @@ impl Trigger {
     /// Takes in the passes and types of a trigger that was shown to have the same cause.
     pub fn take_kinds_of(&mut self, other: &Self) {
         fn either<T: Copy + PartialEq>(all: &[T], first: &[T], second: &[T]) -> Vec<T> {
-            all.iter().copied().filter(|value| first.contains(value) || second.contains(value)).collect()
+            all.iter()
+                .copied()
+                .filter(|value| first.contains(value) || second.contains(value))
+                .collect()
         }
         self.passes = either(Pass::ALL, &self.passes, &other.passes);
         self.dtypes = either(Dtype::ALL, &self.dtypes, &other.dtypes);
@@ -186,8 +233,11 @@ impl Trigger {
 
     /// What is needed, each as a phrase. `choices` holds the passes and types that the target has.
     pub fn phrases(&self, passes: &[Pass], dtypes: &[Dtype]) -> Vec<String> {
-        let is_implied =
-            |name: &str| IMPLIED.iter().any(|&(stronger, weaker)| weaker == name && self.needs.has(stronger));
+        let is_implied = |name: &str| {
+            IMPLIED
+                .iter()
+                .any(|&(stronger, weaker)| weaker == name && self.needs.has(stronger))
+        };
         let phrase = |index: usize| match MEASURES
             .iter()
             .find(|(tag, ..)| *tag == TAGS[index].name)
@@ -196,12 +246,26 @@ impl Trigger {
             Some(((_, noun, _), least)) => format!("{noun} ≥ {least}"),
             None => TAGS[index].phrase.to_owned(),
         };
-        let mut phrases: Vec<String> =
-            self.needs.indices().filter(|&index| !is_implied(TAGS[index].name)).map(phrase).collect();
-        phrases.extend(self.large_tensors().map(|(name, least)| format!("{name} of {least} elements or more")));
-        let any_of = |names: Vec<&str>| Tags::named(&names).indices().map(phrase).collect::<Vec<_>>().join(" or ");
+        let mut phrases: Vec<String> = self
+            .needs
+            .indices()
+            .filter(|&index| !is_implied(TAGS[index].name))
+            .map(phrase)
+            .collect();
         phrases.extend(
-            (self.op == Op::Transposed && !self.either_op && !self.adjoint_fails).then(|| any_of(vec!["transposed"])),
+            self.large_tensors()
+                .map(|(name, least)| format!("{name} of {least} elements or more")),
+        );
+        let any_of = |names: Vec<&str>| {
+            Tags::named(&names)
+                .indices()
+                .map(phrase)
+                .collect::<Vec<_>>()
+                .join(" or ")
+        };
+        phrases.extend(
+            (self.op == Op::Transposed && !self.either_op && !self.adjoint_fails)
+                .then(|| any_of(vec!["transposed"])),
         );
         phrases.extend((self.min_rank > 1).then(|| format!("{} spatial axes", self.min_rank)));
         phrases.extend(
@@ -220,8 +284,11 @@ impl Trigger {
     }
 
     pub fn sentence(needs: &[String], irrelevant: &[String]) -> String {
-        let needs =
-            if needs.is_empty() { "needs nothing special".into() } else { format!("needs {}", text::list(needs)) };
+        let needs = if needs.is_empty() {
+            "needs nothing special".into()
+        } else {
+            format!("needs {}", text::list(needs))
+        };
         match irrelevant.len() {
             0 => needs,
             1 => format!("{needs}; {} doesn't matter", irrelevant[0]),

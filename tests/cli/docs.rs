@@ -6,7 +6,11 @@ use std::path::Path;
 
 #[test]
 fn the_commands_in_the_docs_work() {
-    let check = |place: &Place, command: &str| _ = place.sh(command).exits(i32::from(command.contains("# exits 1")));
+    let check = |place: &Place, command: &str| {
+        _ = place
+            .sh(command)
+            .exits(i32::from(command.contains("# exits 1")))
+    };
     assert!(docs::run_all("sh", check) > 20);
 }
 
@@ -15,17 +19,32 @@ fn links_lead_somewhere_and_listings_match_their_files() {
     let link = Regex::new(r"\]\(([^)#:]+)(#[^)]*)?\)").unwrap();
     for (path, page) in docs::pages() {
         for target in link.captures_iter(&page) {
-            assert!(path.with_file_name(&target[1]).exists(), "{}: {}", path.display(), &target[1]);
+            assert!(
+                path.with_file_name(&target[1]).exists(),
+                "{}: {}",
+                path.display(),
+                &target[1]
+            );
         }
     }
     let read = |name: &str| std::fs::read_to_string(Path::new(REPOSITORY).join(name)).unwrap();
-    for (page, file) in [("own-kernel", "python/my_conv.py"), ("expectations", "rules/placement.json")] {
-        assert!(read(&format!("docs/{page}.md")).contains(&read(&format!("examples/{file}"))), "{file}");
+    for (page, file) in [
+        ("own-kernel", "python/my_conv.py"),
+        ("expectations", "rules/placement.json"),
+    ] {
+        assert!(
+            read(&format!("docs/{page}.md")).contains(&read(&format!("examples/{file}"))),
+            "{file}"
+        );
     }
     assert!(read("examples/python/my_conv.py").lines().count() <= 15);
     let tag = Regex::new(r#"tag\("(\w+)""#).unwrap();
     for name in tag.captures_iter(&read("src/case/tags.rs")) {
-        assert!(read("docs/cases.md").contains(&format!("`{}`", &name[1])), "{}", &name[1]);
+        assert!(
+            read("docs/cases.md").contains(&format!("`{}`", &name[1])),
+            "{}",
+            &name[1]
+        );
     }
 }
 
@@ -33,7 +52,10 @@ fn links_lead_somewhere_and_listings_match_their_files() {
 fn each_module_uses_only_those_above_it_on_the_architecture_page() {
     let root = Path::new(REPOSITORY);
     let page = std::fs::read_to_string(root.join("docs/architecture.md")).unwrap();
-    let order: Vec<&str> = page.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
+    let order: Vec<&str> = page
+        .lines()
+        .filter_map(|line| line.strip_prefix("| `")?.split('`').next())
+        .collect();
     let (import, mut paths) = (Regex::new(r"crate::(\w+)").unwrap(), vec![root.join("src")]);
     while let Some(path) = paths.pop() {
         if path.is_dir() {
@@ -50,10 +72,18 @@ fn each_module_uses_only_those_above_it_on_the_architecture_page() {
             .unwrap()
             .trim_end_matches(".rs");
         let rank = |name: &str| {
-            order.iter().position(|listed| *listed == name).unwrap_or_else(|| panic!("{name} is not listed"))
+            order
+                .iter()
+                .position(|listed| *listed == name)
+                .unwrap_or_else(|| panic!("{name} is not listed"))
         };
         for used in import.captures_iter(&std::fs::read_to_string(&path).unwrap()) {
-            assert!(rank(&used[1]) <= rank(module), "{} uses {}", path.display(), &used[1]);
+            assert!(
+                rank(&used[1]) <= rank(module),
+                "{} uses {}",
+                path.display(),
+                &used[1]
+            );
         }
     }
 }

@@ -6,10 +6,21 @@ use crate::common::Place;
 fn what_is_exported_imports_to_the_same_commands() {
     let place = Place::new();
     for format in ["benchdnn", "miopen", "poplibs", "jsonl"] {
-        let exported = place.run(&format!("gen --seed 1 --cases 400 --format {format}")).exits(0).out;
+        let exported = place
+            .run(&format!("gen --seed 1 --cases 400 --format {format}"))
+            .exits(0)
+            .out;
         assert!(exported.lines().count() >= 400);
         place.write("exported", &exported);
-        assert_eq!(place.run(&format!("import --keep-duplicates --format {format} < exported")).exits(0).out, exported);
+        assert_eq!(
+            place
+                .run(&format!(
+                    "import --keep-duplicates --format {format} < exported"
+                ))
+                .exits(0)
+                .out,
+            exported
+        );
     }
 }
 
@@ -17,21 +28,41 @@ fn what_is_exported_imports_to_the_same_commands() {
 fn a_ci_log_gives_back_its_cases() {
     let place = Place::new();
     let log = "for flags in '--seed 1' '--seed 2 --json --num-convs 2' '--seed 1'; do convfuzz --dummy $flags; done | sed 's/^/12:00:01 /'";
-    let ran =
-        place.sh(&format!("{log} | convfuzz import")).exits(0).says("read 4 convolutions: kept 3, dropped 1 duplicate");
+    let ran = place
+        .sh(&format!("{log} | convfuzz import"))
+        .exits(0)
+        .says("read 4 convolutions: kept 3, dropped 1 duplicate");
     assert_eq!(
         ran.json_lines()[0]["macs"],
-        place.run("gen --space classic --seed 1 --cases 1").json_lines()[0]["macs"]
+        place
+            .run("gen --space classic --seed 1 --cases 1")
+            .json_lines()[0]["macs"]
     );
-    place.sh(&format!("{log} > log; convfuzz run --from log --binary builtin")).exits(0).says("3 passed");
+    place
+        .sh(&format!(
+            "{log} > log; convfuzz run --from log --binary builtin"
+        ))
+        .exits(0)
+        .says("3 passed");
 }
 
 #[test]
 fn a_bad_line_is_named_and_the_good_ones_are_kept() {
     let place = Place::new();
     place.write("shapes", "ic1oc1iw4kw1\ng3ic4oc6ih8kh3\nic1oc1iw5kw1");
-    assert_eq!(place.run("import shapes").exits(2).says("shapes:2: ic is 4").cases().len(), 2);
-    place.sh("echo hello | convfuzz import").exits(2).says("found no convolution in standard input");
+    assert_eq!(
+        place
+            .run("import shapes")
+            .exits(2)
+            .says("shapes:2: ic is 4")
+            .cases()
+            .len(),
+        2
+    );
+    place
+        .sh("echo hello | convfuzz import")
+        .exits(2)
+        .says("found no convolution in standard input");
 }
 
 #[test]
@@ -43,7 +74,10 @@ fn batch_files_nest_within_limits() {
     assert_eq!(place.run("import in/outer").exits(0).cases()[0]["batch"], 5);
     place.run("import loop").exits(2).says("cycle");
     for level in 0..14 {
-        place.write(&format!("bomb{level}"), format!("--batch=bomb{} ", level + 1).repeat(10));
+        place.write(
+            &format!("bomb{level}"),
+            format!("--batch=bomb{} ", level + 1).repeat(10),
+        );
     }
     place.write("bomb14", "ic1oc1iw4kw1");
     place.run("import bomb0").exits(2).says("limit of 10000");

@@ -23,9 +23,18 @@ fn every_file_reads_alike_in_any_encoding() {
         ("fixtures/import/miopen.log", "import FILE"),
         ("fixtures/stored/v1/cases.jsonl", "gen --from FILE"),
         ("fixtures/stored/v1/case.json", "replay FILE"),
-        ("fixtures/stored/v1/known.json", "report fixtures/stored/v1/run --timeline --known FILE"),
-        ("fixtures/poplibs/slic.json", "--binary builtin --ci-test --constraints-file FILE"),
-        ("examples/rules/placement.json", &format!("{placed} --expect FILE | tail -n 1")),
+        (
+            "fixtures/stored/v1/known.json",
+            "report fixtures/stored/v1/run --timeline --known FILE",
+        ),
+        (
+            "fixtures/poplibs/slic.json",
+            "--binary builtin --ci-test --constraints-file FILE",
+        ),
+        (
+            "examples/rules/placement.json",
+            &format!("{placed} --expect FILE | tail -n 1"),
+        ),
     ] {
         let (text, command) = (place.read(file), command.replace("FILE", "'mes données'"));
         place.write("mes données", &text);
@@ -55,7 +64,10 @@ fn a_journal_reads_alike_in_any_encoding() {
 fn a_case_may_follow_a_comment_or_a_fence() {
     let place = Place::new();
     for first in ["// mine", "# mine", "```json"] {
-        place.write("case", format!("{first}\n{{\n\"field\": [4],\n\"kernel\": 2\n}}\n```"));
+        place.write(
+            "case",
+            format!("{first}\n{{\n\"field\": [4],\n\"kernel\": 2\n}}\n```"),
+        );
         assert_eq!(place.run("import case").exits(0).json_lines()[0]["macs"], 6);
     }
 }
@@ -63,12 +75,27 @@ fn a_case_may_follow_a_comment_or_a_fence() {
 #[test]
 fn input_past_a_limit_is_refused_within_a_gigabyte() {
     let place = Place::new();
-    place.write("deep.json", format!(r#"{{"field": {}"#, "[".repeat(100_000)));
-    place.write("rank.json", format!(r#"{{"kernel": 1, "field": {:?}}}"#, [1; 7]));
-    place.write("wraps.json", r#"{"kernel": 1, "field": [4294967296, 4294967296]}"#);
+    place.write(
+        "deep.json",
+        format!(r#"{{"field": {}"#, "[".repeat(100_000)),
+    );
+    place.write(
+        "rank.json",
+        format!(r#"{{"kernel": 1, "field": {:?}}}"#, [1; 7]),
+    );
+    place.write(
+        "wraps.json",
+        r#"{"kernel": 1, "field": [4294967296, 4294967296]}"#,
+    );
     place.write("vast.json", r#"{"kernel": 1, "field": [100000, 100000]}"#);
     let batches: Vec<String> = (1..2000).map(|batch| batch.to_string()).collect();
-    place.write("lists", format!("--dir=FWD_D,BWD_D --dt=f32,f16 --mb={} ic1oc1iw1kw1", batches.join(",")));
+    place.write(
+        "lists",
+        format!(
+            "--dir=FWD_D,BWD_D --dt=f32,f16 --mb={} ic1oc1iw1kw1",
+            batches.join(",")
+        ),
+    );
     for (command, cause) in [
         ("import /dev/zero", "limit of 1 MiB"),
         ("run --known /dev/zero", "limit of 8 MiB"),
@@ -84,33 +111,69 @@ fn input_past_a_limit_is_refused_within_a_gigabyte() {
         ("run --fault typo", "unknown fault"),
         ("report examples", "no run.json"),
     ] {
-        place.sh(&format!("ulimit -d 1000000; convfuzz {command}")).exits(2).says(cause);
+        place
+            .sh(&format!("ulimit -d 1000000; convfuzz {command}"))
+            .exits(2)
+            .says(cause);
     }
 }
 
 #[test]
 fn a_log_is_read_as_a_stream() {
-    let noise =
-        "yes 'epoch 12: the loss is 0.125 and falling, as it has been for a good while now' | head -c 200000000";
-    let ran = Place::new().sh(&format!("{{ {noise}; echo; echo ic1oc1iw4kw1; }} | (ulimit -d 50000; convfuzz import)"));
+    let noise = "yes 'epoch 12: the loss is 0.125 and falling, as it has been for a good while now' | head -c 200000000";
+    let ran = Place::new().sh(&format!(
+        "{{ {noise}; echo; echo ic1oc1iw4kw1; }} | (ulimit -d 50000; convfuzz import)"
+    ));
     assert_eq!(ran.exits(0).cases().len(), 1);
 }
 
 #[test]
 fn every_command_has_help_with_an_example() {
     let place = Place::new();
-    for command in
-        ["", "run", "gen", "replay", "shrink", "import", "report", "accept", "plan", "targets", "layer", "completions"]
-    {
-        place.run(&format!("{command} --help")).exits(0).says("Example").says(&format!("convfuzz {command}"));
+    for command in [
+        "",
+        "run",
+        "gen",
+        "replay",
+        "shrink",
+        "import",
+        "report",
+        "accept",
+        "plan",
+        "targets",
+        "layer",
+        "completions",
+    ] {
+        place
+            .run(&format!("{command} --help"))
+            .exits(0)
+            .says("Example")
+            .says(&format!("convfuzz {command}"));
     }
-    place.run("--version").exits(0).says(env!("CARGO_PKG_VERSION"));
-    place.run("completions bash").exits(0).says("--max-findings");
-    place.sh("CLICOLOR_FORCE=1 NO_COLOR= convfuzz --help").says("\x1b[");
-    assert!(!place.sh("CLICOLOR_FORCE=1 NO_COLOR=1 convfuzz --help").out.contains('\x1b'));
+    place
+        .run("--version")
+        .exits(0)
+        .says(env!("CARGO_PKG_VERSION"));
+    place
+        .run("completions bash")
+        .exits(0)
+        .says("--max-findings");
+    place
+        .sh("CLICOLOR_FORCE=1 NO_COLOR= convfuzz --help")
+        .says("\x1b[");
+    assert!(
+        !place
+            .sh("CLICOLOR_FORCE=1 NO_COLOR=1 convfuzz --help")
+            .out
+            .contains('\x1b')
+    );
 }
 
 #[test]
 fn targets_says_how_to_get_what_is_missing() {
-    Place::new().run("targets --python ./no-python").exits(0).says("builtin      usable").says("pip install torch");
+    Place::new()
+        .run("targets --python ./no-python")
+        .exits(0)
+        .says("builtin      usable")
+        .says("pip install torch");
 }

@@ -7,15 +7,25 @@ const HOSTILE: &str = "<script>alert(1)</script> ]]> ``` | [a](http://x) $(touch
 #[test]
 fn junit_has_a_failure_for_each_new_finding() {
     let place = Place::new();
-    place.run("run --seed 1 --cases 400 --fault channel-tail,weight-offset --out run").exits(1);
+    place
+        .run("run --seed 1 --cases 400 --fault channel-tail,weight-offset --out run")
+        .exits(1);
     let xml = place.read("run/junit.xml");
     let document = roxmltree::Document::parse(&xml).unwrap();
-    assert_eq!(document.descendants().filter(|node| node.has_tag_name("failure")).count(), 2);
+    assert_eq!(
+        document
+            .descendants()
+            .filter(|node| node.has_tag_name("failure"))
+            .count(),
+        2
+    );
     assert_eq!(document.root_element().attribute("failures"), Some("2"));
     let page = place.read("run/report.html");
-    let sections =
-        ["findings", "throughput", "coverage", "timeline"].map(|id| page.find(&format!("id=\"{id}\"")).unwrap());
-    assert!(sections.is_sorted() && page.contains("class=\"wrong\"") && page.contains("never tried"));
+    let sections = ["findings", "throughput", "coverage", "timeline"]
+        .map(|id| page.find(&format!("id=\"{id}\"")).unwrap());
+    assert!(
+        sections.is_sorted() && page.contains("class=\"wrong\"") && page.contains("never tried")
+    );
 }
 
 #[test]
@@ -32,9 +42,10 @@ fn a_targets_text_stays_text() {
 
     let xml = place.read("run/junit.xml");
     let document = roxmltree::Document::parse(&xml).unwrap();
-    assert!(
-        document.descendants().any(|node| node.attribute("message").is_some_and(|message| message.contains(HOSTILE)))
-    );
+    assert!(document.descendants().any(|node| {
+        node.attribute("message")
+            .is_some_and(|message| message.contains(HOSTILE))
+    }));
     let page = place.read("run/report.html");
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("<b>"));
     let directory = place.first_finding("run");
@@ -43,14 +54,23 @@ fn a_targets_text_stays_text() {
         for line in markdown.lines() {
             match fence {
                 None if line.starts_with("```") => fence = Some(line),
-                None => assert!(!line.contains('<') && !line.contains("](http"), "{name}: {line}"),
+                None => assert!(
+                    !line.contains('<') && !line.contains("](http"),
+                    "{name}: {line}"
+                ),
                 Some(open) => fence = fence.filter(|_| !line.starts_with(open)),
             }
         }
         assert!(fence.is_none() && markdown.contains(HOSTILE));
     }
-    place.sh(&format!("sh {directory}/repro.sh")).exits(1).says("FAILED: status 1");
-    place.sh(place.findings("run")[0]["command"].as_str().unwrap()).exits(1).says("TestFailure");
+    place
+        .sh(&format!("sh {directory}/repro.sh"))
+        .exits(1)
+        .says("FAILED: status 1");
+    place
+        .sh(place.findings("run")[0]["command"].as_str().unwrap())
+        .exits(1)
+        .says("TestFailure");
     assert!(!place.path("pwned").exists());
     place.sh("grep -r hunter2 run").exits(1);
 }
@@ -59,16 +79,28 @@ fn a_targets_text_stays_text() {
 fn report_runs_nothing_and_replay_says_what_it_runs() {
     let place = Place::new();
     place.script("conv", "touch started; exit 1");
-    place.run("run --binary ./conv --seed 1 --cases 1 --out run").exits(1);
-    place.sh("rm started run/report.html; convfuzz report run").exits(1);
+    place
+        .run("run --binary ./conv --seed 1 --cases 1 --out run")
+        .exits(1);
+    place
+        .sh("rm started run/report.html; convfuzz report run")
+        .exits(1);
     assert!(!place.path("started").exists() && place.path("run/report.html").exists());
-    place.run(&format!("replay {}", place.first_finding("run"))).exits(1).says("running --binary").says("/conv");
+    place
+        .run(&format!("replay {}", place.first_finding("run")))
+        .exits(1)
+        .says("running --binary")
+        .says("/conv");
 }
 
 #[test]
 fn the_timeline_and_the_averages_show_where_time_goes() {
     let place = Place::new();
-    place.run("run --seed 400 --cases 300 --jobs 1 --window 7 --out run").exits(0).says("; wait ").says(", target ");
+    place
+        .run("run --seed 400 --cases 300 --jobs 1 --window 7 --out run")
+        .exits(0)
+        .says("; wait ")
+        .says(", target ");
     let averages = &place.summary("run")["moving_averages"];
     assert!(
         averages["window"] == 7
@@ -82,20 +114,44 @@ fn the_timeline_and_the_averages_show_where_time_goes() {
         .says("Idle: ")
         .says("Busy: ");
     assert!(!plain.out.contains("generate"));
-    place.run("report run --timeline --harness --columns 2000").exits(0).says("generate");
+    place
+        .run("report run --timeline --harness --columns 2000")
+        .exits(0)
+        .says("generate");
 }
 
 #[test]
 fn plan_sweeps_sizes_jobs_and_shards() {
     let place = Place::new();
     place.sh("cp -R fixtures/stored/v1/run run").exits(0);
-    let csv = place.run("plan run --cases 1M,10M --jobs 1,2 --shards 1,4 --cores 2 --format csv").exits(0).out;
+    let csv = place
+        .run("plan run --cases 1M,10M --jobs 1,2 --shards 1,4 --cores 2 --format csv")
+        .exits(0)
+        .out;
     assert_eq!(csv.lines().count(), 1 + 2 * 2 * 2 * 3);
     let seconds = |row: &str| {
-        csv.lines().find_map(|line| line.strip_prefix(row)?.split(',').next()?.parse::<f64>().ok()).unwrap()
+        csv.lines()
+            .find_map(|line| {
+                line.strip_prefix(row)?
+                    .split(',')
+                    .next()?
+                    .parse::<f64>()
+                    .ok()
+            })
+            .unwrap()
     };
-    assert!((3.8..4.01).contains(&(seconds("10000000,1,1,queue,") / seconds("10000000,4,1,queue,"))));
+    assert!(
+        (3.8..4.01).contains(&(seconds("10000000,1,1,queue,") / seconds("10000000,4,1,queue,")))
+    );
     let limit = seconds("10000000,4,1,queue,") * 1.05;
-    place.run(&format!("plan run --cases 10M --jobs 1 --cores 2 --fit {limit}")).exits(0).says("need 4 shards");
-    place.run("plan run --jobs 2 --timeline").exits(0).says("Idle: ");
+    place
+        .run(&format!(
+            "plan run --cases 10M --jobs 1 --cores 2 --fit {limit}"
+        ))
+        .exits(0)
+        .says("need 4 shards");
+    place
+        .run("plan run --jobs 2 --timeline")
+        .exits(0)
+        .says("Idle: ");
 }

@@ -29,7 +29,11 @@ pub struct Ran {
 impl Ran {
     #[track_caller]
     pub fn exits(self, status: i32) -> Self {
-        assert_eq!(self.status, status, "{}\n{}{}", self.command, self.out, self.err);
+        assert_eq!(
+            self.status, status,
+            "{}\n{}{}",
+            self.command, self.out, self.err
+        );
         self
     }
 
@@ -47,18 +51,29 @@ impl Ran {
     }
 
     pub fn json_lines(&self) -> Vec<Value> {
-        self.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.out
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     pub fn cases(&self) -> Vec<Value> {
-        self.json_lines().into_iter().map(|line| line["case"].clone()).collect()
+        self.json_lines()
+            .into_iter()
+            .map(|line| line["case"].clone())
+            .collect()
     }
 }
 
 impl Place {
     pub fn new() -> Self {
         // Every test also shows that spaces and accents in a path do no harm.
-        let place = Self { root: tempfile::Builder::new().prefix("café test ").tempdir().unwrap() };
+        let place = Self {
+            root: tempfile::Builder::new()
+                .prefix("café test ")
+                .tempdir()
+                .unwrap(),
+        };
         for name in ["examples", "fixtures", "scripts"] {
             symlink(Path::new(REPOSITORY).join(name), place.path(name)).unwrap();
         }
@@ -76,7 +91,10 @@ impl Place {
 
     pub fn script(&self, name: &str, body: &str) {
         // Written by a child, or a test that forks meanwhile would hold it open and make it "busy".
-        self.shell(&format!("cat > {name}")).stdin_bytes(format!("#!/bin/sh\n{body}\n")).run().unwrap();
+        self.shell(&format!("cat > {name}"))
+            .stdin_bytes(format!("#!/bin/sh\n{body}\n"))
+            .run()
+            .unwrap();
         fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o755)).unwrap();
     }
 
@@ -103,7 +121,10 @@ impl Place {
     /// The directory of a run's commonest finding.
     #[track_caller]
     pub fn first_finding(&self, run: &str) -> String {
-        format!("{run}/findings/{}", self.findings(run)[0]["id"].as_str().unwrap())
+        format!(
+            "{run}/findings/{}",
+            self.findings(run)[0]["id"].as_str().unwrap()
+        )
     }
 
     /// What must not depend on jobs, shards or interruptions.
@@ -121,7 +142,11 @@ impl Place {
     }
 
     fn shell(&self, command: &str) -> duct::Expression {
-        let path = format!("{}:{}", Path::new(CONVFUZZ).parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let path = format!(
+            "{}:{}",
+            Path::new(CONVFUZZ).parent().unwrap().display(),
+            std::env::var("PATH").unwrap()
+        );
         duct::cmd!("sh", "-c", command)
             .dir(self.root.path())
             .env("PATH", path)
@@ -131,7 +156,12 @@ impl Place {
     }
 
     pub fn start(&self, command: &str) -> duct::Handle {
-        self.shell(command).stdin_null().stdout_capture().stderr_capture().start().unwrap()
+        self.shell(command)
+            .stdin_null()
+            .stdout_capture()
+            .stderr_capture()
+            .start()
+            .unwrap()
     }
 
     #[track_caller]
@@ -146,7 +176,9 @@ impl Place {
 
     #[track_caller]
     pub fn assert_no_temporary_files(&self) {
-        wait_until("the temporary files are gone", || self.path("tmp").read_dir().unwrap().next().is_none());
+        wait_until("the temporary files are gone", || {
+            self.path("tmp").read_dir().unwrap().next().is_none()
+        });
     }
 
     /// For a file in which targets wrote process ids.
@@ -155,10 +187,23 @@ impl Place {
         let ids = self.read(ids);
         assert!(!ids.trim().is_empty());
         // A container may have no init to reap orphans.
-        let is_alive =
-            |id: &str| !matches!(self.sh(&format!("ps -o stat= -p {id}")).out.trim().chars().next(), None | Some('Z'));
-        assert!(is_alive(&std::process::id().to_string()), "ps does not work");
-        wait_until("the target's processes are gone", || !ids.split_whitespace().any(is_alive));
+        let is_alive = |id: &str| {
+            !matches!(
+                self.sh(&format!("ps -o stat= -p {id}"))
+                    .out
+                    .trim()
+                    .chars()
+                    .next(),
+                None | Some('Z')
+            )
+        };
+        assert!(
+            is_alive(&std::process::id().to_string()),
+            "ps does not work"
+        );
+        wait_until("the target's processes are gone", || {
+            !ids.split_whitespace().any(is_alive)
+        });
     }
 }
 
@@ -181,7 +226,10 @@ pub fn finish(handle: &duct::Handle, command: &str) -> Ran {
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < Duration::from_secs(60), "gave up waiting until {what}");
+        assert!(
+            started.elapsed() < Duration::from_secs(60),
+            "gave up waiting until {what}"
+        );
         std::thread::sleep(Duration::from_millis(10));
     }
 }

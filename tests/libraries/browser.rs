@@ -23,8 +23,12 @@ const FRAME: &str = r#"<iframe src="run/report.html" width="WIDTH" height="900" 
 #[test]
 fn the_page_shows_findings_first_and_fits_any_screen() {
     let place = Place::new();
-    place.run("run --seed 1 --cases 150 --fault wrong-edge,channel-tail --out run").exits(1);
-    place.run("accept run --known known.json --reason '<img src=x onerror=alert(1)>'").exits(0);
+    place
+        .run("run --seed 1 --cases 150 --fault wrong-edge,channel-tail --out run")
+        .exits(1);
+    place
+        .run("accept run --known known.json --reason '<img src=x onerror=alert(1)>'")
+        .exits(0);
     place.run("report run --known known.json").exits(0);
     for width in ["380", "1200"] {
         place.write("frame.html", FRAME.replace("WIDTH", width));
@@ -35,13 +39,32 @@ fn the_page_shows_findings_first_and_fits_any_screen() {
               --allow-file-access-from-files --dump-dom "file://$PWD/frame.html""#,
         );
         let dom = dom.exits(0).says("<title>").out;
-        let seen: Value =
-            serde_json::from_str(dom.split("<title>").nth(1).unwrap().split("</title>").next().unwrap()).unwrap();
-        let numbers =
-            |key: &str| seen[key].as_array().unwrap().iter().map(|value| value.as_f64().unwrap()).collect::<Vec<_>>();
-        assert!(numbers("tops").is_sorted() && numbers("counts").iter().all(|&count| count > 0.0), "{seen}");
+        let seen: Value = serde_json::from_str(
+            dom.split("<title>")
+                .nth(1)
+                .unwrap()
+                .split("</title>")
+                .next()
+                .unwrap(),
+        )
+        .unwrap();
+        let numbers = |key: &str| {
+            seen[key]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|value| value.as_f64().unwrap())
+                .collect::<Vec<_>>()
+        };
         assert!(
-            seen["opens"] == true && seen["overflows"] == false && seen["foreign"] == 0 && seen["isText"] == true,
+            numbers("tops").is_sorted() && numbers("counts").iter().all(|&count| count > 0.0),
+            "{seen}"
+        );
+        assert!(
+            seen["opens"] == true
+                && seen["overflows"] == false
+                && seen["foreign"] == 0
+                && seen["isText"] == true,
             "{seen}"
         );
     }

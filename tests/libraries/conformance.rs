@@ -12,13 +12,21 @@ const ORDINARY: &str = r#"{"field":[9],"kernel":3,"batch":2,"in_channels_per_gro
 fn conforms(target: &str, cases: u64) {
     let place = Place::new();
     place.write("ordinary.jsonl", ORDINARY);
-    place.run(&format!("replay ordinary.jsonl {target}")).exits(0).says("pass: ");
-    let ran = place.run(&format!("run {target} --seed 1 --cases {cases} --jobs 1 --out run"));
+    place
+        .run(&format!("replay ordinary.jsonl {target}"))
+        .exits(0)
+        .says("pass: ");
+    let ran = place.run(&format!(
+        "run {target} --seed 1 --cases {cases} --jobs 1 --out run"
+    ));
     assert!(ran.status <= 1, "{}{}", ran.out, ran.err);
     let summary = place.summary("run");
     let count = |key: &str| summary[key].as_u64().unwrap();
     assert!(count("passed") * 2 > count("cases"), "{summary:#}");
-    assert!((count("unsupported") + count("weak")) * 50 <= cases, "{summary:#}");
+    assert!(
+        (count("unsupported") + count("weak")) * 50 <= cases,
+        "{summary:#}"
+    );
     place.assert_no_temporary_files();
 }
 
@@ -28,26 +36,39 @@ fn catches(library: &str, plant: &str) {
     place.write("sitecustomize.py", plant);
     place.write("case.json", r#"{"field":[3],"kernel":2}"#);
     place
-        .sh(&format!("PYTHONPATH=. convfuzz shrink case.json --target {library} --out found"))
+        .sh(&format!(
+            "PYTHONPATH=. convfuzz shrink case.json --target {library} --out found"
+        ))
         .exits(1)
         .says("kernel > 1");
-    place.sh(&format!("PYTHONPATH=. {} found/*/repro.py", python())).exits(1).says("FAILED");
-    place.sh(&format!("{} found/*/repro.py", python())).exits(0).says("passed");
+    place
+        .sh(&format!("PYTHONPATH=. {} found/*/repro.py", python()))
+        .exits(1)
+        .says("FAILED");
+    place
+        .sh(&format!("{} found/*/repro.py", python()))
+        .exits(0)
+        .says("passed");
     place.run("replay found/* --target builtin").exits(0);
 }
 
-const FLIP_IN_ONNX: &str =
-    "from onnx import numpy_helper as h\nreal = h.from_array\nh.from_array = lambda w, name: real(w[..., ::-1], name)";
+const FLIP_IN_ONNX: &str = "from onnx import numpy_helper as h\nreal = h.from_array\nh.from_array = lambda w, name: real(w[..., ::-1], name)";
 
 #[test]
 fn torch() {
     conforms("--target torch", 1500);
-    conforms("--target torch --target-opt onednn=off --target-opt threads=2 --target-opt device=cpu", 300);
+    conforms(
+        "--target torch --target-opt onednn=off --target-opt threads=2 --target-opt device=cpu",
+        300,
+    );
     catches(
         "torch",
         "from torch.nn import functional as F\nreal = F.conv1d\nF.conv1d = lambda x, w, *rest: real(x, w.flip(-1), *rest)",
     );
-    Place::new().run("run --target torch --target-opt colour=red").exits(3).says("the options are");
+    Place::new()
+        .run("run --target torch --target-opt colour=red")
+        .exits(3)
+        .says("the options are");
 }
 
 #[test]
@@ -95,5 +116,11 @@ fn the_examples() {
 #[test]
 fn targets_lists_every_library_as_usable() {
     let lines = Place::new().run("targets --json").exits(0).json_lines();
-    assert!(lines.len() == 6 && lines.iter().all(|line| line["usable"] == true && line["version"] != ""), "{lines:?}");
+    assert!(
+        lines.len() == 6
+            && lines
+                .iter()
+                .all(|line| line["usable"] == true && line["version"] != ""),
+        "{lines:?}"
+    );
 }

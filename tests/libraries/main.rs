@@ -11,7 +11,8 @@ mod logs;
 mod own_kernel;
 
 fn required(variable: &str) -> String {
-    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; run scripts/test-libraries.sh"))
+    std::env::var(variable)
+        .unwrap_or_else(|_| panic!("{variable} is not set; run scripts/test-libraries.sh"))
 }
 
 /// A compiled worker, quoted for one shell inside another.
@@ -27,8 +28,9 @@ fn python() -> String {
 fn the_commands_in_the_docs_that_need_libraries_work() {
     let long = regex::Regex::new(r"--time \S+").unwrap();
     let check = |place: &common::Place, command: &str| {
-        let command =
-            long.replace(command, "--cases 10 --seed 1 --jobs 1").replace("python3 ", &format!("{} ", python()));
+        let command = long
+            .replace(command, "--cases 10 --seed 1 --jobs 1")
+            .replace("python3 ", &format!("{} ", python()));
         let ran = place.sh(&command);
         assert!(
             ran.status == 0 || (ran.status == 1 && ran.out.contains("new finding")),

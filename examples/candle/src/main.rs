@@ -19,7 +19,8 @@ const SUPPORTS: &str = r#"{
 }"#;
 
 fn place(given: &convfuzz::Tensor, dtype: DType, layout: Layout) -> Result<Tensor> {
-    let tensor = Tensor::from_slice(&given.data, &given.shape[..], &Device::Cpu)?.to_dtype(dtype)?;
+    let tensor =
+        Tensor::from_slice(&given.data, &given.shape[..], &Device::Cpu)?.to_dtype(dtype)?;
     let rank = tensor.rank();
     match layout {
         Layout::ChannelsLast => {
@@ -29,7 +30,10 @@ fn place(given: &convfuzz::Tensor, dtype: DType, layout: Layout) -> Result<Tenso
         }
         Layout::Strided => {
             let gaps = Tensor::full(f32::NAN, tensor.shape(), &Device::Cpu)?.to_dtype(dtype)?;
-            Tensor::stack(&[gaps, tensor], rank)?.contiguous()?.narrow(rank, 1, 1)?.squeeze(rank)
+            Tensor::stack(&[gaps, tensor], rank)?
+                .contiguous()?
+                .narrow(rank, 1, 1)?
+                .squeeze(rank)
         }
         _ => Ok(tensor),
     }
@@ -37,10 +41,18 @@ fn place(given: &convfuzz::Tensor, dtype: DType, layout: Layout) -> Result<Tenso
 
 fn forward(case: &Case, x: &Tensor, w: &Tensor) -> Result<Tensor> {
     let axis = &case.axes[0];
-    let [padding, output_padding, stride, dilation, groups] =
-        [axis.pad_lower, axis.output_padding, axis.stride, axis.dilation, case.groups].map(|value| value as usize);
+    let [padding, output_padding, stride, dilation, groups] = [
+        axis.pad_lower,
+        axis.output_padding,
+        axis.stride,
+        axis.dilation,
+        case.groups,
+    ]
+    .map(|value| value as usize);
     match (case.op, case.axes.len()) {
-        (Op::Transposed, 1) => x.conv_transpose1d(w, padding, output_padding, stride, dilation, groups),
+        (Op::Transposed, 1) => {
+            x.conv_transpose1d(w, padding, output_padding, stride, dilation, groups)
+        }
         (Op::Transposed, _) => x.conv_transpose2d(w, padding, output_padding, stride, dilation),
         (_, 1) => x.conv1d(w, padding, stride, dilation, groups),
         _ => x.conv2d(w, padding, stride, dilation, groups),
@@ -53,22 +65,42 @@ fn compute(case: &Case, inputs: &Inputs) -> Result<Tensor> {
         Dtype::F16 => DType::F16,
         _ => DType::F32,
     };
-    let (x, w) = (|| place(&inputs.x, dtype, case.layout.x), || place(&inputs.w, dtype, case.layout.w));
+    let (x, w) = (
+        || place(&inputs.x, dtype, case.layout.x),
+        || place(&inputs.w, dtype, case.layout.w),
+    );
     if case.pass == Pass::Fwd {
         return forward(case, &x()?, &w()?);
     }
     let unknown = Var::zeros(case.result_shape(), dtype, &Device::Cpu)?;
-    let y = if case.pass == Pass::BwdData { forward(case, &unknown, &w()?) } else { forward(case, &x()?, &unknown) }?;
+    let y = if case.pass == Pass::BwdData {
+        forward(case, &unknown, &w()?)
+    } else {
+        forward(case, &x()?, &unknown)
+    }?;
     // The gradient of this sum with respect to y is dy.
-    let mut gradients = y.mul(&place(&inputs.dy, dtype, case.layout.dy)?)?.sum_all()?.backward()?;
-    gradients.remove(&unknown).ok_or_else(|| candle_core::Error::msg("there is no gradient"))
+    let mut gradients = y
+        .mul(&place(&inputs.dy, dtype, case.layout.dy)?)?
+        .sum_all()?
+        .backward()?;
+    gradients
+        .remove(&unknown)
+        .ok_or_else(|| candle_core::Error::msg("there is no gradient"))
 }
 
 fn run(case: &Case, inputs: &Inputs) -> std::result::Result<convfuzz::Tensor, Refusal> {
     let result = compute(case, inputs)?;
-    Ok(convfuzz::Tensor { shape: result.dims().to_vec(), data: result.to_dtype(DType::F32)?.flatten_all()?.to_vec1()? })
+    Ok(convfuzz::Tensor {
+        shape: result.dims().to_vec(),
+        data: result.to_dtype(DType::F32)?.flatten_all()?.to_vec1()?,
+    })
 }
 
 fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
-    Ok(convfuzz::serve("candle", "0.11.1", &SUPPORTS.parse()?, run)?)
+    Ok(convfuzz::serve(
+        "candle",
+        "0.11.1",
+        &SUPPORTS.parse()?,
+        run,
+    )?)
 }

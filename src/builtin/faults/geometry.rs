@@ -15,8 +15,17 @@ fn last_axis(case: &Case) -> &Axis {
 /// Makes the padding that starts `skipped` positions after the last row's data read `index`.
 fn leak_into_padding(dims: &mut [Dim], skipped: usize, index: fn(usize) -> usize) {
     let stage = &mut dims[dims.len() - 1].stage;
-    if let Some((position, Some(last))) = stage.iter().copied().enumerate().rfind(|(_, cell)| cell.is_some()) {
-        stage.iter_mut().skip(position + 1 + skipped).take(1).for_each(|cell| *cell = Some(index(last)));
+    if let Some((position, Some(last))) = stage
+        .iter()
+        .copied()
+        .enumerate()
+        .rfind(|(_, cell)| cell.is_some())
+    {
+        stage
+            .iter_mut()
+            .skip(position + 1 + skipped)
+            .take(1)
+            .for_each(|cell| *cell = Some(index(last)));
     }
 }
 
@@ -71,18 +80,23 @@ pub const FAULTS: &[Fault] = &[
         when: |c| c.pass == Pass::BwdWeights && c.groups > 1,
         hook: Hook::Request(|c| {
             let op = c.op;
-            c.axes.iter_mut().for_each(|a| a.pad_lower -= a.remainder(op));
+            c.axes
+                .iter_mut()
+                .for_each(|a| a.pad_lower -= a.remainder(op));
         }),
     },
     Fault {
         name: "stride-gaps-unwritten",
         class: "stride",
         mistake: "the input gradient never writes the inputs between windows",
-        when: |c| c.pass == Pass::BwdData && c.op == Op::Conv && last_axis(c).span() < last_axis(c).stride,
+        when: |c| {
+            c.pass == Pass::BwdData && c.op == Op::Conv && last_axis(c).span() < last_axis(c).stride
+        },
         hook: Hook::Output(|c, output| {
             let axis = last_axis(c);
-            let is_in_gap =
-                |index: usize| (index as i64 % axis.field + axis.pad_lower).rem_euclid(axis.stride) >= axis.span();
+            let is_in_gap = |index: usize| {
+                (index as i64 % axis.field + axis.pad_lower).rem_euclid(axis.stride) >= axis.span()
+            };
             output
                 .values()
                 .iter_mut()
@@ -97,7 +111,11 @@ pub const FAULTS: &[Fault] = &[
         mistake: "a factor shared by the stride and the input dilation is cancelled, but not in the kernel",
         when: |c| c.any_axis(|a| a.input_dilation > 1 && a.stride % a.input_dilation == 0),
         hook: Hook::Request(|c| {
-            for axis in c.axes.iter_mut().filter(|a| a.stride % a.input_dilation == 0) {
+            for axis in c
+                .axes
+                .iter_mut()
+                .filter(|a| a.stride % a.input_dilation == 0)
+            {
                 (axis.stride, axis.input_dilation) = (axis.stride / axis.input_dilation, 1);
             }
         }),
@@ -113,7 +131,9 @@ pub const FAULTS: &[Fault] = &[
         name: "squeezed-axis",
         class: "degenerate",
         mistake: "an outer axis of size 1 is squeezed out along with its padding",
-        when: |c| c.rank() > 1 && c.op == Op::Conv && c.axes[0].field == 1 && c.axes[0].pad_lower > 0,
+        when: |c| {
+            c.rank() > 1 && c.op == Op::Conv && c.axes[0].field == 1 && c.axes[0].pad_lower > 0
+        },
         hook: Hook::Request(|c| c.axes[0].pad_lower = 0),
     },
     Fault {
@@ -145,7 +165,9 @@ pub const FAULTS: &[Fault] = &[
         hook: Hook::Request(|c| {
             let mode = c.auto_pad;
             c.axes.iter_mut().for_each(|a| {
-                a.pad_lower = Axis { dilation: 1, ..*a }.automatic_padding(Op::Conv, mode).map_or(0, |pads| pads.0)
+                a.pad_lower = Axis { dilation: 1, ..*a }
+                    .automatic_padding(Op::Conv, mode)
+                    .map_or(0, |pads| pads.0)
             });
         }),
     },
@@ -156,7 +178,9 @@ pub const FAULTS: &[Fault] = &[
         when: |c| is_same(c) && c.op == Op::Transposed,
         hook: Hook::Request(|c| {
             let mode = c.auto_pad;
-            c.axes.iter_mut().for_each(|a| a.pad_lower = a.automatic_padding(Op::Conv, mode).map_or(0, |pads| pads.0));
+            c.axes.iter_mut().for_each(|a| {
+                a.pad_lower = a.automatic_padding(Op::Conv, mode).map_or(0, |pads| pads.0)
+            });
         }),
     },
     Fault {
@@ -167,7 +191,9 @@ pub const FAULTS: &[Fault] = &[
         hook: Hook::Geometry(|c, dims| {
             for (axis, dim) in c.axes.iter().zip(dims) {
                 let end = dim.wide_size as i64 - axis.output_padding;
-                dim.stage.iter_mut().for_each(|cell| *cell = cell.filter(|&index| (index as i64) < end));
+                dim.stage
+                    .iter_mut()
+                    .for_each(|cell| *cell = cell.filter(|&index| (index as i64) < end));
             }
         }),
     },
@@ -178,7 +204,9 @@ pub const FAULTS: &[Fault] = &[
         when: |c| c.pass == Pass::Fwd && c.any_axis(|a| a.output_padding >= a.stride),
         hook: Hook::Output(|c, output| {
             for (size, axis) in output.shape[2..].iter_mut().zip(&c.axes) {
-                *size = size.saturating_sub((axis.output_padding - axis.output_padding % axis.stride) as usize);
+                *size = size.saturating_sub(
+                    (axis.output_padding - axis.output_padding % axis.stride) as usize,
+                );
             }
         }),
     },
@@ -187,7 +215,11 @@ pub const FAULTS: &[Fault] = &[
         class: "other",
         mistake: "the strided input gradient ignores dilation",
         when: |c| c.pass == Pass::BwdData && c.any_axis(|a| a.stride > 1),
-        hook: Hook::Request(|c| each_axis(c, |a| a.dilation = if a.stride > 1 { 1 } else { a.dilation })),
+        hook: Hook::Request(|c| {
+            each_axis(c, |a| {
+                a.dilation = if a.stride > 1 { 1 } else { a.dilation }
+            })
+        }),
     },
     Fault {
         name: "flip-keeps-padding",
@@ -196,7 +228,8 @@ pub const FAULTS: &[Fault] = &[
         when: |c| c.any_axis(|a| a.flip_kernel),
         hook: Hook::Request(|c| {
             for axis in c.axes.iter_mut().filter(|a| a.flip_kernel) {
-                (axis.kernel_pad_lower, axis.kernel_pad_upper) = (axis.kernel_pad_upper, axis.kernel_pad_lower);
+                (axis.kernel_pad_lower, axis.kernel_pad_upper) =
+                    (axis.kernel_pad_upper, axis.kernel_pad_lower);
             }
         }),
     },

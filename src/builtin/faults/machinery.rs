@@ -17,7 +17,10 @@ fn is_depthwise(case: &Case) -> bool {
 /// Replaces each of `rows` equal rows with the row that `source` names.
 fn misindex(values: &mut Vec<f32>, rows: i64, source: impl Fn(i64) -> i64) {
     let length = values.len() / rows as usize;
-    *values = (0..rows).flat_map(|row| &values[source(row) as usize * length..][..length]).copied().collect();
+    *values = (0..rows)
+        .flat_map(|row| &values[source(row) as usize * length..][..length])
+        .copied()
+        .collect();
 }
 
 pub const FAULTS: &[Fault] = &[
@@ -27,7 +30,9 @@ pub const FAULTS: &[Fault] = &[
         mistake: "the depthwise kernel takes groups 8 at a time, and drops a tail of one",
         when: |c| is_depthwise(c) && c.groups % 8 == 1,
         hook: Hook::Tiles(|c, tiles| {
-            tiles.iter_mut().for_each(|tile| tile.groups.end = tile.groups.end.min(c.groups as usize - 1))
+            tiles
+                .iter_mut()
+                .for_each(|tile| tile.groups.end = tile.groups.end.min(c.groups as usize - 1))
         }),
     },
     Fault {
@@ -48,8 +53,13 @@ pub const FAULTS: &[Fault] = &[
         mistake: "groups of 2 or 3 channels are addressed as if padded to 4",
         when: |c| is_forward_conv(c) && c.groups > 1 && matches!(c.in_channels_per_group, 2 | 3),
         hook: Hook::Operands(|c, operands| {
-            let (width, rows) = (c.in_channels_per_group, c.batch * c.groups * c.in_channels_per_group);
-            misindex(&mut operands.x, rows, |channel| (channel / width * 4 + channel % width) % rows);
+            let (width, rows) = (
+                c.in_channels_per_group,
+                c.batch * c.groups * c.in_channels_per_group,
+            );
+            misindex(&mut operands.x, rows, |channel| {
+                (channel / width * 4 + channel % width) % rows
+            });
         }),
     },
     Fault {
@@ -59,7 +69,10 @@ pub const FAULTS: &[Fault] = &[
         when: |c| is_forward_conv(c) && c.in_channels_per_group > 16,
         hook: Hook::Tiles(|c, tiles| {
             tiles.iter_mut().for_each(|tile| {
-                tile.wide_channels.end = tile.wide_channels.end.min(c.in_channels_per_group as usize / 16 * 16)
+                tile.wide_channels.end = tile
+                    .wide_channels
+                    .end
+                    .min(c.in_channels_per_group as usize / 16 * 16)
             });
         }),
     },
@@ -71,7 +84,9 @@ pub const FAULTS: &[Fault] = &[
             is_forward_conv(c)
                 && c.batch >= 16
                 && c.rank() == 2
-                && c.axes.iter().all(|a| (a.kernel, a.stride, a.dilation) == (3, 1, 1))
+                && c.axes
+                    .iter()
+                    .all(|a| (a.kernel, a.stride, a.dilation) == (3, 1, 1))
         },
         hook: Hook::Geometry(|_, dims| dims[0].windows.truncate(dims[0].windows.len() / 2 * 2)),
     },
@@ -93,7 +108,10 @@ pub const FAULTS: &[Fault] = &[
         when: |c| is_forward_conv(c) && c.taps() == 1 && c.out_channels_per_group % 32 == 24,
         hook: Hook::Tiles(|c, tiles| {
             tiles.iter_mut().for_each(|tile| {
-                tile.narrow_channels.end = tile.narrow_channels.end.min(c.out_channels_per_group as usize - 8)
+                tile.narrow_channels.end = tile
+                    .narrow_channels
+                    .end
+                    .min(c.out_channels_per_group as usize - 8)
             });
         }),
     },
@@ -108,8 +126,13 @@ pub const FAULTS: &[Fault] = &[
         name: "mixed-layouts",
         class: "layout",
         mistake: "the weights are assumed to be channels-last whenever the input is",
-        when: |c| c.pass == Pass::Fwd && (c.layout.x, c.layout.w) == (Layout::ChannelsLast, Layout::Contiguous),
-        hook: Hook::Layouts(|stored| stored.w.view = View::new(&stored.w.view.shape, Layout::ChannelsLast)),
+        when: |c| {
+            c.pass == Pass::Fwd
+                && (c.layout.x, c.layout.w) == (Layout::ChannelsLast, Layout::Contiguous)
+        },
+        hook: Hook::Layouts(|stored| {
+            stored.w.view = View::new(&stored.w.view.shape, Layout::ChannelsLast)
+        }),
     },
     Fault {
         name: "guessed-layout",
@@ -119,15 +142,23 @@ pub const FAULTS: &[Fault] = &[
             c.pass != Pass::BwdData
                 && c.rank() == 2
                 && c.layout.x == Layout::Contiguous
-                && c.axes.iter().all(|a| a.field == c.groups * c.in_channels_per_group)
+                && c.axes
+                    .iter()
+                    .all(|a| a.field == c.groups * c.in_channels_per_group)
         },
-        hook: Hook::Layouts(|stored| stored.x.view = View::new(&stored.x.view.shape, Layout::ChannelsLast)),
+        hook: Hook::Layouts(|stored| {
+            stored.x.view = View::new(&stored.x.view.shape, Layout::ChannelsLast)
+        }),
     },
     Fault {
         name: "vector-overrun",
         class: "layout",
         mistake: "the channels-last kernel stores a whole vector for a tail of 7 channels",
-        when: |c| c.pass == Pass::Fwd && c.layout.x == Layout::ChannelsLast && c.out_channels_per_group % 8 == 7,
+        when: |c| {
+            c.pass == Pass::Fwd
+                && c.layout.x == Layout::ChannelsLast
+                && c.out_channels_per_group % 8 == 7
+        },
         hook: Hook::Output(|_, output| {
             let end = output.end();
             output.guarded[end] = 0.0;
@@ -140,7 +171,9 @@ pub const FAULTS: &[Fault] = &[
         when: |c| c.pass != Pass::BwdWeights && c.taps() > 256,
         hook: Hook::Operands(|c, operands| {
             let (taps, rows) = (c.taps() as i64, operands.w.len() as i64);
-            misindex(&mut operands.w, rows, |index| index - index % taps + index % taps % 256);
+            misindex(&mut operands.w, rows, |index| {
+                index - index % taps + index % taps % 256
+            });
         }),
     },
     Fault {
@@ -149,7 +182,9 @@ pub const FAULTS: &[Fault] = &[
         mistake: "offsets into the input are kept in 16 bits: an index above 2^31, in miniature",
         when: |c| c.pass == Pass::Fwd && c.elements()[0] > 1 << 16,
         hook: Hook::Operands(|c, operands| {
-            misindex(&mut operands.x, c.elements()[0] as i64, |index| index % (1 << 16))
+            misindex(&mut operands.x, c.elements()[0] as i64, |index| {
+                index % (1 << 16)
+            })
         }),
     },
     Fault {
@@ -161,7 +196,8 @@ pub const FAULTS: &[Fault] = &[
             let key = |c: &Case| (c.op, c.pass, c.x_shape(), c.w_shape(), c.y_shape());
             if key(earlier) == key(c) {
                 for (axis, cached) in c.axes.iter_mut().zip(&earlier.axes) {
-                    (axis.pad_lower, axis.stride, axis.dilation) = (cached.pad_lower, cached.stride, cached.dilation);
+                    (axis.pad_lower, axis.stride, axis.dilation) =
+                        (cached.pad_lower, cached.stride, cached.dilation);
                 }
             }
         }),
@@ -172,7 +208,13 @@ pub const FAULTS: &[Fault] = &[
         mistake: "packed weights are reused when the next call has the same parameters",
         when: |c| c.pass == Pass::Fwd && c.out_channels_per_group >= 4,
         hook: Hook::History(|(earlier, inputs), c, operands| {
-            if (Case { data: Data::default(), ..earlier.clone() }) == (Case { data: Data::default(), ..c.clone() }) {
+            if (Case {
+                data: Data::default(),
+                ..earlier.clone()
+            }) == (Case {
+                data: Data::default(),
+                ..c.clone()
+            }) {
                 operands.w.clone_from(&inputs.w.data);
             }
         }),
@@ -198,7 +240,9 @@ pub const FAULTS: &[Fault] = &[
         mistake: "the fused add reads the first group's residual for every group",
         when: |c| c.post_ops.contains(&PostOp::Add),
         hook: Hook::Operands(|c, operands| {
-            misindex(&mut operands.residual, c.batch * c.groups, |slab| slab - slab % c.groups)
+            misindex(&mut operands.residual, c.batch * c.groups, |slab| {
+                slab - slab % c.groups
+            })
         }),
     },
     Fault {
@@ -214,7 +258,10 @@ pub const FAULTS: &[Fault] = &[
         mistake: "sums of u8 products saturate at 16 bits",
         when: |c| c.dtype == Dtype::U8,
         hook: Hook::Output(|_, output| {
-            output.values().iter_mut().for_each(|value| *value = value.clamp(-32768.0, 32767.0))
+            output
+                .values()
+                .iter_mut()
+                .for_each(|value| *value = value.clamp(-32768.0, 32767.0))
         }),
     },
     Fault {
@@ -223,7 +270,11 @@ pub const FAULTS: &[Fault] = &[
         mistake: "an output clamp built from min and max turns NaN into a number",
         when: |c| c.pass == Pass::Fwd && c.dtype == Dtype::F16,
         hook: Hook::Output(|_, output| {
-            output.values().iter_mut().filter(|value| value.is_nan()).for_each(|value| *value = 65504.0)
+            output
+                .values()
+                .iter_mut()
+                .filter(|value| value.is_nan())
+                .for_each(|value| *value = 65504.0)
         }),
     },
     Fault {
@@ -232,7 +283,10 @@ pub const FAULTS: &[Fault] = &[
         mistake: "from 8 input channels, f32 goes through a matrix unit that rounds to bf16",
         when: |c| is_forward_conv(c) && c.dtype == Dtype::F32 && c.in_channels_per_group >= 8,
         hook: Hook::Operands(|_, operands| {
-            operands.w.iter_mut().for_each(|value| *value = round_to(Dtype::Bf16, (*value).into()) as f32)
+            operands
+                .w
+                .iter_mut()
+                .for_each(|value| *value = round_to(Dtype::Bf16, (*value).into()) as f32)
         }),
     },
     Fault {
@@ -240,7 +294,9 @@ pub const FAULTS: &[Fault] = &[
         class: "other",
         mistake: "an argument check meant for ordinary convolutions rejects valid transposed ones",
         when: |c| c.op == Op::Transposed && c.groups > 1 && c.any_axis(|a| a.span() > a.field),
-        hook: Hook::Output(|_, output| output.refusal = Some("error: the kernel cannot be larger than the input")),
+        hook: Hook::Output(|_, output| {
+            output.refusal = Some("error: the kernel cannot be larger than the input")
+        }),
     },
     Fault {
         name: "ignored-option",

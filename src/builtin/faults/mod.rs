@@ -37,7 +37,9 @@ pub fn all() -> impl Iterator<Item = &'static Fault> {
 
 /// One line per fault, for `--fault list`.
 pub fn listing() -> String {
-    all().map(|fault| format!("{:<26}{:<16}{}\n", fault.name, fault.class, fault.mistake)).collect()
+    all()
+        .map(|fault| format!("{:<26}{:<16}{}\n", fault.name, fault.class, fault.mistake))
+        .collect()
 }
 
 #[derive(Clone, Default)]
@@ -55,7 +57,12 @@ impl Faults {
                 )
             })
         };
-        names.split(',').filter(|name| !name.is_empty()).map(find).collect::<Result<_, _>>().map(Self)
+        names
+            .split(',')
+            .filter(|name| !name.is_empty())
+            .map(find)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 
     /// From a `--target-opt`.
@@ -63,15 +70,22 @@ impl Faults {
         if key == "fault" {
             Self::parse(value)
         } else {
-            Err(format!("the built-in target has no option {key:?}; its only option is fault=NAME"))
+            Err(format!(
+                "the built-in target has no option {key:?}; its only option is fault=NAME"
+            ))
         }
     }
 
     pub(super) fn triggered_by(&self, case: &Case) -> impl Iterator<Item = &'static Hook> {
-        self.0.iter().filter(|fault| (fault.when)(case)).map(|fault| &fault.hook)
+        self.0
+            .iter()
+            .filter(|fault| (fault.when)(case))
+            .map(|fault| &fault.hook)
     }
 
     pub(super) fn needs_history(&self) -> bool {
-        self.0.iter().any(|fault| matches!(fault.hook, Hook::History(_)))
+        self.0
+            .iter()
+            .any(|fault| matches!(fault.hook, Hook::History(_)))
     }
 }

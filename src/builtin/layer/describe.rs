@@ -13,9 +13,12 @@ const PLAN_VERSION: u32 = 1;
 /// PopLibs keeps constraints in a tree whose every leaf is text.
 fn stringified(value: &Value) -> Value {
     match value {
-        Value::Object(fields) => {
-            Value::Object(fields.iter().map(|(key, value)| (key.clone(), stringified(value))).collect())
-        }
+        Value::Object(fields) => Value::Object(
+            fields
+                .iter()
+                .map(|(key, value)| (key.clone(), stringified(value)))
+                .collect(),
+        ),
         Value::Array(items) => items.iter().map(stringified).collect(),
         Value::String(_) => value.clone(),
         scalar => scalar.to_string().into(),
@@ -23,9 +26,15 @@ fn stringified(value: &Value) -> Value {
 }
 
 pub fn debug_log(case: &Case, pass_name: &str, options: &PassOptions, plan: &Plan) -> String {
-    let (time, process) = (humantime::format_rfc3339_micros(SystemTime::now()), std::process::id());
+    let (time, process) = (
+        humantime::format_rfc3339_micros(SystemTime::now()),
+        std::process::id(),
+    );
     let block = |title: &str, fields: &[(&str, String)]| {
-        let lines: String = fields.iter().map(|(name, value)| format!("        {name:<36} {value}\n")).collect();
+        let lines: String = fields
+            .iter()
+            .map(|(name, value)| format!("        {name:<36} {value}\n"))
+            .collect();
         format!("{time} PL:POPLIN    {process}.{process} D: \n{title}:\n{lines}")
     };
     let flag = |is_set: bool| u8::from(is_set).to_string();
@@ -36,7 +45,10 @@ pub fn debug_log(case: &Case, pass_name: &str, options: &PassOptions, plan: &Pla
         ("interTilePartialsType", type_name(plan.partials).into()),
         ("interIpuPartialsType", type_name(plan.partials).into()),
         ("use128BitConvUnitLoad", flag(options.plan.load_128_bit)),
-        ("planConstraints", stringified(&options.constraints).to_string()),
+        (
+            "planConstraints",
+            stringified(&options.constraints).to_string(),
+        ),
         ("planConstraintsOutputFilename", String::new()),
         ("enableMultiStageReduce", flag(true)),
         ("enableFastReduce", flag(false)),
@@ -50,15 +62,23 @@ pub fn debug_log(case: &Case, pass_name: &str, options: &PassOptions, plan: &Pla
 /// Each convolution as an op, with a load or store around every tensor that is off chip.
 pub fn graph(tensors: &[[Placed; 4]], passes: Vec<Value>, bytes_per_tile: u64) -> Value {
     let op = |kind: &str, inputs: &[&str], outputs: &[&str]| {
-        let named = |names: &[&str]| names.iter().map(|name| json!({"name": name})).collect::<Vec<_>>();
+        let named = |names: &[&str]| {
+            names
+                .iter()
+                .map(|name| json!({"name": name}))
+                .collect::<Vec<_>>()
+        };
         json!({"type": kind, "inputs": named(inputs), "outputs": named(outputs)})
     };
-    let remote =
-        |tensor: &Placed| (tensor.location == Location::OffChip).then(|| format!("RemoteArg___{}", tensor.name));
+    let remote = |tensor: &Placed| {
+        (tensor.location == Location::OffChip).then(|| format!("RemoteArg___{}", tensor.name))
+    };
     let mut ops = Vec::new();
     for [x, w, y, partials] in tensors {
         ops.extend(
-            [x, w].into_iter().filter_map(|tensor| Some(op("RemoteLoad", &[&remote(tensor)?], &[&tensor.name]))),
+            [x, w]
+                .into_iter()
+                .filter_map(|tensor| Some(op("RemoteLoad", &[&remote(tensor)?], &[&tensor.name]))),
         );
         ops.push(op("Conv", &[&x.name, &w.name], &[&partials.name, &y.name]));
         ops.extend(

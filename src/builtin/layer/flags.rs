@@ -61,7 +61,10 @@ pub struct Layer {
 
 fn positive(flags: &mut Flags, name: &str, default: u64) -> Result<u64, String> {
     let number = flags.take_number(name)?.unwrap_or(default as i64);
-    u64::try_from(number).ok().filter(|&number| number >= default.min(1)).ok_or(format!("--{name} cannot be {number}"))
+    u64::try_from(number)
+        .ok()
+        .filter(|&number| number >= default.min(1))
+        .ok_or(format!("--{name} cannot be {number}"))
 }
 
 fn constraints(flags: &mut Flags, phase: &str) -> Result<Value, String> {
@@ -72,7 +75,9 @@ fn constraints(flags: &mut Flags, phase: &str) -> Result<Value, String> {
         text::read_json(path.as_ref()).map_err(|cause| cause.to_string())
     })?;
     if inline.is_some() && from_file.is_some() {
-        return Err(format!("give --{phase}-plan-constraints or its file, not both"));
+        return Err(format!(
+            "give --{phase}-plan-constraints or its file, not both"
+        ));
     }
     let constraints = inline.or(from_file).unwrap_or(json!({}));
     Constraints::parse(&constraints).map(|_| constraints)
@@ -80,13 +85,25 @@ fn constraints(flags: &mut Flags, phase: &str) -> Result<Value, String> {
 
 fn placement(flags: &mut Flags) -> Result<Placement, String> {
     let mut location = |kind: &str| {
-        Ok::<_, String>(flags.take_with(&format!("{kind}-location"), Location::parse)?.unwrap_or_default())
+        Ok::<_, String>(
+            flags
+                .take_with(&format!("{kind}-location"), Location::parse)?
+                .unwrap_or_default(),
+        )
     };
-    let (activations, weights, accumulators) =
-        (location("activations")?, location("weights")?, location("accumulators")?);
+    let (activations, weights, accumulators) = (
+        location("activations")?,
+        location("weights")?,
+        location("accumulators")?,
+    );
     let read_override = |setting: &str| {
-        let (name, location) = setting.split_once(['=', ':']).ok_or("write --tensor-location as NAME=off-chip")?;
-        Ok((name.to_owned(), Location::parse("--tensor-location", location)?))
+        let (name, location) = setting
+            .split_once(['=', ':'])
+            .ok_or("write --tensor-location as NAME=off-chip")?;
+        Ok((
+            name.to_owned(),
+            Location::parse("--tensor-location", location)?,
+        ))
     };
     let overrides = flags
         .take_all("tensor-location")
@@ -94,19 +111,31 @@ fn placement(flags: &mut Flags) -> Result<Placement, String> {
         .flat_map(|list| list.split(','))
         .map(read_override)
         .collect::<Result<_, String>>()?;
-    Ok(Placement { activations, weights, accumulators, overrides })
+    Ok(Placement {
+        activations,
+        weights,
+        accumulators,
+        overrides,
+    })
 }
 
 impl Layer {
     pub fn parse(arguments: &[String]) -> Result<Self, String> {
         let mut flags = Flags::parse(arguments)?;
         let is_inference = flags.clone().take_bool("inference-only")?.unwrap_or(false);
-        let is_forward_only = flags.peek("conv").is_some() && !flags.take_bool("bwd")?.unwrap_or(false);
+        let is_forward_only =
+            flags.peek("conv").is_some() && !flags.take_bool("bwd")?.unwrap_or(false);
         let mut cases = flags.take_cases()?;
-        for case in cases.iter_mut().filter(|case| case.all_passes && is_forward_only) {
+        for case in cases
+            .iter_mut()
+            .filter(|case| case.all_passes && is_forward_only)
+        {
             *case = case.in_pass(Pass::Fwd);
         }
-        if cases.iter().any(|case| (case.dtype, case.pass) == (Dtype::Fp8, Pass::BwdWeights)) {
+        if cases
+            .iter()
+            .any(|case| (case.dtype, case.pass) == (Dtype::Fp8, Pass::BwdWeights))
+        {
             return Err("quarter input has no weight update".into());
         }
         let layer = Self {
@@ -133,10 +162,15 @@ impl Layer {
         // Our check derives its own bounds, and a looser one would only hide bugs.
         for name in ["tolerance", "absolute-tolerance"] {
             flags.take_with(name, |name, text| {
-                text.parse::<f64>().map_err(|_| format!("{name} is {text:?}, which is not a number"))
+                text.parse::<f64>()
+                    .map_err(|_| format!("{name} is {text:?}, which is not a number"))
             })?;
         }
         flags.take_bool("enable-convolution-reuse")?;
-        flags.first_left().map_or(Ok(layer), |name| Err(format!("unknown flag --{name}; see `convfuzz layer --help`")))
+        flags.first_left().map_or(Ok(layer), |name| {
+            Err(format!(
+                "unknown flag --{name}; see `convfuzz layer --help`"
+            ))
+        })
     }
 }

@@ -84,22 +84,43 @@ impl BinaryArgs {
     /// Without `reads_constraints`, the files are only named, as the script does.
     pub fn options(&self, reads_constraints: bool) -> Result<(BinaryOptions, Vec<Rule>)> {
         if self.json && self.ci_test {
-            reject!("--json passes no options to the binary, so --ci-test would check nothing; drop one of them");
+            reject!(
+                "--json passes no options to the binary, so --ci-test would check nothing; drop one of them"
+            );
         }
         let read = |path: &Option<String>| {
-            let Some(path) = path.clone().filter(|path| !path.is_empty()) else { return Ok(None) };
-            let content: Option<Value> = reads_constraints.then(|| text::read_json(Path::new(&path))).transpose()?;
+            let Some(path) = path.clone().filter(|path| !path.is_empty()) else {
+                return Ok(None);
+            };
+            let content: Option<Value> = reads_constraints
+                .then(|| text::read_json(Path::new(&path)))
+                .transpose()?;
             if content.as_ref().is_some_and(|content| !content.is_object()) {
-                return Err(Error::reading(Path::new(&path), "plan constraints are a JSON object"));
+                return Err(Error::reading(
+                    Path::new(&path),
+                    "plan constraints are a JSON object",
+                ));
             }
             Ok(Some(Constraints { path, content }))
         };
-        let constraints =
-            [read(&self.constraints_file)?, read(&self.bwd_constraints_file)?, read(&self.wu_constraints_file)?];
-        let contents = constraints.each_ref().map(|constraints| constraints.as_ref()?.content.as_ref());
-        let rules = if self.ci_test { expect::ci_test_rules(contents) } else { Vec::new() };
+        let constraints = [
+            read(&self.constraints_file)?,
+            read(&self.bwd_constraints_file)?,
+            read(&self.wu_constraints_file)?,
+        ];
+        let contents = constraints
+            .each_ref()
+            .map(|constraints| constraints.as_ref()?.content.as_ref());
+        let rules = if self.ci_test {
+            expect::ci_test_rules(contents)
+        } else {
+            Vec::new()
+        };
         let options = BinaryOptions {
-            device_type: self.device_type.clone().unwrap_or(BinaryOptions::DEFAULT_DEVICE.into()),
+            device_type: self
+                .device_type
+                .clone()
+                .unwrap_or(BinaryOptions::DEFAULT_DEVICE.into()),
             json: self.json,
             profile: self.profile,
             ipus: self.ipus.unwrap_or(1),

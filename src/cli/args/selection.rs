@@ -61,8 +61,17 @@ fn random_seed() -> Result<u64> {
 
 impl SelectionArgs {
     /// The selection, and the cases of `--from`. `seed` stands in for a missing `--seed`.
-    pub fn resolve(&self, has_binary: bool, binary: &BinaryArgs, seed: Option<u64>) -> Result<(Selection, Vec<Trial>)> {
-        let space = self.space.unwrap_or(if has_binary { Space::Classic } else { Space::Wide });
+    pub fn resolve(
+        &self,
+        has_binary: bool,
+        binary: &BinaryArgs,
+        seed: Option<u64>,
+    ) -> Result<(Selection, Vec<Trial>)> {
+        let space = self.space.unwrap_or(if has_binary {
+            Space::Classic
+        } else {
+            Space::Wide
+        });
         let is_fixed_list = !self.from.is_empty() && !self.mutate;
         let (draw, is_classic) = (&self.draw, space == Space::Classic && self.from.is_empty());
         if self.shard.is_some() && self.seed.or(seed).is_none() && !is_fixed_list {
@@ -75,12 +84,18 @@ impl SelectionArgs {
             reject!("--huge needs --space large");
         }
         if !is_classic && (draw.num_convs.is_some() || draw.large || draw.input_type.is_some()) {
-            reject!("--num-convs, --large and --input-type apply to --space classic; in other spaces use --only");
+            reject!(
+                "--num-convs, --large and --input-type apply to --space classic; in other spaces use --only"
+            );
         }
-        let list = if self.from.is_empty() { Vec::new() } else { format::read_list(&self.from)? };
-        let digest = list
-            .iter()
-            .fold(0, |digest, trial| hash::mix(digest ^ hash::of_text(&serde_json::json!(trial.cases).to_string())));
+        let list = if self.from.is_empty() {
+            Vec::new()
+        } else {
+            format::read_list(&self.from)?
+        };
+        let digest = list.iter().fold(0, |digest, trial| {
+            hash::mix(digest ^ hash::of_text(&serde_json::json!(trial.cases).to_string()))
+        });
         let mut classic = draw.options(binary);
         // CONVFUZZ_RNG must not make two shards of another space look different.
         if !is_classic {
@@ -107,7 +122,14 @@ impl SelectionArgs {
             from_digest: (!list.is_empty()).then(|| format!("{digest:016x}")),
             mutate: self.mutate,
             classic,
-            ..Selection::new(space, if is_fixed_list { 0 } else { self.seed.or(seed).map_or_else(random_seed, Ok)? })
+            ..Selection::new(
+                space,
+                if is_fixed_list {
+                    0
+                } else {
+                    self.seed.or(seed).map_or_else(random_seed, Ok)?
+                },
+            )
         };
         Ok((selection, list))
     }
@@ -119,7 +141,9 @@ impl SelectionArgs {
             space: Some(selection.space),
             seed: Some(selection.seed),
             cases: selection.cases,
-            time: selection.seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+            time: selection
+                .seconds
+                .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
             only: selection.only.clone(),
             max_macs: selection.max_macs,
             memory_budget: selection.memory_budget,
@@ -133,19 +157,37 @@ impl SelectionArgs {
                 tiles_per_ipu: classic.tiles_per_ipu,
                 large: classic.large,
                 partials_type: classic.partials_type,
-                input_type: classic.input_type.map(|dtype| values::InputType(Some(dtype))),
+                input_type: classic
+                    .input_type
+                    .map(|dtype| values::InputType(Some(dtype))),
             },
         }
     }
 
     /// Whether no flag was given, whatever the environment says.
     pub fn is_blank(&self) -> bool {
-        Self { draw: DrawArgs { rng: None, ..self.draw.clone() }, ..self.clone() } == Self::default()
+        Self {
+            draw: DrawArgs {
+                rng: None,
+                ..self.draw.clone()
+            },
+            ..self.clone()
+        } == Self::default()
     }
 }
 
 /// `for_binary` adds the options that a PopLibs binary takes.
-pub fn sampler(selection: Selection, list: Vec<Trial>, supports: Supports, for_binary: bool) -> Result<Sampler> {
-    Sampler::new(selection, supports, list)
-        .map(|sampler| if for_binary { sampler.with_plan_options() } else { sampler })
+pub fn sampler(
+    selection: Selection,
+    list: Vec<Trial>,
+    supports: Supports,
+    for_binary: bool,
+) -> Result<Sampler> {
+    Sampler::new(selection, supports, list).map(|sampler| {
+        if for_binary {
+            sampler.with_plan_options()
+        } else {
+            sampler
+        }
+    })
 }

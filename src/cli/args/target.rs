@@ -17,8 +17,18 @@ pub struct Python {
 
 impl Python {
     pub fn path(&self) -> String {
-        let from_environment = || std::env::var("CONVFUZZ_PYTHON").ok().filter(|path| !path.is_empty());
-        anchored(&self.given.clone().or_else(from_environment).unwrap_or(DEFAULT_PYTHON.into()))
+        let from_environment = || {
+            std::env::var("CONVFUZZ_PYTHON")
+                .ok()
+                .filter(|path| !path.is_empty())
+        };
+        anchored(
+            &self
+                .given
+                .clone()
+                .or_else(from_environment)
+                .unwrap_or(DEFAULT_PYTHON.into()),
+        )
     }
 }
 
@@ -63,11 +73,18 @@ pub struct TargetArgs {
 
 /// A path that means the same from any directory. A bare name is left for `PATH` to resolve.
 fn anchored(path: &str) -> String {
-    if path.contains('/') { anchored_file(path.as_ref()) } else { path.into() }
+    if path.contains('/') {
+        anchored_file(path.as_ref())
+    } else {
+        path.into()
+    }
 }
 
 fn anchored_file(path: &Path) -> String {
-    std::path::absolute(path).unwrap_or_else(|_| path.to_owned()).to_string_lossy().into_owned()
+    std::path::absolute(path)
+        .unwrap_or_else(|_| path.to_owned())
+        .to_string_lossy()
+        .into_owned()
 }
 
 impl TargetArgs {
@@ -77,34 +94,63 @@ impl TargetArgs {
 
     pub fn spec(&self) -> Result<TargetSpec> {
         let (mut options, rules) = self.binary_args.options(true)?;
-        let program = match (&self.binary, &self.worker, self.target.as_deref().unwrap_or("builtin")) {
+        let program = match (
+            &self.binary,
+            &self.worker,
+            self.target.as_deref().unwrap_or("builtin"),
+        ) {
             (Some(path), ..) => {
                 options
                     .constraints
                     .iter_mut()
                     .flatten()
-                    .for_each(|constraints| constraints.path = anchored_file(constraints.path.as_ref()));
-                Program::Binary { path: anchored(path), options: options.into() }
+                    .for_each(|constraints| {
+                        constraints.path = anchored_file(constraints.path.as_ref())
+                    });
+                Program::Binary {
+                    path: anchored(path),
+                    options: options.into(),
+                }
             }
-            _ if (BinaryArgs { device_type: None, ..self.binary_args.clone() }) != BinaryArgs::default() => {
-                reject!("--ci-test, --json, --profile, --ipus, determinism checks and constraints files need --binary")
+            _ if (BinaryArgs {
+                device_type: None,
+                ..self.binary_args.clone()
+            }) != BinaryArgs::default() =>
+            {
+                reject!(
+                    "--ci-test, --json, --profile, --ipus, determinism checks and constraints files need --binary"
+                )
             }
-            (_, Some(command), _) if command.trim().is_empty() => reject!("--worker needs a command"),
-            (_, Some(command), _) => Program::Worker { command: command.clone() },
+            (_, Some(command), _) if command.trim().is_empty() => {
+                reject!("--worker needs a command")
+            }
+            (_, Some(command), _) => Program::Worker {
+                command: command.clone(),
+            },
             (.., "builtin") => Program::Builtin,
             (.., name) => self.python_program(name)?,
         };
-        self.adjust(TargetSpec { rules, ..TargetSpec::new(program) })
+        self.adjust(TargetSpec {
+            rules,
+            ..TargetSpec::new(program)
+        })
     }
 
     fn python_program(&self, name: &str) -> Result<Program> {
         let (python, lower) = (self.python.path(), name.to_ascii_lowercase());
-        let canonical = [("pytorch", "torch"), ("ort", "onnxruntime"), ("cv2", "opencv")]
-            .iter()
-            .find(|(alias, _)| *alias == lower)
-            .map_or(&*lower, |(_, name)| name);
+        let canonical = [
+            ("pytorch", "torch"),
+            ("ort", "onnxruntime"),
+            ("cv2", "opencv"),
+        ]
+        .iter()
+        .find(|(alias, _)| *alias == lower)
+        .map_or(&*lower, |(_, name)| name);
         if library(canonical).is_some() {
-            return Ok(Program::Library { name: canonical.into(), python });
+            return Ok(Program::Library {
+                name: canonical.into(),
+                python,
+            });
         }
         match std::path::absolute(name) {
             Ok(path) if path.is_file() => Ok(Program::Adapter { path, python }),
@@ -126,9 +172,12 @@ impl TargetArgs {
             .cloned()
             .chain(self.fault.iter().map(|name| ("fault".into(), name.clone())))
             .collect();
-        spec.options.retain(|(key, _)| !options.iter().any(|(given, _)| given == key));
+        spec.options
+            .retain(|(key, _)| !options.iter().any(|(given, _)| given == key));
         spec.options.extend(options);
-        spec.timeout_seconds = self.timeout.map_or(spec.timeout_seconds, |timeout| timeout.as_secs_f64());
+        spec.timeout_seconds = self
+            .timeout
+            .map_or(spec.timeout_seconds, |timeout| timeout.as_secs_f64());
         spec.memory_limit = self.memory_limit.or(spec.memory_limit);
         spec.poisons_heap &= !self.no_poison;
         spec.checks_heap |= self.check_heap;
@@ -146,10 +195,13 @@ impl TargetArgs {
         if matches!(&spec.program, Program::Builtin)
             || matches!(&spec.program, Program::Binary { path, .. } if path == "builtin")
         {
-            for (key, value) in
-                spec.options.iter().filter(|(key, _)| key == "fault" || spec.program == Program::Builtin)
+            for (key, value) in spec
+                .options
+                .iter()
+                .filter(|(key, _)| key == "fault" || spec.program == Program::Builtin)
             {
-                builtin::faults::Faults::from_option(key, value).map_err(crate::base::error::Error::Input)?;
+                builtin::faults::Faults::from_option(key, value)
+                    .map_err(crate::base::error::Error::Input)?;
             }
         }
         Ok(spec)

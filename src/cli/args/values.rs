@@ -30,7 +30,10 @@ fn scaled(text: &str, base: u64, example: &str) -> Result<u64, String> {
         Some(power) => (text[..text.len() - 1].trim(), base.pow(power as u32 + 1)),
         None => (text.as_str(), 1),
     };
-    let exact = digits.parse::<u64>().ok().and_then(|number| number.checked_mul(scale));
+    let exact = digits
+        .parse::<u64>()
+        .ok()
+        .and_then(|number| number.checked_mul(scale));
     let fractional = || {
         digits
             .parse::<f64>()
@@ -50,25 +53,40 @@ pub fn count(text: &str) -> Result<u64, String> {
 
 pub fn bytes(text: &str) -> Result<u64, String> {
     let lower = text.trim().to_lowercase();
-    let bytes = scaled(lower.trim_end_matches('b').trim_end_matches('i'), 1024, "512M or 4G")?;
+    let bytes = scaled(
+        lower.trim_end_matches('b').trim_end_matches('i'),
+        1024,
+        "512M or 4G",
+    )?;
     if bytes < 1 << 16 && lower.bytes().all(|byte| byte.is_ascii_digit()) {
-        return Err(format!("{bytes} bytes is too little to be meant; add a unit, as in {bytes}M"));
+        return Err(format!(
+            "{bytes} bytes is too little to be meant; add a unit, as in {bytes}M"
+        ));
     }
     Ok(bytes)
 }
 
 /// Any integer. As in Python, the sign is dropped.
 pub fn any_seed(text: &str) -> Result<BigUint, String> {
-    text.trim().parse::<BigInt>().map(|seed| seed.into_parts().1).map_err(|_| "expected an integer".into())
+    text.trim()
+        .parse::<BigInt>()
+        .map(|seed| seed.into_parts().1)
+        .map_err(|_| "expected an integer".into())
 }
 
 pub fn key_value(text: &str) -> Result<(String, String), String> {
-    let pair = text.split_once('=').filter(|(key, _)| !key.trim().is_empty());
-    pair.map(|(key, value)| (key.trim().to_owned(), value.to_owned())).ok_or("write it as KEY=VALUE".into())
+    let pair = text
+        .split_once('=')
+        .filter(|(key, _)| !key.trim().is_empty());
+    pair.map(|(key, value)| (key.trim().to_owned(), value.to_owned()))
+        .ok_or("write it as KEY=VALUE".into())
 }
 
 pub fn partials_type(text: &str) -> Result<Dtype, String> {
-    text.parse().ok().filter(|dtype| matches!(dtype, Dtype::F16 | Dtype::F32)).ok_or("use half or float".into())
+    text.parse()
+        .ok()
+        .filter(|dtype| matches!(dtype, Dtype::F16 | Dtype::F32))
+        .ok_or("use half or float".into())
 }
 
 /// `None` is the script's `all`.
@@ -76,8 +94,15 @@ pub fn partials_type(text: &str) -> Result<Dtype, String> {
 pub struct InputType(pub Option<Dtype>);
 
 pub fn input_type(text: &str) -> Result<InputType, String> {
-    let dtype = text.parse().ok().filter(|dtype| matches!(dtype, Dtype::Fp8 | Dtype::F16 | Dtype::F32));
-    if dtype.is_some() || text == "all" { Ok(InputType(dtype)) } else { Err("use all, quarter, half or float".into()) }
+    let dtype = text
+        .parse()
+        .ok()
+        .filter(|dtype| matches!(dtype, Dtype::Fp8 | Dtype::F16 | Dtype::F32));
+    if dtype.is_some() || text == "all" {
+        Ok(InputType(dtype))
+    } else {
+        Err("use all, quarter, half or float".into())
+    }
 }
 
 #[cfg(test)]
@@ -86,9 +111,18 @@ mod tests {
 
     #[test]
     fn usual_spellings_are_read_and_ambiguous_ones_refused() {
-        assert_eq!(["30", "30s", "0.5m", "30000ms"].map(|text| duration(text).unwrap().as_secs()), [30; 4]);
-        assert_eq!(["1500", "1_500", "1.5k", "1.5e3"].map(|text| count(text).unwrap()), [1500; 4]);
-        assert_eq!(["1G", "1gb", "1 GiB", "1024M", "1073741824"].map(|text| bytes(text).unwrap()), [1 << 30; 5]);
+        assert_eq!(
+            ["30", "30s", "0.5m", "30000ms"].map(|text| duration(text).unwrap().as_secs()),
+            [30; 4]
+        );
+        assert_eq!(
+            ["1500", "1_500", "1.5k", "1.5e3"].map(|text| count(text).unwrap()),
+            [1500; 4]
+        );
+        assert_eq!(
+            ["1G", "1gb", "1 GiB", "1024M", "1073741824"].map(|text| bytes(text).unwrap()),
+            [1 << 30; 5]
+        );
         assert!(
             ["0", "-1", "nan", "inf", "1e300", "soon"]
                 .iter()

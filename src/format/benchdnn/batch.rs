@@ -41,7 +41,9 @@ fn list<T: PartialEq>(values: &str, parse: impl Fn(&str) -> Parsed<T>) -> Parsed
     for value in values.split(',').filter(|value| !value.is_empty()) {
         let value = parse(value)?;
         if distinct.len() >= MAX_COMBINATIONS {
-            return Err(format!("the list is over the limit of {MAX_COMBINATIONS} values"));
+            return Err(format!(
+                "the list is over the limit of {MAX_COMBINATIONS} values"
+            ));
         }
         if !distinct.contains(&value) {
             distinct.push(value);
@@ -56,20 +58,27 @@ fn direction(name: &str) -> Parsed<(Pass, bool)> {
         "FWD_D" | "FWD_I" => Ok((Pass::Fwd, false)),
         "BWD_D" => Ok((Pass::BwdData, false)),
         "BWD_W" | "BWD_WB" => Ok((Pass::BwdWeights, false)),
-        _ => Err(format!("unknown direction {name:?}; use FWD_B, FWD_D, FWD_I, BWD_D, BWD_W or BWD_WB")),
+        _ => Err(format!(
+            "unknown direction {name:?}; use FWD_B, FWD_D, FWD_I, BWD_D, BWD_W or BWD_WB"
+        )),
     }
 }
 
 /// The source's type from `u8s8f32`.
 fn configuration(name: &str) -> Parsed<Dtype> {
     source_type(
-        ["f64", "f32", "f16", "bf16", "u8", "s8"].into_iter().find(|first| name.starts_with(first)).unwrap_or(name),
+        ["f64", "f32", "f16", "bf16", "u8", "s8"]
+            .into_iter()
+            .find(|first| name.starts_with(first))
+            .unwrap_or(name),
     )
 }
 
 fn multiply<T>(cases: &mut Vec<Case>, values: &[T], set: impl Fn(&mut Case, &T)) -> Parsed<()> {
     if cases.len() * values.len() > MAX_COMBINATIONS {
-        return Err(format!("the options in force multiply to over the limit of {MAX_COMBINATIONS} cases"));
+        return Err(format!(
+            "the options in force multiply to over the limit of {MAX_COMBINATIONS} cases"
+        ));
     }
     let with = |case: &Case, value: &T| {
         let mut case = case.clone();
@@ -77,7 +86,10 @@ fn multiply<T>(cases: &mut Vec<Case>, values: &[T], set: impl Fn(&mut Case, &T))
         case
     };
     if !values.is_empty() {
-        *cases = cases.iter().flat_map(|case| values.iter().map(|value| with(case, value))).collect();
+        *cases = cases
+            .iter()
+            .flat_map(|case| values.iter().map(|value| with(case, value)))
+            .collect();
     }
     Ok(())
 }
@@ -85,21 +97,29 @@ fn multiply<T>(cases: &mut Vec<Case>, values: &[T], set: impl Fn(&mut Case, &T))
 impl Options {
     pub fn token(&mut self, token: &str) -> Parsed<Action> {
         let Some(option) = token.strip_prefix("--") else {
-            return if descriptor::is_descriptor(token) { self.expand(token) } else { Ok(Action::Nothing) };
+            return if descriptor::is_descriptor(token) {
+                self.expand(token)
+            } else {
+                Ok(Action::Nothing)
+            };
         };
         let (name, values) = option.split_once('=').unwrap_or((option, ""));
         match name {
             "conv" => self.driver = Some(Driver::Known(Op::Conv)),
             "deconv" => self.driver = Some(Driver::Known(Op::Transposed)),
-            "pool" | "lrn" | "bnorm" | "gnorm" | "ip" | "resampling" | "rnn" | "matmul" | "reorder" | "eltwise" => {
-                self.driver = Some(Driver::Other)
-            }
+            "pool" | "lrn" | "bnorm" | "gnorm" | "ip" | "resampling" | "rnn" | "matmul"
+            | "reorder" | "eltwise" => self.driver = Some(Driver::Other),
             _ if self.driver == Some(Driver::Other) => {}
-            "reset" => *self = Self { driver: self.driver, ..Self::default() },
+            "reset" => {
+                *self = Self {
+                    driver: self.driver,
+                    ..Self::default()
+                }
+            }
             "batch" => return Ok(Action::Include(values.to_owned())),
-            _ => self
-                .set(name, values)
-                .map_err(|cause| format!("--{name}: {}", crate::base::text::excerpt(&cause, 200)))?,
+            _ => self.set(name, values).map_err(|cause| {
+                format!("--{name}: {}", crate::base::text::excerpt(&cause, 200))
+            })?,
         }
         Ok(Action::Nothing)
     }
@@ -107,7 +127,11 @@ impl Options {
     fn set(&mut self, name: &str, values: &str) -> Parsed<()> {
         match name {
             "dir" => self.directions = list(values, direction)?,
-            "dt" => self.dtypes = list(values, |types| source_type(types.split(':').next().unwrap_or(types)))?,
+            "dt" => {
+                self.dtypes = list(values, |types| {
+                    source_type(types.split(':').next().unwrap_or(types))
+                })?
+            }
             "cfg" => self.dtypes = list(values, configuration)?,
             "bia-dt" => self.has_bias = list(values, |dtype| Ok(dtype != "undef"))?,
             "stag" => self.sources = list(values, |tag| Ok(layout_of(tag)))?,
@@ -122,19 +146,40 @@ impl Options {
     }
 
     fn expand(&self, token: &str) -> Parsed<Action> {
-        let Driver::Known(op) = self.driver.unwrap_or(Driver::Known(Op::Conv)) else { return Ok(Action::Nothing) };
-        if self.pattern.as_ref().is_some_and(|pattern| !pattern.is_match(token)) {
+        let Driver::Known(op) = self.driver.unwrap_or(Driver::Known(Op::Conv)) else {
+            return Ok(Action::Nothing);
+        };
+        if self
+            .pattern
+            .as_ref()
+            .is_some_and(|pattern| !pattern.is_match(token))
+        {
             return Ok(Action::Nothing);
         }
         let descriptor = descriptor::read(token, op, false)?;
-        let mut cases = vec![Case { bias: true, ..descriptor.case }];
-        multiply(&mut cases, &self.directions, |case, &direction| (case.pass, case.bias) = direction)?;
-        multiply(&mut cases, &self.has_bias, |case, &has_bias| case.bias |= has_bias)?;
+        let mut cases = vec![Case {
+            bias: true,
+            ..descriptor.case
+        }];
+        multiply(&mut cases, &self.directions, |case, &direction| {
+            (case.pass, case.bias) = direction
+        })?;
+        multiply(&mut cases, &self.has_bias, |case, &has_bias| {
+            case.bias |= has_bias
+        })?;
         multiply(&mut cases, &self.dtypes, |case, &dtype| case.dtype = dtype)?;
-        multiply(&mut cases, &self.sources, |case, &layout| case.layout.x = layout)?;
-        multiply(&mut cases, &self.destinations, |case, &layout| case.layout.dy = layout)?;
-        multiply(&mut cases, &self.batches, |case, &batch| case.batch = if batch == 0 { case.batch } else { batch })?;
-        multiply(&mut cases, &self.post_ops, |case, post_ops| case.post_ops.clone_from(post_ops))?;
+        multiply(&mut cases, &self.sources, |case, &layout| {
+            case.layout.x = layout
+        })?;
+        multiply(&mut cases, &self.destinations, |case, &layout| {
+            case.layout.dy = layout
+        })?;
+        multiply(&mut cases, &self.batches, |case, &batch| {
+            case.batch = if batch == 0 { case.batch } else { batch }
+        })?;
+        multiply(&mut cases, &self.post_ops, |case, post_ops| {
+            case.post_ops.clone_from(post_ops)
+        })?;
         for case in &mut cases {
             case.drop_unused();
             case.validate()?;

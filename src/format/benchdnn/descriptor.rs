@@ -40,26 +40,46 @@ pub fn read(text: &str, op: Op, allows_negative: bool) -> Parsed<Descriptor> {
             name = Some(label.trim_matches('"').to_owned());
             break;
         }
-        let (key, tail) = rest.split_at(rest.find(|c: char| !c.is_ascii_lowercase()).unwrap_or(rest.len()));
+        let (key, tail) = rest.split_at(
+            rest.find(|c: char| !c.is_ascii_lowercase())
+                .unwrap_or(rest.len()),
+        );
         if key.is_empty() {
             return Err(format!("expected a key at {:?}", excerpt(rest, 20)));
         }
-        let (digits, tail) = tail.split_at(tail.find(|c: char| !c.is_ascii_digit() && c != '-').unwrap_or(tail.len()));
+        let (digits, tail) = tail.split_at(
+            tail.find(|c: char| !c.is_ascii_digit() && c != '-')
+                .unwrap_or(tail.len()),
+        );
         let (key, value) = (excerpt(key, 20), whole_number(&excerpt(key, 20), digits)?);
-        let lowest = if allows_negative && key.starts_with('p') { -MAX_SIZE } else { 0 };
-        let highest = if key.starts_with(['s', 'd']) { MAX_STEP } else { MAX_SIZE };
+        let lowest = if allows_negative && key.starts_with('p') {
+            -MAX_SIZE
+        } else {
+            0
+        };
+        let highest = if key.starts_with(['s', 'd']) {
+            MAX_STEP
+        } else {
+            MAX_SIZE
+        };
         if !(lowest..=highest).contains(&value) {
-            return Err(format!("{key} is {value}, and must be from {lowest} to {highest}"));
+            return Err(format!(
+                "{key} is {value}, and must be from {lowest} to {highest}"
+            ));
         }
         let place = || {
-            VALUE_LETTERS.find(key.get(..1)?).zip(AXIS_LETTERS.find(key.get(1..).filter(|letter| letter.len() == 1)?))
+            VALUE_LETTERS
+                .find(key.get(..1)?)
+                .zip(AXIS_LETTERS.find(key.get(1..).filter(|letter| letter.len() == 1)?))
         };
         match key.as_str() {
             "g" => groups = value,
             "mb" => batch = value,
             "ic" => inputs = Some(value),
             "oc" => outputs = Some(value),
-            _ => place().map(|(index, axis)| axes[axis][index] = Some(value)).ok_or(format!("unknown key {key:?}"))?,
+            _ => place()
+                .map(|(index, axis)| axes[axis][index] = Some(value))
+                .ok_or(format!("unknown key {key:?}"))?,
         }
         rest = tail.strip_prefix('_').unwrap_or(tail);
     }
@@ -89,13 +109,23 @@ pub fn read(text: &str, op: Op, allows_negative: bool) -> Parsed<Descriptor> {
 
 /// The padding at both ends together that gives exactly this output.
 fn total_padding(axis: &Axis, output: i64, op: Op) -> i64 {
-    let (windows, image) = if op == Op::Conv { (output, axis.field) } else { (axis.field, output) };
+    let (windows, image) = if op == Op::Conv {
+        (output, axis.field)
+    } else {
+        (axis.field, output)
+    };
     (windows - 1) * axis.stride + axis.span() - image
 }
 
-fn read_axis([input, output, kernel, stride, pad, gaps]: Values, letter: &str, op: Op) -> Parsed<Axis> {
+fn read_axis(
+    [input, output, kernel, stride, pad, gaps]: Values,
+    letter: &str,
+    op: Op,
+) -> Parsed<Axis> {
     let positive = |key: &str, value: Option<i64>| {
-        value.filter(|&value| value > 0).ok_or(format!("{key}{letter} is missing or zero"))
+        value
+            .filter(|&value| value > 0)
+            .ok_or(format!("{key}{letter} is missing or zero"))
     };
     let mut axis = Axis::layer(
         positive("i", input)?,
@@ -104,7 +134,11 @@ fn read_axis([input, output, kernel, stride, pad, gaps]: Values, letter: &str, o
         pad.unwrap_or(0),
     );
     axis.dilation = gaps.unwrap_or(0) + 1;
-    let derived = if op == Op::Conv { (axis.padded_input() - axis.span()) / axis.stride + 1 } else { axis.output(op) };
+    let derived = if op == Op::Conv {
+        (axis.padded_input() - axis.span()) / axis.stride + 1
+    } else {
+        axis.output(op)
+    };
     let given = output.filter(|&output| output > 0);
     let output = given.unwrap_or(derived);
     if !(1..=MAX_SIZE).contains(&output) {
@@ -114,8 +148,18 @@ fn read_axis([input, output, kernel, stride, pad, gaps]: Values, letter: &str, o
     axis.pad_lower = pad.unwrap_or(if given.is_some() { total / 2 } else { 0 });
     let least = total - axis.pad_lower;
     // Several trailing pads give the same result. The usual one runs on the most targets.
-    let most = least + if op == Op::Conv { axis.stride } else { axis.stride.max(axis.dilation) } - 1;
-    axis.pad_upper = if (least..=most).contains(&axis.pad_lower) { axis.pad_lower } else { 0.clamp(least, most) };
+    let most = least
+        + if op == Op::Conv {
+            axis.stride
+        } else {
+            axis.stride.max(axis.dilation)
+        }
+        - 1;
+    axis.pad_upper = if (least..=most).contains(&axis.pad_lower) {
+        axis.pad_lower
+    } else {
+        0.clamp(least, most)
+    };
     if op == Op::Transposed {
         axis.output_padding = axis.pad_upper - least;
     }
@@ -126,10 +170,21 @@ pub fn write(case: &Case) -> Option<String> {
     if case.any_axis(Axis::has_extra_transforms) {
         return None;
     }
-    let groups = if case.groups > 1 { format!("g{}", case.groups) } else { String::new() };
-    let (inputs, outputs) = (case.groups * case.in_channels_per_group, case.groups * case.out_channels_per_group);
+    let groups = if case.groups > 1 {
+        format!("g{}", case.groups)
+    } else {
+        String::new()
+    };
+    let (inputs, outputs) = (
+        case.groups * case.in_channels_per_group,
+        case.groups * case.out_channels_per_group,
+    );
     let mut text = format!("{groups}mb{}ic{inputs}oc{outputs}", case.batch);
-    for (axis, letter) in case.axes.iter().zip(AXIS_LETTERS.get(3usize.checked_sub(case.rank())?..)?.chars()) {
+    for (axis, letter) in case.axes.iter().zip(
+        AXIS_LETTERS
+            .get(3usize.checked_sub(case.rank())?..)?
+            .chars(),
+    ) {
         let output = axis.output(case.op);
         text += &format!(
             "_i{letter}{}o{letter}{output}k{letter}{}s{letter}{}d{letter}{}",

@@ -23,9 +23,21 @@ pub fn arguments(case: &Case) -> Option<Vec<String>> {
         Dtype::Fp8 => "f8_e4m3:f8_e4m3:f16",
         dtype => dtype.name(),
     };
-    let driver = if case.op == Op::Conv { "--conv" } else { "--deconv" };
-    let mut arguments = vec![driver.to_owned(), format!("--dir={direction}"), format!("--dt={types}")];
-    for (flag, layout) in [("stag", case.layout.x), ("wtag", case.layout.w), ("dtag", case.layout.dy)] {
+    let driver = if case.op == Op::Conv {
+        "--conv"
+    } else {
+        "--deconv"
+    };
+    let mut arguments = vec![
+        driver.to_owned(),
+        format!("--dir={direction}"),
+        format!("--dt={types}"),
+    ];
+    for (flag, layout) in [
+        ("stag", case.layout.x),
+        ("wtag", case.layout.w),
+        ("dtag", case.layout.dy),
+    ] {
         match layout {
             Layout::Contiguous => {}
             Layout::ChannelsLast if flag != "wtag" => arguments.push(format!("--{flag}=axb")),
@@ -33,8 +45,17 @@ pub fn arguments(case: &Case) -> Option<Vec<String>> {
         }
     }
     if !case.post_ops.is_empty() {
-        let names: Vec<&str> =
-            case.post_ops.iter().map(|&post_op| if post_op == PostOp::Add { "sum" } else { "relu" }).collect();
+        let names: Vec<&str> = case
+            .post_ops
+            .iter()
+            .map(|&post_op| {
+                if post_op == PostOp::Add {
+                    "sum"
+                } else {
+                    "relu"
+                }
+            })
+            .collect();
         arguments.push(format!("--attr-post-ops={}", names.join("+")));
     }
     arguments.push(descriptor::write(case)?);
@@ -45,7 +66,10 @@ pub fn arguments(case: &Case) -> Option<Vec<String>> {
 pub fn batch_line(case: &Case, name: Option<&str>) -> Option<String> {
     // A space would end the word, and what followed could be read as options.
     let name = name.map_or(String::new(), |name| {
-        format!("n\"{}\"", name.replace(|c: char| c.is_whitespace() || c == '"' || c == '\\', "_"))
+        format!(
+            "n\"{}\"",
+            name.replace(|c: char| c.is_whitespace() || c == '"' || c == '\\', "_")
+        )
     });
     arguments(case)
         .filter(|_| case.op == Op::Conv)
@@ -56,10 +80,19 @@ pub fn batch_line(case: &Case, name: Option<&str>) -> Option<String> {
 pub fn expresses(case: &Case) -> bool {
     let read = |line: String| {
         let mut options = Options::default();
-        let actions = line.split(' ').map(|token| options.token(token)).collect::<Result<Vec<_>, _>>()?;
+        let actions = line
+            .split(' ')
+            .map(|token| options.token(token))
+            .collect::<Result<Vec<_>, _>>()?;
         Ok(actions
             .into_iter()
-            .flat_map(|action| if let Action::Cases(cases, _) = action { cases } else { Vec::new() })
+            .flat_map(|action| {
+                if let Action::Cases(cases, _) = action {
+                    cases
+                } else {
+                    Vec::new()
+                }
+            })
             .collect())
     };
     batch_line(case, None).is_some_and(|line| super::is_same_problem(read(line), case))
@@ -67,12 +100,23 @@ pub fn expresses(case: &Case) -> bool {
 
 /// The type of a case from oneDNN's name for its source's type.
 pub(super) fn source_type(name: &str) -> super::Parsed<Dtype> {
-    if name.starts_with("f8_") { Ok(Dtype::Fp8) } else { name.parse() }
+    if name.starts_with("f8_") {
+        Ok(Dtype::Fp8)
+    } else {
+        name.parse()
+    }
 }
 
 pub(super) fn layout_of(tag: &str) -> Layout {
-    let is_channels_last = matches!(tag, "axb" | "acb" | "acdb" | "acdeb" | "nwc" | "nhwc" | "ndhwc" | "nxc");
-    if is_channels_last { Layout::ChannelsLast } else { Layout::Contiguous }
+    let is_channels_last = matches!(
+        tag,
+        "axb" | "acb" | "acdb" | "acdeb" | "nwc" | "nhwc" | "ndhwc" | "nxc"
+    );
+    if is_channels_last {
+        Layout::ChannelsLast
+    } else {
+        Layout::Contiguous
+    }
 }
 
 /// The post-ops that a case has a word for, from a list such as `sum:0.5+eltwise_relu`.

@@ -15,7 +15,14 @@ pub fn supports() -> Supports {
     Supports {
         dtypes: vec![Dtype::F32, Dtype::F16, Dtype::Fp8],
         features: everything.features
-            - Tags::named(&["transposed", "output_padding", "negative_padding", "auto_pad", "layouts", "post_ops"]),
+            - Tags::named(&[
+                "transposed",
+                "output_padding",
+                "negative_padding",
+                "auto_pad",
+                "layouts",
+                "post_ops",
+            ]),
         excludes: vec![Tags::named(&["fp8", "bwd_weights"])],
         ..everything
     }
@@ -36,20 +43,60 @@ const AXIS_NAMES: [(&str, &str, &str); 19] = [
     ("pad_lower", "padding-lower", "inputTransform/paddingLower"),
     ("pad_upper", "padding-upper", "inputTransform/paddingUpper"),
     ("input_dilation", "in-dilation", "inputTransform/dilation"),
-    ("kernel_pad_lower", "kernel-padding-lower", "kernelTransform/paddingLower"),
-    ("kernel_pad_upper", "kernel-padding-upper", "kernelTransform/paddingUpper"),
+    (
+        "kernel_pad_lower",
+        "kernel-padding-lower",
+        "kernelTransform/paddingLower",
+    ),
+    (
+        "kernel_pad_upper",
+        "kernel-padding-upper",
+        "kernelTransform/paddingUpper",
+    ),
     ("dilation", "kernel-dilation", "kernelTransform/dilation"),
     ("stride", "stride", "outputTransform/stride"),
-    ("truncation_lower", "truncation-lower", "inputTransform/truncationLower"),
-    ("truncation_upper", "truncation-upper", "inputTransform/truncationUpper"),
+    (
+        "truncation_lower",
+        "truncation-lower",
+        "inputTransform/truncationLower",
+    ),
+    (
+        "truncation_upper",
+        "truncation-upper",
+        "inputTransform/truncationUpper",
+    ),
     ("flip_input", "flip-input", "inputTransform/flip"),
-    ("kernel_truncation_lower", "kernel-truncation-lower", "kernelTransform/truncationLower"),
-    ("kernel_truncation_upper", "kernel-truncation-upper", "kernelTransform/truncationUpper"),
+    (
+        "kernel_truncation_lower",
+        "kernel-truncation-lower",
+        "kernelTransform/truncationLower",
+    ),
+    (
+        "kernel_truncation_upper",
+        "kernel-truncation-upper",
+        "kernelTransform/truncationUpper",
+    ),
     ("flip_kernel", "flip-kernel", "kernelTransform/flip"),
-    ("result_truncation_lower", "output-truncation-lower", "outputTransform/truncationLower"),
-    ("result_truncation_upper", "output-truncation-upper", "outputTransform/truncationUpper"),
-    ("result_pad_lower", "output-padding-lower", "outputTransform/paddingLower"),
-    ("result_pad_upper", "output-padding-upper", "outputTransform/paddingUpper"),
+    (
+        "result_truncation_lower",
+        "output-truncation-lower",
+        "outputTransform/truncationLower",
+    ),
+    (
+        "result_truncation_upper",
+        "output-truncation-upper",
+        "outputTransform/truncationUpper",
+    ),
+    (
+        "result_pad_lower",
+        "output-padding-lower",
+        "outputTransform/paddingLower",
+    ),
+    (
+        "result_pad_upper",
+        "output-padding-upper",
+        "outputTransform/paddingUpper",
+    ),
 ];
 
 /// How many of `AXIS_NAMES` the script always prints.

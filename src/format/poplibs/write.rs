@@ -5,20 +5,41 @@ use crate::case::{Case, Dtype, Pass};
 
 /// The arguments for these convolutions, ending with the number of tiles.
 pub fn arguments(cases: &[Case], as_json: bool) -> Vec<String> {
-    let mut arguments: Vec<String> =
-        if as_json { cases.iter().map(conv_json).collect() } else { cases.iter().flat_map(flags).collect() };
-    arguments.extend(cases.first().and_then(|case| case.plan).map(|plan| format!("--tiles-per-ipu={}", plan.tiles)));
+    let mut arguments: Vec<String> = if as_json {
+        cases.iter().map(conv_json).collect()
+    } else {
+        cases.iter().flat_map(flags).collect()
+    };
+    arguments.extend(
+        cases
+            .first()
+            .and_then(|case| case.plan)
+            .map(|plan| format!("--tiles-per-ipu={}", plan.tiles)),
+    );
     arguments
 }
 
 fn values(case: &Case, key: &str, separator: &str) -> String {
     let param = param(key);
-    let show = |value: i64| if param.max == 1 { (value != 0).to_string() } else { value.to_string() };
-    case.axes.iter().map(param.get).map(show).collect::<Vec<_>>().join(separator)
+    let show = |value: i64| {
+        if param.max == 1 {
+            (value != 0).to_string()
+        } else {
+            value.to_string()
+        }
+    };
+    case.axes
+        .iter()
+        .map(param.get)
+        .map(show)
+        .collect::<Vec<_>>()
+        .join(separator)
 }
 
 /// The names that the script prints, then the others that the case uses.
-fn names_in_use(case: &Case) -> impl Iterator<Item = (usize, (&'static str, &'static str, &'static str))> {
+fn names_in_use(
+    case: &Case,
+) -> impl Iterator<Item = (usize, (&'static str, &'static str, &'static str))> {
     AXIS_NAMES
         .into_iter()
         .enumerate()
@@ -47,7 +68,11 @@ fn flags(case: &Case) -> Vec<String> {
         shape("kernel-padding-lower", "kernel_pad_lower"),
         shape("stride", "stride"),
     ]);
-    flags.extend(names_in_use(case).skip(SCRIPT_AXIS_NAMES).map(|(_, (key, flag, _))| shape(flag, key)));
+    flags.extend(
+        names_in_use(case)
+            .skip(SCRIPT_AXIS_NAMES)
+            .map(|(_, (key, flag, _))| shape(flag, key)),
+    );
     if !case.all_passes {
         let phase = match case.pass {
             Pass::Fwd => "fwd",
@@ -59,11 +84,20 @@ fn flags(case: &Case) -> Vec<String> {
     if !case.bias {
         flags.push("--bias=False".into());
     }
-    let mut options: Vec<String> =
-        case.partials.iter().map(|&partials| format!("\"partialsType\": \"{}\"", type_name(partials))).collect();
+    let mut options: Vec<String> = case
+        .partials
+        .iter()
+        .map(|&partials| format!("\"partialsType\": \"{}\"", type_name(partials)))
+        .collect();
     if let Some(plan) = case.plan {
-        flags.push(format!("--use-create-input={}", python_bool(plan.create_input)));
-        flags.push(format!("--use-create-output={}", python_bool(plan.create_output)));
+        flags.push(format!(
+            "--use-create-input={}",
+            python_bool(plan.create_input)
+        ));
+        flags.push(format!(
+            "--use-create-output={}",
+            python_bool(plan.create_output)
+        ));
         flags.push(format!("--preplan={}", python_bool(plan.preplan)));
         options.push(format!("\"remapOutputTensor\": {}", plan.remap_output));
         options.push(format!("\"use128BitConvUnitLoad\": {}", plan.load_128_bit));
@@ -77,9 +111,19 @@ fn flags(case: &Case) -> Vec<String> {
 fn conv_json(case: &Case) -> String {
     let transform = |name: &str| {
         let field = |(_, (key, _, place)): (usize, (&str, &str, &str))| {
-            Some(format!("\"{}\": [{}]", place.strip_prefix(name)?.strip_prefix('/')?, values(case, key, ", ")))
+            Some(format!(
+                "\"{}\": [{}]",
+                place.strip_prefix(name)?.strip_prefix('/')?,
+                values(case, key, ", ")
+            ))
         };
-        format!("\"{name}\": {{{}}}", names_in_use(case).filter_map(field).collect::<Vec<_>>().join(", "))
+        format!(
+            "\"{name}\": {{{}}}",
+            names_in_use(case)
+                .filter_map(field)
+                .collect::<Vec<_>>()
+                .join(", ")
+        )
     };
     let mut fields = vec![format!("\"dataType\": \"{}\"", type_name(case.dtype))];
     if case.dtype == Dtype::Fp8 {
@@ -89,8 +133,14 @@ fn conv_json(case: &Case) -> String {
         format!("\"numConvGroups\": {}", case.groups),
         format!("\"batchSize\": {}", case.batch),
         format!("\"inputFieldShape\": [{}]", values(case, "field", ", ")),
-        format!("\"inputChannelsPerConvGroup\": {}", case.in_channels_per_group),
-        format!("\"outputChannelsPerConvGroup\": {}", case.out_channels_per_group),
+        format!(
+            "\"inputChannelsPerConvGroup\": {}",
+            case.in_channels_per_group
+        ),
+        format!(
+            "\"outputChannelsPerConvGroup\": {}",
+            case.out_channels_per_group
+        ),
         format!("\"kernelShape\": [{}]", values(case, "kernel", ", ")),
     ]);
     fields.extend(["inputTransform", "kernelTransform", "outputTransform"].map(transform));

@@ -50,10 +50,15 @@ pub struct Rule {
 pub fn read_rules(path: &Path) -> Result<Vec<Rule>> {
     let file: RulesFile = text::read_json(path)?;
     let mut rules = file.rules;
-    for (index, rule) in rules.iter_mut().enumerate().filter(|(_, rule)| rule.name.is_empty()) {
+    for (index, rule) in rules
+        .iter_mut()
+        .enumerate()
+        .filter(|(_, rule)| rule.name.is_empty())
+    {
         rule.name = format!("rule {}", index + 1);
     }
-    check_version(file.version.unwrap_or(1), RULES_VERSION).map_err(|cause| Error::reading(path, cause))?;
+    check_version(file.version.unwrap_or(1), RULES_VERSION)
+        .map_err(|cause| Error::reading(path, cause))?;
     if rules.is_empty() {
         return Err(Error::reading(path, "it has no rules"));
     }
@@ -97,23 +102,42 @@ impl Compiled {
         if rule.equals.is_some() == rule.pattern.is_some() {
             return Err("give either \"equals\" or \"pattern\"".into());
         }
-        if [&rule.file, &rule.lines, &rule.blocks].into_iter().flatten().count() > 1 {
+        if [&rule.file, &rule.lines, &rule.blocks]
+            .into_iter()
+            .flatten()
+            .count()
+            > 1
+        {
             return Err("give only one of \"file\", \"lines\" and \"blocks\"".into());
         }
-        if rule
-            .file
-            .as_ref()
-            .is_some_and(|file| !matches!(Path::new(file).components().collect::<Vec<_>>()[..], [Component::Normal(_)]))
-        {
-            return Err("\"file\" is a plain name, which the target writes in $CONVFUZZ_ARTIFACTS".into());
+        if rule.file.as_ref().is_some_and(|file| {
+            !matches!(
+                Path::new(file).components().collect::<Vec<_>>()[..],
+                [Component::Normal(_)]
+            )
+        }) {
+            return Err(
+                "\"file\" is a plain name, which the target writes in $CONVFUZZ_ARTIFACTS".into(),
+            );
         }
-        if let Some(name) = rule.overrides.keys().find(|name| !rule.names.contains(name)) {
-            return Err(format!("\"overrides\" has {name:?}, which is not in \"names\""));
+        if let Some(name) = rule
+            .overrides
+            .keys()
+            .find(|name| !rule.names.contains(name))
+        {
+            return Err(format!(
+                "\"overrides\" has {name:?}, which is not in \"names\""
+            ));
         }
         if rule.equals.is_some() && rule.present.is_some() {
             return Err("\"present\" goes with \"pattern\"".into());
         }
-        if rule.pattern.as_ref().is_some_and(|pattern| pattern.contains("{name}")) == rule.names.is_empty() {
+        if rule
+            .pattern
+            .as_ref()
+            .is_some_and(|pattern| pattern.contains("{name}"))
+            == rule.names.is_empty()
+        {
             return Err("\"names\" and a \"pattern\" with {name} in it go together".into());
         }
         rule.equals.iter().try_for_each(values::check_placeholder)?;
@@ -126,7 +150,8 @@ impl Compiled {
         };
         Ok(Self {
             rule: rule.clone(),
-            when: Only::parse(&rule.when).map_err(|cause| cause.to_string().replacen("--only", "when", 1))?,
+            when: Only::parse(&rule.when)
+                .map_err(|cause| cause.to_string().replacen("--only", "when", 1))?,
             lines: rule.lines.as_deref().map(regex).transpose()?,
             filter: rule
                 .filter
@@ -136,7 +161,11 @@ impl Compiled {
             patterns: match &rule.pattern {
                 None => Vec::new(),
                 Some(pattern) if rule.names.is_empty() => vec![(regex(pattern)?, default)],
-                Some(pattern) => rule.names.iter().map(|name| for_name(pattern, name)).collect::<Checked<_>>()?,
+                Some(pattern) => rule
+                    .names
+                    .iter()
+                    .map(|name| for_name(pattern, name))
+                    .collect::<Checked<_>>()?,
             },
         })
     }
@@ -164,12 +193,18 @@ impl Compiled {
     fn check(&self, case: &Case, evidence: &Evidence) -> Checked<()> {
         let mut records = self.records(evidence)?;
         records.retain(|record| {
-            self.filter
-                .iter()
-                .all(|(key, pattern)| record.get(key).is_some_and(|value| pattern.is_match(&values::text(value))))
+            self.filter.iter().all(|(key, pattern)| {
+                record
+                    .get(key)
+                    .is_some_and(|value| pattern.is_match(&values::text(value)))
+            })
         });
         if records.is_empty() {
-            return if self.rule.optional { Ok(()) } else { Err(self.nothing_found()) };
+            return if self.rule.optional {
+                Ok(())
+            } else {
+                Err(self.nothing_found())
+            };
         }
         let selected = values::select(&records, &self.rule.select);
         if selected.is_empty() {
@@ -180,8 +215,14 @@ impl Compiled {
                 format!("{source} has no {}", self.rule.select.join(" or "))
             });
         }
-        if let Some(wanted) = self.rule.equals.as_ref().and_then(|template| values::requested(template, case))
-            && let Some(actual) = selected.iter().find(|actual| !values::are_equal(actual, &wanted))
+        if let Some(wanted) = self
+            .rule
+            .equals
+            .as_ref()
+            .and_then(|template| values::requested(template, case))
+            && let Some(actual) = selected
+                .iter()
+                .find(|actual| !values::are_equal(actual, &wanted))
         {
             return Err(format!(
                 "requested {}, but the target has {}",
@@ -190,23 +231,34 @@ impl Compiled {
             ));
         }
         let texts: Vec<String> = selected.into_iter().map(values::text).collect();
-        self.patterns.iter().try_for_each(|(pattern, must_be_present)| {
-            match texts.iter().find(|text| pattern.is_match(text)) {
-                None if *must_be_present => Err(format!("/{pattern}/ should be present, and is absent")),
-                Some(found) if !must_be_present => {
-                    Err(format!("/{pattern}/ should be absent, and is in: {}", text::excerpt(found, 400)))
+        self.patterns
+            .iter()
+            .try_for_each(|(pattern, must_be_present)| {
+                match texts.iter().find(|text| pattern.is_match(text)) {
+                    None if *must_be_present => {
+                        Err(format!("/{pattern}/ should be present, and is absent"))
+                    }
+                    Some(found) if !must_be_present => Err(format!(
+                        "/{pattern}/ should be absent, and is in: {}",
+                        text::excerpt(found, 400)
+                    )),
+                    _ => Ok(()),
                 }
-                _ => Ok(()),
-            }
-        })
+            })
     }
 
     fn nothing_found(&self) -> String {
-        let filter: String =
-            self.filter.iter().map(|(key, pattern)| format!(" whose {key} matches /{pattern}/")).collect();
+        let filter: String = self
+            .filter
+            .iter()
+            .map(|(key, pattern)| format!(" whose {key} matches /{pattern}/"))
+            .collect();
         match (&self.rule.file, &self.rule.blocks, &self.lines) {
             (Some(file), ..) => format!("{file} has no document{filter}"),
-            (_, Some(header), _) => format!("the log has no {} block{filter}", header.trim_end_matches(':')),
+            (_, Some(header), _) => format!(
+                "the log has no {} block{filter}",
+                header.trim_end_matches(':')
+            ),
             (_, _, Some(lines)) => format!("the log has no line that matches /{lines}/"),
             _ => "the log is empty".into(),
         }
@@ -227,18 +279,27 @@ impl Expectations {
     }
 
     fn applying<'a>(&'a self, case: &'a Case) -> impl Iterator<Item = &'a Compiled> {
-        self.0.iter().filter(|compiled| !compiled.when.narrow(case).is_empty())
+        self.0
+            .iter()
+            .filter(|compiled| !compiled.when.narrow(case).is_empty())
     }
 
     pub fn names_applying<'a>(&'a self, case: &'a Case) -> impl Iterator<Item = &'a str> {
-        self.applying(case).map(|compiled| compiled.rule.name.as_str())
+        self.applying(case)
+            .map(|compiled| compiled.rule.name.as_str())
     }
 
     /// The first rule that the evidence breaks.
     pub fn violation(&self, case: &Case, evidence: &Evidence) -> Option<Violation> {
         self.applying(case).find_map(|compiled| {
-            let (cause, rule) = (compiled.check(case, evidence).err()?, compiled.rule.name.clone());
-            Some(Violation { message: format!("{rule}: {cause}"), rule })
+            let (cause, rule) = (
+                compiled.check(case, evidence).err()?,
+                compiled.rule.name.clone(),
+            );
+            Some(Violation {
+                message: format!("{rule}: {cause}"),
+                rule,
+            })
         })
     }
 }

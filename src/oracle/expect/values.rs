@@ -6,29 +6,45 @@ use regex::Regex;
 use serde_json::{Map, Value};
 
 fn split(log: &str) -> Vec<String> {
-    strip_colour(log).replace("\r\n", "\n").split(['\n', '\r']).map(str::to_owned).collect()
+    strip_colour(log)
+        .replace("\r\n", "\n")
+        .split(['\n', '\r'])
+        .map(str::to_owned)
+        .collect()
 }
 
 /// The lines that match, or their first capture group.
 pub fn lines(log: &str, pattern: Option<&Regex>) -> Vec<Value> {
     let extract = |line: &String| match pattern {
         None => Some(line.as_str().into()),
-        Some(pattern) => {
-            pattern.captures(line).map(|found| found.get(1).map_or(line.as_str(), |group| group.as_str()).into())
-        }
+        Some(pattern) => pattern.captures(line).map(|found| {
+            found
+                .get(1)
+                .map_or(line.as_str(), |group| group.as_str())
+                .into()
+        }),
     };
-    split(log).iter().filter(|line| !line.trim().is_empty()).filter_map(extract).collect()
+    split(log)
+        .iter()
+        .filter(|line| !line.trim().is_empty())
+        .filter_map(extract)
+        .collect()
 }
 
 /// Each run of indented `name value` lines under `header`, as an object.
 pub fn blocks(log: &str, header: &str) -> Vec<Value> {
     let lines = split(log);
     let field = |line: &String| {
-        let (name, value) = line.trim().split_once(char::is_whitespace).unwrap_or((line.trim(), ""));
+        let (name, value) = line
+            .trim()
+            .split_once(char::is_whitespace)
+            .unwrap_or((line.trim(), ""));
         (name.to_owned(), Value::from(value.trim()))
     };
     let is_header = |line: &str| {
-        line.trim_end().strip_suffix(header).is_some_and(|prefix| prefix.is_empty() || prefix.ends_with([' ', '\t']))
+        line.trim_end()
+            .strip_suffix(header)
+            .is_some_and(|prefix| prefix.is_empty() || prefix.ends_with([' ', '\t']))
     };
     let block = |start: usize| {
         lines[start + 1..]
@@ -38,7 +54,10 @@ pub fn blocks(log: &str, header: &str) -> Vec<Value> {
             .collect::<Map<_, _>>()
             .into()
     };
-    (0..lines.len()).filter(|&index| is_header(&lines[index])).map(block).collect()
+    (0..lines.len())
+        .filter(|&index| is_header(&lines[index]))
+        .map(block)
+        .collect()
 }
 
 /// Follows dotted paths, where `*` stands for every element. Empty values are left out.
@@ -47,25 +66,37 @@ pub fn select<'a>(records: &'a [Value], paths: &[String]) -> Vec<&'a Value> {
         match (value, step) {
             (Value::Array(items), "*") => items.iter().collect(),
             (Value::Object(fields), "*") => fields.values().collect(),
-            (Value::Array(items), _) => {
-                step.parse().ok().and_then(|index: usize| items.get(index)).into_iter().collect()
-            }
+            (Value::Array(items), _) => step
+                .parse()
+                .ok()
+                .and_then(|index: usize| items.get(index))
+                .into_iter()
+                .collect(),
             _ => value.get(step).into_iter().collect(),
         }
     }
     if paths.is_empty() {
-        return records.iter().filter(|record| normalised(record) != "").collect();
+        return records
+            .iter()
+            .filter(|record| normalised(record) != "")
+            .collect();
     }
     let follow = |path: &String| {
-        path.split('.').fold(records.iter().collect::<Vec<_>>(), |values, step| {
-            values.into_iter().flat_map(|value| children(value, step)).collect()
-        })
+        path.split('.')
+            .fold(records.iter().collect::<Vec<_>>(), |values, step| {
+                values
+                    .into_iter()
+                    .flat_map(|value| children(value, step))
+                    .collect()
+            })
     };
     paths.iter().flat_map(follow).collect()
 }
 
 pub fn text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
 }
 
 fn placeholder(template: &Value) -> Option<&str> {
@@ -78,11 +109,17 @@ fn look_up(case: &Case, path: &str) -> Option<Value> {
         return Some(case.effective_partials().map(poplibs_name).into());
     }
     let document = [serde_json::to_value(EveryKey(case)).ok()?];
-    select(&document, &[path.to_owned()]).first().copied().cloned()
+    select(&document, &[path.to_owned()])
+        .first()
+        .copied()
+        .cloned()
 }
 
 pub fn check_placeholder(template: &Value) -> Result<(), String> {
-    let full = Case { plan: Some(PlanOptions::default()), ..Case::new(vec![Axis::new(1, 1); crate::case::MAX_RANK]) };
+    let full = Case {
+        plan: Some(PlanOptions::default()),
+        ..Case::new(vec![Axis::new(1, 1); crate::case::MAX_RANK])
+    };
     match placeholder(template) {
         Some(path) if look_up(&full, path).is_none() => Err(format!("a case has no key {path:?}")),
         _ => Ok(()),
@@ -100,9 +137,10 @@ pub fn requested(template: &Value, case: &Case) -> Option<Value> {
 /// Logs print every scalar as text, booleans as 0 and 1, and empty containers as nothing.
 fn normalised(value: &Value) -> Value {
     match value {
-        Value::Object(fields) if !fields.is_empty() => {
-            fields.iter().map(|(key, value)| (key.clone(), normalised(value))).collect()
-        }
+        Value::Object(fields) if !fields.is_empty() => fields
+            .iter()
+            .map(|(key, value)| (key.clone(), normalised(value)))
+            .collect(),
         Value::Array(items) if !items.is_empty() => items.iter().map(normalised).collect(),
         Value::Object(_) | Value::Array(_) | Value::Null => "".into(),
         Value::Bool(flag) => u8::from(*flag).to_string().into(),

@@ -33,14 +33,25 @@ pub fn render(summary: &Summary, record: &Record, scripts: &[Script]) -> String 
         machine.cpu,
         record.info.started
     );
-    let notes: String = notes(summary).iter().map(|note| format!("<li>{}</li>", escape(note))).collect();
-    let findings: String = summary.findings.iter().zip(scripts).map(|(entry, script)| finding(entry, script)).collect();
+    let notes: String = notes(summary)
+        .iter()
+        .map(|note| format!("<li>{}</li>", escape(note)))
+        .collect();
+    let findings: String = summary
+        .findings
+        .iter()
+        .zip(scripts)
+        .map(|(entry, script)| finding(entry, script))
+        .collect();
     let grid = Grid::new(record);
     let never = grid.never_tried();
     let never = if never.is_empty() {
         String::new()
     } else {
-        details(&format!("{} never tried", text::count(never.len(), "pair")), &never.join("\n"))
+        details(
+            &format!("{} never tried", text::count(never.len(), "pair")),
+            &never.join("\n"),
+        )
     };
     let time = format!(
         "The target took {} and triage {}. Over each job's last {} cases, it waited {} between cases and the target took {}.",
@@ -80,9 +91,16 @@ pub fn render(summary: &Summary, record: &Record, scripts: &[Script]) -> String 
 "#,
         totals = totals(summary),
         about = escape(&about),
-        findings = if findings.is_empty() { "<p>None.</p>" } else { &findings },
-        throughput =
-            charts::throughput(progress.throughput.counts(), progress.throughput.bin_seconds(), summary.seconds),
+        findings = if findings.is_empty() {
+            "<p>None.</p>"
+        } else {
+            &findings
+        },
+        throughput = charts::throughput(
+            progress.throughput.counts(),
+            progress.throughput.bin_seconds(),
+            summary.seconds
+        ),
         coverage = grid.sentence(),
         heat_map = charts::heat_map(&grid),
         timeline = charts::timeline(&progress.spans, record.jobs),
@@ -90,35 +108,68 @@ pub fn render(summary: &Summary, record: &Record, scripts: &[Script]) -> String 
 }
 
 fn pre(text: &str) -> String {
-    format!("<pre>{}</pre>", escape(&text::excerpt(text, MAX_SHOWN_CHARACTERS)))
+    format!(
+        "<pre>{}</pre>",
+        escape(&text::excerpt(text, MAX_SHOWN_CHARACTERS))
+    )
 }
 
 fn details(title: &str, text: &str) -> String {
-    format!("<details><summary>{}</summary>{}</details>", escape(title), pre(text))
+    format!(
+        "<details><summary>{}</summary>{}</details>",
+        escape(title),
+        pre(text)
+    )
 }
 
 fn finding(entry: &Entry, (script_name, script): &Script) -> String {
     let failure = &entry.finding.failure;
     let cases: Vec<String> = failure.cases.iter().map(|case| case.with_cost()).collect();
-    let commands: Vec<String> =
-        entry.command.iter().cloned().chain([format!("convfuzz replay findings/{}", entry.id)]).collect();
-    let elsewhere: Vec<String> = equivalent_commands(entry.case).into_iter().map(|(_, command)| command).collect();
+    let commands: Vec<String> = entry
+        .command
+        .iter()
+        .cloned()
+        .chain([format!("convfuzz replay findings/{}", entry.id)])
+        .collect();
+    let elsewhere: Vec<String> = equivalent_commands(entry.case)
+        .into_iter()
+        .map(|(_, command)| command)
+        .collect();
     let rows = [
         ("Accepted", entry.reason.map(escape)),
         ("Trigger", Some(escape(&entry.trigger))),
         ("Case", Some(pre(&cases.join("\n")))),
         ("Symptom", Some(pre(entry.message))),
-        ("Where", failure.mismatch.as_ref().map(|mismatch| escape(&mismatch.location()) + &charts::picture(mismatch))),
-        ("Reproduce", Some(pre(&commands.join("\n")) + &details(script_name, script))),
+        (
+            "Where",
+            failure
+                .mismatch
+                .as_ref()
+                .map(|mismatch| escape(&mismatch.location()) + &charts::picture(mismatch)),
+        ),
+        (
+            "Reproduce",
+            Some(pre(&commands.join("\n")) + &details(script_name, script)),
+        ),
         (
             "Elsewhere",
-            (!elsewhere.is_empty()).then(|| details("The same convolution in other tools", &elsewhere.join("\n"))),
+            (!elsewhere.is_empty())
+                .then(|| details("The same convolution in other tools", &elsewhere.join("\n"))),
         ),
-        ("Log", (!failure.log.trim().is_empty()).then(|| details("The target's output", &failure.log))),
+        (
+            "Log",
+            (!failure.log.trim().is_empty()).then(|| details("The target's output", &failure.log)),
+        ),
     ];
-    let rows: String =
-        rows.into_iter().filter_map(|(name, html)| Some(format!("<dt>{name}</dt><dd>{}</dd>\n", html?))).collect();
-    let (id, status, failures) = (entry.id, entry.status(), text::count(entry.count, "failure"));
+    let rows: String = rows
+        .into_iter()
+        .filter_map(|(name, html)| Some(format!("<dt>{name}</dt><dd>{}</dd>\n", html?)))
+        .collect();
+    let (id, status, failures) = (
+        entry.id,
+        entry.status(),
+        text::count(entry.count, "failure"),
+    );
     format!(
         "<article class=\"{status}\" id=\"{id}\">\n<h3>{} {id} <span class=\"faint\">{status}, {failures}, seed {}</span></h3>\n<dl>\n{rows}</dl>\n</article>\n",
         entry.kind.name(),

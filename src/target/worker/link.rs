@@ -44,7 +44,12 @@ pub struct Link {
 
 impl Link {
     pub fn new(started: Started, scratch: PathBuf) -> Self {
-        let Started { channel, shares_memory, forks, .. } = started;
+        let Started {
+            channel,
+            shares_memory,
+            forks,
+            ..
+        } = started;
         Self {
             channel,
             shares_memory,
@@ -65,13 +70,15 @@ impl Link {
     /// Two requests keep the worker busy. More smooth out uneven ones, while they are small.
     pub fn has_room(&self, depth: usize) -> bool {
         self.sent.len() < depth
-            && (self.sent.len() < 2 || self.sent.iter().map(|sent| sent.bytes).sum::<u64>() < MAX_QUEUED_BYTES)
+            && (self.sent.len() < 2
+                || self.sent.iter().map(|sent| sent.bytes).sum::<u64>() < MAX_QUEUED_BYTES)
     }
 
     pub fn send(&mut self, test: &Test, expects_crash: bool) {
         let (id, bytes) = (self.next_id, test.case.bytes());
         self.next_id += 1;
-        let shared = (self.shares_memory && bytes >= MIN_SHARED_BYTES).then(|| self.share(id, test));
+        let shared =
+            (self.shares_memory && bytes >= MIN_SHARED_BYTES).then(|| self.share(id, test));
         // Where the system refuses shared memory, the pipe is only slower.
         self.shares_memory &= !matches!(shared, Some(Err(_)));
         let (file, mut request) = match shared {
@@ -80,14 +87,23 @@ impl Link {
         };
         request.fork = expects_crash && self.forks;
         request.write(test.inputs(), &mut self.channel.outgoing);
-        self.sent.push_back(Sent { id, bytes, shared: file.map(|file| (file, request.tensors, request.result)) });
+        self.sent.push_back(Sent {
+            id,
+            bytes,
+            shared: file.map(|file| (file, request.tensors, request.result)),
+        });
         self.channel.flush();
     }
 
-    fn share<'a>(&mut self, id: u64, test: &'a Test) -> std::io::Result<(SharedFile, Request<EveryKey<'a>>)> {
+    fn share<'a>(
+        &mut self,
+        id: u64,
+        test: &'a Test,
+    ) -> std::io::Result<(SharedFile, Request<EveryKey<'a>>)> {
         let mut file = self.spare_file(test.case.bytes())?;
         let request = Request::new(id, &test.case, test.inputs(), Some(file.path.clone()));
-        file.fill(test.inputs(), &request.tensors, &request.result).map(|()| (file, request))
+        file.fill(test.inputs(), &request.tensors, &request.result)
+            .map(|()| (file, request))
     }
 
     /// The smallest file that is large enough, else the largest, so that few grow large.
@@ -98,7 +114,10 @@ impl Link {
             .iter()
             .position(|file| file.size as u64 >= bytes)
             .or(self.spare_files.len().checked_sub(1));
-        fitting.map_or_else(|| SharedFile::create(&self.scratch), |index| Ok(self.spare_files.remove(index)))
+        fitting.map_or_else(
+            || SharedFile::create(&self.scratch),
+            |index| Ok(self.spare_files.remove(index)),
+        )
     }
 
     /// The answer to the oldest request, which was for `test`.
@@ -109,16 +128,27 @@ impl Link {
             Err(lost) => return Ok(Err(lost)),
         };
         if response.id != id {
-            return Ok(Err(Lost::Garbled(format!("answered request {} when {id} was due", response.id))));
+            return Ok(Err(Lost::Garbled(format!(
+                "answered request {} when {id} was due",
+                response.id
+            ))));
         }
-        let mut result = Tensor { shape: std::mem::take(&mut response.shape), data: Vec::new() };
+        let mut result = Tensor {
+            shape: std::mem::take(&mut response.shape),
+            data: Vec::new(),
+        };
         let shape = test.case.result_shape();
-        let (length, has_result) =
-            (shape.iter().product::<usize>(), response.status == Status::Ok && result.shape == shape);
+        let (length, has_result) = (
+            shape.iter().product::<usize>(),
+            response.status == Status::Ok && result.shape == shape,
+        );
         let is_inline = has_result && response.bytes == 4 * length;
         if is_inline {
             result.data = spare_buffer(length);
-            if let Err(lost) = self.channel.read_exact(bytemuck::cast_slice_mut(&mut result.data), deadline)? {
+            if let Err(lost) = self
+                .channel
+                .read_exact(bytemuck::cast_slice_mut(&mut result.data), deadline)?
+            {
                 return Ok(Err(lost));
             }
         }
@@ -130,13 +160,19 @@ impl Link {
                 }
                 file.changed(test.inputs(), &tensors)
             };
-            let Ok(changed) = read() else { return Ok(Err(Lost::Garbled("truncated the shared memory".into()))) };
+            let Ok(changed) = read() else {
+                return Ok(Err(Lost::Garbled("truncated the shared memory".into())));
+            };
             response.damaged.extend(changed);
             response.damaged.sort();
             response.damaged.dedup();
             self.spare_files.push(file);
         }
-        Ok(Ok(Answer { is_in_step: is_inline || response.bytes == 0, response, result }))
+        Ok(Ok(Answer {
+            is_in_step: is_inline || response.bytes == 0,
+            response,
+            result,
+        }))
     }
 
     /// Whether the worker's private memory has grown too far. Always false without `/proc`.
@@ -145,10 +181,15 @@ impl Link {
             return false;
         }
         self.next_growth_check = self.next_id + REQUESTS_PER_GROWTH_CHECK;
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.channel.process.id())).unwrap_or_default();
-        let kilobytes = status
-            .lines()
-            .find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.channel.process.id()))
+            .unwrap_or_default();
+        let kilobytes = status.lines().find_map(|line| {
+            line.strip_prefix("RssAnon:")?
+                .trim()
+                .strip_suffix(" kB")?
+                .parse::<u64>()
+                .ok()
+        });
         kilobytes
             .map(|size| size << 10)
             .is_some_and(|size| size > *self.first_size.get_or_insert(size) + MAX_GROWTH_BYTES)

@@ -6,7 +6,10 @@ mod start;
 use super::channel::Lost;
 use super::log::{self, Log};
 use super::protocol::Status;
-use super::{Ended, Failure, Identity, Kind, Launch, Outcome, Sandbox, Target, TargetSpec, Verdict, judge, sandbox};
+use super::{
+    Ended, Failure, Identity, Kind, Launch, Outcome, Sandbox, Target, TargetSpec, Verdict, judge,
+    sandbox,
+};
 use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::case::{Case, Pattern, Tensor, recycle};
@@ -55,7 +58,8 @@ pub struct Worker {
 
 impl Worker {
     pub fn open(spec: &TargetSpec, sandbox: &Sandbox) -> Result<Self> {
-        let (scratch, artifacts, began) = (sandbox.directory()?, sandbox.directory()?, Instant::now());
+        let (scratch, artifacts, began) =
+            (sandbox.directory()?, sandbox.directory()?, Instant::now());
         let launch = spec.worker_launch(&scratch, &artifacts)?;
         let started = start::start(spec, &launch, sandbox)?;
         Ok(Self {
@@ -67,7 +71,11 @@ impl Worker {
             artifacts,
             timeout: spec.timeout(),
             // Rules need to know which case a line of the log belongs to.
-            depth: if started.pipelines && spec.rules.is_empty() { PIPELINE_DEPTH } else { 1 },
+            depth: if started.pipelines && spec.rules.is_empty() {
+                PIPELINE_DEPTH
+            } else {
+                1
+            },
             expects_crash: false,
             link: Some(Link::new(started, scratch.clone())),
             scratch,
@@ -91,7 +99,10 @@ impl Worker {
 
     fn plan(&self, cases: &[Case]) -> Queued {
         let supports = &self.identity.supports;
-        let mut queued = Queued { steps: VecDeque::new(), outcome: Outcome::default() };
+        let mut queued = Queued {
+            steps: VecDeque::new(),
+            outcome: Outcome::default(),
+        };
         for whole in cases {
             for mut case in whole.passes().iter().map(|&pass| whole.in_pass(pass)) {
                 // These are requests to a PopLibs binary, and no part of the convolution.
@@ -100,13 +111,19 @@ impl Worker {
                     case.partials = case.partials.filter(|_| supports.features.has("partials"));
                 }
                 if let Some(lack) = supports.lacks(&case) {
-                    queued.outcome.add(Verdict::Unsupported(format!("the target does not declare {lack}")));
+                    queued.outcome.add(Verdict::Unsupported(format!(
+                        "the target does not declare {lack}"
+                    )));
                     continue;
                 }
                 // Integers sum alike in any order, so only real data can show a race.
                 let repeats = supports.deterministic && case.data.pattern == Pattern::Reals;
                 let steps = [false, true].into_iter().take(1 + usize::from(repeats));
-                queued.steps.extend(steps.map(|is_repeat| Step { case: case.clone(), is_repeat, test: None }));
+                queued.steps.extend(steps.map(|is_repeat| Step {
+                    case: case.clone(),
+                    is_repeat,
+                    test: None,
+                }));
             }
         }
         queued
@@ -142,14 +159,24 @@ impl Worker {
     /// Finishes the first queued trial. Those up to `lookahead` may start meanwhile.
     fn finish_first(&mut self, lookahead: usize) -> Result<Outcome> {
         let (mut earlier, mut last_result) = (Vec::new(), Tensor::default());
-        while self.queue.front().is_some_and(|trial| !trial.steps.is_empty()) {
+        while self
+            .queue
+            .front()
+            .is_some_and(|trial| !trial.steps.is_empty())
+        {
             let mut link = self.link.take().map_or_else(|| self.restart(), Ok)?;
             self.top_up(&mut link, lookahead);
-            let step = self.queue[0].steps.pop_front().expect("the loop checked for a step");
+            let step = self.queue[0]
+                .steps
+                .pop_front()
+                .expect("the loop checked for a step");
             let test = step.test.expect("the first step is always sent");
             let began = Instant::now();
             let answer = link.receive(&test, began + self.timeout)?;
-            let (received, is_usable) = (Instant::now(), answer.as_ref().is_ok_and(|answer| answer.is_in_step));
+            let (received, is_usable) = (
+                Instant::now(),
+                answer.as_ref().is_ok_and(|answer| answer.is_in_step),
+            );
             let reported = answer
                 .as_ref()
                 .ok()
@@ -165,7 +192,11 @@ impl Worker {
                         &test,
                         &answer,
                         step.is_repeat.then_some(&last_result),
-                        &Evidence { log: &log, is_log_cut, artifacts: &self.artifacts },
+                        &Evidence {
+                            log: &log,
+                            is_log_cut,
+                            artifacts: &self.artifacts,
+                        },
                     );
                     recycle(std::mem::replace(&mut last_result, answer.result).data);
                     verdict
@@ -175,7 +206,13 @@ impl Worker {
             if let Verdict::Failed(failure) = &mut verdict {
                 link.channel.process.sweep_output();
                 failure.log = Log::shortened(&(log + &link.channel.process.take_log().0));
-                failure.cases.splice(..0, earlier.iter().take(earlier.len() - usize::from(step.is_repeat)).cloned());
+                failure.cases.splice(
+                    ..0,
+                    earlier
+                        .iter()
+                        .take(earlier.len() - usize::from(step.is_repeat))
+                        .cloned(),
+                );
             }
             let trial = &mut self.queue[0];
             if is_usable {
@@ -193,13 +230,19 @@ impl Worker {
         }
         recycle(last_result.data);
         self.link.take_if(|link| link.is_bloated());
-        Ok(self.queue.pop_front().map(|trial| trial.outcome).unwrap_or_default())
+        Ok(self
+            .queue
+            .pop_front()
+            .map(|trial| trial.outcome)
+            .unwrap_or_default())
     }
 
     fn judge(
         &self,
         test: &Test,
-        Answer { response, result, .. }: &Answer,
+        Answer {
+            response, result, ..
+        }: &Answer,
         repeats: Option<&Tensor>,
         evidence: &Evidence,
     ) -> Verdict {
@@ -209,20 +252,34 @@ impl Worker {
             Status::Error => Failure::new(Kind::Error, &response.message, case).into(),
             Status::Crashed => {
                 let status = i32::from(response.exit.unwrap_or(0));
-                let ended = if status < 0 { Ended::Signalled(-status) } else { Ended::Exited(status) };
-                self.describe_loss(Lost::Ended(ended), case, evidence.log).into()
+                let ended = if status < 0 {
+                    Ended::Signalled(-status)
+                } else {
+                    Ended::Exited(status)
+                };
+                self.describe_loss(Lost::Ended(ended), case, evidence.log)
+                    .into()
             }
-            Status::Ok if !response.damaged.is_empty() => Failure::of_damage(&response.damaged, case).into(),
-            Status::Ok if result.data.is_empty() && result.shape == case.result_shape() => Failure::new(
-                Kind::WrongShape,
-                &format!("sent {} bytes for shape {:?}", response.bytes, result.shape),
-                case,
-            )
-            .into(),
+            Status::Ok if !response.damaged.is_empty() => {
+                Failure::of_damage(&response.damaged, case).into()
+            }
+            Status::Ok if result.data.is_empty() && result.shape == case.result_shape() => {
+                Failure::new(
+                    Kind::WrongShape,
+                    &format!("sent {} bytes for shape {:?}", response.bytes, result.shape),
+                    case,
+                )
+                .into()
+            }
             Status::Ok => judge(test, result),
         };
         let differences = |first: &Tensor| {
-            first.data.iter().zip(&result.data).filter(|(first, second)| first.to_bits() != second.to_bits()).count()
+            first
+                .data
+                .iter()
+                .zip(&result.data)
+                .filter(|(first, second)| first.to_bits() != second.to_bits())
+                .count()
         };
         match (&verdict, repeats.map(differences)) {
             (Verdict::Pass { .. }, Some(count @ 1..)) => {
@@ -236,26 +293,35 @@ impl Worker {
             (Verdict::Pass { .. }, _) => self
                 .expectations
                 .violation(case, evidence)
-                .map_or(verdict, |violation| Failure::of_violation(&violation, case).into()),
+                .map_or(verdict, |violation| {
+                    Failure::of_violation(&violation, case).into()
+                }),
             _ => verdict,
         }
     }
 
     fn describe_loss(&self, lost: Lost, case: &Case, log: &str) -> Failure {
         match lost {
-            Lost::Ended(Ended::TimedOut) => {
-                Failure::new(Kind::Timeout, &format!("the worker did not answer in {:?}", self.timeout), case)
-            }
+            Lost::Ended(Ended::TimedOut) => Failure::new(
+                Kind::Timeout,
+                &format!("the worker did not answer in {:?}", self.timeout),
+                case,
+            ),
             Lost::Ended(ended) => {
                 let ended = ended.unwrapped();
-                let message = format!("the worker {}: {}", ended.describe(), log::cause_of_death(log));
+                let message = format!(
+                    "the worker {}: {}",
+                    ended.describe(),
+                    log::cause_of_death(log)
+                );
                 Failure {
                     may_be_the_machine: ended.may_be_the_machine(),
                     ..Failure::new(Kind::Crash, message.trim_end_matches([':', ' ']), case)
                 }
             }
             Lost::Garbled(problem) => {
-                Failure::new(Kind::Crash, &format!("the worker {problem}"), case).signed("broke the protocol")
+                Failure::new(Kind::Crash, &format!("the worker {problem}"), case)
+                    .signed("broke the protocol")
             }
         }
     }
@@ -293,7 +359,8 @@ impl Target for Worker {
 
     fn reset(&mut self) {
         // A process that has run nothing yet is as fresh as a new one.
-        self.link.take_if(|link| self.start_seconds.is_none() || link.unanswered() > 0);
+        self.link
+            .take_if(|link| self.start_seconds.is_none() || link.unanswered() > 0);
     }
 
     fn set_timeout(&mut self, timeout: Duration) {

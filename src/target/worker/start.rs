@@ -23,22 +23,39 @@ pub struct Started {
 }
 
 pub fn start(spec: &TargetSpec, launch: &Launch, sandbox: &Sandbox) -> Result<Started> {
-    let log_limit = if spec.rules.is_empty() { Log::USUAL_LIMIT } else { LOG_LIMIT_FOR_RULES };
-    let mut channel = Channel::open(launch, log_limit, sandbox)?;
-    let patience = spec.timeout().max(if matches!(spec.program, Program::Library { .. }) {
-        LIBRARY_PATIENCE
+    let log_limit = if spec.rules.is_empty() {
+        Log::USUAL_LIMIT
     } else {
-        LEAST_PATIENCE
-    });
+        LOG_LIMIT_FOR_RULES
+    };
+    let mut channel = Channel::open(launch, log_limit, sandbox)?;
+    let patience = spec
+        .timeout()
+        .max(if matches!(spec.program, Program::Library { .. }) {
+            LIBRARY_PATIENCE
+        } else {
+            LEAST_PATIENCE
+        });
     let greeting = channel.read_message::<Hello>(Instant::now() + patience)?;
     channel.process.sweep_output();
     let output = last_lines(&channel.process.take_log().0, 8);
-    let with_output =
-        |cause: String| if output.is_empty() { cause } else { format!("{cause}. Its last output was:\n{output}") };
+    let with_output = |cause: String| {
+        if output.is_empty() {
+            cause
+        } else {
+            format!("{cause}. Its last output was:\n{output}")
+        }
+    };
     let cause = match greeting {
-        Ok(Hello { error: Some(error), .. }) => text::excerpt(&error, 2000),
+        Ok(Hello {
+            error: Some(error), ..
+        }) => text::excerpt(&error, 2000),
         Ok(hello) if hello.protocol != protocol::VERSION => {
-            format!("it speaks protocol {}, and this convfuzz speaks protocol {}", hello.protocol, protocol::VERSION)
+            format!(
+                "it speaks protocol {}, and this convfuzz speaks protocol {}",
+                hello.protocol,
+                protocol::VERSION
+            )
         }
         Ok(hello) => match serde_json::from_value::<Supports>(hello.supports)
             .map_err(|cause| cause.to_string())
@@ -66,7 +83,10 @@ pub fn start(spec: &TargetSpec, launch: &Launch, sandbox: &Sandbox) -> Result<St
         Err(Lost::Ended(Ended::TimedOut)) => with_output(format!(
             "it sent no greeting on descriptor 4 within {patience:?}; if it is only slow, raise --timeout"
         )),
-        Err(Lost::Ended(ended)) => with_output(format!("it {} before its greeting on descriptor 4", ended.describe())),
+        Err(Lost::Ended(ended)) => with_output(format!(
+            "it {} before its greeting on descriptor 4",
+            ended.describe()
+        )),
         Err(Lost::Garbled(problem)) => with_output(format!("it {problem}")),
     };
     let (name, advice) = match &spec.program {
@@ -80,5 +100,7 @@ pub fn start(spec: &TargetSpec, launch: &Launch, sandbox: &Sandbox) -> Result<St
         Program::Worker { command } => (format!("the worker `{command}`"), String::new()),
         Program::Builtin | Program::Binary { .. } => ("builtin".into(), String::new()),
     };
-    Err(Error::Environment(format!("cannot start {name}: {cause}{advice}")))
+    Err(Error::Environment(format!(
+        "cannot start {name}: {cause}{advice}"
+    )))
 }

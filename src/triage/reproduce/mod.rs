@@ -54,26 +54,40 @@ pub struct File {
 
 impl File {
     fn new(name: &str, bytes: impl Into<Vec<u8>>) -> Self {
-        Self { name: name.into(), bytes: bytes.into() }
+        Self {
+            name: name.into(),
+            bytes: bytes.into(),
+        }
     }
 }
 
 /// The script first, then any data that it reads.
 pub fn reproducer(finding: &Finding, setting: &Setting) -> Vec<File> {
     let cases = &finding.failure.cases;
-    let bytes = cases.iter().map(|case| case.bytes()).fold(0, u64::saturating_add);
-    let tests = || cases.iter().map(|case| Test::new(case, &setting.identity.supports)).collect::<Vec<_>>();
+    let bytes = cases
+        .iter()
+        .map(|case| case.bytes())
+        .fold(0, u64::saturating_add);
+    let tests = || {
+        cases
+            .iter()
+            .map(|case| Test::new(case, &setting.identity.supports))
+            .collect::<Vec<_>>()
+    };
     let runs = if finding.is_flaky() { RUNS_IF_FLAKY } else { 1 };
     // Whether a stray write crashes depends on the heap, so the call is repeated within one process.
     let calls = match finding.failure.kind {
         Kind::Crash => (MAX_STANDALONE_BYTES / bytes).clamp(1, RUNS_IF_FLAKY.into()) as u32,
         _ => 1,
     };
-    let for_worker = |command: &str| shell::for_worker(finding, setting, command, &tests(), runs, calls);
+    let for_worker =
+        |command: &str| shell::for_worker(finding, setting, command, &tests(), runs, calls);
     match &setting.target.program {
         // Only convfuzz can evaluate its rules.
         _ if finding.failure.kind == Kind::Expectation => shell::through_replay(finding, setting),
-        Program::Binary { path, options } => shell::for_binary(finding, setting, path, options, runs),
+        Program::Binary { path, options } => {
+            shell::for_binary(finding, setting, path, options, runs)
+        }
         _ if bytes > MAX_STANDALONE_BYTES => shell::through_replay(finding, setting),
         Program::Library { .. } | Program::Adapter { .. } => {
             python::script(finding, setting, &tests(), runs.max(calls))
@@ -85,10 +99,17 @@ pub fn reproducer(finding: &Finding, setting: &Setting) -> Vec<File> {
 
 /// Every file of the directory. `rerun` is the command that finds the failure from its seed.
 pub fn files(finding: &Finding, setting: &Setting, rerun: Option<&str>) -> Vec<File> {
-    let stored = Stored { version: FINDING_VERSION, setting: setting.clone(), finding: finding.clone() };
+    let stored = Stored {
+        version: FINDING_VERSION,
+        setting: setting.clone(),
+        finding: finding.clone(),
+    };
     let mut files = reproducer(finding, setting);
     files.extend([
-        File::new("README.md", readme::render(finding, setting, &files[0].name, rerun)),
+        File::new(
+            "README.md",
+            readme::render(finding, setting, &files[0].name, rerun),
+        ),
         File::new("case.json", native::case_file(&finding.failure.cases)),
         File::new("original.json", native::case_file(&finding.original)),
         File::new("log.txt", finding.failure.log.as_str()),
@@ -107,9 +128,15 @@ fn header(finding: &Finding, setting: &Setting) -> String {
         text::excerpt(&finding.failure.message, 300)
     );
     // The first line is ours, because Python reads an encoding from a comment on the second.
-    let lines = "Exits non-zero while the bug is there. Written by convfuzz.".lines().map(str::to_owned);
+    let lines = "Exits non-zero while the bug is there. Written by convfuzz."
+        .lines()
+        .map(str::to_owned);
     lines
-        .chain(text::printable(&text).lines().map(|line| format!("| {line}")))
+        .chain(
+            text::printable(&text)
+                .lines()
+                .map(|line| format!("| {line}")),
+        )
         .map(|line| format!("# {line}\n"))
         .collect()
 }

@@ -11,14 +11,40 @@ const FUNCTIONS: &str = include_str!("../../../scripts/adapters/reproduce.sh");
 const HERE: &str = "here=$(dirname \"$0\")\n";
 
 /// The script, with the first `functions` of the shared functions and `body` run `runs` times.
-fn script(finding: &Finding, setting: &Setting, functions: usize, preamble: &str, body: &str, runs: u32) -> File {
+fn script(
+    finding: &Finding,
+    setting: &Setting,
+    functions: usize,
+    preamble: &str,
+    body: &str,
+    runs: u32,
+) -> File {
     let mut text = format!("#!/bin/sh\n{}\n", header(finding, setting));
-    text.extend(FUNCTIONS.split("\n\n").skip(1).take(functions).map(|function| format!("{}\n\n", function.trim_end())));
-    text.extend(setting.target.heap_variables().iter().map(|(name, value)| format!("export {name}={value}\n")));
     text.extend(
-        setting.target.memory_limit.map(|bytes| format!("# shellcheck disable=SC3045\nulimit -d {}\n", bytes >> 10)),
+        FUNCTIONS
+            .split("\n\n")
+            .skip(1)
+            .take(functions)
+            .map(|function| format!("{}\n\n", function.trim_end())),
     );
-    let body = if runs > 1 { format!("for _ in $(seq {runs}); do\n{body}done\n") } else { body.into() };
+    text.extend(
+        setting
+            .target
+            .heap_variables()
+            .iter()
+            .map(|(name, value)| format!("export {name}={value}\n")),
+    );
+    text.extend(
+        setting
+            .target
+            .memory_limit
+            .map(|bytes| format!("# shellcheck disable=SC3045\nulimit -d {}\n", bytes >> 10)),
+    );
+    let body = if runs > 1 {
+        format!("for _ in $(seq {runs}); do\n{body}done\n")
+    } else {
+        body.into()
+    };
     File::new("repro.sh", format!("{text}{preamble}{body}echo passed\n"))
 }
 
@@ -33,8 +59,18 @@ pub fn through_replay(finding: &Finding, setting: &Setting) -> Vec<File> {
     )]
 }
 
-pub fn for_binary(finding: &Finding, setting: &Setting, path: &str, options: &BinaryOptions, runs: u32) -> Vec<File> {
-    let program = if path == "builtin" { join(&[&setting.program, "layer"]) } else { quote(path) };
+pub fn for_binary(
+    finding: &Finding,
+    setting: &Setting,
+    path: &str,
+    options: &BinaryOptions,
+    runs: u32,
+) -> Vec<File> {
+    let program = if path == "builtin" {
+        join(&[&setting.program, "layer"])
+    } else {
+        quote(path)
+    };
     let command = |cases| {
         let arguments = join(&options.arguments(&setting.target, cases, Path::new("."), true));
         let timeout = setting.target.timeout_seconds;
@@ -47,7 +83,10 @@ pub fn for_binary(finding: &Finding, setting: &Setting, path: &str, options: &Bi
         setting,
         2,
         "",
-        &options.invocations(&finding.failure.cases).map(command).collect::<String>(),
+        &options
+            .invocations(&finding.failure.cases)
+            .map(command)
+            .collect::<String>(),
         runs,
     )]
 }
@@ -61,34 +100,67 @@ pub fn for_worker(
     runs: u32,
     calls: u32,
 ) -> Vec<File> {
-    let Some(last) = tests.last() else { return through_replay(finding, setting) };
+    let Some(last) = tests.last() else {
+        return through_replay(finding, setting);
+    };
     let tests: Vec<&Test> = (0..calls).flat_map(|_| tests).collect();
-    let requests: Vec<u8> =
-        tests.iter().zip(0..).flat_map(|(test, id)| encode_request(id, &test.case, test.inputs())).collect();
+    let requests: Vec<u8> = tests
+        .iter()
+        .zip(0..)
+        .flat_map(|(test, id)| encode_request(id, &test.case, test.inputs()))
+        .collect();
     let expected = last.expected();
     let line = |(index, want): (usize, &f32)| {
-        format!("{want} {} {}\n", expected.tolerance(index), u8::from(expected.may_be_special.contains(&index)))
+        format!(
+            "{want} {} {}\n",
+            expected.tolerance(index),
+            u8::from(expected.may_be_special.contains(&index))
+        )
     };
     let mut files = vec![
         File::new("requests.bin", &requests[..]),
-        File::new("want.txt", expected.want.iter().enumerate().map(line).collect::<String>()),
+        File::new(
+            "want.txt",
+            expected
+                .want
+                .iter()
+                .enumerate()
+                .map(line)
+                .collect::<String>(),
+        ),
     ];
 
     let options = quote(&setting.target.options_json(Path::new(".")));
-    let preamble =
-        format!("export CONVFUZZ_OPTIONS={options}\n{HERE}replies=$(mktemp -d)\ntrap 'rm -rf \"$replies\"' EXIT\n");
-    let (timeout, shape) =
-        (setting.target.timeout_seconds, quote(&serde_json::json!(last.case.result_shape()).to_string()));
+    let preamble = format!(
+        "export CONVFUZZ_OPTIONS={options}\n{HERE}replies=$(mktemp -d)\ntrap 'rm -rf \"$replies\"' EXIT\n"
+    );
+    let (timeout, shape) = (
+        setting.target.timeout_seconds,
+        quote(&serde_json::json!(last.case.result_shape()).to_string()),
+    );
     let ask = |name: &str, count: usize| {
-        format!("ask {timeout} {} \"$here/{name}.bin\" \"$replies/{name}\" {count} {shape}\n", quote(command))
+        format!(
+            "ask {timeout} {} \"$here/{name}.bin\" \"$replies/{name}\" {count} {shape}\n",
+            quote(command)
+        )
     };
-    let mut body = ask("requests", tests.len()) + "compare \"$replies/requests\" \"$here/want.txt\"\n";
+    let mut body =
+        ask("requests", tests.len()) + "compare \"$replies/requests\" \"$here/want.txt\"\n";
     if finding.failure.kind == Kind::Nondeterministic {
         files.push(File::new(
             "twice.bin",
-            [requests, encode_request(tests.len() as u64, &last.case, last.inputs())].concat(),
+            [
+                requests,
+                encode_request(tests.len() as u64, &last.case, last.inputs()),
+            ]
+            .concat(),
         ));
-        let result = |name: &str| format!("\"$(tail -c {} \"$replies/{name}\" | cksum)\"", 4 * expected.want.len());
+        let result = |name: &str| {
+            format!(
+                "\"$(tail -c {} \"$replies/{name}\" | cksum)\"",
+                4 * expected.want.len()
+            )
+        };
         body += &format!(
             "{}[ {} = {} ] || fail 'two runs differ'\n",
             ask("twice", tests.len() + 1),
