@@ -1,15 +1,12 @@
 //! The library's two entry points: fuzz a function in this process, or serve it as a worker.
 
 use crate::case::{Case, Inputs, Supports, Tensor};
-use crate::oracle::Test;
+use crate::oracle::Verdict;
 use crate::sample::{Sampler, Selection, Space};
-use crate::target::{
-    self, Failure, Identity, Kernel, Kind, Outcome, Refusal, Reply, Target, TargetSpec, Verdict,
-};
+use crate::target::{self, InProcess, Refusal, Reply, TargetSpec, Tester};
 use crate::triage::{self, Limits, Suspect};
 use std::fmt;
 use std::ops::Range;
-use std::time::Duration;
 
 /// Why [`fuzz`] did not pass. It prints as a bug report.
 #[non_exhaustive]
@@ -70,15 +67,7 @@ pub fn fuzz(
 ) -> Result<u64, Report> {
     let sampler = Sampler::new(Selection::new(Space::Wide, 0), supports.clone(), Vec::new())
         .map_err(Report::untested)?;
-    let identity = Identity {
-        name: "kernel".into(),
-        version: String::new(),
-        supports: supports.clone(),
-    };
-    let mut target = InProcess {
-        identity,
-        kernel: &mut replying(kernel),
-    };
+    let mut target = InProcess::tester(supports.clone(), replying(kernel));
     let mut passed = 0;
     for seed in seeds {
         let cases = sampler.trial(seed).map_err(Report::untested)?.cases;
@@ -106,7 +95,7 @@ pub fn fuzz(
     }
 }
 
-fn report(target: &mut InProcess, suspect: &Suspect) -> Report {
+fn report(target: &mut Tester, suspect: &Suspect) -> Report {
     let finding = triage::investigate(
         target,
         suspect,
@@ -115,7 +104,7 @@ fn report(target: &mut InProcess, suspect: &Suspect) -> Report {
     .ok()
     .and_then(|mut findings| findings.pop());
     let trigger = finding.as_ref().map_or(String::new(), |finding| {
-        finding.explanation(&target.identity.supports)
+        finding.explanation(&target.identity().supports)
     });
     let failure = finding
         .as_ref()
@@ -148,38 +137,4 @@ pub fn serve(
     kernel: impl FnMut(&Case, &Inputs) -> Result<Tensor, Refusal>,
 ) -> std::io::Result<()> {
     target::serve(name, version, supports, &mut replying(kernel))
-}
-
-struct InProcess<'a> {
-    identity: Identity,
-    kernel: &'a mut Kernel<'a>,
-}
-
-impl Target for InProcess<'_> {
-    fn identity(&self) -> &Identity {
-        &self.identity
-    }
-
-    fn run(&mut self, cases: &[Case]) -> crate::base::error::Result<Outcome> {
-        let mut outcome = Outcome::default();
-        for (index, case) in cases.iter().enumerate() {
-            let test = Test::new(case, &self.identity.supports);
-            let mut verdict = match target::call_guarded(self.kernel, case, test.inputs()) {
-                Ok(reply) => target::judge(&test, &reply.result),
-                Err(Refusal::Unsupported(reason)) => Verdict::Unsupported(reason),
-                Err(Refusal::Error(message)) => Failure::new(Kind::Error, &message, case).into(),
-            };
-            if let Verdict::Failed(failure) = &mut verdict {
-                failure.cases = cases[..=index].to_vec();
-            }
-            outcome.add(verdict);
-        }
-        Ok(outcome)
-    }
-
-    fn set_timeout(&mut self, _: Duration) {}
-
-    fn has_memory(&self) -> bool {
-        true
-    }
 }

@@ -57,7 +57,7 @@ pub fn fuzz_import(bytes: &[u8]) {
 pub fn fuzz_rules(text: &str) {
     let (rule, log) = text.split_once('\n').unwrap_or((text, ""));
     let case = &model_layers("vit_b16", 1)[0];
-    _ = Only::parse(&[rule.into()]).map(|only| only.narrow(case));
+    _ = Only::parse(&[rule.into()]).map(|only| only.condition.narrow(case));
     let own = serde_json::from_str::<Rule>(rule)
         .ok()
         .map(|rule| vec![rule]);

@@ -1,5 +1,6 @@
 //! Small pieces that know nothing about convolutions.
 
+pub mod ended;
 pub mod error;
 pub mod hash;
 pub mod interrupt;

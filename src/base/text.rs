@@ -130,6 +130,19 @@ pub fn excerpt(text: &str, limit: usize) -> String {
     }
 }
 
+/// The last few lines, to add to a message.
+pub fn last_lines(log: &str, count: usize) -> String {
+    let mut lines: Vec<String> = log
+        .lines()
+        .rev()
+        .filter(|line| !line.trim().is_empty())
+        .take(count)
+        .map(|line| excerpt(line.trim_end(), 300))
+        .collect();
+    lines.reverse();
+    lines.join("\n")
+}
+
 /// "a", "a and b", "a, b and c".
 pub fn list<S: AsRef<str>>(items: &[S]) -> String {
     let items: Vec<&str> = items.iter().map(AsRef::as_ref).collect();

@@ -1,24 +1,24 @@
 //! How often each pair of features was tested together.
 
-use crate::case::tags::{Role, TAGS, Tags};
+use crate::case::tags::{Role, Tag, Tags};
 use serde::{Deserialize, Serialize};
 use std::sync::LazyLock;
 
 static COVERED: LazyLock<Tags> = LazyLock::new(|| {
     Tags::with_roles(&[Role::Pass, Role::Dtype, Role::Rank, Role::Feature])
-        | Tags::named(&[
-            "depthwise",
-            "pointwise",
-            "stride_remainder",
-            "reals",
-            "special",
+        | Tags::new(&[
+            Tag::Depthwise,
+            Tag::Pointwise,
+            Tag::StrideRemainder,
+            Tag::Reals,
+            Tag::Special,
         ])
 });
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
 pub struct Coverage {
-    /// The lower triangle over `TAGS`, or empty while nothing is counted.
+    /// The lower triangle over `Tag::ALL`, or empty while nothing is counted.
     counts: Vec<u64>,
 }
 
@@ -29,8 +29,9 @@ struct Stored {
     counts: Vec<u64>,
 }
 
-fn cell(first: usize, second: usize) -> usize {
-    let (row, column) = (first.max(second), first.min(second));
+fn cell(first: Tag, second: Tag) -> usize {
+    let row = first.max(second) as usize;
+    let column = first.min(second) as usize;
     row * (row + 1) / 2 + column
 }
 
@@ -47,17 +48,18 @@ impl Coverage {
     }
 
     fn counts_mut(&mut self) -> &mut [u64] {
-        self.counts.resize(cell(TAGS.len(), 0), 0);
+        let tags = Tag::ALL.len();
+        self.counts.resize(tags * (tags + 1) / 2, 0);
         &mut self.counts
     }
 
     pub fn add(&mut self, tags: Tags) {
-        let (indices, counts) = ((tags & *COVERED).indices(), self.counts_mut());
-        for row in indices.clone() {
-            indices
-                .clone()
-                .take_while(|&column| column <= row)
-                .for_each(|column| counts[cell(row, column)] += 1);
+        let covered = (tags & *COVERED).iter();
+        let counts = self.counts_mut();
+        for row in covered.clone() {
+            for column in covered.clone().take_while(|&column| column <= row) {
+                counts[cell(row, column)] += 1;
+            }
         }
     }
 
@@ -70,20 +72,19 @@ impl Coverage {
         }
     }
 
-    /// By positions in `TAGS`.
-    pub fn count(&self, first: usize, second: usize) -> u64 {
+    pub fn count(&self, first: Tag, second: Tag) -> u64 {
         self.counts.get(cell(first, second)).copied().unwrap_or(0)
     }
 }
 
 impl From<Coverage> for Stored {
     fn from(coverage: Coverage) -> Self {
-        let seen: Vec<usize> = COVERED
-            .indices()
-            .filter(|&index| coverage.count(index, index) > 0)
+        let seen: Vec<Tag> = COVERED
+            .iter()
+            .filter(|&tag| coverage.count(tag, tag) > 0)
             .collect();
         Self {
-            tags: seen.iter().map(|&index| TAGS[index].name.into()).collect(),
+            tags: seen.iter().map(|tag| tag.name().into()).collect(),
             counts: pairs(&seen)
                 .map(|(row, column)| coverage.count(row, column))
                 .collect(),
@@ -94,12 +95,8 @@ impl From<Coverage> for Stored {
 impl From<Stored> for Coverage {
     fn from(stored: Stored) -> Self {
         let mut coverage = Self::default();
-        let indices: Vec<Option<usize>> = stored
-            .tags
-            .iter()
-            .map(|name| TAGS.iter().position(|tag| tag.name == name))
-            .collect();
-        for ((row, column), count) in pairs(&indices).zip(stored.counts) {
+        let tags: Vec<Option<Tag>> = stored.tags.iter().map(|name| name.parse().ok()).collect();
+        for ((row, column), count) in pairs(&tags).zip(stored.counts) {
             if let Some((row, column)) = row.zip(column) {
                 coverage.counts_mut()[cell(row, column)] = count;
             }

@@ -7,8 +7,9 @@ use super::stopwatch::Stopwatch;
 use crate::base::error::Result;
 use crate::base::interrupt;
 use crate::case::tags::Tags;
+use crate::oracle::{Failure, Verdict};
 use crate::sample::Trial;
-use crate::target::{Failure, Outcome, Target, Verdict};
+use crate::target::{Outcome, Tester};
 use crate::triage::{self, Limits, Suspect};
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
@@ -26,7 +27,7 @@ const FINAL_TRIAGE: Duration = Duration::from_secs(60);
 pub(super) struct Job<'a> {
     number: usize,
     shared: &'a Shared<'a>,
-    target: Box<dyn Target + Send>,
+    target: Tester<'static>,
     sender: SyncSender<Entry>,
     queue: VecDeque<(u64, Trial)>,
     /// The positions that the current worker has passed.
@@ -41,7 +42,7 @@ impl<'a> Job<'a> {
     pub fn new(
         number: usize,
         shared: &'a Shared<'a>,
-        target: Box<dyn Target + Send>,
+        target: Tester<'static>,
         sender: SyncSender<Entry>,
     ) -> Self {
         Self {
@@ -78,7 +79,7 @@ impl<'a> Job<'a> {
             let Some((position, trial)) = self.queue.pop_front() else {
                 break;
             };
-            let mut outcome = self.target.collect(&trial.cases)?;
+            let mut outcome = self.target.collect()?;
             if outcome.start_seconds.is_some() {
                 self.history.clear();
             }
@@ -142,7 +143,7 @@ impl<'a> Job<'a> {
         outcome.start_seconds = outcome.start_seconds.or(again.start_seconds);
         match (&outcome.verdict, &again.verdict) {
             // The machine's fault must not hide the target's.
-            (Verdict::Failed(first), Verdict::Failed(_)) if first.may_be_the_machine => {
+            (Verdict::Failed(first), Verdict::Failed(_)) if first.machine_trouble.is_some() => {
                 outcome.verdict = again.verdict
             }
             (_, Verdict::Failed(_)) => {}
@@ -242,7 +243,7 @@ impl<'a> Job<'a> {
             .in_flight
             .note(self.number, [failed.seed].into_iter())?;
         let findings = triage::investigate(
-            &mut *self.target,
+            &mut self.target,
             &suspect,
             Limits::with_timeout(campaign.info.setting.target.timeout()),
         )?;

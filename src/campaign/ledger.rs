@@ -2,7 +2,8 @@
 
 use super::progress::Progress;
 use super::ranges::Ranges;
-use crate::target::Failure;
+use crate::oracle::Failure;
+
 use crate::triage::{Catalog, Finding};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;

@@ -11,7 +11,7 @@ use super::{RunDirectory, RunInfo, Share};
 use crate::base::error::{Error, Result};
 use crate::oracle::expect::Expectations;
 use crate::sample::Sampler;
-use crate::target::{self, Sandbox, Target};
+use crate::target::{self, Scratch, Tester};
 use crate::triage::Finding;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -36,7 +36,7 @@ pub struct Campaign<'a> {
     pub info: &'a RunInfo,
     pub sampler: &'a Sampler,
     pub share: &'a Share,
-    pub sandbox: &'a Sandbox,
+    pub scratch: &'a Scratch,
     pub directory: &'a RunDirectory,
     pub max_findings: Option<usize>,
     /// Whether each case in flight reaches the disk before it runs.
@@ -96,8 +96,8 @@ impl Campaign<'_> {
     /// Runs what is left of the campaign. The journal is good whatever this returns.
     pub fn run(
         &self,
-        first_target: Box<dyn Target + Send>,
-        observe: &mut dyn FnMut(Event) -> Result<()>,
+        first_target: Tester<'static>,
+        observe: &mut (dyn FnMut(Event) -> Result<()> + Send),
     ) -> Result<()> {
         let (journal, ledger) = Journal::open(&self.directory.path)?;
         let shared = Shared {
@@ -118,36 +118,26 @@ impl Campaign<'_> {
             observe,
         };
         let (sender, receiver) = mpsc::sync_channel(4 * self.info.jobs);
-        let mut first_target = Some(first_target);
+        let stop = |_: &Error| shared.is_stopped.store(true, Ordering::Relaxed);
         let outcome = std::thread::scope(|scope| {
-            let spawn = |number: usize| {
-                let (shared, sender, target) = (&shared, sender.clone(), first_target.take());
-                let work = move || {
-                    let target = target
-                        .map_or_else(|| target::open(&self.info.setting.target, self.sandbox), Ok);
-                    target
+            let (shared, scribe) = (&shared, &mut scribe);
+            let mut threads = vec![scope.spawn(move || scribe.listen(receiver).inspect_err(stop))];
+            for number in 1..self.info.jobs {
+                let sender = sender.clone();
+                threads.push(scope.spawn(move || {
+                    target::open(&self.info.setting.target, self.scratch)
                         .and_then(|target| Job::new(number, shared, target, sender).work())
-                        .inspect_err(|_| shared.is_stopped.store(true, Ordering::Relaxed))
-                };
-                std::thread::Builder::new()
-                    .spawn_scoped(scope, work)
-                    .map_err(|cause| {
-                        Error::Environment(format!(
-                            "cannot start job {number}: {cause}; lower --jobs"
-                        ))
-                    })
-            };
-            let jobs: Result<Vec<_>> = (0..self.info.jobs).map(spawn).collect();
-            drop(sender);
-            shared.is_stopped.fetch_or(jobs.is_err(), Ordering::Relaxed);
-            let written = scribe
-                .listen(receiver)
-                .inspect_err(|_| shared.is_stopped.store(true, Ordering::Relaxed));
-            let ended = jobs?.into_iter().map(|job| {
+                        .inspect_err(stop)
+                }));
+            }
+            let first = Job::new(0, shared, first_target, sender)
+                .work()
+                .inspect_err(stop);
+            let ended = threads.into_iter().map(|job| {
                 job.join()
                     .unwrap_or_else(|_| Err(Error::Environment("a job panicked".into())))
             });
-            ended.fold(written, Result::and)
+            ended.fold(Ok(()), Result::and).and(first)
         });
         // Being killed or interrupted as the last case ends must not count as finishing.
         let finished = outcome.is_ok() && !shared.is_stopped.load(Ordering::Relaxed);
@@ -171,7 +161,7 @@ struct Scribe<'a> {
     journal: Journal,
     ledger: Ledger,
     shared: &'a Shared<'a>,
-    observe: &'a mut dyn FnMut(Event) -> Result<()>,
+    observe: &'a mut (dyn FnMut(Event) -> Result<()> + Send),
 }
 
 impl Scribe<'_> {

@@ -1,7 +1,7 @@
 //! The case's JSON: neutral defaults and loose spellings in, fixed keys out.
 
 use super::params::{self, AXIS_PARAMS, COMMON_AXIS_PARAMS, COUNTS, FLIPS, Param};
-use super::{AutoPad, Axis, Case, Layouts, MAX_RANK};
+use super::{AutoPad, Axis, Case, Layouts, MAX_RANK, PlanOptions};
 use crate::base::error::check_version;
 use crate::base::text::excerpt;
 use serde::de::{self, DeserializeOwned, MapAccess};
@@ -74,6 +74,34 @@ impl Serialize for EveryKey<'_> {
 impl<'de> Deserialize<'de> for Case {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(CaseVisitor)
+    }
+}
+
+impl Case {
+    /// Reads a request's case. The protocol lets a later release add keys, which are left out.
+    pub(crate) fn from_known_keys(mut json: Value) -> Result<Self, String> {
+        let is_unknown_key =
+            |cause: &str| cause.contains("unknown key") || cause.contains("unknown field");
+        match Self::deserialize(&json).map_err(|cause| cause.to_string()) {
+            Err(cause) if is_unknown_key(&cause) => {
+                let full = Self {
+                    plan: Some(PlanOptions::default()),
+                    ..Self::new(vec![Axis::new(1, 1)])
+                };
+                keep_keys_of(&serde_json::json!(EveryKey(&full)), &mut json);
+                typed(json)
+            }
+            read => read,
+        }
+    }
+}
+
+fn keep_keys_of(model: &Value, json: &mut Value) {
+    if let (Value::Object(known), Value::Object(fields)) = (model, json) {
+        fields.retain(|key, _| known.contains_key(key));
+        for (key, value) in fields {
+            keep_keys_of(&known[key], value);
+        }
     }
 }
 
@@ -234,6 +262,15 @@ mod tests {
         let exact = r#"{"dtype":"f16","field":[8,8],"kernel":[3,3],"auto_pad":"same_upper","pad_lower":[1,1],"pad_upper":[1,1]}"#;
         let loose = r#"{"dtype":"FP16","field":[8.0,8],"kernel":3,"auto_pad":"SAME"}"#;
         assert_eq!(parse(loose).unwrap(), parse(exact).unwrap());
+    }
+
+    #[test]
+    fn a_worker_reads_past_keys_from_a_later_release() {
+        let later = serde_json::json!({"field": [8], "kernel": 3, "colour": 1, "data": {"seed": 4, "shade": 2}});
+        assert_eq!(
+            Case::from_known_keys(later),
+            parse(r#"{"field":[8],"kernel":3,"data":{"seed":4}}"#)
+        );
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! The convolution: its geometry, validity and cost.
 
 mod axis;
+pub mod condition;
 mod describe;
 mod json;
 mod names;

@@ -1,6 +1,7 @@
 //! What an implementation says it can run, and what it promises about its arithmetic.
 
-use super::tags::{Role, Tags};
+use super::condition::Condition;
+use super::tags::{Role, Tag, Tags};
 use super::{Case, Dtype, MAX_RANK, Pass};
 use serde::{Deserialize, Serialize};
 use std::str::FromStr;
@@ -19,7 +20,7 @@ pub struct Supports {
     pub(crate) features: Tags,
     /// Combinations that the implementation documents as unsupported.
     #[serde(default)]
-    pub(crate) excludes: Vec<Tags>,
+    pub(crate) excludes: Vec<Condition>,
     /// The same call twice gives the same bits.
     #[serde(default)]
     pub(crate) deterministic: bool,
@@ -73,7 +74,11 @@ impl Supports {
                 "{name:?} is not a feature; use any of {}",
                 FEATURES.names().join(", ")
             )),
-            None if self.excludes.iter().any(|tags| tags.is_empty()) => {
+            None if self
+                .excludes
+                .iter()
+                .any(|condition| condition.clauses.is_empty()) =>
+            {
                 Err("an empty entry in excludes excludes everything".into())
             }
             None => Ok(()),
@@ -95,15 +100,43 @@ impl Supports {
         {
             return Some(pass.to_string());
         }
-        let tags = Tags::of(case);
-        let undeclared = (tags & *FEATURES) - self.features;
+        let undeclared: Tags = (*FEATURES - self.features)
+            .iter()
+            .filter(|feature| feature.holds(case))
+            .collect();
         if !undeclared.is_empty() {
             return Some(undeclared.names().join(", "));
         }
-        self.excludes
-            .iter()
-            .find(|&&excluded| tags.contains(excluded))
-            .map(|excluded| excluded.names().join(" with "))
+        let excluded = self.excludes.iter().find(|excluded| excluded.holds(case))?;
+        Some(excluded.clause_texts().join(" with "))
+    }
+
+    /// False for a pass, type, rank or feature that is not listed. Other tags need no declaration.
+    pub(crate) fn declares(&self, tag: Tag) -> bool {
+        match tag.role() {
+            Role::Pass => self.passes.iter().any(|pass| pass.name() == tag.name()),
+            Role::Dtype => self.dtypes.iter().any(|dtype| dtype.name() == tag.name()),
+            Role::Rank => self
+                .ranks
+                .iter()
+                .any(|rank| format!("rank{rank}") == tag.name()),
+            Role::Feature => self.features.has(tag),
+            Role::Setting | Role::Size | Role::Relation => true,
+        }
+    }
+
+    /// What the implementation promises that makes the data or the check weaker, in words.
+    pub(crate) fn weakening_promises(&self) -> Vec<String> {
+        let mut promises = Vec::new();
+        if self.saturates_pairs {
+            promises.push("saturates_pairs: 8-bit weights keep to 7 bits".to_owned());
+        }
+        if let Some(dtype) = self.f32_rounds_to {
+            promises.push(format!(
+                "f32_rounds_to: f32 is checked only to the precision of {dtype}"
+            ));
+        }
+        promises
     }
 
     pub(crate) fn allows(&self, case: &Case) -> bool {

@@ -3,6 +3,7 @@
 
 use super::{AutoPad, Axis, Case, Dtype, Layout, Op, Pass, Pattern, PlanOptions, PostOp};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use std::str::FromStr;
 
 /// Sizes from here up are beyond what a shrunk case needs merely to have a shape.
 pub const LARGE: i64 = 8;
@@ -21,26 +22,44 @@ pub enum Role {
     Relation,
 }
 
-pub struct Tag {
-    pub name: &'static str,
-    pub role: Role,
-    /// Completes the sentence "The bug needs …".
-    pub phrase: &'static str,
-    holds: fn(&Case) -> bool,
-}
+/// Defines `Tag` from rows of: variant = name, role, phrase, test.
+macro_rules! tags {
+    ($($variant:ident = $name:literal, $role:ident, $phrase:literal, $holds:expr;)+) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Tag {
+            $($variant,)+
+        }
 
-const fn tag(
-    name: &'static str,
-    role: Role,
-    phrase: &'static str,
-    holds: fn(&Case) -> bool,
-) -> Tag {
-    Tag {
-        name,
-        role,
-        phrase,
-        holds,
-    }
+        impl Tag {
+            pub const ALL: &[Self] = &[$(Self::$variant,)+];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)+
+                }
+            }
+
+            pub fn role(self) -> Role {
+                match self {
+                    $(Self::$variant => Role::$role,)+
+                }
+            }
+
+            /// Completes the sentence "The bug needs …".
+            pub fn phrase(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $phrase,)+
+                }
+            }
+
+            pub fn holds(self, case: &Case) -> bool {
+                let holds: fn(&Case) -> bool = match self {
+                    $(Self::$variant => $holds,)+
+                };
+                holds(case)
+            }
+        }
+    };
 }
 
 fn explicit_padding(case: &Case, holds: fn(&Axis) -> bool) -> bool {
@@ -65,115 +84,117 @@ fn plan_has(case: &Case, holds: fn(PlanOptions) -> bool) -> bool {
     case.plan.is_some_and(holds)
 }
 
-use Role::{Feature, Rank, Relation, Setting, Size};
+tags! {
+    Fwd = "fwd", Pass, "the forward pass", |c| c.pass == Pass::Fwd;
+    BwdData = "bwd_data", Pass, "the input gradient", |c| c.passes().contains(&Pass::BwdData);
+    BwdWeights = "bwd_weights", Pass, "the weight gradient", |c| c.passes().contains(&Pass::BwdWeights);
+    F32 = "f32", Dtype, "f32", |c| c.dtype == Dtype::F32;
+    F64 = "f64", Dtype, "f64", |c| c.dtype == Dtype::F64;
+    F16 = "f16", Dtype, "f16", |c| c.dtype == Dtype::F16;
+    Bf16 = "bf16", Dtype, "bf16", |c| c.dtype == Dtype::Bf16;
+    Fp8 = "fp8", Dtype, "fp8", |c| c.dtype == Dtype::Fp8;
+    I8 = "i8", Dtype, "i8", |c| c.dtype == Dtype::I8;
+    U8 = "u8", Dtype, "u8", |c| c.dtype == Dtype::U8;
+    Rank1 = "rank1", Rank, "one spatial axis", |c| c.rank() == 1;
+    Rank2 = "rank2", Rank, "two spatial axes", |c| c.rank() == 2;
+    Rank3 = "rank3", Rank, "three spatial axes", |c| c.rank() == 3;
+    Transposed = "transposed", Feature, "a transposed convolution", |c| c.op == Op::Transposed;
+    Groups = "groups", Feature, "groups > 1", |c| c.groups > 1;
+    Stride = "stride", Feature, "stride > 1", |c| c.any_axis(|a| a.stride > 1);
+    Dilation = "dilation", Feature, "dilation > 1", |c| c.any_axis(|a| a.dilation > 1);
+    Padding = "padding", Feature, "padding", |c| explicit_padding(c, |a| a.pad_lower > 0 || a.pad_upper > 0);
+    AsymmetricPadding = "asymmetric_padding", Feature, "unequal padding", |c| explicit_padding(c, |a| a.pad_lower != a.pad_upper);
+    NegativePadding = "negative_padding", Feature, "negative padding", |c| c.any_axis(|a| a.cropped() > 0);
+    AutoPad = "auto_pad", Feature, "automatic padding", |c| c.auto_pad != AutoPad::None;
+    OutputPadding = "output_padding", Feature, "output padding", |c| c.any_axis(|a| a.output_padding > 0);
+    InputDilation = "input_dilation", Feature, "input dilation", |c| c.any_axis(|a| a.input_dilation > 1);
+    KernelPadding = "kernel_padding", Feature, "kernel padding", |c| c.any_axis(Axis::has_kernel_padding);
+    ResultPadding = "result_padding", Feature, "a zero-padded result", |c| c.any_axis(Axis::has_result_padding);
+    Truncation = "truncation", Feature, "truncation", |c| c.any_axis(Axis::has_truncation);
+    Flip = "flip", Feature, "a flip", |c| c.any_axis(|a| a.flip_input || a.flip_kernel);
+    Bias = "bias", Feature, "a bias", |c| c.bias;
+    PostOps = "post_ops", Feature, "a post-op", |c| !c.post_ops.is_empty();
+    Layouts = "layouts", Feature, "a non-contiguous operand", |c| has_layout(c, Layout::ChannelsLast) || has_layout(c, Layout::Strided);
+    Partials = "partials", Feature, "a partials type", |c| c.partials.is_some();
+    Conv = "conv", Setting, "an ordinary convolution", |c| c.op == Op::Conv;
+    SameUpper = "same_upper", Setting, "auto_pad same_upper", |c| c.auto_pad == AutoPad::SameUpper;
+    SameLower = "same_lower", Setting, "auto_pad same_lower", |c| c.auto_pad == AutoPad::SameLower;
+    Valid = "valid", Setting, "auto_pad valid", |c| c.auto_pad == AutoPad::Valid;
+    Add = "add", Setting, "a fused add", |c| c.post_ops.contains(&PostOp::Add);
+    Relu = "relu", Setting, "a fused ReLU", |c| c.post_ops.contains(&PostOp::Relu);
+    ChannelsLast = "channels_last", Setting, "a channels-last operand", |c| has_layout(c, Layout::ChannelsLast);
+    Strided = "strided", Setting, "a strided view", |c| has_layout(c, Layout::Strided);
+    XLayout = "x_layout", Setting, "x not contiguous", |c| c.layout.x != Layout::Contiguous;
+    WLayout = "w_layout", Setting, "w not contiguous", |c| c.layout.w != Layout::Contiguous;
+    DyLayout = "dy_layout", Setting, "dy not contiguous", |c| c.layout.dy != Layout::Contiguous;
+    Reals = "reals", Setting, "full-range data", |c| c.data.pattern == Pattern::Reals;
+    Special = "special", Setting, "a NaN or infinity in the input", |c| c.data.pattern == Pattern::Special;
+    CreateInput = "create_input", Setting, "--use-create-input", |c| plan_has(c, |p| p.create_input);
+    CreateOutput = "create_output", Setting, "--use-create-output", |c| plan_has(c, |p| p.create_output);
+    Preplan = "preplan", Setting, "--preplan", |c| plan_has(c, |p| p.preplan);
+    RemapOutput = "remap_output", Setting, "remapOutputTensor", |c| plan_has(c, |p| p.remap_output);
+    Load128Bit = "load_128_bit", Setting, "use128BitConvUnitLoad", |c| plan_has(c, |p| p.load_128_bit);
+    Batch = "batch", Size, "batch > 1", |c| c.batch > 1;
+    InChannels = "in_channels", Size, "input channels per group > 1", |c| c.in_channels_per_group > 1;
+    OutChannels = "out_channels", Size, "output channels per group > 1", |c| c.out_channels_per_group > 1;
+    Kernel = "kernel", Size, "kernel > 1", |c| c.any_axis(|a| a.kernel > 1);
+    LargeBatch = "large_batch", Size, "a large batch", |c| c.batch >= LARGE;
+    ManyGroups = "many_groups", Size, "many groups", |c| c.groups >= LARGE;
+    ManyInChannels = "many_in_channels", Size, "many input channels", |c| c.in_channels_per_group >= LARGE;
+    ManyOutChannels = "many_out_channels", Size, "many output channels", |c| c.out_channels_per_group >= LARGE;
+    LargeKernel = "large_kernel", Size, "a long kernel", |c| c.any_axis(|a| a.kernel >= LARGE);
+    LargeField = "large_field", Size, "a long field", |c| c.any_axis(|a| a.field >= LARGE && a.output(c.op) >= LARGE);
+    Depthwise = "depthwise", Relation, "one input channel per group", |c| c.groups > 1 && c.in_channels_per_group == 1;
+    Pointwise = "pointwise", Relation, "a kernel of one tap", |c| c.taps() == 1;
+    StrideRemainder = "stride_remainder", Relation, "a stride remainder", |c| c.any_axis(|a| a.remainder(c.op) > 0);
+    KernelEqualsStride = "kernel_equals_stride", Relation, "kernel = stride", |c| c.any_axis(|a| a.stride > 1 && a.kernel == a.stride);
+    KernelBelowStride = "kernel_below_stride", Relation, "kernel < stride", |c| c.any_axis(|a| a.span() < a.stride);
+    WidePadding = "wide_padding", Relation, "padding as wide as the kernel", |c| c.any_axis(|a| a.pad_lower.max(a.pad_upper) >= a.span());
+    WideOutputPadding = "wide_output_padding", Relation, "output padding ≥ stride", |c| c.any_axis(|a| a.output_padding >= a.stride);
+    SingleOutput = "single_output", Relation, "an output axis of size 1", |c| c.any_axis(|a| a.output(c.op) == 1);
+    UnequalSteps = "unequal_steps", Relation, "axes that differ in stride, dilation or padding", |c| c.any_axis(|a| steps(a) != steps(&c.axes[0]));
+    UnequalAxes = "unequal_axes", Relation, "axes that differ", |c| c.any_axis(|a| *a != c.axes[0]);
+}
 
-#[rustfmt::skip]
-pub const TAGS: &[Tag] = &[
-    tag("fwd", Role::Pass, "the forward pass", |c| c.pass == Pass::Fwd),
-    tag("bwd_data", Role::Pass, "the input gradient", |c| c.passes().contains(&Pass::BwdData)),
-    tag("bwd_weights", Role::Pass, "the weight gradient", |c| c.passes().contains(&Pass::BwdWeights)),
-    tag("f32", Role::Dtype, "f32", |c| c.dtype == Dtype::F32),
-    tag("f64", Role::Dtype, "f64", |c| c.dtype == Dtype::F64),
-    tag("f16", Role::Dtype, "f16", |c| c.dtype == Dtype::F16),
-    tag("bf16", Role::Dtype, "bf16", |c| c.dtype == Dtype::Bf16),
-    tag("fp8", Role::Dtype, "fp8", |c| c.dtype == Dtype::Fp8),
-    tag("i8", Role::Dtype, "i8", |c| c.dtype == Dtype::I8),
-    tag("u8", Role::Dtype, "u8", |c| c.dtype == Dtype::U8),
-    tag("rank1", Rank, "one spatial axis", |c| c.rank() == 1),
-    tag("rank2", Rank, "two spatial axes", |c| c.rank() == 2),
-    tag("rank3", Rank, "three spatial axes", |c| c.rank() == 3),
-    tag("transposed", Feature, "a transposed convolution", |c| c.op == Op::Transposed),
-    tag("groups", Feature, "groups > 1", |c| c.groups > 1),
-    tag("stride", Feature, "stride > 1", |c| c.any_axis(|a| a.stride > 1)),
-    tag("dilation", Feature, "dilation > 1", |c| c.any_axis(|a| a.dilation > 1)),
-    tag("padding", Feature, "padding", |c| explicit_padding(c, |a| a.pad_lower > 0 || a.pad_upper > 0)),
-    tag("asymmetric_padding", Feature, "unequal padding", |c| explicit_padding(c, |a| a.pad_lower != a.pad_upper)),
-    tag("negative_padding", Feature, "negative padding", |c| c.any_axis(|a| a.cropped() > 0)),
-    tag("auto_pad", Feature, "automatic padding", |c| c.auto_pad != AutoPad::None),
-    tag("output_padding", Feature, "output padding", |c| c.any_axis(|a| a.output_padding > 0)),
-    tag("input_dilation", Feature, "input dilation", |c| c.any_axis(|a| a.input_dilation > 1)),
-    tag("kernel_padding", Feature, "kernel padding", |c| c.any_axis(Axis::has_kernel_padding)),
-    tag("result_padding", Feature, "a zero-padded result", |c| c.any_axis(Axis::has_result_padding)),
-    tag("truncation", Feature, "truncation", |c| c.any_axis(Axis::has_truncation)),
-    tag("flip", Feature, "a flip", |c| c.any_axis(|a| a.flip_input || a.flip_kernel)),
-    tag("bias", Feature, "a bias", |c| c.bias),
-    tag("post_ops", Feature, "a post-op", |c| !c.post_ops.is_empty()),
-    tag("layouts", Feature, "a non-contiguous operand", |c| has_layout(c, Layout::ChannelsLast) || has_layout(c, Layout::Strided)),
-    tag("partials", Feature, "a partials type", |c| c.partials.is_some()),
-    tag("conv", Setting, "an ordinary convolution", |c| c.op == Op::Conv),
-    tag("same_upper", Setting, "auto_pad same_upper", |c| c.auto_pad == AutoPad::SameUpper),
-    tag("same_lower", Setting, "auto_pad same_lower", |c| c.auto_pad == AutoPad::SameLower),
-    tag("valid", Setting, "auto_pad valid", |c| c.auto_pad == AutoPad::Valid),
-    tag("add", Setting, "a fused add", |c| c.post_ops.contains(&PostOp::Add)),
-    tag("relu", Setting, "a fused ReLU", |c| c.post_ops.contains(&PostOp::Relu)),
-    tag("channels_last", Setting, "a channels-last operand", |c| has_layout(c, Layout::ChannelsLast)),
-    tag("strided", Setting, "a strided view", |c| has_layout(c, Layout::Strided)),
-    tag("x_layout", Setting, "x not contiguous", |c| c.layout.x != Layout::Contiguous),
-    tag("w_layout", Setting, "w not contiguous", |c| c.layout.w != Layout::Contiguous),
-    tag("dy_layout", Setting, "dy not contiguous", |c| c.layout.dy != Layout::Contiguous),
-    tag("reals", Setting, "full-range data", |c| c.data.pattern == Pattern::Reals),
-    tag("special", Setting, "a NaN or infinity in the input", |c| c.data.pattern == Pattern::Special),
-    tag("create_input", Setting, "--use-create-input", |c| plan_has(c, |p| p.create_input)),
-    tag("create_output", Setting, "--use-create-output", |c| plan_has(c, |p| p.create_output)),
-    tag("preplan", Setting, "--preplan", |c| plan_has(c, |p| p.preplan)),
-    tag("remap_output", Setting, "remapOutputTensor", |c| plan_has(c, |p| p.remap_output)),
-    tag("load_128_bit", Setting, "use128BitConvUnitLoad", |c| plan_has(c, |p| p.load_128_bit)),
-    tag("batch", Size, "batch > 1", |c| c.batch > 1),
-    tag("in_channels", Size, "input channels per group > 1", |c| c.in_channels_per_group > 1),
-    tag("out_channels", Size, "output channels per group > 1", |c| c.out_channels_per_group > 1),
-    tag("kernel", Size, "kernel > 1", |c| c.any_axis(|a| a.kernel > 1)),
-    tag("large_batch", Size, "a large batch", |c| c.batch >= LARGE),
-    tag("many_groups", Size, "many groups", |c| c.groups >= LARGE),
-    tag("many_in_channels", Size, "many input channels", |c| c.in_channels_per_group >= LARGE),
-    tag("many_out_channels", Size, "many output channels", |c| c.out_channels_per_group >= LARGE),
-    tag("large_kernel", Size, "a long kernel", |c| c.any_axis(|a| a.kernel >= LARGE)),
-    tag("large_field", Size, "a long field", |c| c.any_axis(|a| a.field >= LARGE && a.output(c.op) >= LARGE)),
-    tag("depthwise", Relation, "one input channel per group", |c| c.groups > 1 && c.in_channels_per_group == 1),
-    tag("pointwise", Relation, "a kernel of one tap", |c| c.taps() == 1),
-    tag("stride_remainder", Relation, "a stride remainder", |c| c.any_axis(|a| a.remainder(c.op) > 0)),
-    tag("kernel_equals_stride", Relation, "kernel = stride", |c| c.any_axis(|a| a.stride > 1 && a.kernel == a.stride)),
-    tag("kernel_below_stride", Relation, "kernel < stride", |c| c.any_axis(|a| a.span() < a.stride)),
-    tag("wide_padding", Relation, "padding as wide as the kernel", |c| c.any_axis(|a| a.pad_lower.max(a.pad_upper) >= a.span())),
-    tag("wide_output_padding", Relation, "output padding ≥ stride", |c| c.any_axis(|a| a.output_padding >= a.stride)),
-    tag("single_output", Relation, "an output axis of size 1", |c| c.any_axis(|a| a.output(c.op) == 1)),
-    tag("unequal_steps", Relation, "axes that differ in stride, dilation or padding", |c| c.any_axis(|a| steps(a) != steps(&c.axes[0]))),
-    tag("unequal_axes", Relation, "axes that differ", |c| c.any_axis(|a| *a != c.axes[0])),
-];
+impl FromStr for Tag {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let tag = Self::ALL.iter().find(|tag| tag.name() == name);
+        tag.copied()
+            .ok_or_else(|| format!("unknown tag {name:?}; docs/cases.md lists them"))
+    }
+}
 
 /// A set of tags.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Tags(u128);
 
+const _: () = assert!(Tag::ALL.len() <= u128::BITS as usize);
+
 impl Tags {
-    fn matching(holds: impl Fn(&Tag) -> bool) -> Self {
-        Self(TAGS.iter().enumerate().fold(0, |bits, (index, tag)| {
-            bits | u128::from(holds(tag)) << index
-        }))
+    pub fn new(tags: &[Tag]) -> Self {
+        tags.iter().copied().collect()
     }
 
     pub fn of(case: &Case) -> Self {
-        Self::matching(|tag| (tag.holds)(case))
+        Tag::ALL
+            .iter()
+            .copied()
+            .filter(|tag| tag.holds(case))
+            .collect()
     }
 
     pub fn with_roles(roles: &[Role]) -> Self {
-        Self::matching(|tag| roles.contains(&tag.role))
-    }
-
-    pub fn parse<S: AsRef<str>>(names: &[S]) -> Result<Self, String> {
-        names
+        Tag::ALL
             .iter()
-            .map(AsRef::as_ref)
-            .try_fold(Self(0), |tags, name| {
-                let index = TAGS.iter().position(|tag| tag.name == name);
-                index
-                    .map(|index| tags | Self(1 << index))
-                    .ok_or_else(|| format!("unknown tag {name:?}; docs/cases.md lists them"))
-            })
+            .copied()
+            .filter(|tag| roles.contains(&tag.role()))
+            .collect()
     }
 
-    /// For names written in our own source.
-    pub fn named(names: &[&str]) -> Self {
-        Self::parse(names).expect("a tag named in the source exists")
+    pub fn has(self, tag: Tag) -> bool {
+        self.0 >> tag as u32 & 1 != 0
     }
 
     pub fn contains(self, other: Self) -> bool {
@@ -188,25 +209,24 @@ impl Tags {
         self.0.count_ones() as usize
     }
 
-    /// Positions in `TAGS`, in order.
-    pub fn indices(self) -> impl Iterator<Item = usize> + Clone {
-        let without_lowest = |bits: &u128| Some(bits & bits.wrapping_sub(1));
-        std::iter::successors(Some(self.0), without_lowest)
-            .take_while(|&bits| bits != 0)
-            .map(|bits| bits.trailing_zeros() as usize)
-    }
-
-    /// Each member as a set of its own.
-    pub fn singles(self) -> impl Iterator<Item = Self> {
-        self.indices().map(|index| Self(1 << index))
+    /// In the order of `Tag::ALL`.
+    pub fn iter(self) -> impl Iterator<Item = Tag> + Clone {
+        let mut bits = self.0;
+        std::iter::from_fn(move || {
+            let lowest = Tag::ALL.get(bits.trailing_zeros() as usize)?;
+            bits &= bits - 1;
+            Some(*lowest)
+        })
     }
 
     pub fn names(self) -> Vec<&'static str> {
-        self.indices().map(|index| TAGS[index].name).collect()
+        self.iter().map(Tag::name).collect()
     }
+}
 
-    pub fn has(self, name: &str) -> bool {
-        self.indices().any(|index| TAGS[index].name == name)
+impl FromIterator<Tag> for Tags {
+    fn from_iter<I: IntoIterator<Item = Tag>>(tags: I) -> Self {
+        Self(tags.into_iter().fold(0, |bits, tag| bits | 1 << tag as u32))
     }
 }
 
@@ -235,6 +255,10 @@ impl Serialize for Tags {
 
 impl<'de> Deserialize<'de> for Tags {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::parse(&Vec::<String>::deserialize(deserializer)?).map_err(de::Error::custom)
+        let names = Vec::<String>::deserialize(deserializer)?;
+        names
+            .iter()
+            .map(|name| name.parse().map_err(de::Error::custom))
+            .collect()
     }
 }

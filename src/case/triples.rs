@@ -102,6 +102,11 @@ impl Axis {
 }
 
 impl Triples {
+    /// The taps that meet the image in some window.
+    pub fn live_taps(&self) -> usize {
+        self.taps.iter().filter(|run| run.count > 0).count()
+    }
+
     pub fn count(&self) -> i64 {
         self.taps.iter().map(|run| run.count).sum()
     }

@@ -9,7 +9,7 @@ use crate::campaign::{Shard, Share};
 use crate::case::{Case, Supports};
 use crate::format::{benchdnn, miopen, native, poplibs};
 use crate::sample::Trial;
-use crate::target::{self, BinaryOptions, Program, Sandbox, TargetSpec};
+use crate::target::{self, BinaryOptions, Program, Scratch, TargetSpec};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::time::Instant;
@@ -49,7 +49,7 @@ fn supports_of(spec: &TargetSpec) -> Result<Supports> {
         Program::Binary { path, options } => options.identity(path).supports,
         _ => {
             interrupt::catch_signals()?;
-            target::open(spec, &Sandbox::new()?)?
+            target::open(spec, &Scratch::new()?)?
                 .identity()
                 .supports
                 .clone()

@@ -4,7 +4,7 @@ use super::subject::Args;
 use super::{console, status};
 use crate::base::error::{Error, Result};
 use crate::base::text;
-use crate::target::Verdict;
+use crate::oracle::Verdict;
 
 pub fn run(args: &Args) -> Result<u8> {
     let mut subject = args.open()?;

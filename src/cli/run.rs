@@ -8,7 +8,7 @@ use crate::base::{interrupt, machine, text};
 use crate::campaign::{self, Campaign, Event, RunDirectory, RunInfo, Shard, Share};
 use crate::case::Supports;
 use crate::sample::{Sampler, Selection, Space};
-use crate::target::{self, Sandbox, TargetSpec};
+use crate::target::{self, Scratch, TargetSpec};
 use crate::triage::known;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
@@ -92,8 +92,8 @@ pub fn run(mut args: Args) -> Result<u8> {
     announce(&args, &selection, &spec);
 
     interrupt::catch_signals()?;
-    let sandbox = Sandbox::new()?;
-    let first_target = target::open(&spec, &sandbox)?;
+    let scratch = Scratch::new()?;
+    let first_target = target::open(&spec, &scratch)?;
     let identity = first_target.identity().clone();
     let sampler = args::sampler(
         selection.clone(),
@@ -136,7 +136,7 @@ pub fn run(mut args: Args) -> Result<u8> {
         info: &info,
         sampler: &sampler,
         share: &share,
-        sandbox: &sandbox,
+        scratch: &scratch,
         directory: &directory,
         max_findings,
         syncs: args.sync,

@@ -6,7 +6,8 @@ use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::campaign::write_files;
 use crate::format::native::Line;
-use crate::target::Verdict;
+use crate::oracle::Verdict;
+
 use crate::triage::reproduce::{self, Setting};
 use crate::triage::{self, Finding, Limits, Suspect};
 use std::path::{Path, PathBuf};
@@ -48,7 +49,7 @@ pub fn run(args: &Args) -> Result<u8> {
                     failure: *failure,
                     history: Vec::new(),
                 };
-                triage::investigate(&mut *subject.target, &suspect, limits)?
+                triage::investigate(&mut subject.target, &suspect, limits)?
                     .iter()
                     .for_each(|finding| _ = catalog.add(finding));
             }

@@ -2,11 +2,12 @@
 
 use super::args::{BinaryArgs, DrawArgs, values};
 use super::{console, status};
+use crate::base::ended::Ended;
 use crate::base::error::{Error, Result};
 use crate::base::{interrupt, shell};
 use crate::case::Case;
 use crate::oracle::expect::{self, Evidence};
-use crate::target::{Ended, LOG_LIMIT_FOR_RULES, Launch, Program, Sandbox, Streams, TargetSpec};
+use crate::target::{LOG_LIMIT_FOR_RULES, Launch, Program, Scratch, Streams, TargetSpec};
 use num_bigint::BigUint;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -81,10 +82,10 @@ pub fn run(args: &Args) -> Result<u8> {
     let cases = classic.draw(&args.seed, &|_| true)?;
     args.passed_on.warn_of_repeated_flags(&classic);
 
-    let sandbox = (!args.expect.is_empty() && !args.dummy)
-        .then(Sandbox::new)
+    let scratch = (!args.expect.is_empty() && !args.dummy)
+        .then(Scratch::new)
         .transpose()?;
-    let artifacts = sandbox.as_ref().map(Sandbox::directory).transpose()?;
+    let artifacts = scratch.as_ref().map(Scratch::directory).transpose()?;
     let arguments = options.arguments(
         &spec,
         &cases,
@@ -107,7 +108,7 @@ pub fn run(args: &Args) -> Result<u8> {
             } else {
                 Streams::Logged(LOG_LIMIT_FOR_RULES)
             },
-            sandbox.as_ref(),
+            scratch.as_ref(),
         )
     };
     let mut process = options

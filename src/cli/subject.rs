@@ -7,7 +7,7 @@ use crate::base::{interrupt, text};
 use crate::campaign::{RunDirectory, RunInfo};
 use crate::format;
 use crate::sample::{Selection, Space, Trial};
-use crate::target::{self, Kind, Sandbox, Target, TargetSpec};
+use crate::target::{self, Kind, Scratch, TargetSpec, Tester};
 use crate::triage::reproduce::{RUNS_IF_FLAKY, Stored};
 use std::path::{Path, PathBuf};
 
@@ -30,7 +30,7 @@ pub struct Args {
 pub struct Subject {
     pub trials: Vec<Trial>,
     pub spec: TargetSpec,
-    pub target: Box<dyn Target + Send>,
+    pub target: Tester<'static>,
     /// How often to try each trial before calling it good.
     pub runs: u32,
 }
@@ -98,7 +98,7 @@ impl Args {
         console::note(&text::printable(&format!("running {}", spec.describe())));
         interrupt::catch_signals()?;
         Ok(Subject {
-            target: target::open(&spec, &Sandbox::new()?)?,
+            target: target::open(&spec, &Scratch::new()?)?,
             trials,
             spec,
             runs,
@@ -108,7 +108,7 @@ impl Args {
 
 impl Subject {
     /// Runs a trial until it fails or has had its runs.
-    pub fn try_trial(&mut self, trial: &Trial) -> Result<target::Verdict> {
+    pub fn try_trial(&mut self, trial: &Trial) -> Result<crate::oracle::Verdict> {
         let mut runs_left = self.runs;
         if trial.cases.len() > 1 {
             self.target.reset();
@@ -116,7 +116,7 @@ impl Subject {
         loop {
             let verdict = self.target.run(&trial.cases)?.verdict;
             runs_left -= 1;
-            if runs_left == 0 || !matches!(verdict, target::Verdict::Pass { .. }) {
+            if runs_left == 0 || !matches!(verdict, crate::oracle::Verdict::Pass { .. }) {
                 return Ok(verdict);
             }
         }

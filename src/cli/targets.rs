@@ -4,7 +4,7 @@ use super::args::Python;
 use super::{console, status};
 use crate::base::error::{Error, Result};
 use crate::base::interrupt;
-use crate::target::{self, Identity, LIBRARIES, Program, Sandbox, TargetSpec};
+use crate::target::{self, Identity, LIBRARIES, Program, Scratch, TargetSpec};
 use serde_json::json;
 
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<u8> {
     interrupt::catch_signals()?;
-    let (sandbox, python) = (Sandbox::new()?, args.python.path());
+    let (scratch, python) = (Scratch::new()?, args.python.path());
     let libraries = LIBRARIES.iter().map(|library| {
         (
             library.name,
@@ -33,7 +33,7 @@ pub fn run(args: &Args) -> Result<u8> {
         .into_iter()
         .chain(libraries)
     {
-        let line = match target::open(&TargetSpec::new(program), &sandbox).map(|target| target.identity().clone()) {
+        let line = match target::open(&TargetSpec::new(program), &scratch).map(|target| target.identity().clone()) {
             Err(Error::Interrupted) => return Err(Error::Interrupted),
             Ok(Identity { version, supports, .. }) if args.json => {
                 json!({"name": name, "usable": true, "version": version, "supports": supports}).to_string()

@@ -103,7 +103,7 @@ impl Form {
     /// An upper bound on the products that are summed into one element of the result.
     pub fn terms(&self) -> usize {
         let along = |axis: &Triples| {
-            let live_taps = axis.taps.iter().filter(|run| run.count > 0).count();
+            let live_taps = axis.live_taps();
             match self.unknown {
                 Unknown::Image => live_taps.min(axis.response_size as usize),
                 Unknown::Weights => axis

@@ -1,6 +1,7 @@
 //! How many elements of a result are wrong, and where they lie.
 
-use super::Expected;
+use super::{Expected, Tolerance, WrongValues};
+use crate::base::hash::mix;
 use crate::base::text;
 use crate::case::{Case, Pass};
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,9 @@ pub struct Mismatch {
     pub places: Vec<String>,
     /// `#` for wrong and `.` for right: the first two axes down, the spatial ones across.
     pub picture: Vec<String>,
+    /// The wrong output, for data on which a repeatable mistake gives the same one on any machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
 }
 
 /// Values are text because JSON has no NaN.
@@ -73,6 +77,7 @@ impl Mismatch {
             examples,
             places,
             picture: picture.into_iter().map(String::from_iter).collect(),
+            output: describe_output(expected, got),
         })
     }
 
@@ -84,6 +89,62 @@ impl Mismatch {
             [] => "The wrong elements are spread over the whole result.".into(),
             places => format!("The wrong elements lie in {}.", text::list(places)),
         }
+    }
+}
+
+/// A few values, or else a digest. Both leave out the rounding that is allowed on exact data.
+fn describe_output(expected: &Expected, got: &[f32]) -> Option<String> {
+    const MAX_LISTED: usize = 8;
+    let is_exact =
+        matches!(expected.tolerance, Tolerance::Uniform(_)) && expected.may_be_special.is_empty();
+    if !is_exact {
+        return None;
+    }
+    // Adding zero turns -0 into 0.
+    let rounded = got.iter().map(|value| value.round() + 0.0);
+    if got.len() <= MAX_LISTED {
+        return Some(rounded.map(show).collect::<Vec<_>>().join(" "));
+    }
+    let bits = rounded.map(|value| {
+        if value.is_nan() {
+            u32::MAX
+        } else {
+            value.to_bits()
+        }
+    });
+    let digest = bits.fold(0, |digest, bits| mix(digest ^ u64::from(bits)));
+    Some(format!("digest {:08x}", digest >> 32))
+}
+
+/// Whether the value is what a poisoned heap holds, in a block that is new or was freed.
+fn is_poison(value: f32) -> bool {
+    matches!(value.to_bits() >> 16, 0x7f7f | 0x8080)
+}
+
+pub(super) fn classify(expected: &Expected, got: &[f32]) -> WrongValues {
+    // Half of the smallest product in each kind of data.
+    let least_term = match expected.tolerance {
+        Tolerance::Uniform(_) => 0.5,
+        Tolerance::Each(_) => 1.0 / 32.0,
+    };
+    let wrong = || {
+        let indices = (0..got.len()).filter(|&index| !expected.accepts(index, got[index]));
+        indices
+            .map(|index| (expected.want[index], got[index]))
+            .filter(|(want, _)| want.is_finite())
+    };
+    if wrong().next().is_none() {
+        WrongValues::SpecialValueLost
+    } else if wrong().any(|(_, got)| is_poison(got)) {
+        WrongValues::NeverWritten
+    } else if wrong().any(|(_, got)| !got.is_finite()) {
+        WrongValues::NotFinite
+    } else if got.iter().all(|&value| value == 0.0) {
+        WrongValues::AllZero
+    } else if wrong().any(|(want, got)| (got - want).abs() >= least_term) {
+        WrongValues::WholeTerms
+    } else {
+        WrongValues::Rounding
     }
 }
 

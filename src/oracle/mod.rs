@@ -1,4 +1,5 @@
-//! What the right answer is: test data, the reference, projection, comparison and log rules.
+//! What the right answer is, and the verdict on what a target did: test data, the reference,
+//! projection, comparison, log rules and symptoms.
 
 mod blocked;
 mod data;
@@ -7,16 +8,24 @@ mod expected;
 mod fold;
 mod form;
 mod gemm;
+mod judge;
 mod mismatch;
+mod observation;
 #[cfg(test)]
 mod plain;
 mod projection;
 mod simd;
+mod symptom;
 #[cfg(test)]
 mod tests;
+mod verdict;
 
 pub use expected::{Expected, Tolerance};
+pub use judge::{Oracle, judge_result};
 pub use mismatch::Mismatch;
+pub use observation::{Call, Ending, Observation};
+pub use symptom::{FailureKind, Symptom, WrongValues};
+pub use verdict::{Failure, Verdict};
 
 use crate::case::{Case, Inputs, Supports, Tensor, recycle};
 use data::Operands;
@@ -42,7 +51,7 @@ pub enum Judgement {
         weak: bool,
     },
     WrongShape,
-    WrongValues(Box<Mismatch>),
+    WrongValues(Box<Mismatch>, WrongValues),
 }
 
 impl Test {
@@ -88,7 +97,10 @@ impl Test {
             None => Judgement::Right {
                 weak: is_weak(&expected.want),
             },
-            Some(mismatch) => Judgement::WrongValues(Box::new(mismatch)),
+            Some(mismatch) => Judgement::WrongValues(
+                Box::new(mismatch),
+                mismatch::classify(expected, &result.data),
+            ),
         };
         match &self.expected {
             Some(expected) => against(expected),

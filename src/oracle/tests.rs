@@ -308,7 +308,7 @@ fn a_mismatch_says_where_it_lies() {
     for sample in 1..3 {
         (0..5).for_each(|row| data[((sample * 6 + 5) * 5 + row) * 5] += 1.0);
     }
-    let Judgement::WrongValues(mismatch) = test.judge(&Tensor {
+    let Judgement::WrongValues(mismatch, _) = test.judge(&Tensor {
         shape: test.case.result_shape(),
         data,
     }) else {

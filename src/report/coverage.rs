@@ -1,91 +1,88 @@
 //! Which pairs of features a run could have tried, and which of those it did.
 
 use crate::campaign::{Coverage, Record};
-use crate::case::tags::{Role, TAGS, Tags};
+use crate::case::Supports;
+use crate::case::condition::Condition;
+use crate::case::tags::{Role, Tag, Tags};
 
 /// No valid case has a tag from both sides.
-const CONFLICTS: [(&[&str], &[&str]); 7] = [
-    (&["bwd_data", "bwd_weights"], &["bias", "post_ops"]),
+const CONFLICTS: [(&[Tag], &[Tag]); 7] = [
+    (&[Tag::BwdData, Tag::BwdWeights], &[Tag::Bias, Tag::PostOps]),
     (
-        &["transposed", "output_padding", "auto_pad"],
+        &[Tag::Transposed, Tag::OutputPadding, Tag::AutoPad],
         &[
-            "input_dilation",
-            "kernel_padding",
-            "result_padding",
-            "truncation",
-            "flip",
+            Tag::InputDilation,
+            Tag::KernelPadding,
+            Tag::ResultPadding,
+            Tag::Truncation,
+            Tag::Flip,
         ],
     ),
-    (&["transposed", "output_padding"], &["stride_remainder"]),
     (
-        &["auto_pad"],
-        &["padding", "asymmetric_padding", "negative_padding"],
+        &[Tag::Transposed, Tag::OutputPadding],
+        &[Tag::StrideRemainder],
     ),
-    (&["partials"], &["f64", "bf16", "i8", "u8"]),
-    (&["special"], &["fp8", "i8", "u8"]),
-    (&["special"], &["reals"]),
+    (
+        &[Tag::AutoPad],
+        &[Tag::Padding, Tag::AsymmetricPadding, Tag::NegativePadding],
+    ),
+    (&[Tag::Partials], &[Tag::F64, Tag::Bf16, Tag::I8, Tag::U8]),
+    (&[Tag::Special], &[Tag::Fp8, Tag::I8, Tag::U8]),
+    (&[Tag::Special], &[Tag::Reals]),
 ];
 
 pub struct Grid<'a> {
     record: &'a Record,
-    /// Positions in `TAGS` of what the target supports.
-    pub tags: Vec<usize>,
+    /// What the target supports.
+    pub tags: Vec<Tag>,
+}
+
+fn is_excluded(supports: &Supports, tags: Tags) -> bool {
+    let mut combinations = supports.excludes.iter().filter_map(Condition::as_tags);
+    combinations.any(|excluded| tags.contains(excluded))
+}
+
+fn can_go_together(first: Tag, second: Tag) -> bool {
+    let is_choice = matches!(first.role(), Role::Pass | Role::Dtype | Role::Rank);
+    if is_choice && first.role() == second.role() {
+        return first == second;
+    }
+    !CONFLICTS.iter().any(|(left, right)| {
+        (left.contains(&first) && right.contains(&second))
+            || (left.contains(&second) && right.contains(&first))
+    })
 }
 
 impl<'a> Grid<'a> {
     pub fn new(record: &'a Record) -> Self {
         let supports = &record.info.setting.identity.supports;
-        let is_supported = |&index: &usize| {
-            let name = TAGS[index].name;
-            !supports.excludes.contains(&Tags::named(&[name]))
-                && match TAGS[index].role {
-                    Role::Pass => supports.passes.iter().any(|pass| pass.name() == name),
-                    Role::Dtype => supports.dtypes.iter().any(|dtype| dtype.name() == name),
-                    Role::Rank => supports
-                        .ranks
-                        .iter()
-                        .any(|rank| format!("rank{rank}") == name),
-                    Role::Feature => supports.features.has(name),
-                    _ if name == "depthwise" => supports.features.has("groups"),
-                    _ => name != "stride_remainder" || supports.features.has("stride"),
-                }
+        let is_supported = |&tag: &Tag| {
+            let needed = match tag {
+                Tag::Depthwise => Tag::Groups,
+                Tag::StrideRemainder => Tag::Stride,
+                _ => tag,
+            };
+            supports.declares(needed) && !is_excluded(supports, Tags::new(&[tag]))
         };
         Self {
             record,
-            tags: Coverage::tags().indices().filter(is_supported).collect(),
+            tags: Coverage::tags().iter().filter(is_supported).collect(),
         }
     }
 
     /// `None` for a pair that no case can have, or that the target excludes.
-    pub fn count(&self, first: usize, second: usize) -> Option<u64> {
-        let (one, other) = (&TAGS[first], &TAGS[second]);
+    pub fn count(&self, first: Tag, second: Tag) -> Option<u64> {
         let count = self.record.ledger.progress.coverage.count(first, second);
-        let are_alternatives = first != second
-            && one.role == other.role
-            && matches!(one.role, Role::Pass | Role::Dtype | Role::Rank);
-        let conflict = |(left, right): &(&[&str], &[&str])| {
-            [(one, other), (other, one)]
-                .iter()
-                .any(|(a, b)| left.contains(&a.name) && right.contains(&b.name))
-        };
-        let mut pair = Tags::named(&[one.name, other.name]);
-        if pair.has("output_padding") {
-            pair = pair | Tags::named(&["transposed"]);
+        let mut pair = Tags::new(&[first, second]);
+        if pair.has(Tag::OutputPadding) {
+            pair = pair | Tags::new(&[Tag::Transposed]);
         }
-        let is_excluded = self
-            .record
-            .info
-            .setting
-            .identity
-            .supports
-            .excludes
-            .iter()
-            .any(|&excluded| pair.contains(excluded));
-        (count > 0 || !(are_alternatives || is_excluded || CONFLICTS.iter().any(conflict)))
-            .then_some(count)
+        let supports = &self.record.info.setting.identity.supports;
+        let is_possible = can_go_together(first, second) && !is_excluded(supports, pair);
+        (count > 0 || is_possible).then_some(count)
     }
 
-    fn pairs(&self) -> impl Iterator<Item = (usize, usize, u64)> {
+    fn pairs(&self) -> impl Iterator<Item = (Tag, Tag, u64)> {
         let pairs =
             self.tags.iter().enumerate().flat_map(|(row, &first)| {
                 self.tags[..row].iter().map(move |&second| (second, first))
@@ -96,7 +93,7 @@ impl<'a> Grid<'a> {
     pub fn never_tried(&self) -> Vec<String> {
         self.pairs()
             .filter(|(.., count)| *count == 0)
-            .map(|(first, second, _)| format!("{} + {}", TAGS[first].name, TAGS[second].name))
+            .map(|(first, second, _)| format!("{} + {}", first.name(), second.name()))
             .collect()
     }
 

@@ -2,6 +2,7 @@
 
 use super::only::Only;
 use super::random::{ChaCha, Draw};
+use crate::case::tags::Tag;
 use crate::case::{Case, Dtype, Op, Pass, Supports};
 
 pub struct Bounds {
@@ -24,7 +25,7 @@ impl Bounds {
 
     pub fn admits(&self, case: &Case) -> bool {
         self.is_affordable(case)
-            && self.only.holds(case)
+            && self.only.condition.holds(case)
             && self.supports.allows(case)
             && self.is_expressible(case)
     }
@@ -35,21 +36,21 @@ impl Bounds {
         case.repaired().filter(|case| self.admits(case))
     }
 
-    pub fn declares(&self, feature: &str) -> bool {
+    pub fn declares(&self, feature: Tag) -> bool {
         self.supports.features.has(feature)
     }
 
     /// Two axes get the most weight, as libraries give them the most kernels.
     pub fn draw_rank(&self, rng: &mut ChaCha) -> usize {
         match self.only.ranks() {
-            Some(ranks) => rng.pick(ranks),
+            Some(ranks) => rng.pick(&ranks),
             None => favour(rng, &[1, 1, 1, 2, 2, 2, 2, 2, 3, 3], &self.supports.ranks),
         }
     }
 
     /// Draws the operation, the pass and the type.
     pub fn draw_kind(&self, case: &mut Case, rng: &mut ChaCha) {
-        case.op = if self.declares("transposed") && rng.percent(25) {
+        case.op = if self.declares(Tag::Transposed) && rng.percent(25) {
             Op::Transposed
         } else {
             Op::Conv

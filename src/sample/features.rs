@@ -3,13 +3,14 @@
 use super::bounds::Bounds;
 use super::random::{ChaCha, Draw};
 use super::sizes::{boundary, tiny};
+use crate::case::tags::Tag;
 use crate::case::{AutoPad, Axis, Case, Dtype, Layout, Op, Pattern, PlanOptions, PostOp};
 
 pub struct Switches<'a> {
     pub bounds: &'a Bounds,
     pub rng: &'a mut ChaCha,
     /// The chance of each feature, in percent.
-    pub zeal: u32,
+    pub feature_chance: u32,
 }
 
 fn step(rng: &mut ChaCha) -> i64 {
@@ -46,7 +47,7 @@ fn ends(lower: &mut i64, upper: &mut i64, rng: &mut ChaCha, sign: i64) {
 }
 
 impl Switches<'_> {
-    fn on(&mut self, feature: &str, chance: u32) -> bool {
+    fn on(&mut self, feature: Tag, chance: u32) -> bool {
         self.rng.percent(chance) && self.bounds.declares(feature)
     }
 
@@ -54,7 +55,7 @@ impl Switches<'_> {
     fn axes(
         &mut self,
         case: &mut Case,
-        feature: &str,
+        feature: Tag,
         chance: u32,
         edit: fn(&mut Axis, &mut ChaCha),
     ) {
@@ -78,24 +79,31 @@ impl Switches<'_> {
     }
 
     pub fn geometry(&mut self, case: &mut Case) {
-        let (usual, rare) = (self.zeal * 5 / 4, self.zeal / 2);
-        if case.groups == 1 && self.on("groups", self.zeal) {
+        let (usual, rare) = (self.feature_chance * 5 / 4, self.feature_chance / 2);
+        if case.groups == 1 && self.on(Tag::Groups, self.feature_chance) {
             case.groups = if self.rng.percent(75) {
                 1 + tiny(self.rng)
             } else {
                 boundary(self.rng, 2, 5)
             };
         }
-        self.axes(case, "stride", usual, |axis, rng| axis.stride = step(rng));
-        self.axes(case, "dilation", self.zeal, |axis, rng| {
+        self.axes(case, Tag::Stride, usual, |axis, rng| {
+            axis.stride = step(rng)
+        });
+        self.axes(case, Tag::Dilation, self.feature_chance, |axis, rng| {
             axis.dilation = step(rng)
         });
         if case.op == Op::Transposed {
-            self.axes(case, "output_padding", self.zeal * 2, |axis, rng| {
-                axis.output_padding = rng.between(1, axis.stride.max(axis.dilation) - 1);
-            });
+            self.axes(
+                case,
+                Tag::OutputPadding,
+                self.feature_chance * 2,
+                |axis, rng| {
+                    axis.output_padding = rng.between(1, axis.stride.max(axis.dilation) - 1);
+                },
+            );
         }
-        if self.on("auto_pad", rare) {
+        if self.on(Tag::AutoPad, rare) {
             case.auto_pad = self.rng.pick(&[
                 AutoPad::SameUpper,
                 AutoPad::SameUpper,
@@ -105,19 +113,24 @@ impl Switches<'_> {
             ]);
             return;
         }
-        self.axes(case, "padding", usual, |axis, rng| {
+        self.axes(case, Tag::Padding, usual, |axis, rng| {
             axis.pad_lower = pad(axis, rng);
             axis.pad_upper = axis.pad_lower;
         });
-        self.axes(case, "asymmetric_padding", self.zeal, |axis, rng| {
-            let amount = if rng.percent(25) { 0 } else { pad(axis, rng) };
-            *(if rng.percent(50) {
-                &mut axis.pad_lower
-            } else {
-                &mut axis.pad_upper
-            }) = amount;
-        });
-        self.axes(case, "negative_padding", rare, |axis, rng| {
+        self.axes(
+            case,
+            Tag::AsymmetricPadding,
+            self.feature_chance,
+            |axis, rng| {
+                let amount = if rng.percent(25) { 0 } else { pad(axis, rng) };
+                *(if rng.percent(50) {
+                    &mut axis.pad_lower
+                } else {
+                    &mut axis.pad_upper
+                }) = amount;
+            },
+        );
+        self.axes(case, Tag::NegativePadding, rare, |axis, rng| {
             ends(&mut axis.pad_lower, &mut axis.pad_upper, rng, -1)
         });
         if case.op == Op::Conv {
@@ -126,10 +139,10 @@ impl Switches<'_> {
     }
 
     fn extra_transforms(&mut self, case: &mut Case, chance: u32) {
-        self.axes(case, "input_dilation", chance * 3 / 2, |axis, rng| {
+        self.axes(case, Tag::InputDilation, chance * 3 / 2, |axis, rng| {
             axis.input_dilation = rng.pick(&[2, 2, 2, 3, 3, 4, 6])
         });
-        self.axes(case, "kernel_padding", chance, |axis, rng| {
+        self.axes(case, Tag::KernelPadding, chance, |axis, rng| {
             ends(
                 &mut axis.kernel_pad_lower,
                 &mut axis.kernel_pad_upper,
@@ -137,7 +150,7 @@ impl Switches<'_> {
                 1,
             )
         });
-        self.axes(case, "result_padding", chance / 2, |axis, rng| {
+        self.axes(case, Tag::ResultPadding, chance / 2, |axis, rng| {
             ends(
                 &mut axis.result_pad_lower,
                 &mut axis.result_pad_upper,
@@ -145,27 +158,29 @@ impl Switches<'_> {
                 1,
             )
         });
-        self.axes(case, "truncation", chance, |axis, rng| match rng.below(3) {
-            0 => ends(
-                &mut axis.truncation_lower,
-                &mut axis.truncation_upper,
-                rng,
-                1,
-            ),
-            1 => ends(
-                &mut axis.kernel_truncation_lower,
-                &mut axis.kernel_truncation_upper,
-                rng,
-                1,
-            ),
-            _ => ends(
-                &mut axis.result_truncation_lower,
-                &mut axis.result_truncation_upper,
-                rng,
-                1,
-            ),
+        self.axes(case, Tag::Truncation, chance, |axis, rng| {
+            match rng.below(3) {
+                0 => ends(
+                    &mut axis.truncation_lower,
+                    &mut axis.truncation_upper,
+                    rng,
+                    1,
+                ),
+                1 => ends(
+                    &mut axis.kernel_truncation_lower,
+                    &mut axis.kernel_truncation_upper,
+                    rng,
+                    1,
+                ),
+                _ => ends(
+                    &mut axis.result_truncation_lower,
+                    &mut axis.result_truncation_upper,
+                    rng,
+                    1,
+                ),
+            }
         });
-        self.axes(case, "flip", chance, |axis, rng| {
+        self.axes(case, Tag::Flip, chance, |axis, rng| {
             (axis.flip_input, axis.flip_kernel) =
                 rng.pick(&[(true, false), (false, true), (false, true), (true, true)]);
         });
@@ -173,15 +188,15 @@ impl Switches<'_> {
 
     /// What surrounds the arithmetic: bias, fusion, layout, plan and data.
     pub fn settings(&mut self, case: &mut Case) {
-        case.bias = self.on("bias", 15 + self.zeal);
-        if self.on("post_ops", 5 + self.zeal * 2 / 3) {
+        case.bias = self.on(Tag::Bias, 15 + self.feature_chance);
+        if self.on(Tag::PostOps, 5 + self.feature_chance * 2 / 3) {
             use PostOp::{Add, Relu};
             case.post_ops = self
                 .rng
                 .pick::<&[PostOp]>(&[&[Add], &[Relu], &[Add, Relu], &[Relu, Add]])
                 .to_vec();
         }
-        if self.on("layouts", 10 + self.zeal) {
+        if self.on(Tag::Layouts, 10 + self.feature_chance) {
             // Fast paths want every operand channels-last, and bugs want one odd operand.
             let all_channels_last = self.rng.percent(30);
             for layout in case.layout.each_mut() {
@@ -192,7 +207,7 @@ impl Switches<'_> {
                 };
             }
         }
-        if self.on("partials", self.zeal) {
+        if self.on(Tag::Partials, self.feature_chance) {
             case.partials = Some(self.rng.pick(&[Dtype::F16, Dtype::F32]));
         }
         case.data.seed = self.rng.word().into();

@@ -32,7 +32,7 @@ pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     let mut switches = Switches {
         bounds,
         rng,
-        zeal: 8,
+        feature_chance: 8,
     };
     switches.geometry(&mut case);
     switches.settings(&mut case);

@@ -8,6 +8,7 @@ use super::selection::{Selection, Space};
 use super::{large, models, neighbour, wide};
 use crate::base::error::{Error, Result, reject};
 use crate::base::text;
+use crate::case::tags::Tag;
 use crate::case::{Case, Supports};
 
 /// A selection that this many draws in a row cannot satisfy counts as empty.
@@ -42,7 +43,7 @@ impl Sampler {
         let only = Only::parse(&selection.only)?;
         let list = match (selection.from.is_empty(), selection.space) {
             (true, Space::Models) => model_layers(&only),
-            _ if only.models().is_some() => reject!("--only model=… needs --space models"),
+            _ if only.models.is_some() => reject!("--only model=… needs --space models"),
             _ => list,
         };
         let bounds = Bounds {
@@ -76,7 +77,7 @@ impl Sampler {
                 trial.cases = trial
                     .cases
                     .iter()
-                    .flat_map(|case| bounds.only.narrow(case))
+                    .flat_map(|case| bounds.only.condition.narrow(case))
                     .collect();
                 return !trial.cases.is_empty();
             }
@@ -161,10 +162,10 @@ impl Sampler {
         let wanted = |case: &Case| {
             bounds.is_affordable(case)
                 && bounds.is_expressible(case)
-                && !bounds.only.narrow(case).is_empty()
+                && !bounds.only.condition.narrow(case).is_empty()
         };
         let narrowed = |case: &Case| {
-            let mut passes = bounds.only.narrow(case);
+            let mut passes = bounds.only.condition.narrow(case);
             passes.swap_remove((seed % passes.len() as u64) as usize)
         };
         Ok(options
@@ -205,7 +206,7 @@ impl Sampler {
             Switches {
                 bounds: &self.bounds,
                 rng,
-                zeal: 0,
+                feature_chance: 0,
             }
             .plan(&mut case);
         }
@@ -277,7 +278,7 @@ impl Sampler {
 fn restyle(case: &Case, bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     let mut case = case.clone();
     bounds.draw_pass_and_type(&mut case, rng);
-    case.bias &= bounds.declares("bias");
+    case.bias &= bounds.declares(Tag::Bias);
     let shape = (case.op, case.axes.clone());
     bounds
         .finish(case, rng)
@@ -287,7 +288,8 @@ fn restyle(case: &Case, bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
 fn model_layers(only: &Only) -> Vec<Trial> {
     let mut list: Vec<Trial> = Vec::new();
     for (model, layers) in models::all().filter(|(model, _)| {
-        only.models()
+        only.models
+            .as_ref()
             .is_none_or(|names| names.iter().any(|name| name == model))
     }) {
         for (index, case) in layers.into_iter().enumerate() {

@@ -17,7 +17,7 @@ pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     bounds.draw_kind(&mut case, rng);
     bounds.only.impose(&mut case, rng);
     let is_family = rng.percent(40);
-    let zeal = rng.pick(&[4, 12, 25, 40, 60]);
+    let feature_chance = rng.pick(&[4, 12, 25, 40, 60]);
     let mut reducible = Dimension::all(&case);
     if is_family {
         layer_sizes(&mut case, rng);
@@ -29,10 +29,19 @@ pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     Switches {
         bounds,
         rng,
-        zeal: if is_family { zeal / 4 } else { zeal },
+        feature_chance: if is_family {
+            feature_chance / 4
+        } else {
+            feature_chance
+        },
     }
     .geometry(&mut case);
-    Switches { bounds, rng, zeal }.settings(&mut case);
+    Switches {
+        bounds,
+        rng,
+        feature_chance,
+    }
+    .settings(&mut case);
 
     if rng.percent(35) {
         let large = reducible.swap_remove(rng.index(reducible.len()));
@@ -165,7 +174,7 @@ fn relate(case: &mut Case, is_family: bool, rng: &mut ChaCha) {
 fn reach(case: &Case) -> f64 {
     let share = |axis: &Axis| {
         let triples = axis.triples(case.op);
-        let live_taps = triples.taps.iter().filter(|run| run.count > 0).count() as f64;
+        let live_taps = triples.live_taps() as f64;
         let size = if case.pass == Pass::Fwd {
             axis.output(case.op)
         } else {

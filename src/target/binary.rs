@@ -1,24 +1,20 @@
 //! A self-checking binary with PopLibs' command line, started once per trial.
 
 use super::log::{self, Log};
-use super::{
-    Ended, Failure, Identity, Kind, Launch, Outcome, Sandbox, Streams, Target, TargetSpec, Verdict,
-    sandbox, spec,
-};
+use super::{Identity, Launch, Manner, Scratch, Streams, Target, TargetSpec, spec};
+use crate::base::ended::Ended;
 use crate::base::error::{Error, Result};
 use crate::base::text;
-use crate::case::tags::Tags;
+use crate::case::condition::Condition;
+use crate::case::tags::{Tag, Tags};
 use crate::case::{Case, Pass};
 use crate::format::poplibs;
-use crate::oracle::expect::{self, Evidence, Expectations};
+use crate::oracle::{Call, Ending, Observation, expect};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
-/// The status with which a binary says that a case does not fit.
-const SKIPPED: i32 = 77;
 const PHASES: [&str; 3] = ["fwd", "bwd", "wu"];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -163,13 +159,14 @@ impl BinaryOptions {
         if self.json {
             (supports.passes, supports.features) = (
                 vec![Pass::Fwd],
-                supports.features - Tags::named(&["partials"]),
+                supports.features - Tags::new(&[Tag::Partials]),
             );
         }
         // The binary makes its own data.
-        supports
-            .excludes
-            .extend([Tags::named(&["reals"]), Tags::named(&["special"])]);
+        supports.excludes.extend([
+            Condition::of_tags(&[Tag::Reals]),
+            Condition::of_tags(&[Tag::Special]),
+        ]);
         let (name, version) = if path == "builtin" {
             ("convfuzz layer", env!("CARGO_PKG_VERSION"))
         } else {
@@ -188,10 +185,8 @@ pub struct Binary {
     options: BinaryOptions,
     identity: Identity,
     launch: Launch,
-    expectations: Expectations,
-    sandbox: Sandbox,
+    scratch: Scratch,
     artifacts: PathBuf,
-    timeout: Duration,
 }
 
 impl Binary {
@@ -199,137 +194,17 @@ impl Binary {
         spec: &TargetSpec,
         path: &str,
         options: &BinaryOptions,
-        sandbox: &Sandbox,
+        scratch: &Scratch,
+        artifacts: &Path,
     ) -> Result<Self> {
-        let artifacts = sandbox.directory()?;
         Ok(Self {
             spec: spec.clone(),
             options: options.clone(),
             identity: options.identity(path),
-            launch: options.launch(spec, path, Some(&artifacts))?,
-            expectations: spec.expectations()?,
-            sandbox: sandbox.clone(),
-            artifacts,
-            timeout: spec.timeout(),
+            launch: options.launch(spec, path, Some(artifacts))?,
+            scratch: scratch.clone(),
+            artifacts: artifacts.to_owned(),
         })
-    }
-
-    fn invoke(&self, cases: &[Case], outcome: &mut Outcome) -> Result<Verdict> {
-        let as_given = |case: &Case| Case {
-            data: Default::default(),
-            partials: None,
-            ..case.in_pass(case.pass)
-        };
-        if let Some(lack) = cases
-            .iter()
-            .find_map(|case| self.identity.supports.lacks(&as_given(case)))
-        {
-            return Ok(Verdict::Unsupported(format!(
-                "the command line cannot express {lack}"
-            )));
-        }
-        let mut launch = self.launch.clone();
-        launch.command.extend(
-            self.options
-                .arguments(&self.spec, cases, &self.artifacts, false)
-                .into_iter()
-                .map(OsString::from),
-        );
-        let has_rules = !self.expectations.is_empty();
-        if has_rules {
-            sandbox::empty(&self.artifacts);
-        }
-        let started = Instant::now();
-        let mut process = launch.start(
-            Streams::Logged(if has_rules {
-                log::LOG_LIMIT_FOR_RULES
-            } else {
-                Log::USUAL_LIMIT
-            }),
-            Some(&self.sandbox),
-        )?;
-        let ended = process.wait(Some(self.timeout))?.unwrapped();
-        outcome.target_seconds += started.elapsed().as_secs_f64();
-        let (log, is_log_cut) = process.take_log();
-        let case = &cases[0];
-        let failure = match ended {
-            Ended::Exited(0) => {
-                let evidence = Evidence {
-                    log: &log,
-                    is_log_cut,
-                    artifacts: &self.artifacts,
-                };
-                let Some(violation) = cases
-                    .iter()
-                    .find_map(|case| self.expectations.violation(case, &evidence))
-                else {
-                    return Ok(Verdict::Pass { weak: false });
-                };
-                Failure::of_violation(&violation, case)
-            }
-            Ended::Exited(SKIPPED) => {
-                return Ok(Verdict::Unsupported(format!(
-                    "the binary exited with status {SKIPPED}"
-                )));
-            }
-            // The loader's or the shell's word that the program never began.
-            Ended::Exited(code @ (126 | 127)) => {
-                return Err(Error::Environment(format!(
-                    "cannot start {}: status {code}: {}",
-                    self.identity.name,
-                    log::last_lines(&log, 3)
-                )));
-            }
-            Ended::Exited(code) => failure_from_log(code, &log, case),
-            Ended::Signalled(_) => Failure::new(
-                Kind::Crash,
-                &format!("the binary {}", ended.describe()),
-                case,
-            ),
-            Ended::TimedOut => Failure::new(
-                Kind::Timeout,
-                &format!("the binary did not finish in {:?}", self.timeout),
-                case,
-            ),
-        };
-        Ok(Failure {
-            cases: cases.to_vec(),
-            log: Log::shortened(&log),
-            may_be_the_machine: ended.may_be_the_machine(),
-            ..failure
-        }
-        .into())
-    }
-}
-
-fn failure_from_log(code: i32, log: &str, case: &Case) -> Failure {
-    let line_with = |words: &str| {
-        log.lines()
-            .find(|line| line.to_ascii_lowercase().contains(words))
-            .map(text::printable)
-    };
-    match (
-        line_with("validation failed"),
-        line_with("determinism check failed"),
-    ) {
-        (Some(line), _) => Failure::new(Kind::WrongResult, &line, case),
-        (_, Some(line)) => Failure::new(Kind::Nondeterministic, &line, case),
-        // Other output may echo the case, which would give each failure a signature of its own.
-        _ => {
-            let cause = line_with("error").or_else(|| line_with("what():"));
-            let said = cause.clone().unwrap_or_else(|| log::last_lines(log, 1));
-            let failure = Failure::new(
-                Kind::Error,
-                format!("the binary exited with status {code}: {said}")
-                    .trim_end_matches([':', ' ']),
-                case,
-            );
-            if cause.is_some() {
-                failure
-            } else {
-                failure.signed(&format!("status {code}"))
-            }
-        }
     }
 }
 
@@ -338,17 +213,58 @@ impl Target for Binary {
         &self.identity
     }
 
-    fn run(&mut self, cases: &[Case]) -> Result<Outcome> {
-        let mut outcome = Outcome::default();
-        for cases in self.options.invocations(cases) {
-            let verdict = self.invoke(cases, &mut outcome)?;
-            outcome.add(verdict);
-        }
-        Ok(outcome)
+    fn calls(&self, trial: &[Case]) -> Vec<Vec<Case>> {
+        self.options
+            .invocations(trial)
+            .map(<[Case]>::to_vec)
+            .collect()
     }
 
-    fn set_timeout(&mut self, timeout: Duration) {
-        self.timeout = timeout;
+    fn obstacle(&self, case: &Case) -> Option<String> {
+        let as_given = Case {
+            data: Default::default(),
+            partials: None,
+            ..case.in_pass(case.pass)
+        };
+        let lack = self.identity.supports.lacks(&as_given)?;
+        Some(format!("the command line cannot express {lack}"))
+    }
+
+    fn observe(&mut self, call: &Call, manner: Manner) -> Result<Observation> {
+        let mut launch = self.launch.clone();
+        let arguments = self
+            .options
+            .arguments(&self.spec, &call.cases, &self.artifacts, false);
+        launch
+            .command
+            .extend(arguments.into_iter().map(OsString::from));
+        let log_limit = if self.spec.rules.is_empty() {
+            Log::USUAL_LIMIT
+        } else {
+            log::LOG_LIMIT_FOR_RULES
+        };
+        let mut process = launch.start(Streams::Logged(log_limit), Some(&self.scratch))?;
+        let ended = process.wait(Some(manner.timeout))?.unwrapped();
+        let (log, is_log_cut) = process.take_log();
+        let observation = match ended {
+            // The loader's or the shell's word that the program never began.
+            Ended::Exited(status @ (126 | 127)) => {
+                return Err(Error::Environment(format!(
+                    "cannot start {}: status {status}: {}",
+                    self.identity.name,
+                    text::last_lines(&log, 3)
+                )));
+            }
+            Ended::Exited(status) => Observation::new(Ending::Checked { status }),
+            Ended::Signalled(_) | Ended::TimedOut => {
+                process.observe_loss("the binary", ended, manner.timeout)
+            }
+        };
+        Ok(Observation {
+            log,
+            is_log_cut,
+            ..observation
+        })
     }
 
     fn has_memory(&self) -> bool {

@@ -1,7 +1,8 @@
 //! Bytes to and from one worker process, under a deadline whatever the worker does.
 
 use super::process::set_nonblocking;
-use super::{Ended, Launch, Process, Sandbox, Streams};
+use super::{Launch, Process, Scratch, Streams};
+use crate::base::ended::Ended;
 use crate::base::error::{Error, Result};
 use rustix::event::PollFlags;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -35,7 +36,7 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub fn open(launch: &Launch, log_limit: usize, sandbox: &Sandbox) -> Result<Self> {
+    pub fn open(launch: &Launch, log_limit: usize, scratch: &Scratch) -> Result<Self> {
         let pipes = || -> io::Result<_> {
             let (requests, replies) = (io::pipe()?, io::pipe()?);
             set_nonblocking(&requests.1).and(set_nonblocking(&replies.0))?;
@@ -54,7 +55,7 @@ impl Channel {
                 replies: to_us,
                 log_limit,
             },
-            Some(sandbox),
+            Some(scratch),
         )?;
         Ok(Self {
             process,

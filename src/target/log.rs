@@ -63,26 +63,3 @@ impl Log {
         log.take()
     }
 }
-
-/// A failed check if there is one, since a stack trace may follow it, else the last line.
-pub fn cause_of_death(log: &str) -> String {
-    let is_check = |line: &&str| {
-        ["Check failed", "Assertion", "Sanitizer:"]
-            .iter()
-            .any(|words| line.contains(words))
-    };
-    last_lines(log.lines().find(is_check).unwrap_or(log), 1)
-}
-
-/// The last few lines, to add to a message.
-pub fn last_lines(log: &str, count: usize) -> String {
-    let mut lines: Vec<String> = log
-        .lines()
-        .rev()
-        .filter(|line| !line.trim().is_empty())
-        .take(count)
-        .map(|line| crate::base::text::excerpt(line.trim_end(), 300))
-        .collect();
-    lines.reverse();
-    lines.join("\n")
-}

@@ -1,74 +1,125 @@
-//! Runs cases on an implementation in another process, and says what happened.
+//! Runs cases on an implementation, mostly in another process, and says what happened.
 
 mod adapters;
 mod binary;
 mod channel;
 pub mod heap;
+mod in_process;
 mod log;
-mod outcome;
 mod process;
 mod protocol;
-mod sandbox;
+mod scratch;
 mod serve;
 mod shared;
 mod spec;
+mod stall;
+mod sticky;
+mod tester;
 mod worker;
 
+pub use crate::oracle::FailureKind as Kind;
 pub use adapters::{DEFAULT_PYTHON, LIBRARIES, library};
 pub use binary::{BinaryOptions, Constraints};
+pub use in_process::InProcess;
 pub use log::LOG_LIMIT_FOR_RULES;
-pub use outcome::{Failure, Kind, Outcome, Verdict, judge};
-pub use process::{Ended, Launch, Process, Streams};
+pub use process::{Launch, Process, Streams};
 pub use protocol::{Identity, encode_request};
-pub use sandbox::Sandbox;
-pub use serve::{
-    Kernel, Refusal, Reply, call_guarded, options_from_environment, refuse_to_start, serve,
-};
+pub use scratch::Scratch;
+pub use serve::{Refusal, Reply, options_from_environment, refuse_to_start, serve};
 pub use spec::{Program, TargetSpec};
+pub use tester::{Outcome, Tester};
 
 use crate::base::error::Result;
 use crate::case::Case;
+use crate::case::tags::Tag;
+use crate::oracle::{Call, Observation, Oracle};
 use std::time::Duration;
 
-/// An implementation under test. A trial is a list of cases to run in order in one process.
+/// How to make a call.
+#[derive(Clone, Copy)]
+pub struct Manner {
+    pub timeout: Duration,
+    /// Use a fork of the process where the target can, which spares a slow restart after a crash.
+    pub in_fork: bool,
+}
+
+/// An implementation under test. It only observes: a `Tester` has the oracle judge what it saw.
 pub trait Target {
     fn identity(&self) -> &Identity;
 
-    /// Runs a trial now. If announced ones have started, the process is reset first.
-    fn run(&mut self, cases: &[Case]) -> Result<Outcome>;
-
-    /// As `run`, but in a fork of the process where the target can, which spares a slow restart.
-    fn run_expecting_crash(&mut self, case: &Case) -> Result<Outcome> {
-        self.run(std::slice::from_ref(case))
+    /// The cases of each call that a trial takes. By default, one pass of one case.
+    fn calls(&self, trial: &[Case]) -> Vec<Vec<Case>> {
+        let mut calls = Vec::new();
+        for whole in trial {
+            for &pass in whole.passes() {
+                let mut case = whole.in_pass(pass);
+                // These are requests to a PopLibs binary, and no part of the convolution.
+                if whole.all_passes {
+                    case.plan = None;
+                    case.partials = case
+                        .partials
+                        .filter(|_| self.identity().supports.declares(Tag::Partials));
+                }
+                calls.push(vec![case]);
+            }
+        }
+        calls
     }
 
-    /// How many trials are worth announcing.
-    fn depth(&self) -> usize {
-        1
+    /// Why the case cannot be put to this target, if it cannot.
+    fn obstacle(&self, case: &Case) -> Option<String> {
+        let lack = self.identity().supports.lacks(case)?;
+        Some(format!("the target does not declare {lack}"))
     }
 
-    /// Says that a trial is coming, so that it may start while earlier ones are checked.
-    fn announce(&mut self, _cases: &[Case]) {}
+    /// Makes the call, or finishes it if it is the oldest one that was sent ahead.
+    fn observe(&mut self, call: &Call, manner: Manner) -> Result<Observation>;
 
-    /// Finishes the oldest announced trial, which has these cases.
-    fn collect(&mut self, cases: &[Case]) -> Result<Outcome> {
-        self.run(cases)
+    /// The process behind a target that keeps one alive across calls.
+    fn session(&mut self) -> Option<&mut dyn Session> {
+        None
     }
 
-    /// Ends the process, so that the next case meets a fresh one. Announced trials start again.
-    fn reset(&mut self) {}
-
-    fn set_timeout(&mut self, timeout: Duration);
-
-    /// Whether one trial can affect the next.
+    /// Whether one call can affect the next.
     fn has_memory(&self) -> bool;
 }
 
-pub fn open(spec: &TargetSpec, sandbox: &Sandbox) -> Result<Box<dyn Target + Send>> {
-    Ok(match &spec.program {
-        Program::Binary { path, options } => {
-            Box::new(binary::Binary::open(spec, path, options, sandbox)?)
-        }
-        _ => Box::new(worker::Worker::open(spec, sandbox)?),
-    })
+/// A process that stays alive across calls, and may start on one while earlier ones are judged.
+pub trait Session {
+    /// How many calls are worth sending ahead.
+    fn depth(&self) -> usize;
+
+    /// The calls that were sent and not yet observed. It falls to zero when the process is lost.
+    fn unanswered(&self) -> usize;
+
+    fn has_room(&self) -> bool;
+
+    fn send_ahead(&mut self, call: &Call, manner: Manner) -> Result<()>;
+
+    /// Ends the process, so that the next call meets a new one.
+    fn reset(&mut self);
+
+    /// Whether it has grown so much that it should be replaced.
+    fn is_bloated(&mut self) -> bool;
+
+    /// How long the process took to start, the first time that this is asked of each process.
+    fn take_start_seconds(&mut self) -> Option<f64>;
+}
+
+pub fn open(spec: &TargetSpec, scratch: &Scratch) -> Result<Tester<'static>> {
+    let oracle = Oracle {
+        expectations: spec.expectations()?,
+        artifacts: scratch.directory()?,
+    };
+    let target: Box<dyn Target> = match &spec.program {
+        Program::Binary { path, options } => Box::new(binary::Binary::open(
+            spec,
+            path,
+            options,
+            scratch,
+            &oracle.artifacts,
+        )?),
+        _ => Box::new(worker::Worker::open(spec, scratch, &oracle.artifacts)?),
+    };
+    Ok(Tester::new(target, oracle, spec.timeout()))
 }

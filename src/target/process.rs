@@ -1,9 +1,12 @@
 //! A child in a process group of its own, which does not outlive its handle.
 
-use super::Sandbox;
+use super::Scratch;
 use super::log::Log;
+use super::stall::StallMeter;
+use crate::base::ended::Ended;
 use crate::base::error::{Error, Result};
 use crate::base::interrupt;
+use crate::oracle::{Ending, Observation};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process_group, setrlimit};
 use std::ffi::OsString;
@@ -43,46 +46,14 @@ pub enum Streams {
     },
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Ended {
-    Exited(i32),
-    Signalled(i32),
-    TimedOut,
-}
-
-impl Ended {
-    pub fn describe(self) -> String {
-        match self {
-            Self::Exited(code) => format!("exited with status {code}"),
-            Self::Signalled(signal) => match signal_hook::low_level::signal_name(signal) {
-                Some(name) => format!("was killed by {name}"),
-                None => format!("was killed by signal {signal}"),
-            },
-            Self::TimedOut => "timed out".into(),
-        }
-    }
-
-    /// A wrapper script reports a signal as 128 plus its number.
-    pub fn unwrapped(self) -> Self {
-        if let Self::Exited(code @ 129..=159) = self {
-            Self::Signalled(code - 128)
-        } else {
-            self
-        }
-    }
-
-    pub fn may_be_the_machine(self) -> bool {
-        self == Self::TimedOut || self == Self::Signalled(Signal::KILL.as_raw())
-    }
-}
-
 pub struct Process {
     handle: duct::Handle,
     group: u32,
     /// Absent once it has ended, or if the streams are inherited.
     output: Option<PipeReader>,
     log: Log,
-    sandbox: Option<Sandbox>,
+    pub stalls: StallMeter,
+    scratch: Option<Scratch>,
 }
 
 pub(super) fn set_nonblocking(pipe: impl AsFd) -> io::Result<()> {
@@ -90,8 +61,8 @@ pub(super) fn set_nonblocking(pipe: impl AsFd) -> io::Result<()> {
 }
 
 impl Launch {
-    pub fn start(&self, streams: Streams, sandbox: Option<&Sandbox>) -> Result<Process> {
-        self.try_start(streams, sandbox).map_err(|cause| {
+    pub fn start(&self, streams: Streams, scratch: Option<&Scratch>) -> Result<Process> {
+        self.try_start(streams, scratch).map_err(|cause| {
             Error::Environment(format!(
                 "cannot start {}: {cause}",
                 self.command[0].display()
@@ -99,7 +70,7 @@ impl Launch {
         })
     }
 
-    fn try_start(&self, streams: Streams, sandbox: Option<&Sandbox>) -> io::Result<Process> {
+    fn try_start(&self, streams: Streams, scratch: Option<&Scratch>) -> io::Result<Process> {
         let direct = duct::cmd(&self.command[0], &self.command[1..]).stdin_null();
         let (mut expression, output, log_limit) = match streams {
             Streams::Inherited => (direct, None, 0),
@@ -159,13 +130,16 @@ impl Launch {
         });
         let handle = expression.start()?;
         let group = handle.pids()[0];
-        sandbox.inspect(|sandbox| sandbox.watch(group));
+        if let Some(scratch) = scratch {
+            scratch.watch(group);
+        }
         Ok(Process {
             handle,
             group,
             output,
             log: Log::new(log_limit),
-            sandbox: sandbox.cloned(),
+            stalls: StallMeter::new(group),
+            scratch: scratch.cloned(),
         })
     }
 }
@@ -208,6 +182,7 @@ impl Process {
                 tv_nsec: TICK.as_nanos() as _,
             }),
         );
+        self.stalls.look();
         let has_events = |descriptors: &[PollFd]| {
             descriptors
                 .iter()
@@ -249,6 +224,8 @@ impl Process {
             interrupt::check()?;
             if self.output.is_some() {
                 self.pause(&[])?;
+            } else {
+                self.stalls.look();
             }
             if let Some(ended) = self.ended(if self.output.is_some() {
                 Duration::ZERO
@@ -261,6 +238,26 @@ impl Process {
             if timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
                 return Ok(Ended::TimedOut);
             }
+        }
+    }
+
+    /// For a process that died, or that did not answer within `timeout`.
+    pub(super) fn observe_loss(
+        &mut self,
+        process: &'static str,
+        how: Ended,
+        timeout: Duration,
+    ) -> Observation {
+        let ending = match how {
+            Ended::TimedOut => Ending::TimedOut {
+                process,
+                limit: timeout,
+            },
+            Ended::Exited(_) | Ended::Signalled(_) => Ending::Died { process, how },
+        };
+        Observation {
+            machine_trouble: self.stalls.trouble(how, timeout),
+            ..Observation::new(ending)
         }
     }
 
@@ -278,8 +275,8 @@ impl Drop for Process {
         }
         self.signal(Signal::KILL);
         self.ended(KILL_GRACE);
-        self.sandbox
+        self.scratch
             .iter()
-            .for_each(|sandbox| sandbox.forget(self.group));
+            .for_each(|scratch| scratch.forget(self.group));
     }
 }

@@ -2,6 +2,7 @@
 
 use super::protocol::{self, Hello, Request, Response, Status};
 use crate::case::{Case, Inputs, Supports, Tensor};
+use serde_json::Value;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -113,7 +114,7 @@ pub fn serve(
     )?;
     let mut line = String::new();
     while requests.read_line(&mut line)? > 0 {
-        let request: Request<Case> = serde_json::from_str(&std::mem::take(&mut line))?;
+        let request: Request<Value> = serde_json::from_str(&std::mem::take(&mut line))?;
         let shared = request
             .shared
             .as_ref()
@@ -136,7 +137,12 @@ pub fn serve(
             }
         }
         let started = Instant::now();
-        let reply = call_guarded(kernel, &request.case, &inputs);
+        let reply = match Case::from_known_keys(request.case) {
+            Ok(case) => call_guarded(kernel, &case, &inputs),
+            Err(cause) => Err(Refusal::Unsupported(format!(
+                "the worker cannot read the case: {cause}"
+            ))),
+        };
         let mut response = Response {
             id: request.id,
             seconds: Some(started.elapsed().as_secs_f64()),

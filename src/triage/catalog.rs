@@ -1,7 +1,7 @@
 //! The findings of a run so far.
 
 use super::Finding;
-use crate::target::Failure;
+use crate::oracle::Failure;
 
 #[derive(Debug, Clone, Default)]
 pub struct Catalog(Vec<Finding>);

@@ -4,7 +4,8 @@ use super::probe::Prober;
 use super::{Rate, Suspect};
 use crate::base::error::Result;
 use crate::case::Case;
-use crate::target::{Failure, Kind};
+use crate::oracle::Failure;
+use crate::target::Kind;
 use std::time::{Duration, Instant};
 
 /// Failing this many times in a row counts as always.

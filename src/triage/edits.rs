@@ -1,46 +1,17 @@
 //! The ways in which a case can be made simpler.
 
 use crate::case::params::{self, COUNTS, Param};
-use crate::case::tags::{Role, Tags};
+
 use crate::case::{AutoPad, Axis, Case, Dtype, Layout, Layouts, Op, Pass, Pattern, PlanOptions};
 use crate::sample::random::{Draw, Stream, chacha};
 use crate::sample::sizes::Dimension;
 use std::rc::Rc;
-use std::sync::LazyLock;
 
 /// Changes a case, which may then need repair. The same edit suits each case of a sequence.
 pub type Edit = Rc<dyn Fn(&mut Case)>;
 
 fn edit(change: impl Fn(&mut Case) + 'static) -> Edit {
     Rc::new(change)
-}
-
-/// Lower is simpler. The order steers every failure of one bug to the same case, and so the same id.
-pub fn complexity(case: &Case) -> [u64; 6] {
-    static SWITCHES: LazyLock<Tags> =
-        LazyLock::new(|| Tags::with_roles(&[Role::Feature, Role::Setting]));
-    let kind = case.pass as u64
-        + case.dtype as u64
-        + 4 * u64::from(case.all_passes)
-        + 3 * u64::from(case.op == Op::Transposed);
-    let extras = 3 * u64::from(case.auto_pad != AutoPad::None)
-        + case.auto_pad as u64
-        + case.post_ops.len() as u64;
-    let values = case.axes.iter().flat_map(|axis| {
-        params::per_axis().map(move |param| (param.get)(axis).abs_diff(param.neutral))
-    });
-    [
-        kind + extras + (Tags::of(case) & *SWITCHES).len() as u64,
-        case.rank() as u64,
-        COUNTS.iter().filter(|param| (param.get)(case) > 1).count() as u64
-            + u64::from(case.taps() > 1),
-        case.macs(),
-        case.bytes(),
-        values.sum::<u64>().saturating_add(
-            case.plan
-                .map_or(0, |plan| plan.tiles.abs_diff(PlanOptions::default().tiles)),
-        ),
-    ]
 }
 
 /// The same sums with the roles of `x` and `y` exchanged.
@@ -129,7 +100,7 @@ fn refitted(change: Edit) -> [Edit; 3] {
 
 /// Groups of alternatives. The shrinker takes the simplest one of a group that still fails.
 pub fn groups(case: &Case) -> Vec<Vec<Edit>> {
-    let mut groups = vec![leaps(), kinds(), axes_dropped(case.rank())];
+    let mut groups = vec![many_at_once(), kinds(), axes_dropped(case.rank())];
     groups.extend(settings().into_iter().map(|edit| vec![edit]));
     for param in &COUNTS {
         groups.push(
@@ -219,28 +190,24 @@ fn kernel_with_padding(case: &Case) -> Vec<Edit> {
     .collect()
 }
 
-/// Many changes at once. They spare steps, which matters when each failure costs a new process.
-fn leaps() -> Vec<Edit> {
-    let leap = |mask: u32| {
+/// Clears the settings and the counts in every combination. That spares steps, which matters when
+/// each failure costs a new process.
+fn many_at_once() -> Vec<Edit> {
+    let clear = |mask: u32| {
         edit(move |case| {
-            let settings = settings();
-            settings
-                .iter()
-                .filter(|_| mask & 1 != 0)
-                .for_each(|setting| setting(case));
+            if mask & 1 != 0 {
+                for setting in settings() {
+                    setting(case);
+                }
+            }
             for (bit, param) in (1..).zip(&COUNTS) {
-                (param.set)(
-                    case,
-                    if mask >> bit & 1 != 0 {
-                        1
-                    } else {
-                        (param.get)(case)
-                    },
-                );
+                if mask >> bit & 1 != 0 {
+                    (param.set)(case, 1);
+                }
             }
         })
     };
-    (1..32).map(leap).collect()
+    (1..2 << COUNTS.len()).map(clear).collect()
 }
 
 fn kinds() -> Vec<Edit> {

@@ -7,8 +7,8 @@ use super::trigger::Trigger;
 use crate::base::error::Result;
 use crate::case::tags::{Role, Tags};
 use crate::case::{AutoPad, Axis, Case, Dtype, Layout, Layouts, Op, Pass};
+use crate::oracle::Failure;
 use crate::sample::sizes::Dimension;
-use crate::target::Failure;
 
 /// The share of the limits that explaining may take, in percent.
 const SHARE: u32 = 40;
@@ -99,12 +99,12 @@ fn replace_layout(case: &mut Case, old: Layout, new: Layout) {
         .for_each(|layout| *layout = new);
 }
 
-struct Variants<'a, 'b> {
-    prober: &'a mut Prober<'b>,
+struct Variants<'a, 'b, 't> {
+    prober: &'a mut Prober<'b, 't>,
     cases: &'a [Case],
 }
 
-impl Variants<'_, '_> {
+impl Variants<'_, '_, '_> {
     /// Whether the changed cases still fail, with the last one. `None` if they cannot be tried.
     fn fails(&mut self, change: &dyn Fn(&mut Case)) -> Result<Option<(bool, Case)>> {
         let changed = |case: &Case| {
@@ -183,8 +183,8 @@ pub fn explain(prober: &mut Prober, failure: &Failure) -> Result<(Trigger, Vec<S
     trigger.adjoint_fails =
         variants.still_fails(&|case| *case = adjoint(case).unwrap_or_else(|| case.clone()))?;
     for (form, change) in FORMS {
-        if trigger.needs.has(form) && variants.still_fails(&change)? {
-            trigger.needs = trigger.needs - Tags::named(&[form]);
+        if trigger.needs.contains(super::tags_named(&[form])) && variants.still_fails(&change)? {
+            trigger.needs = trigger.needs - super::tags_named(&[form]);
         }
     }
     trigger.least_elements = needed_elements(&mut variants, case)?;
@@ -197,7 +197,7 @@ pub fn explain(prober: &mut Prober, failure: &Failure) -> Result<(Trigger, Vec<S
     let tags = Tags::of(case);
     for (name, _, changes) in FACTORS
         .into_iter()
-        .filter(|(_, in_use, _)| (tags & Tags::named(in_use)).is_empty())
+        .filter(|(_, in_use, _)| (tags & super::tags_named(in_use)).is_empty())
     {
         let mut results = Vec::new();
         for change in changes {
@@ -299,7 +299,8 @@ fn needed_relations(variants: &mut Variants, case: &Case, needs: Tags) -> Result
             >= LEAST_EVIDENCE
     };
     Ok(candidates
-        .singles()
+        .iter()
+        .map(|tag| Tags::new(&[tag]))
         .filter(has_evidence)
         .fold(Tags::default(), |all, relation| all | relation))
 }

@@ -4,7 +4,8 @@ use super::Suspect;
 use super::trigger::Trigger;
 use crate::base::hash;
 use crate::case::{Case, Supports};
-use crate::target::Failure;
+use crate::oracle::Failure;
+
 use serde::{Deserialize, Serialize};
 
 /// How often reruns failed.
@@ -80,7 +81,7 @@ impl Finding {
             hash::of_text(&format!(
                 "{} {} {cause}",
                 failure.kind.name(),
-                failure.signature
+                failure.family().fingerprint
             )) >> 40
         );
         Self {
@@ -135,17 +136,19 @@ impl Finding {
 
     /// A timeout or SIGKILL that never came back. It is reported, and does not fail the run.
     pub fn is_the_machine(&self) -> bool {
-        self.failure.may_be_the_machine && self.is_examined() && self.reruns.failed == 0
+        self.failure.machine_trouble.is_some() && self.is_examined() && self.reruns.failed == 0
     }
 
     /// Whether this finding accounts for a failure. `passed_retry`: it went away in a new process.
     pub fn explains(&self, failure: &Failure, passed_retry: bool) -> bool {
         let is_steady = !self.is_flaky() && !self.needs_history();
-        self.failure.has_symptom_of(failure)
+        self.failure.family() == failure.family()
             && match self.reruns {
                 Rate { tried: 0, .. } => false,
                 Rate { failed: 0, .. } => {
-                    passed_retry && self.failure.may_be_the_machine == failure.may_be_the_machine
+                    passed_retry
+                        && self.failure.machine_trouble.is_some()
+                            == failure.machine_trouble.is_some()
                 }
                 _ if passed_retry => {
                     !is_steady && (self.needs_history() || self.trigger.matches(failure.case()))
@@ -168,7 +171,7 @@ impl Finding {
         let is_comparable = self.reruns.failed > 0
             && other.reruns.failed > 0
             && self.needs_history() == other.needs_history()
-            && self.failure.has_symptom_of(&other.failure);
+            && self.failure.family() == other.failure.family();
         let is_twin = self.is_minimal && other.is_minimal && self.trigger.overlaps(&other.trigger);
         self.id == other.id || (is_comparable && (other.is_covered_by(&self.trigger) || is_twin))
     }
@@ -179,7 +182,7 @@ impl Finding {
             (
                 !finding.is_minimal,
                 finding.failure.cases.len(),
-                super::edits::complexity(finding.failure.case()),
+                super::complexity::Complexity::of(&finding.failure.cases),
                 finding.seed,
             )
         };

@@ -41,15 +41,15 @@ impl Accepted {
             id: finding.id.clone(),
             reason: reason.into(),
             kind: Some(finding.failure.kind),
-            signature: finding.failure.signature.clone(),
+            signature: finding.failure.family().fingerprint.clone(),
             trigger: has_trigger.then(|| finding.trigger.clone()),
             case: Some(finding.failure.case().clone()),
         }
     }
 
     pub fn covers(&self, finding: &Finding) -> bool {
-        let has_symptom =
-            self.kind == Some(finding.failure.kind) && self.signature == finding.failure.signature;
+        let has_symptom = self.kind == Some(finding.failure.kind)
+            && self.signature == finding.failure.family().fingerprint;
         let has_cause = |trigger: &Trigger| {
             finding.is_covered_by(trigger)
                 || (finding.is_minimal && trigger.overlaps(&finding.trigger))

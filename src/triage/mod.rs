@@ -1,6 +1,7 @@
 //! From a failure to a finding: confirm, shrink, explain, group, and write reproducers.
 
 mod catalog;
+mod complexity;
 mod confirm;
 mod edits;
 mod explain;
@@ -17,7 +18,8 @@ pub use probe::Limits;
 
 use crate::base::error::Result;
 use crate::case::Case;
-use crate::target::{Failure, Target};
+use crate::oracle::Failure;
+use crate::target::Tester;
 use probe::Prober;
 use trigger::Trigger;
 
@@ -33,11 +35,7 @@ pub struct Suspect {
 }
 
 /// Returns the suspect's finding last, after any other that was met on the way.
-pub fn investigate(
-    target: &mut dyn Target,
-    suspect: &Suspect,
-    limits: Limits,
-) -> Result<Vec<Finding>> {
+pub fn investigate(target: &mut Tester, suspect: &Suspect, limits: Limits) -> Result<Vec<Finding>> {
     let mut prober = Prober::new(target, &suspect.failure, limits);
     let findings = find_causes(&mut prober, suspect);
     prober.release();
@@ -119,4 +117,8 @@ fn reduce(
     Ok(Finding::new(
         suspect, failure, trigger, irrelevant, rate, is_minimal,
     ))
+}
+
+fn tags_named(names: &[&str]) -> crate::case::tags::Tags {
+    names.iter().filter_map(|name| name.parse().ok()).collect()
 }

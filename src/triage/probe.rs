@@ -3,7 +3,8 @@
 use super::Rate;
 use crate::base::error::Result;
 use crate::case::Case;
-use crate::target::{Failure, Kind, Target};
+use crate::oracle::Failure;
+use crate::target::{Kind, Tester};
 use std::time::{Duration, Instant};
 
 /// A hang is far longer than this, and each one that shrinking meets is paid for in full.
@@ -34,8 +35,8 @@ impl Limits {
     }
 }
 
-pub struct Prober<'a> {
-    target: &'a mut dyn Target,
+pub struct Prober<'a, 't> {
+    target: &'a mut Tester<'t>,
     symptom: &'a Failure,
     limits: Limits,
     steps: u32,
@@ -46,8 +47,8 @@ pub struct Prober<'a> {
     is_isolated: bool,
 }
 
-impl<'a> Prober<'a> {
-    pub fn new(target: &'a mut dyn Target, symptom: &'a Failure, limits: Limits) -> Self {
+impl<'a, 't> Prober<'a, 't> {
+    pub fn new(target: &'a mut Tester<'t>, symptom: &'a Failure, limits: Limits) -> Self {
         let probe_timeout = limits
             .timeout
             .min(LEAST_PROBE_TIMEOUT.max(limits.timeout / 20));
@@ -123,7 +124,7 @@ impl<'a> Prober<'a> {
         Ok(outcome?
             .verdict
             .failure()
-            .filter(|failure| failure.has_symptom_of(self.symptom)))
+            .filter(|failure| failure.family() == self.symptom.family()))
     }
 
     /// One run as a user would repeat it: in a new process, with the full timeout.

@@ -1,10 +1,12 @@
 //! Greedy search for a simpler valid case with the same symptom.
 
-use super::edits::{self, Edit, complexity};
+use super::complexity::Complexity;
+use super::edits::{self, Edit};
 use super::probe::Prober;
 use crate::base::error::Result;
 use crate::case::Case;
-use crate::target::Failure;
+use crate::oracle::Failure;
+
 use std::collections::HashSet;
 
 /// In a tiny case a wrong sum is often right by chance, so other data gets a try.
@@ -13,20 +15,12 @@ const RANDOM_JUMPS: u64 = 400;
 /// Repair can enlarge a case, and a simpler one must not be much dearer.
 const MAX_GROWTH: u64 = 8;
 
-struct Search<'a, 'b> {
-    prober: &'a mut Prober<'b>,
+struct Search<'a, 'b, 't> {
+    prober: &'a mut Prober<'b, 't>,
     is_allowed: &'a dyn Fn(&Case) -> bool,
     best: Failure,
     tried: HashSet<Vec<Case>>,
     tries_other_data: bool,
-}
-
-fn total_complexity(cases: &[Case]) -> (usize, [u64; 6]) {
-    let add = |total: [u64; 6], case: &Case| {
-        let own = complexity(case);
-        std::array::from_fn(|index| total[index].saturating_add(own[index]))
-    };
-    (cases.len(), cases.iter().fold([0; 6], add))
 }
 
 pub fn shrink(
@@ -70,7 +64,7 @@ pub fn reseeded(cases: &[Case], seed: u64) -> Vec<Case> {
     cases
 }
 
-impl Search<'_, '_> {
+impl Search<'_, '_, '_> {
     /// Tries every group of edits once. Returns whether any helped.
     fn sweep(&mut self) -> Result<bool> {
         let mut has_improved = false;
@@ -126,11 +120,11 @@ impl Search<'_, '_> {
     }
 
     fn take_best(&mut self, edits: &[Edit]) -> Result<bool> {
-        let current = total_complexity(&self.best.cases);
+        let current = Complexity::of(&self.best.cases);
         let scored = edits
             .iter()
             .flat_map(|edit| self.apply(edit))
-            .map(|cases| (total_complexity(&cases), cases));
+            .map(|cases| (Complexity::of(&cases), cases));
         let mut candidates: Vec<_> = scored.filter(|(score, _)| *score < current).collect();
         candidates.sort_by_key(|(score, _)| *score);
         for (_, cases) in candidates {

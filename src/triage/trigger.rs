@@ -2,7 +2,7 @@
 
 use super::edits::adjoint;
 use crate::base::text;
-use crate::case::tags::{LARGE, Role, TAGS, Tags};
+use crate::case::tags::{LARGE, Role, Tag, Tags};
 use crate::case::{AutoPad, Case, Dtype, Op, Pass};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -95,10 +95,10 @@ impl Trigger {
     pub fn of(case: &Case) -> Self {
         let needs = (Tags::of(case)
             & Tags::with_roles(&[Role::Feature, Role::Setting, Role::Size]))
-            - Tags::named(&["conv", "transposed"]);
+            - Tags::new(&[Tag::Conv, Tag::Transposed]);
         let at_least = MEASURES
             .iter()
-            .filter(|(tag, ..)| needs.has(tag))
+            .filter(|(tag, ..)| needs.contains(super::tags_named(&[tag])))
             .map(|(tag, _, measure)| (tag.to_string(), measure(case)))
             .collect();
         Self {
@@ -135,7 +135,11 @@ impl Trigger {
     }
 
     pub fn matches(&self, case: &Case) -> bool {
-        let sizes = Tags::parse(&self.at_least.keys().collect::<Vec<_>>()).unwrap_or_default();
+        let sizes = self
+            .at_least
+            .keys()
+            .filter_map(|name| name.parse::<Tag>().ok())
+            .collect();
         let is_large_enough = |case: &Case| {
             let reaches = |(tag, _, measure): &Measure| {
                 self.at_least
@@ -166,10 +170,12 @@ impl Trigger {
 
     /// The needs that tell one bug from another. Relations vary between shrinks.
     pub fn essentials(&self) -> Tags {
-        let incidental = INCIDENTAL.iter().filter(|(need, _)| self.needs.has(need));
+        let incidental = INCIDENTAL
+            .iter()
+            .filter(|(need, _)| self.needs.contains(super::tags_named(&[need])));
         incidental.fold(
             self.needs - Tags::with_roles(&[Role::Relation]),
-            |needs, (_, tags)| needs - Tags::named(tags),
+            |needs, (_, tags)| needs - super::tags_named(tags),
         )
     }
 
@@ -190,7 +196,7 @@ impl Trigger {
         needs_same_tensor
             || self.min_rank == other.min_rank
                 && other.essentials().contains(self.essentials())
-                && Tags::named(SMALL_SIZES).contains(other.essentials() - self.essentials())
+                && super::tags_named(SMALL_SIZES).contains(other.essentials() - self.essentials())
     }
 
     /// Takes in a case that was shown to have the same cause.
@@ -234,22 +240,22 @@ impl Trigger {
     /// What is needed, each as a phrase. `choices` holds the passes and types that the target has.
     pub fn phrases(&self, passes: &[Pass], dtypes: &[Dtype]) -> Vec<String> {
         let is_implied = |name: &str| {
-            IMPLIED
-                .iter()
-                .any(|&(stronger, weaker)| weaker == name && self.needs.has(stronger))
+            IMPLIED.iter().any(|&(stronger, weaker)| {
+                weaker == name && self.needs.contains(super::tags_named(&[stronger]))
+            })
         };
-        let phrase = |index: usize| match MEASURES
+        let phrase = |index: Tag| match MEASURES
             .iter()
-            .find(|(tag, ..)| *tag == TAGS[index].name)
-            .zip(self.at_least.get(TAGS[index].name))
+            .find(|(tag, ..)| *tag == index.name())
+            .zip(self.at_least.get(index.name()))
         {
             Some(((_, noun, _), least)) => format!("{noun} ≥ {least}"),
-            None => TAGS[index].phrase.to_owned(),
+            None => index.phrase().to_owned(),
         };
         let mut phrases: Vec<String> = self
             .needs
-            .indices()
-            .filter(|&index| !is_implied(TAGS[index].name))
+            .iter()
+            .filter(|&index| !is_implied(index.name()))
             .map(phrase)
             .collect();
         phrases.extend(
@@ -257,8 +263,8 @@ impl Trigger {
                 .map(|(name, least)| format!("{name} of {least} elements or more")),
         );
         let any_of = |names: Vec<&str>| {
-            Tags::named(&names)
-                .indices()
+            super::tags_named(&names)
+                .iter()
                 .map(phrase)
                 .collect::<Vec<_>>()
                 .join(" or ")

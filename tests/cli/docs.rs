@@ -38,7 +38,7 @@ fn links_lead_somewhere_and_listings_match_their_files() {
         );
     }
     assert!(read("examples/python/my_conv.py").lines().count() <= 15);
-    let tag = Regex::new(r#"tag\("(\w+)""#).unwrap();
+    let tag = Regex::new(r#"\w+ = "(\w+)", "#).unwrap();
     for name in tag.captures_iter(&read("src/case/tags.rs")) {
         assert!(
             read("docs/cases.md").contains(&format!("`{}`", &name[1])),

@@ -10,8 +10,8 @@ use super::placement::{self, Placed};
 use super::plan::{Constraints, Plan};
 use super::{Builtin, supports};
 use crate::case::{Case, Data, Dtype, Pass, Pattern};
-use crate::oracle::Test;
-use crate::target::{Refusal, Verdict, judge};
+use crate::oracle::{Test, Verdict, judge_result};
+use crate::target::Refusal;
 use flags::Layer;
 use serde_json::json;
 use std::io::Write;
@@ -169,15 +169,10 @@ fn check(
         let started = Instant::now();
         let reply = builtin.run_planned(&test.case, test.inputs(), plan)?;
         seconds = started.elapsed().as_secs_f64();
-        if let Verdict::Failed(failure) = judge(&test, &reply.result) {
+        if let Verdict::Failed(failure) = judge_result(&test, &reply.result, &reply.damaged) {
             return Err(Refusal::Error(format!(
                 "validation failed: {}",
                 failure.message
-            )));
-        }
-        if let Some(damaged) = reply.damaged.first() {
-            return Err(Refusal::Error(format!(
-                "validation failed: it wrote to {damaged}"
             )));
         }
         for _ in 0..determinism_checks {

@@ -6,7 +6,8 @@ mod write;
 pub use read::{Flags, read_command, read_conv_json};
 pub use write::arguments;
 
-use crate::case::tags::Tags;
+use crate::case::condition::Condition;
+use crate::case::tags::{Tag, Tags};
 use crate::case::{Dtype, Supports};
 
 /// What the command line can express.
@@ -15,15 +16,15 @@ pub fn supports() -> Supports {
     Supports {
         dtypes: vec![Dtype::F32, Dtype::F16, Dtype::Fp8],
         features: everything.features
-            - Tags::named(&[
-                "transposed",
-                "output_padding",
-                "negative_padding",
-                "auto_pad",
-                "layouts",
-                "post_ops",
+            - Tags::new(&[
+                Tag::Transposed,
+                Tag::OutputPadding,
+                Tag::NegativePadding,
+                Tag::AutoPad,
+                Tag::Layouts,
+                Tag::PostOps,
             ]),
-        excludes: vec![Tags::named(&["fp8", "bwd_weights"])],
+        excludes: vec![Condition::of_tags(&[Tag::Fp8, Tag::BwdWeights])],
         ..everything
     }
 }

@@ -8,6 +8,7 @@ pub use poplibs::{LOG_ENVIRONMENT, LOG_ENVIRONMENT_TO_CLEAR, ci_test_rules};
 use crate::base::error::{Error, Result, check_version};
 use crate::base::text;
 use crate::case::Case;
+use crate::case::condition::Condition;
 use crate::sample::Only;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
@@ -81,7 +82,7 @@ pub struct Violation {
 
 struct Compiled {
     rule: Rule,
-    when: Only,
+    when: Condition,
     lines: Option<Regex>,
     filter: Vec<(String, Regex)>,
     /// Each pattern with its name filled in, and whether it must be present.
@@ -151,7 +152,8 @@ impl Compiled {
         Ok(Self {
             rule: rule.clone(),
             when: Only::parse(&rule.when)
-                .map_err(|cause| cause.to_string().replacen("--only", "when", 1))?,
+                .map_err(|cause| cause.to_string().replacen("--only", "when", 1))?
+                .condition,
             lines: rule.lines.as_deref().map(regex).transpose()?,
             filter: rule
                 .filter
@@ -279,9 +281,7 @@ impl Expectations {
     }
 
     fn applying<'a>(&'a self, case: &'a Case) -> impl Iterator<Item = &'a Compiled> {
-        self.0
-            .iter()
-            .filter(|compiled| !compiled.when.narrow(case).is_empty())
+        self.0.iter().filter(|compiled| compiled.when.covers(case))
     }
 
     pub fn names_applying<'a>(&'a self, case: &'a Case) -> impl Iterator<Item = &'a str> {

@@ -1,7 +1,7 @@
 //! The page's drawings.
 
 use crate::campaign::{Span, Step};
-use crate::case::tags::TAGS;
+use crate::case::tags::Tag;
 use crate::oracle::Mismatch;
 use crate::report::coverage::Grid;
 use crate::report::{duration, timeline};
@@ -127,8 +127,8 @@ pub fn heat_map(grid: &Grid) -> String {
         .filter_map(|&tag| grid.count(tag, tag))
         .max()
         .unwrap_or(0);
-    let cell = |row: usize, column: usize| {
-        let pair = format!("{} + {}", TAGS[column].name, TAGS[row].name);
+    let cell = |row: Tag, column: Tag| {
+        let pair = format!("{} + {}", column.name(), row.name());
         match grid.count(row, column) {
             None => r#"<td class="impossible"></td>"#.to_owned(),
             Some(0) => format!(r#"<td class="never" title="{pair}: never tried"></td>"#),
@@ -138,10 +138,10 @@ pub fn heat_map(grid: &Grid) -> String {
             ),
         }
     };
-    let row = |(index, &row): (usize, &usize)| {
+    let row = |(index, &row): (usize, &Tag)| {
         format!(
             "<tr><th>{}</th>{}</tr>\n",
-            TAGS[row].name,
+            row.name(),
             grid.tags[..=index]
                 .iter()
                 .map(|&column| cell(row, column))
@@ -151,7 +151,7 @@ pub fn heat_map(grid: &Grid) -> String {
     let names: String = grid
         .tags
         .iter()
-        .map(|&tag| format!("<th>{}</th>", TAGS[tag].name))
+        .map(|&tag| format!("<th>{}</th>", tag.name()))
         .collect();
     format!(
         "<table><tbody>\n{}</tbody><tfoot><tr><th></th>{names}</tr></tfoot></table>",

@@ -63,6 +63,10 @@ impl Link {
         }
     }
 
+    pub fn is_used(&self) -> bool {
+        self.next_id > 0
+    }
+
     pub fn unanswered(&self) -> usize {
         self.sent.len()
     }
@@ -74,7 +78,7 @@ impl Link {
                 || self.sent.iter().map(|sent| sent.bytes).sum::<u64>() < MAX_QUEUED_BYTES)
     }
 
-    pub fn send(&mut self, test: &Test, expects_crash: bool) {
+    pub fn send(&mut self, test: &Test, in_fork: bool) {
         let (id, bytes) = (self.next_id, test.case.bytes());
         self.next_id += 1;
         let shared =
@@ -85,7 +89,7 @@ impl Link {
             Some(Ok((file, request))) => (Some(file), request),
             _ => (None, Request::new(id, &test.case, test.inputs(), None)),
         };
-        request.fork = expects_crash && self.forks;
+        request.fork = in_fork && self.forks;
         request.write(test.inputs(), &mut self.channel.outgoing);
         self.sent.push_back(Sent {
             id,

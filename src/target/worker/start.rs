@@ -1,12 +1,13 @@
 //! Starts a worker and reads its greeting, or explains why it cannot be used.
 
+use crate::base::ended::Ended;
 use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::case::Supports;
 use crate::target::channel::{Channel, Lost};
-use crate::target::log::{LOG_LIMIT_FOR_RULES, Log, last_lines};
+use crate::target::log::{LOG_LIMIT_FOR_RULES, Log};
 use crate::target::protocol::{self, Hello};
-use crate::target::{Ended, Identity, Launch, Program, Sandbox, TargetSpec, library};
+use crate::target::{Identity, Launch, Program, Scratch, TargetSpec, library};
 use std::time::{Duration, Instant};
 
 /// A short `--timeout` is meant for cases, and must not cut off an import.
@@ -22,13 +23,13 @@ pub struct Started {
     pub forks: bool,
 }
 
-pub fn start(spec: &TargetSpec, launch: &Launch, sandbox: &Sandbox) -> Result<Started> {
+pub fn start(spec: &TargetSpec, launch: &Launch, scratch: &Scratch) -> Result<Started> {
     let log_limit = if spec.rules.is_empty() {
         Log::USUAL_LIMIT
     } else {
         LOG_LIMIT_FOR_RULES
     };
-    let mut channel = Channel::open(launch, log_limit, sandbox)?;
+    let mut channel = Channel::open(launch, log_limit, scratch)?;
     let patience = spec
         .timeout()
         .max(if matches!(spec.program, Program::Library { .. }) {
@@ -38,7 +39,7 @@ pub fn start(spec: &TargetSpec, launch: &Launch, sandbox: &Sandbox) -> Result<St
         });
     let greeting = channel.read_message::<Hello>(Instant::now() + patience)?;
     channel.process.sweep_output();
-    let output = last_lines(&channel.process.take_log().0, 8);
+    let output = text::last_lines(&channel.process.take_log().0, 8);
     let with_output = |cause: String| {
         if output.is_empty() {
             cause

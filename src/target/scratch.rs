@@ -39,9 +39,9 @@ impl Drop for Waited {
 }
 
 #[derive(Clone)]
-pub struct Sandbox(Arc<Shared>);
+pub struct Scratch(Arc<Shared>);
 
-impl Sandbox {
+impl Scratch {
     pub fn new() -> Result<Self> {
         let directory = tempfile::Builder::new()
             .prefix("convfuzz-")

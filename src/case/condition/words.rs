@@ -1,0 +1,114 @@
+//! A clause as words that complete the sentence "The bug needs …".
+
+use super::{Choice, Clause, Comparison, Operand, Operator, Term, Where};
+use crate::case::tags::Tag;
+
+impl Clause {
+    pub fn words(&self) -> String {
+        match self {
+            Self::Has(tag) => tag.phrase().into(),
+            Self::Lacks(tag) => absence(*tag),
+            Self::Choice(choice) => choice_words(choice),
+            Self::Comparison(comparison) => comparison_words(comparison),
+        }
+    }
+}
+
+fn absence(tag: Tag) -> String {
+    let phrase = tag.phrase();
+    if let Some(noun) = phrase.strip_suffix(" > 1") {
+        return format!("{noun} = 1");
+    }
+    if let Some(operand) = phrase.strip_suffix(" not contiguous") {
+        return format!("{operand} contiguous");
+    }
+    let noun = phrase
+        .strip_prefix("a ")
+        .or(phrase.strip_prefix("an "))
+        .unwrap_or(phrase);
+    format!("no {noun}")
+}
+
+fn choice_words(choice: &Choice) -> String {
+    let (key, values) = choice.key_and_values();
+    match choice {
+        // Each of these values is the name of a tag too.
+        Choice::Op(_) | Choice::Pass(_) | Choice::Dtype(_) => {
+            let tags = values.iter().filter_map(|value| value.parse::<Tag>().ok());
+            tags.map(Tag::phrase).collect::<Vec<_>>().join(" or ")
+        }
+        _ => match key.strip_prefix("layout.") {
+            Some(operand) => format!("{operand} {}", values.join(" or ").replace('_', "-")),
+            None => format!("{} {}", key.replace('_', " "), values.join(" or ")),
+        },
+    }
+}
+
+fn noun(term: Term) -> String {
+    let noun = match term.quantity.key() {
+        "rank" => "spatial axes",
+        "in_channels" => "input channels",
+        "out_channels" => "output channels",
+        "in_channels_per_group" => "input channels per group",
+        "out_channels_per_group" => "output channels per group",
+        "x_elements" => "elements of x",
+        "w_elements" => "elements of w",
+        "y_elements" => "elements of y",
+        "pad_lower" => "lower padding",
+        "pad_upper" => "upper padding",
+        "field" => "input size",
+        "output" => "output size",
+        "span" => "the dilated kernel",
+        "remainder" => "inputs that the stride leaves over",
+        "overhang" => "the last window's reach past the input",
+        "live_taps" => "taps that meet the input",
+        key => return key.replace('_', " "),
+    };
+    noun.into()
+}
+
+fn place(term: Term) -> String {
+    match term.axes {
+        _ if !term.quantity.is_per_axis() => String::new(),
+        Where::Each => " on every axis".into(),
+        // "Stride > 1" already reads as "on some axis".
+        Where::Any => String::new(),
+        Where::At(0) => " on the first axis".into(),
+        Where::At(-1) => " on the last axis".into(),
+        Where::At(index) => format!(" on axis {index}"),
+    }
+}
+
+fn operand_words(operand: Operand) -> String {
+    match operand {
+        Operand::Number(number) => number.to_string(),
+        Operand::Term(term) if term.axes == Where::Each => noun(term),
+        Operand::Term(term) => noun(term) + &place(term),
+    }
+}
+
+fn comparison_words(comparison: &Comparison) -> String {
+    let Comparison {
+        left,
+        modulus,
+        operator,
+        right,
+    } = comparison;
+    let symbol = match operator {
+        Operator::Equal => "=",
+        Operator::NotEqual => "≠",
+        Operator::AtLeast => "≥",
+        Operator::AtMost => "≤",
+        Operator::Above | Operator::Below => operator.symbol(),
+    };
+    let values: Vec<String> = right.iter().copied().map(operand_words).collect();
+    let values = values.join(" or ");
+    let test = match (modulus.map(operand_words), operator, values.as_str()) {
+        (None, ..) => format!("{symbol} {values}"),
+        (Some(modulus), Operator::Equal, "0") => format!("a multiple of {modulus}"),
+        (Some(modulus), Operator::NotEqual, "0") => format!("not a multiple of {modulus}"),
+        (Some(modulus), Operator::Equal, _) => format!("{values} over a multiple of {modulus}"),
+        (Some(modulus), ..) => format!("modulo {modulus} {symbol} {values}"),
+    };
+    format!("{} {test}{}", noun(*left), place(*left))
+}

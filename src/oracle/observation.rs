@@ -1,0 +1,84 @@
+//! What a target is asked to do, and what it was seen to do. Neither holds an opinion.
+
+use super::Test;
+use crate::base::ended::Ended;
+use crate::case::{Case, Supports, Tensor};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+/// One request to a target: one case, or the convolutions that a binary runs together.
+pub struct Call {
+    pub cases: Vec<Case>,
+    promises: Arc<Supports>,
+    test: OnceLock<Test>,
+}
+
+impl Call {
+    pub fn new(cases: Vec<Case>, promises: Arc<Supports>) -> Self {
+        Self {
+            cases,
+            promises,
+            test: OnceLock::new(),
+        }
+    }
+
+    /// The case with its data. It is made on first use, since a binary makes its own.
+    pub fn test(&self) -> &Test {
+        self.test
+            .get_or_init(|| Test::new(&self.cases[0], &self.promises))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Ending {
+    Returned {
+        result: Tensor,
+        /// The inputs and guards that were written to.
+        damaged: Vec<String>,
+    },
+    /// A self-checking binary ended with this status. Its verdict is in the status and the log.
+    Checked { status: i32 },
+    /// It says that this is one of its documented limits.
+    Declined(String),
+    /// It reported an error, or panicked.
+    Raised(String),
+    /// `process` is "the worker" or "the binary".
+    Died { process: &'static str, how: Ended },
+    TimedOut {
+        process: &'static str,
+        limit: Duration,
+    },
+    /// It broke the protocol, in the way described.
+    Garbled(String),
+}
+
+#[derive(Debug, Clone)]
+pub struct Observation {
+    pub ending: Ending,
+    pub log: String,
+    /// Whether the middle of the log was left out.
+    pub is_log_cut: bool,
+    /// Inside the implementation, if it says.
+    pub seconds: Option<f64>,
+    /// A sign that the machine, and not the target, caused a timeout or a kill.
+    pub machine_trouble: Option<String>,
+}
+
+impl Observation {
+    pub fn new(ending: Ending) -> Self {
+        Self {
+            ending,
+            log: String::new(),
+            is_log_cut: false,
+            seconds: None,
+            machine_trouble: None,
+        }
+    }
+
+    pub fn result(&self) -> Option<&Tensor> {
+        match &self.ending {
+            Ending::Returned { result, .. } => Some(result),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Which of two cases is simpler. The order steers every failure of one bug to the same case.
+
+use crate::case::params::{self, COUNTS};
+use crate::case::tags::{Role, Tags};
+use crate::case::{AutoPad, Case, Op, PlanOptions};
+use std::sync::LazyLock;
+
+/// Lower is simpler, and an earlier field outweighs all later ones.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Complexity {
+    cases: u64,
+    /// Features and settings, with a weight for each unusual operation, pass and type.
+    features: u64,
+    rank: u64,
+    /// How many of the batch, the groups, the channels and the taps are above 1.
+    plural_sizes: u64,
+    macs: u64,
+    bytes: u64,
+    /// The distance of every other number from its neutral value.
+    values: u64,
+}
+
+fn features(case: &Case) -> u64 {
+    static SWITCHES: LazyLock<Tags> =
+        LazyLock::new(|| Tags::with_roles(&[Role::Feature, Role::Setting]));
+    let switches = SWITCHES.iter().filter(|tag| tag.holds(case)).count() as u64;
+    let kind = case.pass as u64
+        + case.dtype as u64
+        + 4 * u64::from(case.all_passes)
+        + 3 * u64::from(case.op == Op::Transposed);
+    let auto_pad = 3 * u64::from(case.auto_pad != AutoPad::None) + case.auto_pad as u64;
+    switches + kind + auto_pad + case.post_ops.len() as u64
+}
+
+fn values(case: &Case) -> u64 {
+    let default_tiles = PlanOptions::default().tiles;
+    let mut total = case
+        .plan
+        .map_or(0, |plan| plan.tiles.abs_diff(default_tiles));
+    for axis in &case.axes {
+        for param in params::per_axis() {
+            total = total.saturating_add((param.get)(axis).abs_diff(param.neutral));
+        }
+    }
+    total
+}
+
+impl Complexity {
+    pub fn of(cases: &[Case]) -> Self {
+        let mut total = Self::default();
+        for case in cases {
+            total.cases += 1;
+            total.features += features(case);
+            total.rank += case.rank() as u64;
+            total.plural_sizes +=
+                COUNTS.iter().filter(|param| (param.get)(case) > 1).count() as u64;
+            total.plural_sizes += u64::from(case.taps() > 1);
+            total.macs = total.macs.saturating_add(case.macs());
+            total.bytes = total.bytes.saturating_add(case.bytes());
+            total.values = total.values.saturating_add(values(case));
+        }
+        total
+    }
+}
