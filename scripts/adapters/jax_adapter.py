@@ -1,70 +1,85 @@
 """JAX's conv_general_dilated and its gradients. Options: device=cpu."""
 
-import itertools
-from typing import Any
-
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from convfuzz_program import Case, Data, Lines, Program, arguments, operand_shape, unless_all
 
-DTYPES: dict[str, Any] = {"f64": np.float64, "f32": np.float32, "f16": np.float16, "bf16": jnp.bfloat16}
-DTYPES |= {"fp8": jnp.float8_e4m3fn, "i8": np.int8}
-RESULT_DTYPES: dict[str, Any] = {"fp8": np.float16, "i8": np.int32}
-CALLS_MADE = itertools.count(1)
+DTYPES = {"f64": "np.float64", "f32": "np.float32", "f16": "np.float16", "bf16": "jax.numpy.bfloat16"}
+DTYPES |= {"fp8": "jax.numpy.float8_e4m3fn", "i8": "np.int8"}
+RESULT_DTYPES = {"fp8": "float16", "i8": "int32"}
+# JAX's names for the operands once they are cast and laid out.
+PLACED = {"x": "lhs", "w": "rhs", "dy": "cotangent"}
 
 
 def setup(options: dict[str, str]) -> None:
     if options.keys() - {"device"}:
         raise ValueError(f"cannot use {options}; the only option is device=NAME")
-    jax.config.update("jax_platforms", options.get("device", "cpu"))
-    jax.config.update("jax_enable_x64", True)
-    jax.devices()
+    PROGRAM.prepare(
+        f'jax.config.update("jax_platforms", {options.get("device", "cpu")!r})',
+        'jax.config.update("jax_enable_x64", True)',
+    )
+    PROGRAM.names["jax"].devices()
 
 
-def forward(case: dict[str, Any], x: Any, w: Any, specs: tuple[str, str, str]) -> Any:
+def forward(case: Case, specs: tuple[str, ...]) -> str:
     stride, dilation, padding = case["stride"], case["dilation"], list(zip(case["pad_lower"], case["pad_upper"]))
-    common: dict[str, Any] = {"rhs_dilation": dilation, "dimension_numbers": specs, "precision": "highest"}
+    common = {"rhs_dilation": unless_all(1, dilation), "dimension_numbers": specs, "precision": "highest"}
     common["preferred_element_type"] = RESULT_DTYPES.get(case["dtype"])
     if case["op"] == "transposed":
         edges = zip(case["kernel"], dilation, padding, case["output_padding"])
         padding = [((k - 1) * d - low, (k - 1) * d - high + extra) for k, d, (low, high), extra in edges]
-        return lax.conv_transpose(x, w, stride, padding, transpose_kernel=True, **common)
-    mode = {"same_upper": "SAME", "same_lower": "SAME_LOWER", "valid": "VALID"}.get(case["auto_pad"], padding)
-    return lax.conv_general_dilated(
-        x, w, stride, mode, case["input_dilation"], feature_group_count=case["groups"], **common
+        given = arguments("lhs", "rhs", strides=stride, padding=padding, transpose_kernel=True, **common)
+        return f"jax.lax.conv_transpose({given})"
+    given = arguments(
+        "lhs",
+        "rhs",
+        window_strides=stride,
+        padding={"same_upper": "SAME", "same_lower": "SAME_LOWER", "valid": "VALID"}.get(case["auto_pad"], padding),
+        lhs_dilation=unless_all(1, case["input_dilation"]),
+        feature_group_count=case["groups"] if case["groups"] > 1 else None,
+        **common,
     )
+    return f"jax.lax.conv_general_dilated({given})"
 
 
-def run(case: dict[str, Any], tensors: dict[str, np.ndarray]) -> np.ndarray:
-    if next(CALLS_MADE) % 256 == 0:
-        jax.clear_caches()  # Each shape leaves compiled code behind, until no more can be mapped.
-    groups, ins, outs = case["groups"], case["in_channels_per_group"], case["out_channels_per_group"]
-    filters = [groups * ins, outs] if case["op"] == "transposed" else [groups * outs, ins]
-    shapes = {"x": [case["batch"], groups * ins, *case["field"]], "w": [*filters, *case["kernel"]]}
+def reordered(array: str, source: str, target: str) -> str:
+    return array if source == target else f'np.einsum("{source}->{target}", {array})'
+
+
+def call(case: Case, data: Data) -> Lines:
     spatial = "DHW"[-len(case["field"]) :]
     logical = {"x": "NC" + spatial, "w": "OI" + spatial, "dy": "NC" + spatial}
     last = {"x": f"N{spatial}C", "w": spatial + "IO", "dy": f"N{spatial}C"}
     layout = {**case["layout"], "dy": case["layout"]["x" if case["pass"] == "fwd" else "dy"]}
     spec = {name: (last if layout[name] == "channels_last" else logical)[name] for name in logical}
-    specs = (spec["x"], spec["w"], spec["dy"])
+    result = {"fwd": "dy", "bwd_data": "x", "bwd_weights": "w"}[case["pass"]]
 
-    def placed(name: str) -> np.ndarray:
-        array = tensors[name] if name in tensors else np.zeros(shapes[name])
-        return np.einsum(f"{logical[name]}->{spec[name]}", array).astype(DTYPES[case["dtype"]], order="C")
+    arrays = {name: operand.source for name, operand in data.items()}
+    if result != "dy":
+        arrays[result] = f"np.zeros({operand_shape(case, result)})"
+    lines = [f"{name} = {array}" for name, array in arrays.items()]
+    for name in arrays:
+        moved = reordered(name, logical[name], spec[name])
+        lines.append(f'{PLACED[name]} = {moved}.astype({DTYPES[case["dtype"]]}, order="C")')
+    output = forward(case, tuple(spec.values()))
+    if result != "dy":
+        output = f"jax.linear_transpose(lambda {PLACED[result]}: {output}, {PLACED[result]})(cotangent)[0]"
+    got = reordered("np.asarray(out).astype(np.float32)", spec[result], logical[result])
+    return [*lines, f"out = {output}", f"got = {got}"]
 
-    x, w = placed("x"), placed("w")
-    if case["pass"] == "fwd":
-        name, result = "dy", forward(case, x, w, specs)
-    elif case["pass"] == "bwd_data":
-        name, result = "x", jax.linear_transpose(lambda x: forward(case, x, w, specs), x)(placed("dy"))[0]
-    else:
-        name, result = "w", jax.linear_transpose(lambda w: forward(case, x, w, specs), w)(placed("dy"))[0]
-    return np.einsum(f"{spec[name]}->{logical[name]}", np.asarray(result).astype(np.float32))
+
+class JaxProgram(Program):
+    calls_made = 0
+
+    def run(self, case: Case, tensors: dict[str, np.ndarray]) -> np.ndarray:
+        self.calls_made += 1
+        if self.calls_made % 256 == 0:
+            self.names["jax"].clear_caches()  # Each shape leaves compiled code behind, until no more can be mapped.
+        return super().run(case, tensors)
 
 
-# What convfuzz may ask for.
-NAME, VERSION = "jax", jax.__version__
+PROGRAM = JaxProgram(call, "import jax")
+run = PROGRAM.run
+NAME, VERSION = "jax", PROGRAM.names["jax"].__version__
 SUPPORTS = {
     "ranks": [1, 2, 3],
     "passes": ["fwd", "bwd_data", "bwd_weights"],

@@ -1,13 +1,7 @@
 """ONNX Runtime. Options: provider=CPUExecutionProvider, threads=1, optimize=on."""
 
-import os
-from typing import Any
-
-import numpy as np
-from onnx_model import build_model
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-ort = __import__("onnxruntime")  # After the line above, which it reads as it loads.
+from convfuzz_onnx import IMPORT, build_model
+from convfuzz_program import Case, Data, Lines, Program
 
 SETTINGS = {"provider": "CPUExecutionProvider", "threads": "1", "optimize": "on"}
 
@@ -15,22 +9,25 @@ SETTINGS = {"provider": "CPUExecutionProvider", "threads": "1", "optimize": "on"
 def setup(options: dict[str, str]) -> None:
     if options.keys() - SETTINGS.keys() or options.get("optimize", "on") not in ("on", "off"):
         raise ValueError(f"cannot use {options}; the options are provider=NAME, threads=N and optimize=on|off")
-    SETTINGS.update(options, threads=str(int(options.get("threads", "1"))))
-    if SETTINGS["provider"] not in ort.get_available_providers():
-        raise ValueError(f"the providers here are {ort.get_available_providers()}")
-
-
-def run(case: dict[str, Any], tensors: dict[str, np.ndarray]) -> np.ndarray:
-    model, feeds = build_model(case, tensors)
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = int(SETTINGS["threads"])
+    SETTINGS.update(options)
+    providers = PROGRAM.names["ort"].get_available_providers()
+    if SETTINGS["provider"] not in providers:
+        raise ValueError(f"the providers here are {providers}")
+    PROGRAM.prepare("options = ort.SessionOptions()", f"options.intra_op_num_threads = {int(SETTINGS['threads'])}")
     if SETTINGS["optimize"] == "off":
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return ort.InferenceSession(model, options, [SETTINGS["provider"]]).run(None, feeds)[0]
+        PROGRAM.prepare("options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL")
 
 
-# What convfuzz may ask for.
-NAME, VERSION = "onnxruntime", ort.__version__
+def call(case: Case, data: Data) -> Lines:
+    lines, feeds = build_model(case, data)
+    session = f"ort.InferenceSession(model.SerializeToString(), options, [{SETTINGS['provider']!r}])"
+    return [*lines, f"got = {session}.run(None, {feeds})[0]"]
+
+
+# It reads the variable as it loads.
+PROGRAM = Program(call, IMPORT, 'os.environ["ORT_DISABLE_TELEMETRY"] = "1"', "import onnxruntime as ort")
+run = PROGRAM.run
+NAME, VERSION = "onnxruntime", PROGRAM.names["ort"].__version__
 SUPPORTS = {
     "ranks": [1, 2, 3],
     "passes": ["fwd"],

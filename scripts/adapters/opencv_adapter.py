@@ -1,29 +1,29 @@
 """OpenCV's DNN module. Options: threads=1."""
 
-from typing import Any
-
-import cv2
-import numpy as np
-from onnx_model import build_model
+from convfuzz_onnx import IMPORT, build_model
+from convfuzz_program import Case, Data, Lines, Program
 
 
 def setup(options: dict[str, str]) -> None:
     if options.keys() - {"threads"}:
         raise ValueError(f"cannot use {options}; the only option is threads=N")
-    cv2.setNumThreads(int(options.get("threads", "1")))
+    PROGRAM.prepare(f"cv2.setNumThreads({int(options.get('threads', '1'))})")
 
 
-def run(case: dict[str, Any], tensors: dict[str, np.ndarray]) -> np.ndarray:
-    model, feeds = build_model(case, tensors)
-    net = cv2.dnn.readNetFromONNX(np.frombuffer(model, np.uint8))
-    for name, array in feeds.items():
-        # Without this, a 3-D array is taken for an image with channels.
-        net.setInput(cv2.Mat(array, wrap_channels=False), name)
-    return net.forward()
+def call(case: Case, data: Data) -> Lines:
+    lines, feeds = build_model(case, data)
+    return [
+        *lines,
+        "net = cv2.dnn.readNetFromONNX(np.frombuffer(model.SerializeToString(), np.uint8))",
+        # Without the Mat, a 3-D array is taken for an image with channels.
+        f"for name, array in {feeds}.items(): net.setInput(cv2.Mat(array, wrap_channels=False), name)",
+        "got = net.forward()",
+    ]
 
 
-# What convfuzz may ask for.
-NAME, VERSION = "opencv", cv2.__version__
+PROGRAM = Program(call, "import cv2", IMPORT)
+run = PROGRAM.run
+NAME, VERSION = "opencv", PROGRAM.names["cv2"].__version__
 SUPPORTS = {
     "ranks": [1, 2, 3],
     "passes": ["fwd"],

@@ -1,15 +1,8 @@
 """OpenVINO. Options: device=CPU, threads=1."""
 
-import sys
-from typing import Any
+from convfuzz_onnx import IMPORT, build_model
+from convfuzz_program import Case, Data, Lines, Program, arguments
 
-import numpy as np
-from onnx_model import build_model
-
-sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # Keeps its telemetry from loading.
-ov = __import__("openvino")
-
-CORE = ov.Core()
 SETTINGS = {"device": "CPU", "threads": "1"}
 
 
@@ -18,21 +11,25 @@ def setup(options: dict[str, str]) -> None:
         raise ValueError(f"cannot use {options}; the options are device=NAME and threads=N")
     SETTINGS.update(options, device=options.get("device", "CPU").upper())
     # Without the hint it lowers precision wherever the hardware can.
-    CORE.set_property(SETTINGS["device"], {"INFERENCE_PRECISION_HINT": "f32"})
+    properties: dict[str, object] = {"INFERENCE_PRECISION_HINT": "f32"}
     if SETTINGS["device"] == "CPU":
-        CORE.set_property("CPU", {"INFERENCE_NUM_THREADS": int(SETTINGS["threads"]), "ENABLE_CPU_PINNING": False})
+        properties |= {"INFERENCE_NUM_THREADS": int(SETTINGS["threads"]), "ENABLE_CPU_PINNING": False}
+    PROGRAM.prepare("core = ov.Core()", f"core.set_property({SETTINGS['device']!r}, {properties})")
 
 
-def run(case: dict[str, Any], tensors: dict[str, np.ndarray]) -> np.ndarray:
+def call(case: Case, data: Data) -> Lines:
     # Its bf16 kernels are reached by running an f32 model at that precision.
     is_bf16 = case["dtype"] == "bf16"
-    model, feeds = build_model({**case, "dtype": "f32"} if is_bf16 else case, tensors)
-    hints = {"INFERENCE_PRECISION_HINT": "bf16"} if is_bf16 else {}
-    return CORE.compile_model(CORE.read_model(model), SETTINGS["device"], hints)(feeds)[0]
+    lines, feeds = build_model({**case, "dtype": "f32"} if is_bf16 else case, data)
+    config = {"INFERENCE_PRECISION_HINT": "bf16"} if is_bf16 else None
+    given = arguments("core.read_model(model.SerializeToString())", repr(SETTINGS["device"]), config=config)
+    return [*lines, f"got = core.compile_model({given})({feeds})[0]"]
 
 
-# What convfuzz may ask for.
-NAME, VERSION = "openvino", ov.get_version().split("-")[0]
+NO_TELEMETRY = 'sys.modules["openvino_telemetry"] = None  # Keeps its telemetry from loading.'
+PROGRAM = Program(call, IMPORT, NO_TELEMETRY, "import openvino as ov")
+run = PROGRAM.run
+NAME, VERSION = "openvino", PROGRAM.names["ov"].get_version().split("-")[0]
 SUPPORTS = {
     "ranks": [1, 2, 3],
     "passes": ["fwd"],

@@ -10,9 +10,15 @@ fail() {
   exit 1
 }
 
+# The shell gives 126 or 127 for a program that it cannot start.
+died() {
+  case $1 in 126 | 127) echo "cannot tell: the program did not start" >&2 && exit 125 ;; esac
+  fail "status $1"
+}
+
 # A worker: ask SECONDS COMMAND REQUESTS REPLIES COUNT SHAPE
 ask() {
-  limited "$1" sh -c "$2" 3<"$3" 4>"$4" || fail "the worker ended with status $?"
+  limited "$1" sh -c "$2" 3<"$3" 4>"$4" || died $?
   answers=$(LC_ALL=C tr -d ' \000' <"$4" | LC_ALL=C grep -a '"status":')
   [ "$(printf '%s\n' "$answers" | LC_ALL=C grep -ac '"status":"ok"')" -eq "$5" ] || fail "$(tail -n 1 "$4")"
   printf '%s\n' "$answers" | tail -n 1 | LC_ALL=C grep -aqF "\"shape\":$6" || fail "wanted shape $6"

@@ -29,6 +29,12 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
 
 pub fn write_files(directory: &Path, files: &[reproduce::File]) -> Result<()> {
     fs::create_dir_all(directory).map_err(|cause| Error::writing(directory, cause))?;
+    // An earlier script may be of the other kind.
+    for name in ["repro.py", "repro.sh"] {
+        if !files.iter().any(|file| file.name == name) {
+            _ = fs::remove_file(directory.join(name));
+        }
+    }
     for file in files {
         let path = directory.join(&file.name);
         write_atomically(&path, &file.bytes)?;

@@ -7,8 +7,8 @@ use crate::campaign::{self, Entry, Record, RunDirectory, RunInfo, Summary};
 use crate::report::{html, junit, markdown, terminal};
 use crate::target::{Identity, TargetSpec};
 use crate::triage::Finding;
-use crate::triage::reproduce::{self, Setting};
-use std::path::Path;
+use crate::triage::reproduce::{self, Setting, Sources};
+use std::path::{Path, PathBuf};
 
 pub fn setting(target: TargetSpec, identity: Identity) -> Setting {
     Setting {
@@ -19,16 +19,40 @@ pub fn setting(target: TargetSpec, identity: Identity) -> Setting {
     }
 }
 
+/// Where a finding's script comes from, if its directory does not have it yet.
+#[derive(Clone, Copy)]
+pub enum Scripts<'a> {
+    FromTarget,
+    /// From these runs' directories, with nothing run.
+    FromRuns(&'a [PathBuf]),
+}
+
 /// Writes a finding's directory, and returns its script.
-pub fn finding(out: &Path, finding: &Finding, info: &RunInfo) -> Result<html::Script> {
+pub fn finding(
+    out: &Path,
+    finding: &Finding,
+    info: &RunInfo,
+    scripts: Scripts,
+) -> Result<html::Script> {
+    let directory = RunDirectory::finding_path(out, &finding.id);
+    let mut earlier = vec![directory.clone()];
+    if let Scripts::FromRuns(runs) = scripts {
+        for run in runs {
+            earlier.push(RunDirectory::finding_path(run, &finding.id));
+        }
+    }
     let files = reproduce::files(
         finding,
         &info.setting,
         Entry::new(finding, info, 1, finding.seed)
             .command
             .as_deref(),
+        Sources {
+            earlier: &earlier,
+            may_run_target: matches!(scripts, Scripts::FromTarget),
+        },
     );
-    campaign::write_files(&RunDirectory::finding_path(out, &finding.id), &files)?;
+    campaign::write_files(&directory, &files)?;
     Ok((
         files[0].name.clone(),
         String::from_utf8_lossy(&files[0].bytes).into_owned(),
@@ -44,7 +68,7 @@ pub fn status_of(summary: &Summary) -> u8 {
 }
 
 /// Returns the exit status.
-pub fn all(directory: &RunDirectory, record: &Record) -> Result<u8> {
+pub fn all(directory: &RunDirectory, record: &Record, scripts: Scripts) -> Result<u8> {
     let summary = Summary::new(record);
     // First, so that a full disk still leaves the results in the CI log.
     console::say(&terminal::summary(
@@ -61,7 +85,7 @@ pub fn all(directory: &RunDirectory, record: &Record) -> Result<u8> {
     let scripts = summary
         .findings
         .iter()
-        .map(|entry| finding(&directory.path, entry.finding, &record.info))
+        .map(|entry| finding(&directory.path, entry.finding, &record.info, scripts))
         .collect::<Result<Vec<_>>>()?;
     directory.write("report.html", &html::render(&summary, record, &scripts))?;
     Ok(status_of(&summary))

@@ -62,7 +62,11 @@ pub fn run(args: &Args) -> Result<u8> {
         }
         (_, out) => gather(out.as_deref().unwrap_or(DEFAULT_MERGED.as_ref()), &record)?,
     };
-    publish::all(&directory, &record)
+    publish::all(
+        &directory,
+        &record,
+        publish::Scripts::FromRuns(&args.directories),
+    )
 }
 
 /// A directory with copies of the shards' records, so that it opens without them.

@@ -2,6 +2,7 @@
 
 use super::args::{self, SelectionArgs, TargetArgs};
 use super::progress::Display;
+use super::publish::Scripts;
 use super::{console, publish};
 use crate::base::error::{Error, Result, reject};
 use crate::base::{interrupt, machine, text};
@@ -144,21 +145,32 @@ pub fn run(mut args: Args) -> Result<u8> {
     };
 
     let mut display = Display::new(&info);
-    let outcome = campaign.run(first_target, &mut |event| match event {
-        Event::Progress(ledger) => {
-            display.update(ledger);
-            Ok(())
-        }
-        Event::Finding { finding, is_first } => {
-            if is_first {
-                display.found(finding);
+    let outcome = std::thread::scope(|scope| {
+        let (to_writer, unwritten) = std::sync::mpsc::channel();
+        // Trying a script takes seconds, which the jobs must not wait for.
+        scope.spawn(|| {
+            for finding in unwritten {
+                // The reports write it again, and say what went wrong.
+                _ = publish::finding(&out, &finding, &info, Scripts::FromTarget);
             }
-            publish::finding(&out, finding, &info).map(drop)
-        }
+        });
+        campaign.run(first_target, &mut |event| match event {
+            Event::Progress(ledger) => {
+                display.update(ledger);
+                Ok(())
+            }
+            Event::Finding { finding, is_first } => {
+                if is_first {
+                    display.found(finding);
+                }
+                _ = to_writer.send(finding.clone());
+                Ok(())
+            }
+        })
     });
     drop(display);
     let published = campaign::load(std::slice::from_ref(&out), false)
-        .and_then(|record| publish::all(&directory, &record));
+        .and_then(|record| publish::all(&directory, &record, Scripts::FromTarget));
     match (outcome, published) {
         (Err(Error::Interrupted), _) => {
             console::note("continue with the same command and --resume");

@@ -7,8 +7,7 @@ use crate::base::text;
 use crate::campaign::write_files;
 use crate::format::native::Line;
 use crate::oracle::Verdict;
-
-use crate::triage::reproduce::{self, Setting};
+use crate::triage::reproduce::{self, Setting, Sources};
 use crate::triage::{self, Finding, Limits, Suspect};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -92,7 +91,14 @@ fn show(finding: &Finding, setting: &Setting, out: &Path) -> Result<()> {
             .to_string(),
         );
     }
-    write_files(&directory, &reproduce::files(finding, setting, None))?;
+    let sources = Sources {
+        earlier: &[],
+        may_run_target: true,
+    };
+    write_files(
+        &directory,
+        &reproduce::files(finding, setting, None, sources),
+    )?;
     let trigger = finding.explanation(&setting.identity.supports);
     console::note(&text::printable(&format!(
         "{}: {}\n  {}\n  {trigger}\nwrote {}",

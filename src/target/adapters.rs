@@ -7,16 +7,46 @@ use std::path::{Path, PathBuf};
 
 pub const DEFAULT_PYTHON: &str = "python3";
 
-const WORKER: &str = include_str!("../../scripts/adapters/worker.py");
-const ONNX_MODEL: &str = include_str!("../../scripts/adapters/onnx_model.py");
-const ONNX_MODEL_IMPORT: &str = "from onnx_model import build_model\n";
-/// An adapter's declarations follow this line, and a reproducer does without them.
-const DECLARATIONS: &str = "# What convfuzz may ask for.";
+macro_rules! embedded {
+    ($name:literal) => {
+        (
+            $name,
+            include_str!(concat!("../../scripts/adapters/", $name)),
+        )
+    };
+}
+
+/// Every adapter can import these.
+const MODULES: &[(&str, &str)] = &[
+    embedded!("convfuzz_worker.py"),
+    embedded!("convfuzz_repro.py"),
+    embedded!("convfuzz_program.py"),
+    embedded!("convfuzz_onnx.py"),
+    embedded!("convfuzz_torch.py"),
+];
+
+/// What to do with an adapter.
+#[derive(Debug, Clone, Copy)]
+pub enum Entry {
+    Serve,
+    /// Write a finding's `repro.py`, in a directory that is given as one more argument.
+    Repro,
+}
+
+/// Whose words for a convolution a report uses.
+#[derive(Debug, Clone, Copy)]
+pub enum Terms {
+    Plain,
+    Torch,
+    Onnx,
+    Jax,
+}
 
 pub struct Library {
     pub name: &'static str,
     /// The command that installs it.
     pub install: &'static str,
+    pub terms: Terms,
     source: &'static str,
 }
 
@@ -24,51 +54,37 @@ pub const LIBRARIES: [Library; 5] = [
     Library {
         name: "torch",
         install: "pip install torch numpy",
+        terms: Terms::Torch,
         source: include_str!("../../scripts/adapters/torch_adapter.py"),
     },
     Library {
         name: "onnxruntime",
         install: "pip install onnx onnxruntime",
+        terms: Terms::Onnx,
         source: include_str!("../../scripts/adapters/onnxruntime_adapter.py"),
     },
     Library {
         name: "jax",
         install: "pip install jax",
+        terms: Terms::Jax,
         source: include_str!("../../scripts/adapters/jax_adapter.py"),
     },
     Library {
         name: "openvino",
         install: "pip install onnx && pip install --no-deps openvino",
+        terms: Terms::Onnx,
         source: include_str!("../../scripts/adapters/openvino_adapter.py"),
     },
     Library {
         name: "opencv",
         install: "pip install onnx opencv-python-headless",
+        terms: Terms::Onnx,
         source: include_str!("../../scripts/adapters/opencv_adapter.py"),
     },
 ];
 
 pub fn library(name: &str) -> Option<&'static Library> {
     LIBRARIES.iter().find(|library| library.name == name)
-}
-
-impl Library {
-    /// The adapter as one file.
-    fn source(&self) -> String {
-        let without_docstring = ONNX_MODEL.splitn(3, "\"\"\"").last().unwrap_or(ONNX_MODEL);
-        self.source.replace(ONNX_MODEL_IMPORT, without_docstring)
-    }
-
-    /// Only the code that calls the library.
-    pub fn source_for_reproducer(&self) -> String {
-        let source = self.source();
-        let code = source.splitn(3, "\"\"\"").last().unwrap_or(&source);
-        code.split(DECLARATIONS)
-            .next()
-            .unwrap_or(code)
-            .trim()
-            .to_owned()
-    }
 }
 
 /// A UTF-8 copy of an adapter, and the path that it should believe it has.
@@ -86,10 +102,7 @@ pub fn unpack(name: &str, scratch: &Path) -> Result<Script> {
     let Some(library) = library(name) else {
         reject!("this convfuzz has no target {name:?}")
     };
-    let copy = write(
-        scratch.join(format!("{name}_adapter.py")),
-        &library.source(),
-    )?;
+    let copy = write(scratch.join(format!("{name}_adapter.py")), library.source)?;
     Ok(Script {
         origin: copy.clone(),
         copy,
@@ -109,18 +122,29 @@ pub fn transcode(path: &Path, scratch: &Path) -> Result<Script> {
     })
 }
 
-pub fn command(python: &str, script: &Script, scratch: &Path) -> Result<Vec<OsString>> {
+pub fn command(
+    entry: Entry,
+    python: &str,
+    script: &Script,
+    scratch: &Path,
+) -> Result<Vec<OsString>> {
     let python = which::which(python).map_err(|_| {
         Error::Environment(format!(
             "cannot find the Python interpreter {python}; name one with --python"
         ))
     })?;
-    let worker = write(scratch.join("convfuzz_worker.py"), WORKER)?;
+    for (name, source) in MODULES {
+        write(scratch.join(name), source)?;
+    }
+    let main = match entry {
+        Entry::Serve => "convfuzz_worker.py",
+        Entry::Repro => "convfuzz_repro.py",
+    };
     // Unbuffered, so that prints stay with their case, and leaving no bytecode beside users' files.
     Ok(vec![
         python.into(),
         "-uB".into(),
-        worker.into(),
+        scratch.join(main).into(),
         script.copy.clone().into(),
         script.origin.clone().into(),
     ])

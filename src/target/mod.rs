@@ -18,7 +18,7 @@ mod tester;
 mod worker;
 
 pub use crate::oracle::FailureKind as Kind;
-pub use adapters::{DEFAULT_PYTHON, LIBRARIES, library};
+pub use adapters::{DEFAULT_PYTHON, Entry, LIBRARIES, Terms, library};
 pub use binary::{BinaryOptions, Constraints};
 pub use in_process::InProcess;
 pub use log::LOG_LIMIT_FOR_RULES;

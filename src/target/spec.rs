@@ -1,6 +1,6 @@
 //! Which target to run and how, as a run records it.
 
-use super::{BinaryOptions, Launch, adapters, heap};
+use super::{BinaryOptions, Entry, Launch, adapters, heap};
 use crate::base::error::{Error, Result};
 use crate::base::shell;
 use crate::oracle::expect::{Expectations, Rule};
@@ -200,12 +200,17 @@ impl TargetSpec {
 
     /// How to start a worker. `scratch` receives any embedded scripts.
     pub(super) fn worker_launch(&self, scratch: &Path, artifacts: &Path) -> Result<Launch> {
+        self.launch_for(Entry::Serve, scratch, artifacts)
+    }
+
+    /// Only a Python target has more than one entry.
+    pub fn launch_for(&self, entry: Entry, scratch: &Path, artifacts: &Path) -> Result<Launch> {
         let command = match &self.program {
             Program::Library { name, python } => {
-                adapters::command(python, &adapters::unpack(name, scratch)?, scratch)?
+                adapters::command(entry, python, &adapters::unpack(name, scratch)?, scratch)?
             }
             Program::Adapter { path, python } => {
-                adapters::command(python, &adapters::transcode(path, scratch)?, scratch)?
+                adapters::command(entry, python, &adapters::transcode(path, scratch)?, scratch)?
             }
             Program::Worker { command } => vec![
                 "/bin/sh".into(),

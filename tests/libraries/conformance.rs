@@ -63,7 +63,7 @@ fn torch() {
     );
     catches(
         "torch",
-        "from torch.nn import functional as F\nreal = F.conv1d\nF.conv1d = lambda x, w, *rest: real(x, w.flip(-1), *rest)",
+        "from torch.nn import functional as F\nreal = F.conv1d\nF.conv1d = lambda x, w, *rest, **named: real(x, w.flip(-1), *rest, **named)",
     );
     Place::new()
         .run("run --target torch --target-opt colour=red")

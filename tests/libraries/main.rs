@@ -9,6 +9,7 @@ mod browser;
 mod conformance;
 mod logs;
 mod own_kernel;
+mod reproducers;
 
 fn required(variable: &str) -> String {
     std::env::var(variable)

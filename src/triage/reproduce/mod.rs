@@ -3,16 +3,17 @@
 mod python;
 mod readme;
 mod shell;
+mod title;
 
 use super::Finding;
 use crate::base::error::{Error, Result};
 use crate::base::machine::Machine;
 use crate::base::text;
 use crate::format::native;
-use crate::oracle::Test;
-use crate::target::{Identity, Kind, Program, TargetSpec};
+use crate::oracle::{FailureKind, Test};
+use crate::target::{Identity, Program, TargetSpec};
 use serde::{Deserialize, Serialize};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const FINDING_VERSION: u32 = 1;
 /// A case that could not be shrunk below this is left to `convfuzz replay`.
@@ -30,12 +31,25 @@ pub struct Setting {
     pub program: String,
 }
 
+impl Setting {
+    fn target_name(&self) -> String {
+        let Identity { name, version, .. } = &self.identity;
+        format!("{name} {version}").trim().into()
+    }
+}
+
 /// `finding.json`
 #[derive(Serialize, Deserialize)]
 pub struct Stored {
     version: u32,
     pub setting: Setting,
     pub finding: Finding,
+    /// What `repro.py` said was wrong when it was tried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    script_output: Option<String>,
+    /// Why `repro.py` was not kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    script_problem: Option<String>,
 }
 
 impl Stored {
@@ -59,84 +73,168 @@ impl File {
             bytes: bytes.into(),
         }
     }
+
+    /// `repro.py` in a directory, then the files that it reads. Empty if there is none.
+    fn of_python_script(directory: &Path) -> Vec<Self> {
+        let mut files = Vec::new();
+        for entry in directory.read_dir().into_iter().flatten().flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let is_file = entry.file_type().is_ok_and(|kind| kind.is_file());
+            // Release 0.1.0 kept large tensors as `.f32`.
+            let is_wanted =
+                name == "repro.py" || name.starts_with("repro_") || name.ends_with(".f32");
+            if is_file
+                && is_wanted
+                && let Ok(bytes) = std::fs::read(entry.path())
+            {
+                files.push(Self { name, bytes });
+            }
+        }
+        files.sort_by_key(|file| (file.name != "repro.py", file.name.clone()));
+        if files.first().is_some_and(|file| file.name != "repro.py") {
+            files.clear();
+        }
+        files
+    }
 }
 
-/// The script first, then any data that it reads.
-pub fn reproducer(finding: &Finding, setting: &Setting) -> Vec<File> {
+struct Script {
+    /// The script first, then any data that it reads.
+    files: Vec<File>,
+    output: Option<String>,
+    problem: Option<String>,
+}
+
+impl From<Vec<File>> for Script {
+    fn from(files: Vec<File>) -> Self {
+        Self {
+            files,
+            output: None,
+            problem: None,
+        }
+    }
+}
+
+/// Where a `repro.py` may come from. Making one runs the target.
+#[derive(Clone, Copy)]
+pub struct Sources<'a> {
+    /// Directories in which this finding may have been written before.
+    pub earlier: &'a [PathBuf],
+    pub may_run_target: bool,
+}
+
+fn changes_an_input(finding: &Finding) -> bool {
+    let failure = &finding.failure;
+    failure.kind == FailureKind::WrongResult && failure.fingerprint == "wrote outside its result"
+}
+
+fn instead_of_python(finding: &Finding, setting: &Setting, problem: Option<String>) -> Script {
+    Script {
+        problem,
+        ..shell::through_replay(finding, setting).into()
+    }
+}
+
+/// The outcome of an earlier try at the same script.
+fn earlier_python(finding: &Finding, setting: &Setting, directory: &Path) -> Option<Script> {
+    let stored = Stored::read(directory).ok()?;
+    let is_same = stored.finding.failure.cases == finding.failure.cases
+        && title::of(&stored.finding, &stored.setting) == title::of(finding, setting);
+    if !is_same {
+        return None;
+    }
+    if stored.script_problem.is_some() {
+        return Some(instead_of_python(finding, setting, stored.script_problem));
+    }
+    let files = File::of_python_script(directory);
+    (!files.is_empty()).then_some(Script {
+        files,
+        output: stored.script_output,
+        problem: None,
+    })
+}
+
+fn tests(finding: &Finding, setting: &Setting) -> Vec<Test> {
+    let cases = finding.failure.cases.iter();
+    cases
+        .map(|case| Test::new(case, &setting.identity.supports))
+        .collect()
+}
+
+fn in_python(finding: &Finding, setting: &Setting, sources: Sources, runs: u32) -> Script {
+    for directory in sources.earlier {
+        if let Some(script) = earlier_python(finding, setting, directory) {
+            return script;
+        }
+    }
+    if !sources.may_run_target {
+        return instead_of_python(finding, setting, None);
+    }
+    match python::script(finding, setting, &tests(finding, setting), runs) {
+        Ok(script) => script,
+        // With no problem on record, a resumed run tries again.
+        Err(Error::Interrupted) => instead_of_python(finding, setting, None),
+        Err(problem) => instead_of_python(finding, setting, Some(problem.to_string())),
+    }
+}
+
+fn reproducer(finding: &Finding, setting: &Setting, sources: Sources) -> Script {
     let cases = &finding.failure.cases;
     let bytes = cases
         .iter()
         .map(|case| case.bytes())
         .fold(0, u64::saturating_add);
-    let tests = || {
-        cases
-            .iter()
-            .map(|case| Test::new(case, &setting.identity.supports))
-            .collect::<Vec<_>>()
-    };
     let runs = if finding.is_flaky() { RUNS_IF_FLAKY } else { 1 };
     // Whether a stray write crashes depends on the heap, so the call is repeated within one process.
     let calls = match finding.failure.kind {
-        Kind::Crash => (MAX_STANDALONE_BYTES / bytes).clamp(1, RUNS_IF_FLAKY.into()) as u32,
+        FailureKind::Crash => (MAX_STANDALONE_BYTES / bytes).clamp(1, RUNS_IF_FLAKY.into()) as u32,
         _ => 1,
     };
-    let for_worker =
-        |command: &str| shell::for_worker(finding, setting, command, &tests(), runs, calls);
-    match &setting.target.program {
+    let for_worker = |command: &str| {
+        let tests = tests(finding, setting);
+        shell::for_worker(finding, setting, command, &tests, runs, calls)
+    };
+    let files = match &setting.target.program {
         // Only convfuzz can evaluate its rules.
-        _ if finding.failure.kind == Kind::Expectation => shell::through_replay(finding, setting),
+        _ if finding.failure.kind == FailureKind::Expectation => {
+            shell::through_replay(finding, setting)
+        }
         Program::Binary { path, options } => {
             shell::for_binary(finding, setting, path, options, runs)
         }
         _ if bytes > MAX_STANDALONE_BYTES => shell::through_replay(finding, setting),
         Program::Library { .. } | Program::Adapter { .. } => {
-            python::script(finding, setting, &tests(), runs.max(calls))
+            return in_python(finding, setting, sources, runs.max(calls));
         }
         Program::Builtin => for_worker(&crate::base::shell::join(&[&setting.program, "worker"])),
         Program::Worker { command } => for_worker(command),
-    }
+    };
+    files.into()
 }
 
-/// Every file of the directory. `rerun` is the command that finds the failure from its seed.
-pub fn files(finding: &Finding, setting: &Setting, rerun: Option<&str>) -> Vec<File> {
+/// Every file of the directory, the script first. `rerun` is the command that finds the failure from its seed.
+pub fn files(
+    finding: &Finding,
+    setting: &Setting,
+    rerun: Option<&str>,
+    sources: Sources,
+) -> Vec<File> {
+    let script = reproducer(finding, setting, sources);
+    let page = readme::render(finding, setting, &script, rerun);
     let stored = Stored {
         version: FINDING_VERSION,
         setting: setting.clone(),
         finding: finding.clone(),
+        script_output: script.output,
+        script_problem: script.problem,
     };
-    let mut files = reproducer(finding, setting);
+    let mut files = script.files;
     files.extend([
-        File::new(
-            "README.md",
-            readme::render(finding, setting, &files[0].name, rerun),
-        ),
+        File::new("README.md", page),
         File::new("case.json", native::case_file(&finding.failure.cases)),
         File::new("original.json", native::case_file(&finding.original)),
         File::new("log.txt", finding.failure.log.as_str()),
         File::new("finding.json", format!("{:#}\n", serde_json::json!(stored))),
     ]);
     files
-}
-
-/// What went wrong, as comment lines. A target's text cannot leave the comment.
-fn header(finding: &Finding, setting: &Setting) -> String {
-    let Identity { name, version, .. } = &setting.identity;
-    let text = format!(
-        "{} in {name} {version}: {}\n{}",
-        finding.failure.kind.name(),
-        finding.failure.case(),
-        text::excerpt(&finding.failure.message, 300)
-    );
-    // The first line is ours, because Python reads an encoding from a comment on the second.
-    let lines = "Exits non-zero while the bug is there. Written by convfuzz."
-        .lines()
-        .map(str::to_owned);
-    lines
-        .chain(
-            text::printable(&text)
-                .lines()
-                .map(|line| format!("| {line}")),
-        )
-        .map(|line| format!("# {line}\n"))
-        .collect()
 }

@@ -1,163 +1,183 @@
-//! `repro.py`: the adapter's own code, the data, and the right answer.
+//! `repro.py`: the lines that the adapter runs for the case, with its data and the right answer.
+//!
+//! Only the adapter knows its lines, so `convfuzz_repro.py` writes the script. We run it, and keep it if it fails.
 
-use super::{File, Setting, header};
+use super::{File, RUNS_IF_FLAKY, Script, Setting, changes_an_input, title};
+use crate::base::ended::Ended;
+use crate::base::error::{Error, Result};
+use crate::base::text;
 use crate::case::EveryKey;
-use crate::oracle::{Test, Tolerance};
-use crate::target::{Kind, Program, library};
+use crate::oracle::{FailureKind, Test, Tolerance};
+use crate::target::{Entry, Launch, Program, Scratch, Streams};
 use crate::triage::Finding;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
 use std::path::Path;
+use std::time::Duration;
 
-const CHECK: &str = include_str!("../../../scripts/adapters/reproduce.py");
-/// Larger tensors go in files beside the script.
-const MAX_LITERAL_ELEMENTS: usize = 512;
+const CANNOT_TELL: i32 = 125;
+/// On top of the case's own time limit: loading a large library from a cold network disk.
+const PATIENCE: Duration = Duration::from_secs(120);
+const LOG_LIMIT: usize = 16 << 10;
+/// The poisoned heap reads as NaN or as more than this, in every type.
+const LEAST_POISON: f32 = 1e9;
 
-/// JSON's strings and numbers are Python's too.
-fn literal(value: &Value) -> String {
-    match value {
-        Value::Null => "None".into(),
-        Value::Bool(flag) => if *flag { "True" } else { "False" }.into(),
-        Value::Array(items) => format!(
-            "[{}]",
-            items.iter().map(literal).collect::<Vec<_>>().join(", ")
-        ),
-        Value::Object(fields) => format!(
-            "{{{}}}",
-            fields
-                .iter()
-                .map(|(key, value)| format!("{}: {}", json!(key), literal(value)))
-                .collect::<Vec<_>>()
-                .join(", ")
-        ),
-        scalar => scalar.to_string(),
-    }
+/// One way to write the script.
+#[derive(Serialize)]
+struct Attempt {
+    heap: Map<String, Value>,
+    runs: u32,
 }
 
-fn array(name: &str, shape: &[usize], values: &[f32], files: &mut Vec<File>) -> String {
-    if values.len() > MAX_LITERAL_ELEMENTS {
-        files.push(File::new(
-            &format!("{name}.f32"),
-            bytemuck::cast_slice(values),
-        ));
-        return format!(
-            "np.fromfile(os.path.join(os.path.dirname(os.path.abspath(__file__)), \"{name}.f32\"), \"<f4\").reshape({shape:?})"
-        );
-    }
-    let number = |value: &f32| {
-        if value.is_finite() {
-            value.to_string()
-        } else {
-            value
-                .to_string()
-                .to_lowercase()
-                .replace("nan", "np.nan")
-                .replace("inf", "np.inf")
-        }
+fn shows_poison(finding: &Finding) -> bool {
+    let Some(mismatch) = &finding.failure.mismatch else {
+        return false;
     };
-    format!(
-        "np.array([{}], np.float32).reshape({shape:?})",
-        values.iter().map(number).collect::<Vec<_>>().join(", ")
-    )
+    mismatch.examples.iter().any(|example| {
+        let got: f32 = example.got.parse().unwrap_or(f32::NAN);
+        got.is_nan() || got.abs() > LEAST_POISON
+    })
 }
 
-fn call(index: usize, test: &Test, every_key: bool, files: &mut Vec<File>) -> String {
-    let (expected, shape) = (test.expected(), test.case.result_shape());
-    let mut array = |name: &str, shape: &[usize], values: &[f32]| {
-        array(&format!("{name}{index}"), shape, values, files)
-    };
-    let mut case = if every_key {
-        json!(EveryKey(&test.case))
-    } else {
-        json!(test.case)
-    };
-    case.as_object_mut()
-        .filter(|_| !every_key)
-        .map(|fields| fields.shift_remove("data"));
-    let mut text = format!(
-        "    {{\n        \"case\": {},\n        \"tensors\": {{\n",
-        literal(&case)
-    );
-    for (name, tensor) in test.inputs().named() {
-        text += &format!(
-            "            \"{name}\": {},\n",
-            array(name, &tensor.shape, &tensor.data)
-        );
+/// The plainest first, unless it might fail only by luck.
+fn attempts(finding: &Finding, setting: &Setting, runs: u32) -> Vec<Attempt> {
+    let mut heap = Map::new();
+    for (name, value) in setting.target.heap_variables() {
+        heap.insert(name.into(), value.into());
     }
-    text += &format!(
-        "        }},\n        \"want\": {},\n",
-        array("want", &shape, &expected.want)
-    );
+    let mut attempts = Vec::new();
+    if runs == 1 && !heap.is_empty() && !shows_poison(finding) {
+        attempts.push(Attempt {
+            heap: Map::new(),
+            runs,
+        });
+    }
+    attempts.push(Attempt { heap, runs });
+    attempts
+}
+
+fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    std::fs::write(path, bytes).map_err(|cause| Error::writing(path, cause))
+}
+
+/// Writes a test's tensors into the directory, and describes them.
+fn call(test: &Test, suffix: &str, directory: &Path) -> Result<Value> {
+    let tensor = |name: &str, shape: &[usize], values: &[f32]| -> Result<Value> {
+        let file = format!("{name}{suffix}.raw");
+        write(&directory.join(&file), bytemuck::cast_slice(values))?;
+        Ok(json!({"file": file, "shape": shape}))
+    };
+    let mut tensors = Map::new();
+    for (name, operand) in test.inputs().named() {
+        tensors.insert(name.into(), tensor(name, &operand.shape, &operand.data)?);
+    }
+    let expected = test.expected();
+    let shape = test.case.result_shape();
     let tolerance = match &expected.tolerance {
-        Tolerance::Uniform(tolerance) => tolerance.to_string(),
-        Tolerance::Each(tolerances) => array("tolerance", &shape, tolerances),
+        Tolerance::Uniform(tolerance) => json!(tolerance),
+        Tolerance::Each(tolerances) => tensor("tolerance", &shape, tolerances)?,
     };
-    text += &format!("        \"tolerance\": {tolerance},\n");
-    if !expected.may_be_special.is_empty() {
-        text += &format!(
-            "        \"may_be_nan\": ({}, {}),\n",
-            expected.may_be_special.start, expected.may_be_special.end
-        );
-    }
-    text + "    },\n"
+    Ok(json!({
+        "case": EveryKey(&test.case),
+        "tensors": tensors,
+        "want": tensor("want", &shape, &expected.want)?,
+        "tolerance": tolerance,
+        "may_be_nan": [expected.may_be_special.start, expected.may_be_special.end],
+    }))
 }
 
-pub fn script(finding: &Finding, setting: &Setting, tests: &[Test], runs: u32) -> Vec<File> {
-    let spec = &setting.target;
-    let options =
-        literal(&serde_json::from_str(&spec.options_json(Path::new("."))).unwrap_or_default());
-    let adapter = match &spec.program {
-        Program::Library { name, .. } => format!(
-            "{}\n\n\nsetup({options})",
-            library(name)
-                .map(|library| library.source_for_reproducer())
-                .unwrap_or_default()
-        ),
-        Program::Adapter { path, .. } => format!(
-            "ADAPTER = {}\nsys.path.insert(0, os.path.dirname(ADAPTER))\nadapter = __import__(\"runpy\").run_path(ADAPTER)\n\
-             adapter.get(\"setup\", dict)({options})\nrun = adapter[\"run\"]",
-            json!(path.to_string_lossy())
-        ),
-        _ => String::new(),
-    };
-    let mut text = format!(
-        "#!/usr/bin/env python3\n{}import os\nimport sys\n\n",
-        header(finding, setting)
-    );
-    if !spec.heap_variables().is_empty() {
-        let heap = literal(&spec.heap_variables().into_iter().collect());
-        text += &format!(
-            "HEAP = {heap}  # Makes memory bugs show.\nif HEAP.keys() - os.environ.keys():\n    \
-             os.execve(sys.executable, [sys.executable, *sys.argv], {{**HEAP, **os.environ}})\n\n"
-        );
-    }
-    let mut files = Vec::new();
-    let every_key = matches!(spec.program, Program::Adapter { .. });
-    let calls: String = tests
-        .iter()
-        .enumerate()
-        .map(|(index, test)| call(index, test, every_key, &mut files))
-        .collect();
-    let check = CHECK
-        .splitn(3, "\"\"\"")
-        .last()
-        .unwrap_or(CHECK)
-        .trim()
-        .replace("import sys\n", "");
-    let timeout = spec.timeout_seconds;
-    text += &format!(
-        "{adapter}\n\n{check}\n\n\nCALLS = [\n{calls}]\nfor call in CALLS{}:\n",
-        if runs > 1 {
-            format!(" * {runs}")
-        } else {
+fn job(
+    finding: &Finding,
+    setting: &Setting,
+    tests: &[Test],
+    attempts: &[Attempt],
+    directory: &Path,
+) -> Result<Value> {
+    let mut calls = Vec::new();
+    for (index, test) in tests.iter().enumerate() {
+        let suffix = if index == 0 {
             String::new()
-        }
-    );
-    text += &format!("    result = check(run, call, timeout={timeout})\n");
-    if finding.failure.kind == Kind::Nondeterministic {
-        text += &format!(
-            "    if check(run, call, timeout={timeout}).tobytes() != result.tobytes():\n        sys.exit(\"FAILED: two runs differ\")\n"
-        );
+        } else {
+            index.to_string()
+        };
+        calls.push(call(test, &suffix, directory)?);
     }
-    files.insert(0, File::new("repro.py", text + "print(\"passed\")\n"));
-    files
+    let failure = &finding.failure;
+    let spec = &setting.target;
+    let options = spec.options_json(Path::new("{artifacts}"));
+    Ok(json!({
+        "title": text::printable(&title::with_target(finding, setting)).replace('\n', " "),
+        "kind": failure.kind,
+        "message": failure.message,
+        "changes_input": changes_an_input(finding),
+        "is_own_adapter": matches!(spec.program, Program::Adapter { .. }),
+        "options": serde_json::from_str::<Value>(&options).unwrap_or_default(),
+        "timeout": spec.timeout_seconds,
+        "memory_limit": spec.memory_limit,
+        "attempts": attempts,
+        "calls": calls,
+    }))
+}
+
+fn run(launch: &Launch, limit: Duration, scratch: &Scratch) -> Result<(Ended, String)> {
+    let mut process = launch.start(Streams::Logged(LOG_LIMIT), Some(scratch))?;
+    let ended = process.wait(Some(limit))?;
+    Ok((ended, process.take_log().0))
+}
+
+/// Each of the script's calls is made `runs` times. An error says why there is no script.
+pub fn script(finding: &Finding, setting: &Setting, tests: &[Test], runs: u32) -> Result<Script> {
+    let scratch = Scratch::new()?;
+    let modules = scratch.directory()?;
+    let directory = scratch.directory()?;
+    let runs = match finding.failure.kind {
+        FailureKind::Nondeterministic => RUNS_IF_FLAKY,
+        _ => runs,
+    };
+    let attempts = attempts(finding, setting, runs);
+    let job = job(finding, setting, tests, &attempts, &directory)?;
+    write(&directory.join("job.json"), job.to_string().as_bytes())?;
+
+    let limit = PATIENCE.saturating_add(setting.target.timeout());
+    let mut writer = setting
+        .target
+        .launch_for(Entry::Repro, &modules, &modules)?;
+    writer.command.push(directory.clone().into());
+    let (ended, log) = run(&writer, limit, &scratch)?;
+    if ended != Ended::Exited(0) {
+        return Err(Error::Environment(format!(
+            "writing it failed: {}",
+            text::last_lines(&log, 1)
+        )));
+    }
+
+    let path = directory.join("repro.py");
+    // The script gets no help from us, since it will get none from its reader.
+    let reader = Launch {
+        command: vec![writer.command[0].clone(), path.clone().into()],
+        environment: vec![("PYTHONDONTWRITEBYTECODE".into(), Some("1".into()))],
+        memory_limit: None,
+    };
+    let mut problem = String::new();
+    for index in 0..attempts.len() {
+        std::fs::rename(directory.join(format!("{index}.py")), &path)
+            .map_err(|cause| Error::writing(&path, cause))?;
+        let (ended, log) = run(&reader, limit, &scratch)?;
+        problem = match ended {
+            Ended::Exited(0) => "it passed when it was tried".into(),
+            Ended::TimedOut => "it timed out when it was tried".into(),
+            Ended::Exited(CANNOT_TELL) => {
+                format!("it could not run: {}", text::last_lines(&log, 1))
+            }
+            _ => {
+                let complaint = log.rsplit_once("AssertionError: FAILED: ");
+                return Ok(Script {
+                    files: File::of_python_script(&directory),
+                    output: complaint.map(|(_, said)| text::excerpt(said.trim_end(), 4000)),
+                    problem: None,
+                });
+            }
+        };
+    }
+    Err(Error::Environment(problem))
 }

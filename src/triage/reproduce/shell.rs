@@ -1,14 +1,32 @@
 //! `repro.sh`, for a binary or a compiled worker.
 
-use super::{File, Setting, header};
+use super::{File, Setting, title};
 use crate::base::shell::{join, quote};
-use crate::oracle::Test;
-use crate::target::{BinaryOptions, Kind, encode_request};
+use crate::base::text;
+use crate::oracle::{FailureKind, Test};
+use crate::target::{BinaryOptions, encode_request};
 use crate::triage::Finding;
 use std::path::Path;
 
 const FUNCTIONS: &str = include_str!("../../../scripts/adapters/reproduce.sh");
 const HERE: &str = "here=$(dirname \"$0\")\n";
+
+/// What went wrong, as comment lines. A target's text cannot leave the comment.
+fn header(finding: &Finding, setting: &Setting) -> String {
+    let summary = format!(
+        "{}\n{}\n{}",
+        title::with_target(finding, setting),
+        finding.failure.case(),
+        text::excerpt(&finding.failure.message, 300)
+    );
+    let mut header = String::from(
+        "# Exits 1 while the bug is there, 0 once it is gone, and 125 if it cannot tell.\n",
+    );
+    for line in text::printable(&summary).lines() {
+        header += &format!("# | {line}\n");
+    }
+    header
+}
 
 /// The script, with the first `functions` of the shared functions and `body` run `runs` times.
 fn script(
@@ -53,7 +71,7 @@ pub fn through_replay(finding: &Finding, setting: &Setting) -> Vec<File> {
     vec![File::new(
         "repro.sh",
         format!(
-            "#!/bin/sh\n{}{HERE}program=$(command -v convfuzz || echo {program})\nexec \"$program\" replay \"$here\"\n",
+            "#!/bin/sh\n{}{HERE}program=$(command -v convfuzz || echo {program})\n\"$program\" replay \"$here\"\nstatus=$?\n[ $status -le 1 ] || status=125\nexit $status\n",
             header(finding, setting)
         ),
     )]
@@ -75,13 +93,13 @@ pub fn for_binary(
         let arguments = join(&options.arguments(&setting.target, cases, Path::new("."), true));
         let timeout = setting.target.timeout_seconds;
         format!(
-            "limited {timeout} {program} {arguments}\nstatus=$?\n[ $status -eq 0 ] || [ $status -eq 77 ] || fail \"status $status\"\n"
+            "limited {timeout} {program} {arguments}\nstatus=$?\n[ $status -eq 0 ] || [ $status -eq 77 ] || died $status\n"
         )
     };
     vec![script(
         finding,
         setting,
-        2,
+        3,
         "",
         &options
             .invocations(&finding.failure.cases)
@@ -146,7 +164,7 @@ pub fn for_worker(
     };
     let mut body =
         ask("requests", tests.len()) + "compare \"$replies/requests\" \"$here/want.txt\"\n";
-    if finding.failure.kind == Kind::Nondeterministic {
+    if finding.failure.kind == FailureKind::Nondeterministic {
         files.push(File::new(
             "twice.bin",
             [
@@ -168,6 +186,6 @@ pub fn for_worker(
             result("twice")
         );
     }
-    files.insert(0, script(finding, setting, 4, &preamble, &body, runs));
+    files.insert(0, script(finding, setting, 5, &preamble, &body, runs));
     files
 }

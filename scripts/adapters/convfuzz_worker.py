@@ -1,7 +1,8 @@
-"""The worker's side of the protocol for Python adapters: worker.py SOURCE ORIGIN."""
+"""The worker's side of the protocol for Python adapters: convfuzz_worker.py SOURCE ORIGIN."""
 
 from __future__ import annotations
 
+import dis
 import json
 import math
 import mmap
@@ -53,6 +54,31 @@ def explain(error: BaseException, origin: str) -> str:
     return f"{type(error).__name__}: {error}{place}"
 
 
+def is_raised_in(error: BaseException, filename: str) -> bool:
+    """Whether a raise statement there began it. An error from a C extension also ends at its caller's frame."""
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    if trace is None:
+        return False
+    code = trace.tb_frame.f_code
+    return code.co_filename == filename and dis.opname[code.co_code[trace.tb_lasti]] == "RAISE_VARARGS"
+
+
+def refusal(error: Exception, adapter: types.ModuleType) -> Json:
+    """Only the author can call a limit documented. Libraries raise NotImplementedError for their bugs too."""
+    message = f"{type(error).__name__}: {error}"[:2000]
+    if isinstance(error, NotImplementedError):
+        own_file = getattr(adapter, "OWN_FILE", adapter.__file__) or ""
+        if is_raised_in(error, own_file):
+            return {"status": "unsupported", "message": str(error)[:2000]}
+        if not own_file.startswith(os.path.dirname(__file__)):
+            advice = f"if this limit is documented, raise NotImplementedError for it in {os.path.basename(own_file)}"
+            message = f"{message[:800]} ({advice})"
+    traceback.print_exc()
+    return {"status": "error", "message": message}
+
+
 class Server:
     def __init__(self, adapter: types.ModuleType, requests: BinaryIO, replies: BinaryIO) -> None:
         self.adapter, self.requests, self.replies = adapter, requests, replies
@@ -81,11 +107,8 @@ class Server:
             if returned is None:
                 raise TypeError("run() returned None, not the result")
             result = np.asarray(returned, np.float32)
-        except NotImplementedError as error:
-            return {**reply, "status": "unsupported", "message": str(error)[:2000]}, b""
         except Exception as error:  # noqa: BLE001 - whatever it raises is reported as a finding
-            traceback.print_exc()
-            return {**reply, "status": "error", "message": f"{type(error).__name__}: {error}"[:2000]}, b""
+            return {**reply, **refusal(error, self.adapter)}, b""
 
         reply["shape"] = list(result.shape)
         # The harness looks for changes in shared memory itself.

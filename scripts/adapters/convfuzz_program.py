@@ -1,0 +1,82 @@
+"""A library's calls as lines of source. The worker runs them and repro.py prints them, so the two cannot differ."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Case = dict[str, Any]
+Lines = list[str]
+FILENAME = "<the call>"
+
+
+class Operand(NamedTuple):
+    source: str  # An expression that gives it as a float32 array.
+    shape: list[int]
+
+
+Data = Mapping[str, Operand]
+
+
+class Program:
+    """`call(case, data)` writes the lines for one case.
+
+    They put each operand in a variable of its name, and leave the result in `got` as a NumPy array.
+    """
+
+    # Reads an operand's variable back as an array.
+    as_array = "{}"
+
+    def __init__(self, call: Callable[[Case, Data], Lines], *preamble: str) -> None:
+        self.call = call
+        self.preamble: Lines = []
+        self.names: dict[str, Any] = {"np": np, "os": os, "sys": sys}  # Every repro.py imports these.
+        self.prepare(*preamble)
+
+    def prepare(self, *lines: str) -> None:
+        """Runs lines that come before every call: imports and settings."""
+        execute(list(lines), self.names)
+        self.preamble.extend(lines)
+
+    def variables_after(self, case: Case, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
+        variables = {**self.names, "tensors": tensors}
+        data = {name: Operand(f"tensors[{name!r}]", list(array.shape)) for name, array in tensors.items()}
+        try:
+            execute(self.call(case, data), variables)
+            return dict(variables)
+        finally:
+            # A function among them refers back to them, which would keep the case's memory alive.
+            variables.clear()
+
+    def run(self, case: Case, tensors: dict[str, np.ndarray]) -> np.ndarray:
+        return self.variables_after(case, tensors)["got"]
+
+
+def execute(lines: Lines, variables: dict[str, Any]) -> None:
+    source = "\n".join(lines)
+    linecache.cache[FILENAME] = (len(source), None, source.splitlines(keepends=True), FILENAME)  # For tracebacks.
+    exec(compile(source, FILENAME, "exec"), variables)  # noqa: S102 - running it is the job
+
+
+def arguments(*positional: str, **named: object) -> str:
+    """An argument list. The positional ones are source, the named ones are values, and None leaves one out."""
+    return ", ".join([*positional, *(f"{name}={value!r}" for name, value in named.items() if value is not None)])
+
+
+def unless_all(neutral: int, sizes: list[int]) -> list[int] | None:
+    return None if all(size == neutral for size in sizes) else sizes
+
+
+def operand_shape(case: Case, name: str) -> list[int]:
+    """The shape of x or w, which a gradient's request leaves out."""
+    groups, ins, outs = case["groups"], case["in_channels_per_group"], case["out_channels_per_group"]
+    if name == "x":
+        return [case["batch"], groups * ins, *case["field"]]
+    if case["op"] == "transposed":
+        return [groups * ins, outs, *case["kernel"]]
+    return [groups * outs, ins, *case["kernel"]]

@@ -1,0 +1,171 @@
+"""Writes the candidates for a finding's repro.py: convfuzz_repro.py SOURCE ORIGIN DIRECTORY.
+
+DIRECTORY holds job.json and the tensors that it names. Each attempt in the job becomes N.py there, and any
+file that the scripts need gets a name that starts with repro_.
+"""
+
+from __future__ import annotations
+
+import builtins
+import json
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from convfuzz_program import Case, Data, Lines, Operand, Program
+from convfuzz_worker import load
+
+Json = dict[str, Any]
+
+# A longer literal goes in a file, since an issue tracker takes about 65,000 characters.
+MAX_LITERAL = 12_000
+EXITS = "# Exits 1 or dies while the bug is there, 0 once it is gone, and 125 if it cannot tell."
+# The script's own assertions mean the bug. Any other error, such as a missing library, says nothing of it.
+HOOK = "sys.excepthook = lambda *e: sys.__excepthook__(*e) or sys.exit(1 if e[0] is AssertionError else 125)"
+HERE = "os.path.dirname(os.path.abspath(__file__))"
+
+
+def number(value: np.float32) -> str:
+    if not np.isfinite(value):
+        return str(value).replace("nan", "np.nan").replace("inf", "np.inf")
+    return "-0.0" if value == 0 and np.signbit(value) else str(value).removesuffix(".0")
+
+
+def nested(array: np.ndarray) -> str:
+    return "[" + ", ".join(map(number if array.ndim == 1 else nested, array)) + "]"
+
+
+def locate(path: Path, directory: Path) -> Lines:
+    """Lines that find a user's file on any machine, as `path`. A copy of it travels with the script."""
+    shutil.copyfile(path, directory / "repro_copy.py")
+    if path.is_relative_to(Path.cwd()):
+        relative = str(path.relative_to(Path.cwd()))
+        own = f"*(folder / {relative!r} for folder in [Path.cwd(), *here.parents])"
+    else:
+        (directory / "repro_origin.txt").write_text(str(path), "utf-8")
+        own = '*(note.read_text("utf-8") for note in here.glob("repro_origin.txt"))'
+    return [
+        "from pathlib import Path",
+        "here = Path(__file__).resolve().parent",
+        "# The file under test is the argument, else the project's own, else the copy made when the bug was found.",
+        f'places = sys.argv[1:] or [{own}, here / "repro_copy.py"]',
+        "path = os.path.abspath(next(filter(os.path.isfile, places), places[0]))",
+        'print("testing", path)',
+    ]
+
+
+def program_for_own_adapter(source: Path, origin: Path, options: Json, directory: Path) -> Program:
+    def call(case: Case, data: Data) -> Lines:
+        tensors = ", ".join(f"{name!r}: {name}" for name in data)
+        return [
+            *(f"{name} = {operand.source}" for name, operand in data.items()),
+            f"case = {case!r}",
+            f'got = np.array(adapter["run"](case, {{{tensors}}}), np.float32)',
+        ]
+
+    program = Program(call)
+    program.preamble = [*locate(origin, directory), "sys.path.insert(0, os.path.dirname(path))"]
+    shutil.copyfile(source, directory / "repro_copy.py")  # Python may not read the original's encoding.
+    program.preamble += ["import runpy", "adapter = runpy.run_path(path)"]
+    given = repr(options)
+    if "{artifacts}" in given:
+        program.preamble.append("import tempfile")
+        given = f'{{key: value.replace("{{artifacts}}", tempfile.mkdtemp()) for key, value in {given}.items()}}'
+    program.preamble.append(f'adapter.get("setup", dict)({given})')
+    return program
+
+
+class Writer:
+    def __init__(self, program: Program, job: Json, directory: Path) -> None:
+        self.program, self.job, self.directory = program, job, directory
+
+    def literal(self, tensor: Json) -> str:
+        array = np.fromfile(self.directory / tensor["file"], "<f4").reshape(tensor["shape"])
+        if array.size <= MAX_LITERAL and len(text := nested(array)) <= MAX_LITERAL:
+            return f"np.float32({text})"
+        name = f"repro_{Path(tensor['file']).stem}.npy"
+        np.save(self.directory / name, array)
+        return f"np.load(os.path.join({HERE}, {name!r}))"
+
+    def refusal_as_failure(self, lines: Lines) -> Lines:
+        name = self.job["message"].partition(":")[0]
+        kind = getattr(builtins, name, None)
+        caught = name if isinstance(kind, type) and issubclass(kind, Exception) else "Exception"
+        return [
+            "try:",
+            *indented(lines),
+            f"except {caught} as error:",
+            '    raise AssertionError(f"FAILED: {error}") from error',
+        ]
+
+    def checks(self, call: Json, data: Data) -> Lines:
+        if self.job["changes_input"]:
+            pairs = ((name, self.program.as_array.format(name), operand.source) for name, operand in data.items())
+            return [
+                f'assert np.array_equal({after}, {before}, equal_nan=True), "FAILED: {name} was changed"'
+                for name, after, before in pairs
+            ]
+        tolerance = call["tolerance"]
+        right = f"abs(got - want) <= {self.literal(tolerance) if isinstance(tolerance, dict) else tolerance}"
+        start, end = call["may_be_nan"]
+        note = ""
+        if start < end:
+            note = "  # NaN stands for any NaN or infinity."
+            may_spread = f"np.isin(np.arange(got.size), range({start}, {end})).reshape(got.shape)"
+            right = f"({right}) | (~np.isfinite(got) & {may_spread})"
+        return [
+            f"want = {self.literal(call['want'])}{note}",
+            f'assert got.shape == want.shape and np.all({right}), f"FAILED: wanted\\n{{want}}\\ngot\\n{{got}}"',
+        ]
+
+    def body(self) -> Lines:
+        lines = []
+        for call in self.job["calls"]:
+            data = {name: Operand(self.literal(tensor), tensor["shape"]) for name, tensor in call["tensors"].items()}
+            lines += self.program.call(call["case"], data)
+        if self.job["kind"] == "error":
+            lines = self.refusal_as_failure(lines)
+        # The earlier calls only set the scene for the last.
+        return lines + self.checks(call, data)
+
+    def script(self, attempt: Json) -> str:
+        lines = ["#!/usr/bin/env python3", EXITS, f"# {self.job['title']}", "import os, sys", HOOK]
+        if heap := attempt["heap"]:
+            lines += [
+                f"if {sorted(heap)} - os.environ.keys():  # These settings make memory bugs show.",
+                f"    os.execve(sys.executable, [sys.executable, *sys.argv], {{**{heap}, **os.environ}})",
+            ]
+        if limit := self.job["memory_limit"]:
+            lines.append(f"import resource; resource.setrlimit(resource.RLIMIT_DATA, ({limit}, {limit}))")
+        lines += ["import numpy as np", *self.program.preamble]
+        body, runs = self.body(), attempt["runs"]
+        if self.job["kind"] == "timeout":
+            body.insert(0, f"import faulthandler; faulthandler.dump_traceback_later({self.job['timeout']}, exit=True)")
+        if self.job["kind"] == "nondeterministic":
+            lines.append("results = set()")
+            body += ["results.add(got.tobytes())", 'assert len(results) == 1, "FAILED: two runs differ"']
+        if runs > 1:
+            body = [f"for _ in range({runs}):", *indented(body)]
+        return "\n".join([*lines, *body, 'print("passed")', ""])
+
+
+def indented(lines: Lines) -> Lines:
+    return ["    " + line for line in lines]
+
+
+def main(source: Path, origin: Path, directory: Path) -> None:
+    job = json.loads((directory / "job.json").read_text("utf-8"))
+    if job["is_own_adapter"]:
+        program = program_for_own_adapter(source, origin, job["options"], directory)
+    else:
+        program = load(str(source), str(origin)).PROGRAM
+    for index, attempt in enumerate(job["attempts"]):
+        script = Writer(program, job, directory).script(attempt)
+        compile(script, "repro.py", "exec")  # A syntax error would exit 1, as the bug does.
+        (directory / f"{index}.py").write_text(script, "utf-8")
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
