@@ -1,10 +1,13 @@
 //! The library's two entry points: fuzz a function in this process, or serve it as a worker.
 
+use crate::base::error::{Error, Result as HarnessResult};
+use crate::base::machine::Machine;
+use crate::campaign::{self, Campaign, Options, Record, RunDirectory, Summary, Wanted};
 use crate::case::{Case, Inputs, Supports, Tensor};
-use crate::oracle::Verdict;
-use crate::sample::{Sampler, Selection, Space};
-use crate::target::{self, InProcess, Refusal, Reply, TargetSpec, Tester};
-use crate::triage::{self, Limits, Suspect};
+use crate::sample::{Selection, Space};
+use crate::target::{self, InProcess, Program, Refusal, Reply, TargetSpec, Tester};
+use crate::triage::Finding;
+use crate::triage::reproduce::Setting;
 use std::fmt;
 use std::ops::Range;
 
@@ -19,6 +22,23 @@ pub struct Report {
 }
 
 impl Report {
+    fn of(finding: &Finding) -> Self {
+        let failure = &finding.failure;
+        let text = format!(
+            "{} at seed {}: {}\n  {}\n  {}",
+            failure.kind.name(),
+            finding.seed,
+            failure.case(),
+            failure.message,
+            finding.explanation()
+        );
+        Self {
+            seed: Some(finding.seed),
+            case: Some(Box::new(failure.case().clone())),
+            text,
+        }
+    }
+
     fn untested(cause: impl fmt::Display) -> Self {
         Self {
             seed: None,
@@ -58,69 +78,62 @@ fn replying(
 ///
 /// # Errors
 ///
-/// The first failure, shrunk and explained, or that no case was tested. A panic counts as a
-/// failure. A crash or a hang takes the caller with it; [`serve`] survives those.
+/// The first failure, shrunk and explained, or that over 90% of the cases were unsupported. A panic
+/// counts as a failure. A crash or a hang takes the caller with it; [`serve`] survives those.
 pub fn fuzz(
     supports: &Supports,
     seeds: Range<u64>,
     kernel: impl FnMut(&Case, &Inputs) -> Result<Tensor, Refusal>,
 ) -> Result<u64, Report> {
-    let sampler = Sampler::new(Selection::new(Space::Wide, 0), supports.clone(), Vec::new())
-        .map_err(Report::untested)?;
-    let mut target = InProcess::tester(supports.clone(), replying(kernel));
-    let mut passed = 0;
-    for seed in seeds {
-        let cases = sampler.trial(seed).map_err(Report::untested)?.cases;
-        match target.run(&cases).map_err(Report::untested)?.verdict {
-            Verdict::Pass { .. } => passed += 1,
-            Verdict::Unsupported(_) => {}
-            Verdict::Failed(failure) => {
-                return Err(report(
-                    &mut target,
-                    &Suspect {
-                        seed,
-                        failure: *failure,
-                        history: Vec::new(),
-                    },
-                ));
-            }
-        }
+    if seeds.is_empty() {
+        return Err(Report::untested("there were no seeds"));
     }
-    if passed == 0 {
-        Err(Report::untested(
-            "there were no seeds, or the kernel supported none",
-        ))
-    } else {
-        Ok(passed)
+    let tester = InProcess::tester(supports.clone(), replying(kernel));
+    let record = run_in_process(tester, seeds).map_err(Report::untested)?;
+    let summary = Summary::new(&record);
+    if let Some(first) = summary.findings.iter().min_by_key(|finding| finding.seed) {
+        return Err(Report::of(first.finding));
+    }
+    match summary.problems.first() {
+        Some(problem) => Err(Report {
+            seed: None,
+            case: None,
+            text: problem.clone(),
+        }),
+        None => Ok(summary.passed),
     }
 }
 
-fn report(target: &mut Tester, suspect: &Suspect) -> Report {
-    let finding = triage::investigate(
-        target,
-        suspect,
-        Limits::with_timeout(TargetSpec::DEFAULT_TIMEOUT),
-    )
-    .ok()
-    .and_then(|mut findings| findings.pop());
-    let trigger = finding.as_ref().map_or(String::new(), |finding| {
-        finding.explanation(&target.identity().supports)
-    });
-    let failure = finding
-        .as_ref()
-        .map_or(&suspect.failure, |finding| &finding.failure);
-    let text = format!(
-        "{} at seed {}: {}\n  {}\n  {trigger}",
-        failure.kind.name(),
-        suspect.seed,
-        failure.case(),
-        failure.message
-    );
-    Report {
-        seed: Some(suspect.seed),
-        case: Some(Box::new(failure.case().clone())),
-        text,
-    }
+/// A campaign of one job that stops at its first finding, and leaves no files.
+fn run_in_process(tester: Tester, seeds: Range<u64>) -> HarnessResult<Record> {
+    let selection = Selection {
+        cases: Some(seeds.end - seeds.start),
+        ..Selection::new(Space::Wide, seeds.start)
+    };
+    let options = Options {
+        jobs: Some(1),
+        max_findings: Some(1),
+        ..Options::new(selection)
+    };
+    let setting = Setting {
+        // No command starts this target, and nothing that names one outlives the call.
+        target: TargetSpec::new(Program::Worker {
+            command: String::new(),
+        }),
+        identity: tester.identity().clone(),
+        machine: Machine::this(),
+        program: String::new(),
+    };
+    let temporary =
+        tempfile::tempdir().map_err(|cause| Error::writing(&std::env::temp_dir(), cause))?;
+    let directory = RunDirectory::lock(temporary.path())?;
+    let open_another = || {
+        Err(Error::Environment(
+            "a function in this process has one job".into(),
+        ))
+    };
+    Campaign::new(options, setting)?.run(&directory, tester, &open_another, &mut |_| Ok(()))?;
+    campaign::load(std::slice::from_ref(&directory.path), Wanted::default())
 }
 
 /// Makes this program a worker for `convfuzz run --worker`, until the harness has finished.

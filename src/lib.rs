@@ -50,6 +50,8 @@ mod builtin;
 
 mod triage;
 
+mod gate;
+
 mod campaign;
 
 mod report;

@@ -1,18 +1,21 @@
 //! One thread with one target. It runs trials, and takes its turn at triage.
 
-use super::ledger::{Entry, Failed};
+use super::ledger::{FailedSeed, JournalEntry};
 use super::progress::Progress;
+use super::ranges::Ranges;
+use super::recorder::WRITE_INTERVAL;
 use super::runner::Shared;
 use super::stopwatch::Stopwatch;
 use crate::base::error::Result;
 use crate::base::interrupt;
+use crate::case::Case;
 use crate::case::tags::Tags;
 use crate::oracle::{Failure, Verdict};
 use crate::sample::Trial;
 use crate::target::{Outcome, Tester};
-use crate::triage::{self, Limits, Suspect};
+use crate::triage::{self, Suspect};
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering;
+
 use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
@@ -24,11 +27,11 @@ const QUEUE_SECONDS: f64 = 0.02;
 /// After the last case, triage starts nothing new beyond this. What is left is saved.
 const FINAL_TRIAGE: Duration = Duration::from_secs(60);
 
-pub(super) struct Job<'a> {
+pub(super) struct Job<'a, 't> {
     number: usize,
     shared: &'a Shared<'a>,
-    target: Tester<'static>,
-    sender: SyncSender<Entry>,
+    tester: Tester<'t>,
+    sender: SyncSender<JournalEntry>,
     queue: VecDeque<(u64, Trial)>,
     /// The positions that the current worker has passed.
     history: VecDeque<u64>,
@@ -38,17 +41,17 @@ pub(super) struct Job<'a> {
     reported: Instant,
 }
 
-impl<'a> Job<'a> {
+impl<'a, 't> Job<'a, 't> {
     pub fn new(
         number: usize,
         shared: &'a Shared<'a>,
-        target: Tester<'static>,
-        sender: SyncSender<Entry>,
+        tester: Tester<'t>,
+        sender: SyncSender<JournalEntry>,
     ) -> Self {
         Self {
             number,
             shared,
-            target,
+            tester,
             sender,
             queue: VecDeque::new(),
             history: VecDeque::new(),
@@ -61,12 +64,12 @@ impl<'a> Job<'a> {
 
     pub fn work(mut self) -> Result<()> {
         let outcome = self.run_cases().and_then(|()| self.finish_triage());
-        self.report(Entry::default());
+        self.report(JournalEntry::default());
         outcome
     }
 
     fn is_stopped(&self) -> bool {
-        self.shared.is_stopped.load(Ordering::Relaxed)
+        self.shared.is_stopped()
     }
 
     fn run_cases(&mut self) -> Result<()> {
@@ -79,31 +82,32 @@ impl<'a> Job<'a> {
             let Some((position, trial)) = self.queue.pop_front() else {
                 break;
             };
-            let mut outcome = self.target.collect()?;
+            let mut outcome = self.tester.collect()?;
             if outcome.start_seconds.is_some() {
                 self.history.clear();
             }
             let passed_retry = self.retry(&trial, &mut outcome)?;
             self.record(position, &trial, outcome, passed_retry);
-            while !self.is_stopped() && self.triage_one(Some(self.job_seconds()))? {}
+            while !self.is_stopped() && self.has_triage_budget() && self.triage_one()? {}
             if self.reported.elapsed() >= REPORT_INTERVAL {
-                self.report(Entry::default());
+                self.report(JournalEntry::default());
             }
         }
         Ok(())
     }
 
-    fn job_seconds(&self) -> f64 {
+    fn has_triage_budget(&self) -> bool {
         let campaign = self.shared.campaign;
-        campaign.began.elapsed().as_secs_f64() * campaign.info.jobs as f64
+        let job_seconds = campaign.began.elapsed().as_secs_f64() * campaign.info.jobs as f64;
+        self.shared.triage_queue().has_budget(job_seconds)
     }
 
     fn fill_queue(&mut self) -> Result<()> {
-        let sampler = self.shared.campaign.sampler;
+        let sampler = &self.shared.campaign.sampler;
         let depth = if self.shared.campaign.syncs {
             1
         } else {
-            self.target
+            self.tester
                 .depth()
                 .min(((QUEUE_SECONDS / self.typical_seconds) as usize).max(2))
         };
@@ -117,7 +121,7 @@ impl<'a> Job<'a> {
                 .iter()
                 .all(|case| sampler.bounds.is_affordable(case))
             {
-                self.target.announce(&trial.cases);
+                self.tester.announce(&trial.cases);
                 self.queue.push_back((position, trial));
                 continue;
             }
@@ -127,18 +131,21 @@ impl<'a> Job<'a> {
                 1,
             );
             self.progress.done.insert(position, position + 1);
-            (self.progress.unsupported, self.progress.over_limit) =
-                (self.progress.unsupported + 1, self.progress.over_limit + 1);
+            self.progress.unsupported += 1;
+            self.progress.over_limit += 1;
         }
         Ok(())
     }
 
     /// Runs a crash or a timeout once more, in a new process. Returns whether it went away.
     fn retry(&mut self, trial: &Trial, outcome: &mut Outcome) -> Result<bool> {
-        if !matches!(&outcome.verdict, Verdict::Failed(failure) if failure.kind.is_fatal()) {
+        let Verdict::Failed(failure) = &outcome.verdict else {
+            return Ok(false);
+        };
+        if !failure.kind.is_fatal() || self.shared.triage_queue().is_known(failure) {
             return Ok(false);
         }
-        let again = self.target.run(&trial.cases)?;
+        let again = self.tester.run(&trial.cases)?;
         outcome.target_seconds += again.target_seconds;
         outcome.start_seconds = outcome.start_seconds.or(again.start_seconds);
         match (&outcome.verdict, &again.verdict) {
@@ -178,13 +185,14 @@ impl<'a> Job<'a> {
         }
         match outcome.verdict {
             Verdict::Pass { weak } => {
-                (progress.passed, progress.weak) =
-                    (progress.passed + 1, progress.weak + u64::from(weak));
+                progress.passed += 1;
+                progress.weak += u64::from(weak);
                 if self.history.len() == MAX_HISTORY {
                     self.history.pop_front();
                 }
-                self.history
-                    .extend(self.target.has_memory().then_some(position));
+                if self.tester.has_memory() {
+                    self.history.push_back(position);
+                }
             }
             Verdict::Unsupported(reason) => {
                 progress.unsupported += 1;
@@ -202,79 +210,93 @@ impl<'a> Job<'a> {
         if failure.kind.is_fatal() {
             self.history.clear();
         }
-        let (mut desk, mut entry) = (self.shared.desk(), Entry::default());
-        desk.receive(
-            Failed {
-                position,
-                seed,
-                finding: None,
-                passed_retry,
-                history,
-                failure,
-            },
-            self.job_seconds(),
-            &mut entry,
-        );
+        let failed = FailedSeed {
+            position,
+            seed,
+            finding: None,
+            passed_retry,
+            history,
+            failure,
+        };
+        let mut entry = JournalEntry::default();
+        let mut queue = self.shared.triage_queue();
+        queue.receive(failed, &mut entry);
         // Sent under the lock, so that the journal has a failure before another job's word on it.
         self.report(entry);
     }
 
-    /// Returns whether there was anything to do.
-    fn triage_one(&mut self, job_seconds: Option<f64>) -> Result<bool> {
-        let Some(failed) = self.shared.desk().next(job_seconds) else {
-            return Ok(false);
-        };
-        let (campaign, began) = (self.shared.campaign, Instant::now());
-        let earlier = failed
+    /// The cases that the worker had passed before the failure.
+    fn history_of(&self, failed: &FailedSeed) -> Result<Vec<Case>> {
+        let campaign = self.shared.campaign;
+        let mut cases = Vec::new();
+        for position in failed
             .history
             .iter()
-            .flat_map(|history| history.iter().take(MAX_HISTORY))
-            .filter_map(|position| campaign.share.index(position));
-        let history = earlier
-            .map(|index| Ok(campaign.sampler.trial(index)?.cases))
-            .collect::<Result<Vec<_>>>()?
-            .concat();
+            .flat_map(Ranges::iter)
+            .take(MAX_HISTORY)
+        {
+            if let Some(index) = campaign.share.index(position) {
+                cases.extend(campaign.sampler.trial(index)?.cases);
+            }
+        }
+        Ok(cases)
+    }
+
+    /// Returns whether there was anything to do.
+    fn triage_one(&mut self) -> Result<bool> {
+        let shared = self.shared;
+        if shared.triage_queue().needs_refill() {
+            return self.refill_triage_queue().map(|()| true);
+        }
+        let Some(failed) = shared.triage_queue().next() else {
+            return Ok(false);
+        };
+        let claims = shared.triage_queue().claims();
+        let began = Instant::now();
         let suspect = Suspect {
             seed: failed.seed,
             failure: failed.failure.clone(),
-            history,
+            history: self.history_of(&failed)?,
         };
-        self.shared
+        shared
             .in_flight
             .note(self.number, [failed.seed].into_iter())?;
-        let findings = triage::investigate(
-            &mut self.target,
+        let examination = triage::examine(
+            &mut self.tester,
             &suspect,
-            Limits::with_timeout(campaign.info.setting.target.timeout()),
+            &claims,
+            shared.campaign.limits(),
         )?;
 
         let seconds = began.elapsed().as_secs_f64();
-        self.stopwatch.triage_ended(
-            self.shared.clock(),
-            failed.seed,
-            seconds,
-            &mut self.progress,
-        );
-        let (mut desk, mut entry) = (self.shared.desk(), Entry::default());
-        desk.conclude(&failed, &findings, seconds, &mut entry);
-        if campaign
-            .max_findings
-            .is_some_and(|most| desk.count_new(&campaign.info.known) >= most)
-        {
-            self.shared.is_stopped.store(true, Ordering::Relaxed);
-        }
+        self.stopwatch
+            .triage_ended(shared.clock(), failed.seed, seconds, &mut self.progress);
+        let mut entry = JournalEntry::default();
+        let mut queue = shared.triage_queue();
+        queue.conclude(&failed, examination, seconds, &mut entry);
+        shared.stop_if_enough_findings(&queue);
         self.report(entry);
         Ok(true)
+    }
+
+    fn refill_triage_queue(&mut self) -> Result<()> {
+        // The latest failures may not have reached the journal yet.
+        std::thread::sleep(WRITE_INTERVAL);
+        let mut entry = JournalEntry::default();
+        let mut queue = self.shared.triage_queue();
+        queue.refill(&self.shared.directory.path, &mut entry)?;
+        self.report(entry);
+        interrupt::check()
     }
 
     fn finish_triage(&mut self) -> Result<()> {
         let began = Instant::now();
         // If another job is examining a failure, that job comes back here afterwards.
-        while !self.is_stopped() && began.elapsed() < FINAL_TRIAGE && self.triage_one(None)? {}
+        while !self.is_stopped() && began.elapsed() < FINAL_TRIAGE && self.triage_one()? {}
         interrupt::check()
     }
 
-    fn report(&mut self, entry: Entry) {
+    fn report(&mut self, entry: JournalEntry) {
         let mut progress = std::mem::take(&mut self.progress);
         progress.seconds = self.shared.clock();
         progress.averages.extend(
@@ -283,8 +305,8 @@ impl<'a> Job<'a> {
                 .map(|averages| (self.number, averages)),
         );
         self.reported = Instant::now();
-        // The listener leaves only after an error of its own, which stops the run.
-        _ = self.sender.send(Entry {
+        // The recorder leaves only after an error of its own, which stops the run.
+        _ = self.sender.send(JournalEntry {
             progress: Some(progress),
             ..entry
         });

@@ -1,9 +1,10 @@
 //! `journal.jsonl`: appended to as a run goes, and folded up now and then so that it stays small.
 
-use super::ledger::{Entry, Ledger};
+use super::ledger::{FailedSeed, JournalEntry, Ledger};
 use super::progress::Progress;
 use crate::base::error::{Error, Result};
 use crate::base::text;
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
@@ -22,7 +23,10 @@ pub struct Journal {
 }
 
 /// A last line that has no end and cannot be read was cut off by a kill or a full disk, and is left out.
-fn each_entry(path: &Path, mut visit: impl FnMut(Entry) -> io::Result<()>) -> io::Result<()> {
+fn each_entry(
+    path: &Path,
+    mut visit: impl FnMut(JournalEntry) -> io::Result<()>,
+) -> io::Result<()> {
     let mut reader = match File::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         file => text::decode(file?),
@@ -49,7 +53,7 @@ fn each_entry(path: &Path, mut visit: impl FnMut(Entry) -> io::Result<()>) -> io
 
 pub fn read(directory: &Path) -> Result<Ledger> {
     let (path, mut ledger) = (directory.join(NAME), Ledger::default());
-    let apply = |entry: Entry| {
+    let apply = |entry: JournalEntry| {
         ledger.apply(&entry);
         Ok(())
     };
@@ -57,7 +61,27 @@ pub fn read(directory: &Path) -> Result<Ledger> {
     Ok(ledger)
 }
 
-fn line(entry: &Entry) -> io::Result<Vec<u8>> {
+/// Visits every failure, with the finding that it was filed under in the end.
+pub fn each_failure(directory: &Path, mut visit: impl FnMut(FailedSeed)) -> Result<()> {
+    let path = directory.join(NAME);
+    let mut assigned: HashMap<u64, String> = HashMap::new();
+    let mut read = || {
+        each_entry(&path, |entry| {
+            assigned.extend(entry.assigned);
+            Ok(())
+        })?;
+        each_entry(&path, |entry| {
+            for mut failed in entry.failures {
+                failed.finding = failed.finding.or_else(|| assigned.remove(&failed.position));
+                visit(failed);
+            }
+            Ok(())
+        })
+    };
+    read().map_err(|cause| Error::reading(&path, cause))
+}
+
+fn line(entry: &JournalEntry) -> io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(entry)?;
     line.push(b'\n');
     Ok(line)
@@ -69,7 +93,7 @@ fn rewrite(path: &Path, total: &Progress) -> io::Result<File> {
     let mut writer = BufWriter::new(File::create(&draft)?);
     each_entry(path, |entry| {
         if entry.has_records() {
-            writer.write_all(&line(&Entry {
+            writer.write_all(&line(&JournalEntry {
                 progress: None,
                 ..entry
             })?)
@@ -77,9 +101,9 @@ fn rewrite(path: &Path, total: &Progress) -> io::Result<File> {
             Ok(())
         }
     })?;
-    writer.write_all(&line(&Entry {
+    writer.write_all(&line(&JournalEntry {
         progress: Some(total.clone()),
-        ..Entry::default()
+        ..JournalEntry::default()
     })?)?;
     let file = writer.into_inner()?;
     file.sync_data()?;
@@ -110,7 +134,7 @@ impl Journal {
         })
     }
 
-    pub fn append(&mut self, entry: &Entry) -> Result<()> {
+    pub fn append(&mut self, entry: &JournalEntry) -> Result<()> {
         let mut write = || {
             let line = line(entry)?;
             self.length += line.len() as u64;

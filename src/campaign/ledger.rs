@@ -2,14 +2,14 @@
 
 use super::progress::Progress;
 use super::ranges::Ranges;
+use crate::gate::Replay;
 use crate::oracle::Failure;
-
 use crate::triage::{Catalog, Finding};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Failed {
+pub struct FailedSeed {
     pub position: u64,
     pub seed: u64,
     /// Absent while it waits for triage.
@@ -27,36 +27,44 @@ pub struct Failed {
 /// One line of the journal. It counts whole or not at all, so a kill cannot split a case from its count.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Entry {
+pub struct JournalEntry {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
+    /// What the known findings' evidence showed. It replaces any earlier record of that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replays: Option<Vec<Replay>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub failures: Vec<Failed>,
+    pub failures: Vec<FailedSeed>,
     /// The findings of failures that were waiting, by position.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub assigned: Vec<(u64, String)>,
     /// The run reached its last case or its time limit.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub finished: bool,
+    /// Lines for `triage.log`.
+    #[serde(skip)]
+    pub log: Vec<String>,
 }
 
-impl Entry {
+impl JournalEntry {
     pub fn has_records(&self) -> bool {
-        !(self.findings.is_empty() && self.failures.is_empty() && self.assigned.is_empty())
-            || self.finished
+        let is_empty =
+            self.findings.is_empty() && self.failures.is_empty() && self.assigned.is_empty();
+        !is_empty || self.replays.is_some() || self.finished
     }
 
     pub fn absorb(&mut self, mut other: Self) {
-        other
-            .progress
-            .iter()
-            .for_each(|progress| self.progress.get_or_insert_default().absorb(progress));
+        if let Some(progress) = &other.progress {
+            self.progress.get_or_insert_default().absorb(progress);
+        }
+        self.replays = other.replays.or(self.replays.take());
         self.findings.append(&mut other.findings);
         self.failures.append(&mut other.failures);
         self.assigned.append(&mut other.assigned);
         self.finished |= other.finished;
+        self.log.append(&mut other.log);
     }
 }
 
@@ -71,22 +79,25 @@ pub struct Tally {
 #[derive(Debug, Clone, Default)]
 pub struct Ledger {
     pub progress: Progress,
+    pub replays: Vec<Replay>,
     pub catalog: Catalog,
     pub tallies: BTreeMap<String, Tally>,
-    pub waiting: BTreeMap<u64, Failed>,
+    /// The seed of each failure that waits for triage, by position.
+    pub waiting: BTreeMap<u64, u64>,
     pub finished: bool,
 }
 
 impl Ledger {
-    pub fn apply(&mut self, entry: &Entry) {
-        entry
-            .progress
-            .iter()
-            .for_each(|progress| self.progress.absorb(progress));
-        entry
-            .findings
-            .iter()
-            .for_each(|finding| self.catalog.restore(finding.clone()));
+    pub fn apply(&mut self, entry: &JournalEntry) {
+        if let Some(progress) = &entry.progress {
+            self.progress.absorb(progress);
+        }
+        if let Some(replays) = &entry.replays {
+            self.replays.clone_from(replays);
+        }
+        for finding in &entry.findings {
+            self.catalog.restore(finding.clone());
+        }
         for failed in &entry.failures {
             match &failed.finding {
                 Some(id) => self.count(
@@ -96,18 +107,12 @@ impl Ledger {
                         seed: failed.seed,
                     },
                 ),
-                None => _ = self.waiting.insert(failed.position, failed.clone()),
+                None => _ = self.waiting.insert(failed.position, failed.seed),
             }
         }
         for (position, id) in &entry.assigned {
-            if let Some(failed) = self.waiting.remove(position) {
-                self.count(
-                    id,
-                    Tally {
-                        count: 1,
-                        seed: failed.seed,
-                    },
-                );
+            if let Some(seed) = self.waiting.remove(position) {
+                self.count(id, Tally { count: 1, seed });
             }
         }
         self.finished |= entry.finished;
@@ -118,32 +123,18 @@ impl Ledger {
             .tallies
             .entry(id.into())
             .or_insert(Tally { count: 0, ..more });
-        *tally = Tally {
-            count: tally.count + more.count,
-            seed: tally.seed.min(more.seed),
-        };
+        tally.count += more.count;
+        tally.seed = tally.seed.min(more.seed);
     }
 
-    /// Files the failures that are still waiting under a finding, so that a report drops none.
-    pub fn settle(&mut self) {
-        for failed in std::mem::take(&mut self.waiting).into_values() {
-            let explaining = self
-                .catalog
-                .explaining(&failed.failure, failed.passed_retry)
-                .map(|finding| finding.id.clone());
-            let id = explaining.unwrap_or_else(|| {
-                self.catalog
-                    .add(&Finding::unexamined(failed.seed, &failed.failure))
-                    .id
-                    .clone()
-            });
-            self.count(
-                &id,
-                Tally {
-                    count: 1,
-                    seed: failed.seed,
-                },
-            );
-        }
+    pub fn failures_of(&self, id: &str) -> u64 {
+        self.tallies.get(id).map_or(0, |tally| tally.count)
+    }
+
+    /// The findings that happened in this run. A known one is in the catalog even if it was not drawn.
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        let has_happened =
+            |finding: &&Finding| finding.accepted.is_none() || self.failures_of(&finding.id) > 0;
+        self.catalog.findings().iter().filter(has_happened)
     }
 }

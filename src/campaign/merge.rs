@@ -2,9 +2,10 @@
 
 use super::ledger::Ledger;
 use super::ranges::Ranges;
-use super::{RunDirectory, RunInfo, journal};
+use super::{RunDirectory, RunInfo, settle};
 use crate::base::error::{Result, reject};
 use crate::base::text;
+use crate::gate::{KnownFinding, Standing};
 use std::path::PathBuf;
 
 /// All that a report is made from.
@@ -19,8 +20,28 @@ pub struct Record {
     pub shortfalls: Vec<String>,
 }
 
-/// `needs_every_shard` is false for a shard's own report.
-pub fn load(directories: &[PathBuf], needs_every_shard: bool) -> Result<Record> {
+impl Record {
+    /// The failures that there is reason to blame on the machine.
+    pub fn excused(&self) -> u64 {
+        let excused = self
+            .ledger
+            .findings()
+            .filter(|finding| finding.is_the_machine());
+        excused
+            .map(|finding| self.ledger.failures_of(&finding.id))
+            .sum()
+    }
+}
+
+#[derive(Default)]
+pub struct Wanted<'a> {
+    /// False for a shard's own report.
+    pub every_shard: bool,
+    /// The known findings to judge by, in place of those that the run was given.
+    pub known: Option<&'a [KnownFinding]>,
+}
+
+pub fn load(directories: &[PathBuf], wanted: Wanted) -> Result<Record> {
     let mut runs: Vec<(PathBuf, RunInfo)> = Vec::new();
     for directory in directories {
         let info = RunInfo::read(directory)?;
@@ -41,12 +62,13 @@ pub fn load(directories: &[PathBuf], needs_every_shard: bool) -> Result<Record> 
         reject!("name the directory of a run")
     };
 
+    let known = wanted.known.unwrap_or(&first.known);
     let is_present = |index: &u64| {
         runs.binary_search_by_key(index, |(_, info)| info.shard.index)
             .is_ok()
     };
     let missing_shards: Vec<u64> = (1..=first.shard.count)
-        .filter(|index| needs_every_shard && !is_present(index))
+        .filter(|index| wanted.every_shard && !is_present(index))
         .collect();
     let mut shortfalls: Vec<String> = Vec::new();
     if !missing_shards.is_empty() {
@@ -69,7 +91,7 @@ pub fn load(directories: &[PathBuf], needs_every_shard: bool) -> Result<Record> 
         0,
     );
     for (directory, info) in &runs {
-        let mut ledger = journal::read(directory)?;
+        let ledger = settle::read(directory, info, known)?;
         if !ledger.finished {
             let planned = info
                 .planned
@@ -89,12 +111,15 @@ pub fn load(directories: &[PathBuf], needs_every_shard: bool) -> Result<Record> 
                 ledger.progress.cases()
             ));
         }
-        ledger.settle();
+
         join(&mut merged, ledger, jobs);
         jobs += info.jobs;
     }
     Ok(Record {
-        info: first.clone(),
+        info: RunInfo {
+            known: known.to_vec(),
+            ..first.clone()
+        },
         ledger: merged,
         directories: runs.into_iter().map(|(directory, _)| directory).collect(),
         jobs,
@@ -163,10 +188,22 @@ fn join(merged: &mut Ledger, mut shard: Ledger, first_job: usize) {
         } else {
             merged.catalog.add(finding).id.clone()
         };
-        shard
-            .tallies
-            .get(&finding.id)
-            .into_iter()
-            .for_each(|&tally| merged.count(&id, tally));
+        if let Some(&tally) = shard.tallies.get(&finding.id) {
+            merged.count(&id, tally);
+        }
+    }
+    for replay in shard.replays {
+        // Machines differ, and an entry is fixed only if it is on all of them.
+        match merged
+            .replays
+            .iter_mut()
+            .find(|present| present.id == replay.id)
+        {
+            None => merged.replays.push(replay),
+            Some(present) if present.broken.is_empty() && replay.standing != Standing::Fixed => {
+                *present = replay
+            }
+            Some(_) => {}
+        }
     }
 }

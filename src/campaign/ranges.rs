@@ -30,11 +30,9 @@ impl Ranges {
             .for_each(|(start, end)| self.insert(start, end));
     }
 
-    pub fn len(&self) -> u64 {
-        self.0
-            .iter()
-            .map(|(start, end)| end.saturating_sub(*start))
-            .fold(0, u64::saturating_add)
+    /// One past the last position.
+    pub fn end(&self) -> u64 {
+        self.0.last().map_or(0, |&(_, end)| end)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = u64> {

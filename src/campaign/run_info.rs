@@ -3,10 +3,12 @@
 use super::Shard;
 use crate::base::error::{Error, Result};
 use crate::base::{shell, text};
+use crate::gate::{self, KnownFinding};
+use crate::oracle::FailureKind;
 use crate::sample::classic::{ClassicOptions, Generator};
 use crate::sample::{Selection, Space};
-use crate::target::{Kind, TargetSpec};
-use crate::triage::known::Accepted;
+use crate::target::TargetSpec;
+use crate::triage::Finding;
 use crate::triage::reproduce::Setting;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
@@ -27,14 +29,69 @@ pub struct RunInfo {
     pub command: String,
     #[serde(flatten)]
     pub setting: Setting,
-    pub known: Vec<Accepted>,
+    pub known: Vec<KnownFinding>,
+    #[serde(default)]
+    pub tolerances: Tolerances,
     /// In a merged directory, which has no journal of its own: its copies of the shards.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub merged_from: Vec<std::path::PathBuf>,
 }
 
+/// How much may go untested in a good run.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Tolerances {
+    /// A share of the drawn cases.
+    pub max_unsupported: f64,
+    /// Timeouts and kills that there is reason to blame on the machine.
+    pub max_excused: u64,
+}
+
+impl Default for Tolerances {
+    fn default() -> Self {
+        Self {
+            max_unsupported: 0.9,
+            max_excused: 3,
+        }
+    }
+}
+
 impl RunInfo {
-    pub const VERSION: u32 = 1;
+    pub const VERSION: u32 = 2;
+
+    pub fn is_from_first_release(&self) -> bool {
+        self.version == 1
+    }
+
+    /// The known finding that covers a finding with `count` failures in `cases` cases.
+    pub fn entry_covering(
+        &self,
+        finding: &Finding,
+        count: u64,
+        cases: u64,
+    ) -> Option<&KnownFinding> {
+        let mut applicable = self
+            .known
+            .iter()
+            .filter(|entry| entry.applies_to(&self.setting.identity));
+        applicable.find(|entry| {
+            finding.accepted.as_ref() == Some(&entry.id)
+                || gate::stored::covers_without_condition(entry, finding, count, cases)
+        })
+    }
+
+    /// Whether the finding will fail the run whatever its count turns out to be.
+    pub fn is_new_however_rare(&self, finding: &Finding) -> bool {
+        !finding.is_the_machine() && self.entry_covering(finding, 0, 0).is_none()
+    }
+
+    /// The command that meets the finding's failure again, from one of its seeds.
+    pub fn command_for(&self, finding: &Finding, seed: u64) -> Option<String> {
+        let needs_earlier_seeds = finding.needs_history() && finding.original.len() == 1;
+        if needs_earlier_seeds {
+            return None;
+        }
+        self.rerun_command(seed, finding.failure.kind)
+    }
 
     pub fn read(directory: &Path) -> Result<Self> {
         let path = directory.join("run.json");
@@ -86,7 +143,7 @@ impl RunInfo {
     }
 
     /// The command that tries one seed again. A fixed list has no seeds.
-    pub fn rerun_command(&self, seed: u64, kind: Kind) -> Option<String> {
+    fn rerun_command(&self, seed: u64, kind: FailureKind) -> Option<String> {
         let (selection, target) = (&self.selection, &self.setting.target);
         if selection.is_fixed_list() {
             return None;
@@ -104,7 +161,7 @@ impl RunInfo {
         }
         words.extend(target.flags());
         words.extend(classic_flags(&selection.classic, target));
-        if kind == Kind::Timeout || target.timeout() > TargetSpec::DEFAULT_TIMEOUT {
+        if kind == FailureKind::Timeout || target.timeout() > TargetSpec::DEFAULT_TIMEOUT {
             words.extend(["--timeout".into(), format!("{}s", target.timeout_seconds)]);
         }
         Some(shell::join(&words))

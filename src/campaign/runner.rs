@@ -1,56 +1,215 @@
-//! Starts the jobs, and writes down what they report.
+//! A campaign: its options, and the threads that run it. The command line and `fuzz` both use this.
 
 use super::directory::InFlight;
 use super::job::Job;
-use super::journal::Journal;
-use super::ledger::{Entry, Ledger};
+use super::ledger::JournalEntry;
 use super::progress::Progress;
 use super::ranges::Ranges;
-use super::triage_desk::Desk;
-use super::{RunDirectory, RunInfo, Share};
+use super::recorder::{Observer, Recorder};
+use super::triage_queue::TriageQueue;
+use super::{RunDirectory, RunInfo, Shard, Share, Tolerances};
 use crate::base::error::{Error, Result};
+use crate::base::machine;
+use crate::gate::{Gate, KnownFinding, Opening};
 use crate::oracle::expect::Expectations;
-use crate::sample::Sampler;
-use crate::target::{self, Scratch, Tester};
-use crate::triage::Finding;
+use crate::sample::{Sampler, Selection, Trial};
+use crate::target::Tester;
+use crate::triage::Limits;
+use crate::triage::reproduce::Setting;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::time::{Instant, SystemTime};
 
-/// A kill loses about this much work, which `--resume` does again.
-const WRITE_INTERVAL: Duration = Duration::from_millis(200);
-const SYNC_INTERVAL: Duration = Duration::from_secs(2);
-const MAX_FAILURES_PER_ENTRY: usize = 256;
-
-pub enum Event<'a> {
-    Progress(&'a Ledger),
-    /// A new finding, or better evidence for one.
-    Finding {
-        finding: &'a Finding,
-        is_first: bool,
-    },
-}
-
-pub struct Campaign<'a> {
-    pub info: &'a RunInfo,
-    pub sampler: &'a Sampler,
-    pub share: &'a Share,
-    pub scratch: &'a Scratch,
-    pub directory: &'a RunDirectory,
+pub struct Options {
+    pub selection: Selection,
+    /// The cases of `--from`.
+    pub list: Vec<Trial>,
+    pub shard: Shard,
+    /// By default, one for each core.
+    pub jobs: Option<usize>,
+    pub window: usize,
+    pub known: Vec<KnownFinding>,
+    pub tolerances: Tolerances,
     pub max_findings: Option<usize>,
     /// Whether each case in flight reaches the disk before it runs.
     pub syncs: bool,
+    /// How the user calls convfuzz.
+    pub command: String,
     pub began: Instant,
+}
+
+impl Options {
+    pub const DEFAULT_WINDOW: usize = 5;
+
+    pub fn new(selection: Selection) -> Self {
+        Self {
+            selection,
+            list: Vec::new(),
+            shard: Shard::WHOLE,
+            jobs: None,
+            window: Self::DEFAULT_WINDOW,
+            known: Vec::new(),
+            tolerances: Tolerances::default(),
+            max_findings: None,
+            syncs: false,
+            command: "convfuzz".into(),
+            began: Instant::now(),
+        }
+    }
+}
+
+pub struct Campaign {
+    pub info: RunInfo,
+    pub(super) sampler: Sampler,
+    pub(super) share: Share,
+    pub(super) max_findings: Option<usize>,
+    pub(super) syncs: bool,
+    pub(super) began: Instant,
+}
+
+/// Opens the target for each job after the first.
+pub type Opener<'a> = dyn Fn() -> Result<Tester<'static>> + Sync + 'a;
+
+impl Campaign {
+    pub fn new(options: Options, setting: Setting) -> Result<Self> {
+        let mut sampler = Sampler::new(
+            options.selection.clone(),
+            setting.identity.supports.clone(),
+            options.list,
+        )?;
+        if setting.target.binary_options().is_some() {
+            sampler = sampler.with_plan_options();
+        }
+        let sampler = sampler.checked()?;
+        let share = Share::new(&sampler, options.shard)?;
+        let default_jobs = if options.selection.huge {
+            1
+        } else {
+            machine::cores()
+        };
+        let useful_jobs = share
+            .count()
+            .map_or(usize::MAX, |count| count.max(1) as usize);
+        let info = RunInfo {
+            version: RunInfo::VERSION,
+            convfuzz: env!("CARGO_PKG_VERSION").into(),
+            started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            selection: options.selection,
+            shard: options.shard,
+            planned: share.count(),
+            jobs: options.jobs.unwrap_or(default_jobs).min(useful_jobs),
+            window: options.window,
+            command: options.command,
+            setting,
+            known: options.known,
+            tolerances: options.tolerances,
+            merged_from: Vec::new(),
+        };
+        Ok(Self {
+            info,
+            sampler,
+            share,
+            max_findings: options.max_findings,
+            syncs: options.syncs,
+            began: options.began,
+        })
+    }
+
+    pub(super) fn limits(&self) -> Limits {
+        Limits::with_timeout(self.info.setting.target.timeout())
+    }
+
+    /// Runs what is left of the campaign, with the first job on this thread. The journal is good
+    /// whatever this returns.
+    pub fn run<'a>(
+        &self,
+        directory: &RunDirectory,
+        mut first_tester: Tester,
+        open_another: &Opener,
+        observe: &'a mut Observer<'a>,
+    ) -> Result<()> {
+        directory.write_info(&self.info)?;
+        let mut recorder = Recorder::open(&directory.path, observe)?;
+        let gate = self.open_gate(&mut first_tester, &mut recorder)?;
+        let shared = Shared {
+            campaign: self,
+            directory,
+            expectations: self.info.setting.target.expectations()?,
+            in_flight: directory.in_flight(self.syncs)?,
+            is_stopped: AtomicBool::new(false),
+            triage_queue: Mutex::new(TriageQueue::new(gate, &recorder.ledger)),
+            done_before: recorder.ledger.progress.done.clone(),
+            next_position: Mutex::new(0),
+            seconds_before: recorder.ledger.progress.seconds,
+            ready: Instant::now(),
+        };
+        shared.stop_if_enough_findings(&shared.triage_queue());
+        let outcome = shared.run_jobs(first_tester, open_another, &mut recorder);
+        if matches!(outcome, Ok(()) | Err(Error::Interrupted)) {
+            recorder.write(&JournalEntry {
+                progress: Some(Progress {
+                    seconds: shared.clock(),
+                    ..Progress::default()
+                }),
+                // Being interrupted as the last case ends must not count as finishing.
+                finished: outcome.is_ok() && !shared.is_stopped(),
+                ..JournalEntry::default()
+            })?;
+            shared.in_flight.remove();
+        }
+        outcome
+    }
+
+    fn open_gate(&self, tester: &mut Tester, recorder: &mut Recorder) -> Result<Gate> {
+        if self.info.known.is_empty() && recorder.ledger.replays.is_empty() {
+            return Ok(Gate::default());
+        }
+        let began = Instant::now();
+        let Opening {
+            gate,
+            replays,
+            mut findings,
+        } = Gate::open(
+            tester,
+            &self.info.known,
+            self.info.selection.seed,
+            self.limits(),
+        )?;
+        // In a resumed run, failures may have been filed under this id by a mere guess.
+        let was_open = |id: &str| {
+            recorder
+                .ledger
+                .catalog
+                .get(id)
+                .is_some_and(|earlier| earlier.accepted.is_none())
+        };
+        findings.retain(|finding| !was_open(&finding.id));
+        let log = replays
+            .iter()
+            .map(|replay| format!("known finding {}: {}", replay.id, replay.standing.words()))
+            .collect();
+        recorder.write(&JournalEntry {
+            progress: Some(Progress {
+                triage_seconds: began.elapsed().as_secs_f64(),
+                ..Progress::default()
+            }),
+            replays: Some(replays),
+            findings,
+            log,
+            ..JournalEntry::default()
+        })?;
+        Ok(gate)
+    }
 }
 
 /// What every job sees.
 pub(super) struct Shared<'a> {
-    pub campaign: &'a Campaign<'a>,
+    pub campaign: &'a Campaign,
+    pub directory: &'a RunDirectory,
     pub expectations: Expectations,
     pub in_flight: InFlight,
-    pub is_stopped: AtomicBool,
-    desk: Mutex<Desk>,
+    is_stopped: AtomicBool,
+    triage_queue: Mutex<TriageQueue>,
     done_before: Ranges,
     next_position: Mutex<u64>,
     seconds_before: f64,
@@ -59,8 +218,69 @@ pub(super) struct Shared<'a> {
 }
 
 impl Shared<'_> {
-    pub fn desk(&self) -> MutexGuard<'_, Desk> {
-        self.desk.lock().unwrap_or_else(PoisonError::into_inner)
+    fn run_jobs(
+        &self,
+        first_tester: Tester,
+        open_another: &Opener,
+        recorder: &mut Recorder,
+    ) -> Result<()> {
+        let jobs = self.campaign.info.jobs;
+        let (sender, receiver) = mpsc::sync_channel(4 * jobs);
+        let stop = |_: &Error| self.stop();
+        let cannot_start =
+            |cause| Error::Environment(format!("cannot start a thread: {cause}; lower --jobs"));
+        std::thread::scope(|scope| {
+            let listen = || recorder.listen(receiver, &self.in_flight).inspect_err(stop);
+            let mut threads = vec![std::thread::Builder::new().spawn_scoped(scope, listen)];
+            for number in 1..jobs {
+                let sender = sender.clone();
+                let work = move || {
+                    open_another()
+                        .and_then(|tester| Job::new(number, self, tester, sender).work())
+                        .inspect_err(stop)
+                };
+                threads.push(std::thread::Builder::new().spawn_scoped(scope, work));
+            }
+            if threads.iter().any(|thread| thread.is_err()) {
+                self.stop();
+            }
+            let first = Job::new(0, self, first_tester, sender)
+                .work()
+                .inspect_err(stop);
+            for thread in threads {
+                let ended = thread.map_err(cannot_start)?.join();
+                ended.map_err(|_| Error::Environment("a job panicked".into()))??;
+            }
+            first
+        })
+    }
+
+    pub fn triage_queue(&self) -> MutexGuard<'_, TriageQueue> {
+        self.triage_queue
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn stop(&self) {
+        self.is_stopped.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped.load(Ordering::Relaxed)
+    }
+
+    pub fn stop_if_enough_findings(&self, queue: &TriageQueue) {
+        let Some(most) = self.campaign.max_findings else {
+            return;
+        };
+        let findings = queue.catalog().findings().iter();
+        if findings
+            .filter(|finding| self.campaign.info.is_new_however_rare(finding))
+            .count()
+            >= most
+        {
+            self.stop();
+        }
     }
 
     pub fn clock(&self) -> f64 {
@@ -68,11 +288,12 @@ impl Shared<'_> {
     }
 
     fn is_out_of_time(&self) -> bool {
+        let seconds = self.seconds_before + self.ready.elapsed().as_secs_f64();
         self.campaign
             .info
             .selection
             .seconds
-            .is_some_and(|limit| self.seconds_before + self.ready.elapsed().as_secs_f64() >= limit)
+            .is_some_and(|limit| seconds >= limit)
     }
 
     /// The next position that nobody has taken, and its index in the campaign.
@@ -83,131 +304,12 @@ impl Shared<'_> {
             .unwrap_or_else(PoisonError::into_inner);
         let position = self.done_before.next_gap(*next);
         // Out of time, a resumed run still fills the gaps that the kill left.
-        let is_gap = self.done_before.len() > position;
-        let index = self.campaign.share.index(position).filter(|_| {
-            !self.is_stopped.load(Ordering::Relaxed) && (is_gap || !self.is_out_of_time())
-        })?;
+        let is_gap = position < self.done_before.end();
+        if self.is_stopped() || (self.is_out_of_time() && !is_gap) {
+            return None;
+        }
+        let index = self.campaign.share.index(position)?;
         *next = position + 1;
         Some((position, index))
-    }
-}
-
-impl Campaign<'_> {
-    /// Runs what is left of the campaign. The journal is good whatever this returns.
-    pub fn run(
-        &self,
-        first_target: Tester<'static>,
-        observe: &mut (dyn FnMut(Event) -> Result<()> + Send),
-    ) -> Result<()> {
-        let (journal, ledger) = Journal::open(&self.directory.path)?;
-        let shared = Shared {
-            campaign: self,
-            expectations: self.info.setting.target.expectations()?,
-            in_flight: self.directory.in_flight(self.syncs)?,
-            is_stopped: AtomicBool::new(false),
-            desk: Mutex::new(Desk::new(&ledger)),
-            done_before: ledger.progress.done.clone(),
-            next_position: Mutex::new(0),
-            seconds_before: ledger.progress.seconds,
-            ready: Instant::now(),
-        };
-        let mut scribe = Scribe {
-            journal,
-            ledger,
-            shared: &shared,
-            observe,
-        };
-        let (sender, receiver) = mpsc::sync_channel(4 * self.info.jobs);
-        let stop = |_: &Error| shared.is_stopped.store(true, Ordering::Relaxed);
-        let outcome = std::thread::scope(|scope| {
-            let (shared, scribe) = (&shared, &mut scribe);
-            let mut threads = vec![scope.spawn(move || scribe.listen(receiver).inspect_err(stop))];
-            for number in 1..self.info.jobs {
-                let sender = sender.clone();
-                threads.push(scope.spawn(move || {
-                    target::open(&self.info.setting.target, self.scratch)
-                        .and_then(|target| Job::new(number, shared, target, sender).work())
-                        .inspect_err(stop)
-                }));
-            }
-            let first = Job::new(0, shared, first_target, sender)
-                .work()
-                .inspect_err(stop);
-            let ended = threads.into_iter().map(|job| {
-                job.join()
-                    .unwrap_or_else(|_| Err(Error::Environment("a job panicked".into())))
-            });
-            ended.fold(Ok(()), Result::and).and(first)
-        });
-        // Being killed or interrupted as the last case ends must not count as finishing.
-        let finished = outcome.is_ok() && !shared.is_stopped.load(Ordering::Relaxed);
-        let last = Entry {
-            progress: Some(Progress {
-                seconds: shared.clock(),
-                ..Progress::default()
-            }),
-            finished,
-            ..Entry::default()
-        };
-        if matches!(outcome, Ok(()) | Err(Error::Interrupted)) {
-            scribe.write(&last)?;
-            shared.in_flight.remove();
-        }
-        outcome
-    }
-}
-
-struct Scribe<'a> {
-    journal: Journal,
-    ledger: Ledger,
-    shared: &'a Shared<'a>,
-    observe: &'a mut (dyn FnMut(Event) -> Result<()> + Send),
-}
-
-impl Scribe<'_> {
-    fn listen(&mut self, receiver: Receiver<Entry>) -> Result<()> {
-        let (mut gathered, mut written, mut synced) =
-            (Entry::default(), Instant::now(), Instant::now());
-        loop {
-            match receiver.recv_timeout(WRITE_INTERVAL.saturating_sub(written.elapsed())) {
-                Ok(entry) => gathered.absorb(entry),
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return self.write(&gathered),
-            }
-            if written.elapsed() >= WRITE_INTERVAL
-                || !gathered.findings.is_empty()
-                || gathered.failures.len() >= MAX_FAILURES_PER_ENTRY
-            {
-                self.write(&std::mem::take(&mut gathered))?;
-                self.journal.compact_if_due(&self.ledger.progress)?;
-                written = Instant::now();
-            }
-            if synced.elapsed() >= SYNC_INTERVAL {
-                self.journal.sync().and(self.shared.in_flight.sync())?;
-                synced = Instant::now();
-            }
-        }
-    }
-
-    fn write(&mut self, entry: &Entry) -> Result<()> {
-        if entry.has_records() || entry.progress.is_some() {
-            self.journal.append(entry)?;
-        }
-        let mut seen: Vec<String> = self
-            .ledger
-            .catalog
-            .findings()
-            .iter()
-            .map(|finding| finding.id.clone())
-            .collect();
-        self.ledger.apply(entry);
-        for finding in &entry.findings {
-            (self.observe)(Event::Finding {
-                finding,
-                is_first: !seen.contains(&finding.id),
-            })?;
-            seen.push(finding.id.clone());
-        }
-        (self.observe)(Event::Progress(&self.ledger))
     }
 }

@@ -1,14 +1,18 @@
 //! `summary.json`, and whether the run is good.
 
-use super::{Averages, Record};
+use super::untested::NotTested;
+use super::{Averages, Record, RunInfo};
+use crate::base::text;
 use crate::case::Case;
-use crate::target::Kind;
-use crate::triage::known::Accepted;
+use crate::gate::{BrokenExhibit, KnownFinding, Standing};
+use crate::oracle::FailureKind;
 use crate::triage::{Finding, Rate};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
 const SUMMARY_VERSION: u32 = 1;
+/// Fewer cases than this can all be known failures by design, as when one seed is tried again.
+const CASES_THAT_NEED_A_PASS: u64 = 100;
 
 #[derive(Serialize)]
 pub struct Summary<'a> {
@@ -21,6 +25,8 @@ pub struct Summary<'a> {
     pub failed: u64,
     pub weak: u64,
     pub over_limit: u64,
+    /// Failures that are counted, and that the journal has no record of.
+    pub unaccounted: u64,
     pub seconds: f64,
     pub target_seconds: f64,
     pub triage_seconds: f64,
@@ -29,11 +35,13 @@ pub struct Summary<'a> {
     pub problems: Vec<String>,
     pub missing_shards: &'a [u64],
     pub unused_rules: Vec<&'a str>,
-    /// Accepted findings that did not occur.
-    pub no_longer_failing: Vec<&'a Accepted>,
+    /// Known findings whose witnesses all pass.
+    pub no_longer_failing: Vec<&'a KnownFinding>,
+    pub known: Vec<KnownSummary<'a>>,
     pub unsupported_reasons: &'a BTreeMap<String, u64>,
+    pub not_tested: NotTested,
     pub moving_averages: MovingAverages,
-    pub findings: Vec<Entry<'a>>,
+    pub findings: Vec<FindingSummary<'a>>,
 }
 
 #[derive(Serialize)]
@@ -44,9 +52,23 @@ pub struct MovingAverages {
 }
 
 #[derive(Serialize)]
-pub struct Entry<'a> {
+pub struct KnownSummary<'a> {
     pub id: &'a str,
-    pub kind: Kind,
+    pub reason: &'a str,
+    pub standing: Standing,
+    /// The failures that it covers in this run.
+    pub count: u64,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub broken: &'a [BrokenExhibit],
+    #[serde(skip)]
+    pub entry: &'a KnownFinding,
+}
+
+#[derive(Serialize)]
+pub struct FindingSummary<'a> {
+    pub id: &'a str,
+    pub kind: FailureKind,
+    pub fingerprint: &'a str,
     pub count: u64,
     pub seed: u64,
     pub known: bool,
@@ -58,6 +80,8 @@ pub struct Entry<'a> {
     pub reason: Option<&'a str>,
     pub message: &'a str,
     pub trigger: String,
+    /// The trigger's alternatives, each as `--only` takes it.
+    pub condition: Vec<String>,
     pub command: Option<String>,
     pub macs: u64,
     pub case: &'a Case,
@@ -65,46 +89,52 @@ pub struct Entry<'a> {
     pub preceded_by: &'a [Case],
     #[serde(skip)]
     pub finding: &'a Finding,
+    #[serde(skip)]
+    pub accepted: Option<&'a KnownFinding>,
 }
 
-impl<'a> Entry<'a> {
-    pub fn new(
-        finding: &'a Finding,
-        info: &'a super::RunInfo,
-        count: u64,
-        lowest_seed: u64,
-    ) -> Self {
-        let (failure, accepted) = (
-            &finding.failure,
-            info.known.iter().find(|accepted| accepted.covers(finding)),
-        );
+impl<'a> FindingSummary<'a> {
+    fn new(finding: &'a Finding, record: &'a Record) -> Self {
+        let info = &record.info;
+        let failure = &finding.failure;
+        let tally = record.ledger.tallies.get(&finding.id);
+        let count = tally.map_or(0, |tally| tally.count);
+        let accepted = info.entry_covering(finding, count, record.ledger.progress.cases());
+        let is_excused =
+            finding.is_the_machine() && record.excused() <= info.tolerances.max_excused;
         // The lowest seed is the same in every split of the run, but may have needed what ran before it.
-        let seed = if finding.needs_history() || finding.is_flaky() {
-            finding.seed
-        } else {
-            lowest_seed
-        };
-        let shows_from_seed = !finding.needs_history() || finding.original.len() > 1;
+        let needs_own_seed =
+            finding.accepted.is_none() && (finding.needs_history() || finding.is_flaky());
+        let seed = tally
+            .filter(|_| !needs_own_seed)
+            .map_or(finding.seed, |tally| tally.seed);
         Self {
             id: &finding.id,
             kind: failure.kind,
+            fingerprint: &failure.fingerprint,
             count,
             seed,
             known: accepted.is_some(),
-            new: accepted.is_none() && !finding.is_the_machine(),
+            new: accepted.is_none() && !is_excused,
             flaky: finding.is_flaky(),
             reruns: finding.reruns,
             shrunk: finding.is_minimal,
-            reason: accepted.map(|accepted| accepted.reason.as_str()),
+            reason: accepted.map(|entry| entry.reason.as_str()),
             message: &failure.message,
-            trigger: finding.explanation(&info.setting.identity.supports),
-            command: info
-                .rerun_command(seed, failure.kind)
-                .filter(|_| shows_from_seed),
+            trigger: finding.explanation(),
+            condition: finding
+                .trigger
+                .alternatives
+                .iter()
+                .map(|condition| condition.clause_texts().join(" and "))
+                .collect(),
+            // A finding with no failures came from a known finding's evidence, and no seed gives it.
+            command: info.command_for(finding, seed).filter(|_| count > 0),
             macs: failure.case().macs(),
             case: failure.case(),
             preceded_by: &failure.cases[..failure.cases.len() - 1],
             finding,
+            accepted,
         }
     }
 
@@ -117,43 +147,94 @@ impl<'a> Entry<'a> {
     }
 }
 
+impl<'a> KnownSummary<'a> {
+    fn new(entry: &'a KnownFinding, record: &'a Record, findings: &[FindingSummary]) -> Self {
+        let replay = record
+            .ledger
+            .replays
+            .iter()
+            .find(|replay| replay.id == entry.id);
+        let applies = entry.applies_to(&record.info.setting.identity);
+        let unreplayed = if applies {
+            Standing::NotReplayed
+        } else {
+            Standing::OtherTarget
+        };
+        let covered = findings
+            .iter()
+            .filter(|finding| finding.accepted == Some(entry));
+        Self {
+            id: &entry.id,
+            reason: &entry.reason,
+            standing: replay.map_or(unreplayed, |replay| replay.standing),
+            count: covered.map(|finding| finding.count).sum(),
+            broken: replay.map_or(&[], |replay| &replay.broken),
+            entry,
+        }
+    }
+}
+
+/// Why the cases that ran prove too little.
+fn lack_of_testing(record: &Record) -> Option<String> {
+    let progress = &record.ledger.progress;
+    let info = &record.info;
+    let unsupported = format!(
+        "{} of {} cases were unsupported",
+        progress.unsupported,
+        progress.cases()
+    );
+    if progress.passed + progress.failed.saturating_sub(record.excused()) == 0 {
+        return Some(format!("nothing was tested: {unsupported}"));
+    }
+    let most = info.tolerances.max_unsupported;
+    if progress.unsupported as f64 > most * progress.cases() as f64 {
+        return Some(format!(
+            "too little was tested: {unsupported}, which is over {} (--max-unsupported)",
+            text::percent(most)
+        ));
+    }
+    let needs_a_pass = progress.failed >= CASES_THAT_NEED_A_PASS
+        && !info.selection.is_fixed_list()
+        && info.selection.only.is_empty();
+    (needs_a_pass && progress.passed == 0)
+        .then(|| "no case passed, so a new bug would have had nowhere to show".into())
+}
+
+fn unused_rules<'a>(info: &'a RunInfo, record: &Record) -> Vec<&'a str> {
+    let applied = &record.ledger.progress.rules_applied;
+    let unused = info
+        .setting
+        .target
+        .rules
+        .iter()
+        .filter(|rule| !rule.may_go_unused && !applied.contains(&rule.name));
+    unused.map(|rule| rule.name.as_str()).collect()
+}
+
 impl<'a> Summary<'a> {
     pub fn new(record: &'a Record) -> Self {
-        let (info, progress, catalog) = (
-            &record.info,
-            &record.ledger.progress,
-            record.ledger.catalog.findings(),
-        );
-        let entry = |finding: &'a Finding| {
-            let tally = record.ledger.tallies.get(&finding.id);
-            Entry::new(
-                finding,
-                info,
-                tally.map_or(0, |tally| tally.count),
-                tally.map_or(finding.seed, |tally| tally.seed),
-            )
-        };
-        let mut findings: Vec<Entry> = catalog.iter().map(entry).collect();
-        findings.sort_by_key(|entry| (!entry.new, std::cmp::Reverse(entry.count), entry.id));
+        let info = &record.info;
+        let progress = &record.ledger.progress;
+        let mut findings: Vec<FindingSummary> = record
+            .ledger
+            .findings()
+            .map(|finding| FindingSummary::new(finding, record))
+            .collect();
+        findings
+            .sort_by_key(|finding| (!finding.new, std::cmp::Reverse(finding.count), finding.id));
+        let known: Vec<KnownSummary> = info
+            .known
+            .iter()
+            .map(|entry| KnownSummary::new(entry, record, &findings))
+            .collect();
+        let fixed = known
+            .iter()
+            .filter(|known| known.standing == Standing::Fixed);
 
         let mut problems = record.shortfalls.clone();
-        let machine_failures: u64 = findings
-            .iter()
-            .filter(|entry| entry.finding.is_the_machine())
-            .map(|entry| entry.count)
-            .sum();
-        if progress.passed + progress.failed.saturating_sub(machine_failures) == 0 {
-            problems.push(format!(
-                "nothing was tested: {} of {} cases were unsupported",
-                progress.unsupported,
-                progress.cases()
-            ));
-        }
+        problems.extend(lack_of_testing(record));
         // One shard cannot know what the others met.
         let is_whole = problems.is_empty() && record.directories.len() as u64 == info.shard.count;
-        let is_unused = |rule: &&crate::oracle::expect::Rule| {
-            is_whole && !rule.may_go_unused && !progress.rules_applied.contains(&rule.name)
-        };
         let identity = &info.setting.identity;
         Self {
             version: SUMMARY_VERSION,
@@ -167,28 +248,24 @@ impl<'a> Summary<'a> {
             failed: progress.failed,
             weak: progress.weak,
             over_limit: progress.over_limit,
+            unaccounted: progress
+                .failed
+                .saturating_sub(findings.iter().map(|finding| finding.count).sum()),
             seconds: progress.seconds,
             target_seconds: progress.target_seconds,
             triage_seconds: progress.triage_seconds,
             complete: record.shortfalls.is_empty(),
             problems,
             missing_shards: &record.missing_shards,
-            unused_rules: info
-                .setting
-                .target
-                .rules
-                .iter()
-                .filter(is_unused)
-                .map(|rule| rule.name.as_str())
-                .collect(),
-            no_longer_failing: info
-                .known
-                .iter()
-                .filter(|accepted| {
-                    is_whole && !catalog.iter().any(|finding| accepted.covers(finding))
-                })
-                .collect(),
+            unused_rules: if is_whole {
+                unused_rules(info, record)
+            } else {
+                Vec::new()
+            },
+            no_longer_failing: fixed.map(|known| known.entry).collect(),
+            known,
             unsupported_reasons: &progress.reasons,
+            not_tested: NotTested::new(&identity.supports),
             moving_averages: MovingAverages {
                 window: info.window,
                 means: progress.mean_averages(),
@@ -198,10 +275,10 @@ impl<'a> Summary<'a> {
     }
 
     pub fn new_findings(&self) -> usize {
-        self.findings.iter().filter(|entry| entry.new).count()
+        self.findings.iter().filter(|finding| finding.new).count()
     }
 
     pub fn has_failed(&self) -> bool {
-        self.new_findings() > 0 || !self.unused_rules.is_empty()
+        self.new_findings() > 0 || !self.unused_rules.is_empty() || self.unaccounted > 0
     }
 }

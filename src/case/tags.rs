@@ -205,10 +205,6 @@ impl Tags {
         self.0 == 0
     }
 
-    pub fn len(self) -> usize {
-        self.0.count_ones() as usize
-    }
-
     /// In the order of `Tag::ALL`.
     pub fn iter(self) -> impl Iterator<Item = Tag> + Clone {
         let mut bits = self.0;

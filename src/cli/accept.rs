@@ -1,11 +1,19 @@
 //! `convfuzz accept`
 
+use super::args::{TargetArgs, values};
 use super::{console, status};
-use crate::base::error::{Result, reject};
-use crate::base::text;
-use crate::campaign;
-use crate::triage::known::{self, Accepted};
+use crate::base::error::{Error, Result, reject};
+use crate::base::{interrupt, text};
+use crate::campaign::{self, FindingSummary, Record, Summary, Wanted};
+use crate::gate::{self, Acceptance, KnownFinding, Standing};
+use crate::oracle::Failure;
+use crate::target::{self, Scratch, Tester};
+use crate::triage::{self, Claim, Finding, Limits};
 use std::path::PathBuf;
+use std::time::Duration;
+
+/// Of a finding's failures, those that its condition is checked against.
+const MAX_SEEN: usize = 3000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,48 +29,314 @@ pub struct Args {
     /// Only this finding
     #[arg(long)]
     id: Vec<String>,
+    /// About the most time to spend on learning where one bug is
+    #[arg(long, default_value = "60s", value_parser = values::duration)]
+    time: Duration,
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+struct Session<'a> {
+    args: &'a Args,
+    record: &'a Record,
+    /// Absent if the target cannot start here.
+    tester: Option<Tester<'static>>,
+    timeout: Duration,
+    known: Vec<KnownFinding>,
 }
 
 pub fn run(args: &Args) -> Result<u8> {
     if args.reason.trim().is_empty() {
         reject!("--reason is empty");
     }
-    let record = campaign::load(&args.directories, false)?;
-    let findings = record.ledger.catalog.findings();
-    if let Some(id) = args
-        .id
-        .iter()
-        .find(|&id| !findings.iter().any(|finding| finding.id == *id))
-    {
-        reject!("the run has no finding {id}");
-    }
-    let mut accepted = if args.known.exists() {
-        known::read(&args.known)?
+    let known = if args.known.exists() {
+        gate::file::read(&args.known)?
     } else {
         Vec::new()
     };
-    let before = accepted.len();
-    for finding in findings.iter().filter(|finding| {
-        !finding.is_the_machine() && (args.id.is_empty() || args.id.contains(&finding.id))
-    }) {
-        if accepted.iter().any(|accepted| accepted.covers(finding)) {
-            continue;
-        }
-        // Its id stands for a whole kind of failure, so accepting it would hide later bugs.
-        if !finding.is_examined() {
-            console::warn(&format!(
-                "left out {}, which was not examined; resume the run to finish its triage",
-                finding.id
-            ));
-            continue;
-        }
-        accepted.push(Accepted::new(finding, &args.reason));
+    let record = campaign::load(
+        &args.directories,
+        Wanted {
+            every_shard: false,
+            known: Some(&known),
+        },
+    )?;
+    let summary = Summary::new(&record);
+    if let Some(id) = args
+        .id
+        .iter()
+        .find(|&id| !summary.findings.iter().any(|finding| finding.id == id))
+    {
+        reject!("the run has no finding {id}");
     }
-    campaign::write_atomically(&args.known, known::render(&accepted).as_bytes())?;
+    let is_chosen = |finding: &&FindingSummary| {
+        let needs_entry = finding
+            .accepted
+            .is_none_or(KnownFinding::is_from_first_release);
+        needs_entry
+            && !finding.finding.is_the_machine()
+            && (args.id.is_empty() || args.id.iter().any(|id| id == finding.id))
+    };
+    let chosen: Vec<&FindingSummary> = summary.findings.iter().filter(is_chosen).collect();
+    let needs_target = chosen.iter().any(|finding| finding.finding.is_reproduced());
+    let mut session = Session::open(args, &record, known, needs_target)?;
+    let mut added = 0;
+    for finding in chosen {
+        added += u64::from(session.accept(finding)?);
+        // Learning takes a while, so what is done is kept if the rest is interrupted.
+        session.save()?;
+    }
+    session.save()?;
     console::say(&format!(
         "added {} to {}",
-        text::count(accepted.len() - before, "finding"),
+        text::count(added, "finding"),
         args.known.display()
     ));
     Ok(status::GOOD)
+}
+
+impl<'a> Session<'a> {
+    fn open(
+        args: &'a Args,
+        record: &'a Record,
+        known: Vec<KnownFinding>,
+        needs_target: bool,
+    ) -> Result<Self> {
+        let spec = if args.target.names_a_target() {
+            args.target.spec()?
+        } else {
+            args.target.adjust(record.info.setting.target.clone())?
+        };
+        let mut session = Self {
+            args,
+            record,
+            tester: None,
+            timeout: spec.timeout(),
+            known,
+        };
+        if !needs_target {
+            return Ok(session);
+        }
+        // A run may come from someone else, so say what it makes us run.
+        console::note(&text::printable(&format!("running {}", spec.describe())));
+        interrupt::catch_signals()?;
+        match target::open(&spec, &Scratch::new()?) {
+            Ok(tester) => session.tester = Some(tester),
+            Err(Error::Interrupted) => return Err(Error::Interrupted),
+            Err(error) => console::warn(&text::printable(&error.to_string())),
+        }
+        Ok(session)
+    }
+
+    fn save(&self) -> Result<()> {
+        campaign::write_atomically(&self.args.known, gate::file::render(&self.known).as_bytes())
+    }
+
+    /// Returns whether an entry was added, and not merely upgraded.
+    fn accept(&mut self, summary: &FindingSummary) -> Result<bool> {
+        let finding = summary.finding;
+        let old = summary.accepted;
+        let seen = self.failures_under(&finding.id)?;
+        if old.is_none() && self.is_covered_by_new_entry(finding, &seen) {
+            console::say(&format!(
+                "{} is covered by an entry that was just added",
+                finding.id
+            ));
+            return Ok(false);
+        }
+        let Some(mut entry) = self.make_entry(summary, &seen)? else {
+            return Ok(false);
+        };
+        entry.reason = old.map_or(&self.args.reason, |old| &old.reason).clone();
+        self.known.retain(|present| Some(present) != old);
+        self.drop_contradicted(finding);
+        entry.id = triage::free_id(&entry.id, |id| {
+            self.known.iter().any(|present| present.id == id)
+        });
+        console::say(&text::printable(&describe(&entry, old.is_some())));
+        self.known.push(entry);
+        Ok(old.is_none())
+    }
+
+    fn make_entry(
+        &mut self,
+        summary: &FindingSummary,
+        seen: &[Failure],
+    ) -> Result<Option<KnownFinding>> {
+        let finding = summary.finding;
+        let info = &self.record.info;
+        let leave_out =
+            |cause: &str| console::warn(&format!("left out {}, which {cause}", finding.id));
+        if !finding.is_examined() {
+            leave_out("was not examined; resume the run to finish its triage");
+            return Ok(None);
+        }
+        if !finding.is_reproduced() {
+            let entry = gate::accept_up_to_rate(
+                finding,
+                &info.setting.identity,
+                summary.count,
+                self.record.ledger.progress.cases(),
+            );
+            if entry.is_none() {
+                leave_out(
+                    "never failed again and names no check, function or error, so its entry would cover other bugs",
+                );
+            }
+            return Ok(entry);
+        }
+        let others = self.other_claims(summary);
+        let limits = Limits {
+            time: self.args.time,
+            ..Limits::with_timeout(self.timeout)
+        };
+        let learned = match &mut self.tester {
+            Some(tester) => gate::accept(tester, finding, seen, &others, limits),
+            None => Ok(None),
+        };
+        match learned {
+            Ok(Some(Acceptance { entry, strangers })) => {
+                for stranger in strangers {
+                    let message = format!(
+                        "{} does not cover this failure, which may be another bug: {}",
+                        finding.id,
+                        stranger.case()
+                    );
+                    console::warn(&text::printable(&message));
+                }
+                return Ok(Some(entry));
+            }
+            Err(Error::Environment(cause)) => console::warn(&text::printable(&cause)),
+            Err(error) => return Err(error),
+            Ok(None) => {}
+        }
+        if summary.accepted.is_some() {
+            return Ok(None);
+        }
+        console::warn(&format!(
+            "{} could not be made to fail here, so its entry has no guards; accept it where it fails to get them",
+            finding.id
+        ));
+        Ok(Some(gate::accept_unseen(
+            finding,
+            &info.setting.identity,
+            info.is_from_first_release(),
+        )))
+    }
+
+    fn failures_under(&self, id: &str) -> Result<Vec<Failure>> {
+        let mut failures = Vec::new();
+        for directory in &self.record.directories {
+            campaign::each_failure(directory, |mut failed| {
+                if failures.len() < MAX_SEEN && failed.finding.as_deref() == Some(id) {
+                    failed.failure.log.clear();
+                    failures.push(failed.failure);
+                }
+            })?;
+        }
+        // Only a sequence's own cases count, and which those are is known for the shrunk one alone.
+        let needs_history = self
+            .record
+            .ledger
+            .catalog
+            .get(id)
+            .is_some_and(Finding::needs_history);
+        for failure in failures.iter_mut().filter(|_| !needs_history) {
+            failure.cases = vec![failure.case().clone()];
+        }
+        Ok(failures)
+    }
+
+    /// One bug can give several findings, and learning the first may take in the others.
+    fn is_covered_by_new_entry(&self, finding: &Finding, seen: &[Failure]) -> bool {
+        let added = self
+            .known
+            .iter()
+            .filter(|entry| !self.record.info.known.contains(entry));
+        added.filter_map(KnownFinding::claim).any(|claim| {
+            finding.is_reproduced()
+                && claim.covers(&finding.failure)
+                && seen
+                    .iter()
+                    .all(|failure| claim.trigger.covers(failure.case()))
+        })
+    }
+
+    /// The bugs that this finding's entry must not reach into.
+    fn other_claims(&self, summary: &FindingSummary) -> Vec<Claim> {
+        let is_other = |entry: &&KnownFinding| {
+            Some(*entry) != summary.accepted && entry.applies_to(&self.record.info.setting.identity)
+        };
+        let mut claims: Vec<Claim> = self
+            .known
+            .iter()
+            .filter(is_other)
+            .filter_map(KnownFinding::claim)
+            .collect();
+        claims.extend(
+            self.record
+                .ledger
+                .catalog
+                .claims()
+                .into_iter()
+                .filter(|claim| claim.id != summary.id),
+        );
+        claims
+    }
+
+    /// Takes out the guards and witnesses that this finding broke. An entry whose bug it changed goes whole.
+    fn drop_contradicted(&mut self, finding: &Finding) {
+        for replay in &self.record.ledger.replays {
+            let Some(index) = self.known.iter().position(|entry| entry.id == replay.id) else {
+                continue;
+            };
+            if !replay
+                .broken
+                .iter()
+                .any(|broken| broken.finding == finding.id)
+            {
+                continue;
+            }
+            let entry = &mut self.known[index];
+            let is_inside = entry
+                .condition
+                .as_ref()
+                .is_some_and(|condition| condition.covers(finding.failure.case()));
+            if replay.standing == Standing::Changed || is_inside || entry.guards.is_empty() {
+                console::say(&format!(
+                    "removed {}, whose bug {} has changed",
+                    entry.id, finding.id
+                ));
+                self.known.remove(index);
+                continue;
+            }
+            // A replay stops at the first few, so those that the new bug may reach go too.
+            let is_spoilt = |exhibit: &gate::Exhibit| {
+                finding.trigger.covers(&exhibit.case)
+                    || replay
+                        .broken
+                        .iter()
+                        .any(|broken| broken.exhibit == *exhibit)
+            };
+            entry.guards.retain(|guard| !is_spoilt(guard));
+            let first = entry.witnesses[0].clone();
+            entry
+                .witnesses
+                .retain(|witness| *witness == first || !is_spoilt(witness));
+        }
+    }
+}
+
+fn describe(entry: &KnownFinding, is_upgrade: bool) -> String {
+    let symptoms: Vec<String> = entry.symptoms.iter().map(ToString::to_string).collect();
+    let extent = match (&entry.condition, entry.at_most_one_in) {
+        (Some(condition), _) => format!(
+            "where {condition}\n  with {} and {}",
+            text::count(entry.witnesses.len(), "witness"),
+            text::count(entry.guards.len(), "guard")
+        ),
+        (None, one_in) => format!("in at most one case of {}", one_in.unwrap_or(1)),
+    };
+    let verb = if is_upgrade { "upgraded" } else { "accepted" };
+    format!("{verb} {}: {}\n  {extent}", entry.id, symptoms.join(" or "))
 }

@@ -4,8 +4,8 @@ use super::args::values;
 use super::{console, status};
 use crate::base::error::{Result, reject};
 use crate::base::text;
-use crate::campaign::plan::{Layout, MAX_SHARDS, Model, Strategy};
-use crate::campaign::{self};
+use crate::campaign::prediction::{Layout, MAX_SHARDS, Model, Strategy};
+use crate::campaign::{self, Wanted};
 use crate::report::timeline::{self, Window};
 use crate::report::{self, duration};
 use std::path::PathBuf;
@@ -55,7 +55,7 @@ fn or_default<T: Clone>(given: &[T], default: &[T]) -> Vec<T> {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let record = campaign::load(&args.directories, false)?;
+    let record = campaign::load(&args.directories, Wanted::default())?;
     let model = Model::new(&record, args.cores.map(usize::from))?;
     let (recorded, cores) = (
         record.ledger.progress.cases(),
@@ -118,7 +118,7 @@ pub fn run(args: &Args) -> Result<u8> {
         }
         predictions.extend(fitting);
     }
-    console::print(&report::plan::render(
+    console::print(&report::predictions::render(
         &predictions,
         args.format == Format::Csv,
     ))?;

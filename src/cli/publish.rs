@@ -3,7 +3,7 @@
 use super::{console, status};
 use crate::base::error::Result;
 use crate::base::machine::Machine;
-use crate::campaign::{self, Entry, Record, RunDirectory, RunInfo, Summary};
+use crate::campaign::{self, Record, RunDirectory, RunInfo, Summary};
 use crate::report::{html, junit, markdown, terminal};
 use crate::target::{Identity, TargetSpec};
 use crate::triage::Finding;
@@ -32,6 +32,7 @@ pub fn finding(
     out: &Path,
     finding: &Finding,
     info: &RunInfo,
+    command: Option<&str>,
     scripts: Scripts,
 ) -> Result<html::Script> {
     let directory = RunDirectory::finding_path(out, &finding.id);
@@ -44,9 +45,7 @@ pub fn finding(
     let files = reproduce::files(
         finding,
         &info.setting,
-        Entry::new(finding, info, 1, finding.seed)
-            .command
-            .as_deref(),
+        command,
         Sources {
             earlier: &earlier,
             may_run_target: matches!(scripts, Scripts::FromTarget),
@@ -85,7 +84,15 @@ pub fn all(directory: &RunDirectory, record: &Record, scripts: Scripts) -> Resul
     let scripts = summary
         .findings
         .iter()
-        .map(|entry| finding(&directory.path, entry.finding, &record.info, scripts))
+        .map(|entry| {
+            finding(
+                &directory.path,
+                entry.finding,
+                &record.info,
+                entry.command.as_deref(),
+                scripts,
+            )
+        })
         .collect::<Result<Vec<_>>>()?;
     directory.write("report.html", &html::render(&summary, record, &scripts))?;
     Ok(status_of(&summary))

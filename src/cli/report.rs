@@ -1,11 +1,11 @@
 //! `convfuzz report`
 
-use super::args::values;
+use super::args::{ToleranceArgs, values};
 use super::{console, publish};
 use crate::base::error::{Error, Result};
-use crate::campaign::{self, Record, RunDirectory, RunInfo, Summary};
+use crate::campaign::{self, Record, RunDirectory, RunInfo, Summary, Wanted};
+use crate::gate;
 use crate::report::timeline::{self, Window};
-use crate::triage::known;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -34,13 +34,20 @@ pub struct Args {
     /// The length of a time step [default: about half a case]
     #[arg(long, value_name = "TIME", requires = "timeline", value_parser = values::duration)]
     step: Option<Duration>,
+    #[command(flatten)]
+    tolerances: ToleranceArgs,
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let mut record = campaign::load(&args.directories, true)?;
-    if let Some(path) = &args.known {
-        record.info.known = known::read(path)?;
-    }
+    let known = args.known.as_deref().map(gate::file::read).transpose()?;
+    let mut record = campaign::load(
+        &args.directories,
+        Wanted {
+            every_shard: true,
+            known: known.as_deref(),
+        },
+    )?;
+    record.info.tolerances = args.tolerances.over(record.info.tolerances);
     if args.timeline {
         let window = Window {
             columns: args.columns.into(),

@@ -1,18 +1,18 @@
 //! `convfuzz run`
 
-use super::args::{self, SelectionArgs, TargetArgs};
+use super::args::{SelectionArgs, TargetArgs, ToleranceArgs};
 use super::progress::Display;
 use super::publish::Scripts;
 use super::{console, publish};
 use crate::base::error::{Error, Result, reject};
-use crate::base::{interrupt, machine, text};
-use crate::campaign::{self, Campaign, Event, RunDirectory, RunInfo, Shard, Share};
+use crate::base::{interrupt, text};
+use crate::campaign::{self, Campaign, Event, Options, RunDirectory, RunInfo, Shard, Wanted};
 use crate::case::Supports;
+use crate::gate;
 use crate::sample::{Sampler, Selection, Space};
-use crate::target::{self, Scratch, TargetSpec};
-use crate::triage::known;
+use crate::target::{self, Scratch, TargetSpec, Tester};
+use crate::triage::Finding;
 use std::path::{Path, PathBuf};
-use std::time::{Instant, SystemTime};
 
 const DEFAULT_OUT: &str = "convfuzz.out";
 
@@ -41,13 +41,14 @@ pub struct Args {
     #[arg(long)]
     sync: bool,
     #[command(flatten)]
+    tolerances: ToleranceArgs,
+    #[command(flatten)]
     selection: SelectionArgs,
     #[command(flatten)]
     target: TargetArgs,
 }
 
 pub fn run(mut args: Args) -> Result<u8> {
-    let began = Instant::now();
     let out = args.out.clone().unwrap_or(DEFAULT_OUT.into());
     let earlier = (args.resume && RunDirectory::holds_run(&out))
         .then(|| RunInfo::read(&out))
@@ -72,112 +73,108 @@ pub fn run(mut args: Args) -> Result<u8> {
             .with_quarter
             .then(|| "Sim21".into());
     }
-    let has_binary = spec.binary_options().is_some();
-    let (selection, list) = args.selection.resolve(
-        has_binary,
-        &args.target.binary_args,
-        earlier.as_ref().map(|earlier| earlier.selection.seed),
-    )?;
-    let known = args
-        .known
-        .as_deref()
-        .map(known::read)
-        .transpose()?
-        .or(earlier.as_ref().map(|earlier| earlier.known.clone()));
+    let options = options(&args, &spec, earlier.as_ref())?;
     // Mistakes in the flags come out before a slow library is loaded.
-    Sampler::new(selection.clone(), Supports::everything(), Vec::new())?;
+    Sampler::new(
+        options.selection.clone(),
+        Supports::everything(),
+        Vec::new(),
+    )?;
     let moves_aside = earlier.is_none() && args.out.is_none() && RunDirectory::holds_run(&out);
     if earlier.is_none() && !moves_aside {
         RunDirectory::check_unused(&out)?;
     }
-    announce(&args, &selection, &spec);
+    announce(&args, &options.selection, &spec);
 
     interrupt::catch_signals()?;
     let scratch = Scratch::new()?;
-    let first_target = target::open(&spec, &scratch)?;
-    let identity = first_target.identity().clone();
-    let sampler = args::sampler(
-        selection.clone(),
-        list,
-        identity.supports.clone(),
-        has_binary,
-    )?
-    .checked()?;
-    let shard = args.selection.shard.unwrap_or(Shard::WHOLE);
-    let share = Share::new(&sampler, shard)?;
-    let default_jobs = if selection.huge { 1 } else { machine::cores() };
-    let info = RunInfo {
-        version: RunInfo::VERSION,
-        convfuzz: env!("CARGO_PKG_VERSION").into(),
-        started: earlier.as_ref().map_or_else(
-            || humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
-            |earlier| earlier.started.clone(),
-        ),
-        selection,
-        shard,
-        planned: share.count(),
-        jobs: args.jobs.map_or(default_jobs, usize::from).min(
-            share
-                .count()
-                .map_or(usize::MAX, |count| count.max(1) as usize),
-        ),
-        window: args
-            .window
-            .map(|window| window as usize)
-            .or(earlier.as_ref().map(|earlier| earlier.window))
-            .unwrap_or(5),
-        command: console::program_name(),
-        setting: publish::setting(spec, identity),
-        known: known.unwrap_or_default(),
-        merged_from: Vec::new(),
-    };
-    let directory = claim(&out, &info, earlier.as_ref(), moves_aside)?;
-    let max_findings = args.max_findings.map(|most| most as usize);
-    let campaign = Campaign {
-        info: &info,
-        sampler: &sampler,
-        share: &share,
-        scratch: &scratch,
-        directory: &directory,
-        max_findings,
-        syncs: args.sync,
-        began,
-    };
+    let first_tester = target::open(&spec, &scratch)?;
+    let mut campaign = Campaign::new(
+        options,
+        publish::setting(spec, first_tester.identity().clone()),
+    )?;
+    if let Some(earlier) = &earlier {
+        campaign.info.started.clone_from(&earlier.started);
+    }
+    let directory = claim(&out, &campaign.info, earlier.as_ref(), moves_aside)?;
+    let outcome = watch(&campaign, &directory, first_tester, &scratch);
+    let record = campaign::load(std::slice::from_ref(&out), Wanted::default());
+    let published =
+        record.and_then(|record| publish::all(&directory, &record, Scripts::FromTarget));
+    if outcome == Err(Error::Interrupted) {
+        console::note("continue with the same command and --resume");
+    }
+    outcome.and(published)
+}
 
-    let mut display = Display::new(&info);
-    let outcome = std::thread::scope(|scope| {
-        let (to_writer, unwritten) = std::sync::mpsc::channel();
+/// What the flags leave open is taken from the run that is resumed, or else has its default.
+fn options(args: &Args, spec: &TargetSpec, earlier: Option<&RunInfo>) -> Result<Options> {
+    let has_binary = spec.binary_options().is_some();
+    let earlier_seed = earlier.map(|earlier| earlier.selection.seed);
+    let (selection, list) =
+        args.selection
+            .resolve(has_binary, &args.target.binary_args, earlier_seed)?;
+    let mut options = Options::new(selection);
+    if let Some(earlier) = earlier {
+        options.window = earlier.window;
+        options.known.clone_from(&earlier.known);
+        options.tolerances = earlier.tolerances;
+    }
+    if let Some(path) = &args.known {
+        options.known = gate::file::read(path)?;
+    }
+    Ok(Options {
+        list,
+        shard: args.selection.shard.unwrap_or(Shard::WHOLE),
+        jobs: args.jobs.map(usize::from),
+        window: args.window.map_or(options.window, |window| window as usize),
+        tolerances: args.tolerances.over(options.tolerances),
+        max_findings: args.max_findings.map(|most| most as usize),
+        syncs: args.sync,
+        command: console::program_name(),
+        ..options
+    })
+}
+
+/// Runs the campaign, showing its progress and writing each finding as it comes.
+fn watch(
+    campaign: &Campaign,
+    directory: &RunDirectory,
+    first_tester: Tester,
+    scratch: &Scratch,
+) -> Result<()> {
+    let info = &campaign.info;
+    let mut display = Display::new(info);
+    let open_another = || target::open(&info.setting.target, scratch);
+    std::thread::scope(|scope| {
+        let (to_writer, unwritten) = std::sync::mpsc::channel::<Finding>();
         // Trying a script takes seconds, which the jobs must not wait for.
         scope.spawn(|| {
             for finding in unwritten {
+                let command = info.command_for(&finding, finding.seed);
                 // The reports write it again, and say what went wrong.
-                _ = publish::finding(&out, &finding, &info, Scripts::FromTarget);
+                _ = publish::finding(
+                    &directory.path,
+                    &finding,
+                    info,
+                    command.as_deref(),
+                    Scripts::FromTarget,
+                );
             }
         });
-        campaign.run(first_target, &mut |event| match event {
-            Event::Progress(ledger) => {
-                display.update(ledger);
-                Ok(())
-            }
-            Event::Finding { finding, is_first } => {
-                if is_first {
-                    display.found(finding);
+        campaign.run(directory, first_tester, &open_another, &mut |event| {
+            match event {
+                Event::Progress(ledger) => display.update(ledger),
+                Event::Finding { finding, is_first } => {
+                    if is_first {
+                        display.found(finding);
+                    }
+                    _ = to_writer.send(finding.clone());
                 }
-                _ = to_writer.send(finding.clone());
-                Ok(())
             }
+            Ok(())
         })
-    });
-    drop(display);
-    let published = campaign::load(std::slice::from_ref(&out), false)
-        .and_then(|record| publish::all(&directory, &record, Scripts::FromTarget));
-    match (outcome, published) {
-        (Err(Error::Interrupted), _) => {
-            console::note("continue with the same command and --resume");
-            Err(Error::Interrupted)
-        }
-        (outcome, published) => outcome.and(published),
-    }
+    })
 }
 
 fn announce(args: &Args, selection: &Selection, spec: &TargetSpec) {
@@ -256,5 +253,5 @@ fn claim(
         }
         None => {}
     }
-    directory.write_info(info).map(|()| directory)
+    Ok(directory)
 }

@@ -43,14 +43,15 @@ pub fn run(args: &Args) -> Result<u8> {
             Verdict::Unsupported(reason) => console::note(&format!("unsupported: {reason}")),
             Verdict::Failed(failure) if catalog.explaining(&failure, false).is_some() => {}
             Verdict::Failed(failure) => {
-                let suspect = Suspect {
-                    seed: trial.seed,
-                    failure: *failure,
-                    history: Vec::new(),
-                };
-                triage::investigate(&mut subject.target, &suspect, limits)?
-                    .iter()
-                    .for_each(|finding| _ = catalog.add(finding));
+                let suspect = Suspect::new(trial.seed, *failure);
+                let examination =
+                    triage::examine(&mut subject.target, &suspect, &catalog.claims(), limits)?;
+                for finding in &examination.findings {
+                    catalog.add(finding);
+                }
+                if let Some(case) = &examination.left_out {
+                    catalog.take_in(&examination.owner, case);
+                }
             }
         }
     }
@@ -99,7 +100,7 @@ fn show(finding: &Finding, setting: &Setting, out: &Path) -> Result<()> {
         &directory,
         &reproduce::files(finding, setting, None, sources),
     )?;
-    let trigger = finding.explanation(&setting.identity.supports);
+    let trigger = finding.explanation();
     console::note(&text::printable(&format!(
         "{}: {}\n  {}\n  {trigger}\nwrote {}",
         failure.kind.name(),

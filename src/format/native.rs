@@ -1,7 +1,7 @@
 //! Our own notation: the lines that `gen` prints, and case files.
 
 use super::{Imported, Parsed, poplibs};
-use crate::case::{CASE_VERSION, Case};
+use crate::case::{Axis, CASE_VERSION, Case};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -44,6 +44,21 @@ pub fn case_file(cases: &[Case]) -> String {
         }
     }
     format!("{{\n  {}\n}}\n", fields.join(",\n  "))
+}
+
+/// Writes a case without the keys that have their default values.
+pub fn serialize_briefly<S: serde::Serializer>(
+    case: &Case,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let defaults = serde_json::json!(Case::new(vec![Axis::new(1, 1); case.rank()]));
+    let mut brief = serde_json::json!(case);
+    if let Some(fields) = brief.as_object_mut() {
+        fields.retain(|key, value| {
+            matches!(key.as_str(), "field" | "kernel") || defaults[key] != *value
+        });
+    }
+    brief.serialize(serializer)
 }
 
 /// Whether the text is meant as a case, however wrongly, and is not just JSON in a log.

@@ -1,72 +1,117 @@
-//! JUnit XML: a test case for each finding, and one for all the cases that passed.
+//! JUnit XML: a test case for each finding, for each thing that was not tested, and for all passes.
 
-use super::{terminal, totals};
+use super::{notes, terminal, totals};
 use crate::base::markup::escape;
 use crate::campaign::Summary;
 
-pub fn render(summary: &Summary) -> String {
-    let test = |name: &str, body: String| {
-        format!(
+#[derive(Default)]
+struct Suite {
+    cases: Vec<String>,
+    failures: usize,
+    errors: usize,
+    skipped: usize,
+}
+
+impl Suite {
+    fn add(&mut self, name: &str, body: &str) {
+        self.cases.push(format!(
             "    <testcase classname=\"convfuzz\" name=\"{}\">{body}</testcase>\n",
             escape(name)
-        )
-    };
-    let element = |tag: &str, kind: &str, message: &str, text: &str| {
-        format!(
-            "<{tag} type=\"{kind}\" message=\"{}\">{}</{tag}>",
-            escape(message),
-            escape(text)
-        )
-    };
-    let mut tests = Vec::new();
-    for entry in &summary.findings {
-        let details = format!(
-            "{}\n{}",
-            terminal::finding(entry),
-            entry.command.as_deref().unwrap_or_default()
-        );
-        let body = match entry.new {
-            true => element("failure", entry.kind.name(), entry.message, &details),
-            false => {
-                format!(
-                    "<skipped message=\"{}: {}\"/>",
-                    entry.status(),
-                    escape(entry.reason.unwrap_or(&entry.trigger))
-                )
-            }
-        };
-        tests.push(test(&format!("{} {}", entry.kind.name(), entry.id), body));
+        ));
     }
-    tests.extend(summary.unused_rules.iter().map(|rule| {
-        test(
-            &format!("rule {rule}"),
-            element("failure", "expectation", "the rule applied to no case", ""),
-        )
-    }));
-    tests.extend(summary.problems.iter().zip(1..).map(|(problem, number)| {
-        test(
-            &format!("campaign {number}"),
-            element("error", "incomplete", problem, ""),
-        )
-    }));
-    tests.extend((summary.passed > 0).then(|| {
-        test(
-            "passing cases",
-            format!("<system-out>{}</system-out>", escape(&totals(summary))),
-        )
-    }));
 
-    let (new, errors) = (summary.new_findings(), summary.problems.len());
+    fn fail(&mut self, name: &str, kind: &str, message: &str, details: &str) {
+        self.failures += 1;
+        self.add(
+            name,
+            &format!(
+                "<failure type=\"{kind}\" message=\"{}\">{}</failure>",
+                escape(message),
+                escape(details)
+            ),
+        );
+    }
+
+    fn error(&mut self, name: &str, message: &str) {
+        self.errors += 1;
+        self.add(
+            name,
+            &format!(
+                "<error type=\"incomplete\" message=\"{}\"></error>",
+                escape(message)
+            ),
+        );
+    }
+
+    fn skip(&mut self, name: &str, message: &str) {
+        self.skipped += 1;
+        self.add(name, &format!("<skipped message=\"{}\"/>", escape(message)));
+    }
+}
+
+pub fn render(summary: &Summary) -> String {
+    let mut suite = Suite::default();
+    for finding in &summary.findings {
+        let name = format!("{} {}", finding.kind.name(), finding.id);
+        if finding.new {
+            let command = finding.command.as_deref().unwrap_or_default();
+            let details = format!("{}\n{command}", terminal::finding(finding));
+            suite.fail(&name, finding.kind.name(), finding.message, &details);
+        } else {
+            suite.skip(
+                &name,
+                &format!(
+                    "{}: {}",
+                    finding.status(),
+                    finding.reason.unwrap_or(&finding.trigger)
+                ),
+            );
+        }
+    }
+    for rule in &summary.unused_rules {
+        suite.fail(
+            &format!("rule {rule}"),
+            "expectation",
+            "the rule applied to no case",
+            "",
+        );
+    }
+    if let Some(message) = notes::unaccounted(summary) {
+        suite.fail("journal", "unaccounted", &message, "");
+    }
+    for (problem, number) in summary.problems.iter().zip(1..) {
+        suite.error(&format!("campaign {number}"), problem);
+    }
+    for (note, number) in notes::refused(summary).iter().zip(1..) {
+        suite.skip(&format!("unsupported {number}"), note);
+    }
+    for (note, number) in notes::undeclared(summary).iter().zip(1..) {
+        suite.skip(&format!("not tested {number}"), note);
+    }
+    if summary.passed > 0 {
+        let output = [vec![totals(summary)], notes::known(summary)]
+            .concat()
+            .join("\n");
+        suite.add(
+            "passing cases",
+            &format!("<system-out>{}</system-out>", escape(&output)),
+        );
+    }
+
+    let Suite {
+        cases,
+        failures,
+        errors,
+        skipped,
+    } = suite;
     let counts = format!(
-        "tests=\"{}\" failures=\"{}\" errors=\"{errors}\" time=\"{:.3}\"",
-        tests.len(),
-        new + summary.unused_rules.len(),
+        "tests=\"{}\" failures=\"{failures}\" errors=\"{errors}\" time=\"{:.3}\"",
+        cases.len(),
         summary.seconds
     );
     format!(
-        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {counts}>\n  <testsuite name=\"convfuzz: {}\" {counts} skipped=\"{}\">\n{}  </testsuite>\n</testsuites>\n",
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {counts}>\n  <testsuite name=\"convfuzz: {}\" {counts} skipped=\"{skipped}\">\n{}  </testsuite>\n</testsuites>\n",
         escape(&summary.target),
-        summary.findings.len() - new,
-        tests.concat()
+        cases.concat()
     )
 }

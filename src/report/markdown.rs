@@ -7,6 +7,13 @@ use crate::campaign::{Record, Summary};
 /// GitHub cuts a job summary off at 1 MiB.
 const MAX_DETAILED_FINDINGS: usize = 50;
 
+fn bullets(notes: &[String]) -> String {
+    notes
+        .iter()
+        .map(|note| format!("- {}\n", markdown(note.trim_start())))
+        .collect()
+}
+
 pub fn render(summary: &Summary, record: &Record) -> String {
     let mut text = format!(
         "## convfuzz on {}: {}\n\n{}. Seed {}.\n\n",
@@ -15,11 +22,7 @@ pub fn render(summary: &Summary, record: &Record) -> String {
         totals(summary),
         summary.seed
     );
-    text.extend(
-        notes(summary)
-            .iter()
-            .map(|note| format!("- {}\n", markdown(note))),
-    );
+    text += &bullets(&notes::all_but_untested(summary));
     let shown = &summary.findings[..summary.findings.len().min(MAX_DETAILED_FINDINGS)];
     if !shown.is_empty() {
         let mut rows = vec![
@@ -57,6 +60,10 @@ pub fn render(summary: &Summary, record: &Record) -> String {
             "\n{} more findings are in `summary.json`.\n",
             summary.findings.len() - shown.len()
         );
+    }
+    let not_tested = notes::not_tested(summary);
+    if !not_tested.is_empty() {
+        text += &format!("\n### Not tested\n\n{}", bullets(&not_tested));
     }
     text + &format!("\n{}\n", coverage::Grid::new(record).sentence())
 }

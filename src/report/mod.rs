@@ -4,11 +4,12 @@ mod coverage;
 pub mod html;
 pub mod junit;
 pub mod markdown;
-pub mod plan;
+mod notes;
+pub mod predictions;
 pub mod terminal;
 pub mod timeline;
 
-use crate::campaign::Summary;
+use crate::campaign::{FindingSummary, Summary};
 
 /// Three significant digits in a fitting unit.
 pub fn duration(seconds: f64) -> String {
@@ -42,39 +43,25 @@ fn totals(summary: &Summary) -> String {
     )
 }
 
+fn origin(finding: &FindingSummary) -> String {
+    match finding.count {
+        0 => "from a known finding's evidence".into(),
+        count => format!(
+            "{}, seed {}",
+            crate::base::text::count(count, "failure"),
+            finding.seed
+        ),
+    }
+}
+
 fn headline(summary: &Summary) -> String {
     match summary.new_findings() {
         0 if !summary.unused_rules.is_empty() => "a rule applied to no case".into(),
+        0 if summary.unaccounted > 0 => "failures without a finding".into(),
         0 if !summary.problems.is_empty() => "incomplete".into(),
         0 => "no new findings".into(),
         count => crate::base::text::count(count, "new finding"),
     }
-}
-
-/// Everything besides findings that a reader must not miss.
-fn notes(summary: &Summary) -> Vec<String> {
-    let unused = summary
-        .unused_rules
-        .iter()
-        .map(|rule| format!("the rule {rule:?} applied to no case, so it checked nothing"));
-    let fixed = summary.no_longer_failing.iter().map(|accepted| {
-        format!(
-            "the known finding {} no longer fails in this run ({})",
-            accepted.id, accepted.reason
-        )
-    });
-    let unsupported = summary
-        .unsupported_reasons
-        .iter()
-        .map(|(reason, count)| format!("{count} unsupported: {reason}"));
-    summary
-        .problems
-        .iter()
-        .cloned()
-        .chain(unused)
-        .chain(fixed)
-        .chain(unsupported)
-        .collect()
 }
 
 /// A Markdown table with aligned columns. The cells are already escaped.

@@ -1,8 +1,8 @@
 //! What a run prints.
 
-use super::{duration, headline, notes, totals};
+use super::{duration, headline, notes, origin, totals};
 use crate::base::{shell, text};
-use crate::campaign::{Entry, Ledger, RunDirectory, Summary};
+use crate::campaign::{FindingSummary, Ledger, RunDirectory, Summary};
 use std::path::Path;
 
 pub fn progress(ledger: &Ledger, planned: Option<u64>) -> String {
@@ -13,21 +13,20 @@ pub fn progress(ledger: &Ledger, planned: Option<u64>) -> String {
         planned.map_or(String::new(), |planned| format!("/{planned}")),
         progress.cases() as f64 / progress.seconds.max(1e-3),
         progress.failed,
-        text::count(ledger.catalog.findings().len(), "finding"),
+        text::count(ledger.findings().count(), "finding"),
         duration(averages.wait_seconds),
         duration(averages.target_seconds),
     )
 }
 
 /// The lines that describe one finding, less how to reproduce it.
-pub fn finding(entry: &Entry) -> String {
+pub fn finding(entry: &FindingSummary) -> String {
     let mut lines = vec![format!(
-        "{} {} ({}, {}, seed {})",
+        "{} {} ({}, {})",
         entry.id,
         entry.kind.name(),
         entry.status(),
-        text::count(entry.count, "failure"),
-        entry.seed
+        origin(entry)
     )];
     lines.extend(
         entry
@@ -75,7 +74,12 @@ pub fn summary(summary: &Summary, directory: &Path, program: &str) -> String {
         ));
     }
     lines.extend((!lines.is_empty()).then(String::new));
-    lines.extend(notes(summary));
+    lines.extend(notes::all_but_untested(summary));
+    let not_tested = notes::not_tested(summary);
+    if !not_tested.is_empty() {
+        lines.push("not tested:".into());
+        lines.extend(not_tested.iter().map(|note| format!("  {note}")));
+    }
     lines.push(totals(summary));
     lines.push(format!(
         "{}; see {}",

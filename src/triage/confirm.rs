@@ -4,8 +4,7 @@ use super::probe::Prober;
 use super::{Rate, Suspect};
 use crate::base::error::Result;
 use crate::case::Case;
-use crate::oracle::Failure;
-use crate::target::Kind;
+use crate::oracle::{Failure, FailureKind};
 use std::time::{Duration, Instant};
 
 /// Failing this many times in a row counts as always.
@@ -14,106 +13,101 @@ const RUNS_IF_FLAKY: u32 = 30;
 /// With a slow start, a few runs have to do.
 const TIME_IF_STEADY: Duration = Duration::from_secs(1);
 const TIME_IF_FLAKY: Duration = Duration::from_secs(10);
+/// A failure that comes and goes can look as if it needed history, so it gets this many more chances.
+const RUNS_BEFORE_BLAMING_HISTORY: u32 = 3;
 
-/// Reruns the cases, each time in a new process, and returns one failure and how often they fail.
-pub fn measure(prober: &mut Prober, cases: &[Case]) -> Result<(Option<Failure>, Rate)> {
-    let (mut example, mut rate, started) = (
-        None,
-        Rate {
-            failed: 0,
-            tried: 0,
-        },
-        Instant::now(),
-    );
+#[derive(Default)]
+pub struct Reruns {
+    /// One of the failures, if there was any.
+    pub failure: Option<Failure>,
+    pub rate: Rate,
+}
+
+/// Reruns the cases, each time in a new process.
+pub fn measure(prober: &mut Prober, cases: &[Case]) -> Result<Reruns> {
+    let mut reruns = Reruns::default();
+    let started = Instant::now();
     loop {
         let failure = prober.afresh(cases)?;
-        rate = Rate {
-            failed: rate.failed + u32::from(failure.is_some()),
-            tried: rate.tried + 1,
-        };
-        example = example.or(failure);
-        let (runs, time) = if rate.failed == rate.tried {
+        reruns.rate.count(failure.is_some());
+        reruns.failure = reruns.failure.or(failure);
+        let (runs, time) = if reruns.rate.is_steady() {
             (RUNS_IF_STEADY, TIME_IF_STEADY)
         } else {
             (RUNS_IF_FLAKY, TIME_IF_FLAKY)
         };
-        if rate.tried >= runs || started.elapsed() >= time {
-            return Ok((example, rate));
+        if reruns.rate.tried >= runs || started.elapsed() >= time {
+            return Ok(reruns);
         }
     }
 }
 
 /// The failure with the fewest cases that show it, if it shows at all.
-pub fn confirm(prober: &mut Prober, suspect: &Suspect) -> Result<(Option<Failure>, Rate)> {
+pub fn confirm(prober: &mut Prober, suspect: &Suspect) -> Result<Reruns> {
     let trial = &suspect.failure.cases;
     let last = &trial[trial.len() - 1..];
     // A binary runs its convolutions together, so any one of them may be at fault.
-    let alone = if prober.has_memory() { last } else { trial };
-    let mut passes_alone = true;
-    for case in alone.chunks(1).rev() {
+    let candidates = if prober.has_memory() { last } else { trial };
+    for case in candidates.chunks(1).rev() {
         if let Some(failure) = prober.afresh(case)? {
-            // Another full timeout would only say the same.
-            let rate = if failure.kind == Kind::Timeout {
-                Rate {
-                    failed: 1,
-                    tried: 1,
-                }
-            } else {
-                measure_if_cheap(prober, case)?
-            };
-            return Ok((Some(failure), rate));
+            let rate = rate_in_one_process(prober, &failure)?;
+            return Ok(Reruns {
+                failure: Some(failure),
+                rate,
+            });
         }
     }
     let with_history = [&suspect.history[..], trial].concat();
-    for sequence in [trial, &with_history]
-        .into_iter()
-        .filter(|sequence| sequence.len() > 1)
-    {
-        let Some(failure) = prober.afresh(sequence)? else {
-            continue;
-        };
-        // A failure that comes and goes can look as if it needed history.
-        for _ in 0..3 {
-            passes_alone &= prober.afresh(last)?.is_none();
-        }
-        let shortest = if passes_alone {
-            shorten(prober, failure)?
-        } else {
-            break;
-        };
-        match measure(prober, &shortest.cases)? {
-            (Some(failure), rate)
-                if rate.failed == rate.tried || measure(prober, last)?.0.is_none() =>
-            {
-                return Ok((Some(failure), rate));
+    for sequence in [trial, &with_history] {
+        if sequence.len() > 1
+            && let Some(failure) = prober.afresh(sequence)?
+        {
+            match confirm_sequence(prober, failure, last)? {
+                Some(reruns) => return Ok(reruns),
+                None => break,
             }
-            _ => break,
         }
     }
-    measure(prober, alone)
+    measure(prober, candidates)
 }
 
-/// The rate of a case that has just failed once. In the same process, to spare the starts.
-fn measure_if_cheap(prober: &mut Prober, case: &[Case]) -> Result<Rate> {
-    let (mut rate, started) = (
-        Rate {
-            failed: 1,
-            tried: 1,
-        },
-        Instant::now(),
-    );
-    while rate.tried < RUNS_IF_STEADY && started.elapsed() < TIME_IF_STEADY {
-        rate = Rate {
-            failed: rate.failed + u32::from(prober.probe(case)?.is_some()),
-            tried: rate.tried + 1,
-        };
+/// `None` if the sequence is not what makes its last case fail.
+fn confirm_sequence(
+    prober: &mut Prober,
+    failure: Failure,
+    last: &[Case],
+) -> Result<Option<Reruns>> {
+    for _ in 0..RUNS_BEFORE_BLAMING_HISTORY {
+        if prober.afresh(last)?.is_some() {
+            return Ok(None);
+        }
     }
+    let shortest = shorten(prober, failure)?;
+    let reruns = measure(prober, &shortest.cases)?;
+    let needs_history = reruns.failure.is_some()
+        && (reruns.rate.is_steady() || measure(prober, last)?.failure.is_none());
+    Ok(needs_history.then_some(reruns))
+}
+
+/// The rate of a failure that has just come once. One process spares the starts.
+fn rate_in_one_process(prober: &mut Prober, failure: &Failure) -> Result<Rate> {
+    let mut rate = Rate::ONCE;
+    // Another full timeout would only say the same.
+    if failure.kind == FailureKind::Timeout {
+        return Ok(rate);
+    }
+    let started = Instant::now();
+    while rate.tried < RUNS_IF_STEADY && started.elapsed() < TIME_IF_STEADY {
+        rate.count(prober.probe(&failure.cases)?.is_some());
+    }
+    // Repeats of one case would outweigh the other experiments.
+    prober.experiments.clear();
     Ok(rate)
 }
 
 /// Delta debugging: removes ever smaller stretches of the earlier cases.
 fn shorten(prober: &mut Prober, mut failure: Failure) -> Result<Failure> {
-    prober.begin(100);
+    prober.allow_one_shrink();
     let mut stretch = failure.cases.len() / 2;
     while stretch > 0 {
         let mut start = 0;

@@ -1,26 +1,34 @@
 //! A group of failures with one cause.
 
-use super::Suspect;
-use super::trigger::Trigger;
-use crate::base::hash;
-use crate::case::{Case, Supports};
+use super::complexity::Complexity;
+use super::{Claim, Suspect, Trigger};
+use crate::base::{hash, text};
+use crate::case::Case;
+use crate::case::params::AXIS_PARAMS;
+use crate::case::tags::{LARGE, Role, Tag, Tags};
 use crate::oracle::Failure;
-
 use serde::{Deserialize, Serialize};
 
 /// How often reruns failed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rate {
     pub failed: u32,
     pub tried: u32,
 }
 
 impl Rate {
-    pub(super) fn and_one_failure(self) -> Self {
-        Self {
-            failed: self.failed + 1,
-            tried: self.tried + 1,
-        }
+    pub const ONCE: Self = Self {
+        failed: 1,
+        tried: 1,
+    };
+
+    pub fn count(&mut self, has_failed: bool) {
+        self.failed += u32::from(has_failed);
+        self.tried += 1;
+    }
+
+    pub fn is_steady(self) -> bool {
+        self.failed == self.tried
     }
 }
 
@@ -34,90 +42,111 @@ pub struct Finding {
     /// The simplest failure found.
     pub failure: Failure,
     pub trigger: Trigger,
+    /// The names of the settings that make no difference.
     pub irrelevant: Vec<String>,
     /// No tries means that the run ended before the failure could be examined.
     pub reruns: Rate,
     /// Whether shrinking ran to its end.
     pub is_minimal: bool,
+    /// The id of the known finding that covers every one of its failures.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accepted: Option<String>,
 }
 
-/// An id becomes a directory's name, so a stored one must not be a path.
+/// An id becomes a directory's name, so it must not be a path.
+pub fn is_valid_id(id: &str) -> bool {
+    (1..=64).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
 fn hexadecimal<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
-    let id = Some(String::deserialize(deserializer)?)
-        .filter(|id| !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_hexdigit()));
-    id.ok_or_else(|| serde::de::Error::custom("a finding's id is hexadecimal"))
+    let id = String::deserialize(deserializer)?;
+    if !is_valid_id(&id) {
+        return Err(serde::de::Error::custom("a finding's id is hexadecimal"));
+    }
+    Ok(id)
+}
+
+fn id_of(text: &str) -> String {
+    format!("{:06x}", hash::of_text(text) >> 40)
+}
+
+/// `id`, or if that is taken, the first free one that follows from it.
+pub fn free_id(id: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let mut id = id.to_owned();
+    while is_taken(&id) {
+        id = id_of(&id);
+    }
+    id
+}
+
+/// The features of a shrunk case, which unlike its numbers are the same from most starts.
+fn features(case: &Case) -> String {
+    let tags = Tags::of(case) & Tags::with_roles(&[Role::Feature, Role::Setting, Role::Size]);
+    let mut names = (tags - Tags::new(&[Tag::Conv, Tag::Transposed])).names();
+    // The field and the kernel have tags for being large.
+    let steps_and_pads = AXIS_PARAMS
+        .iter()
+        .filter(|param| !matches!(param.key, "field" | "kernel"));
+    let large =
+        steps_and_pads.filter(|param| case.any_axis(|axis| (param.get)(axis).abs() >= LARGE));
+    names.extend(large.map(|param| param.key));
+    names.sort_unstable();
+    format!(
+        "{} {} {} {} {}",
+        case.op,
+        case.pass,
+        case.dtype,
+        case.rank(),
+        names.join(" ")
+    )
 }
 
 impl Finding {
-    pub(super) fn new(
-        suspect: &Suspect,
-        failure: Failure,
-        trigger: Trigger,
-        irrelevant: Vec<String>,
-        reruns: Rate,
-        is_minimal: bool,
-    ) -> Self {
+    /// A finding that has not been shrunk, and whose trigger covers nothing.
+    pub fn new(suspect: &Suspect, failure: Failure, reruns: Rate) -> Self {
         let case = failure.case();
         let cause = match reruns {
             Rate { tried: 0, .. } => "unexamined".into(),
+            Rate { failed: 0, .. } if failure.machine_trouble.is_some() => "excused".into(),
             Rate { failed: 0, .. } => "unreproduced".into(),
             _ if failure.cases.len() > 1 => format!("sequence {} {}", case.pass, case.dtype),
-            _ => {
-                let mut names = trigger.essentials().names();
-                names.extend(trigger.large_tensors().map(|(name, _)| name));
-                names.sort_unstable();
-                format!(
-                    "{} {} {} {} {}",
-                    case.op,
-                    case.pass,
-                    case.dtype,
-                    case.rank(),
-                    names.join(" ")
-                )
-            }
+            _ => features(case),
         };
-        let id = format!(
-            "{:06x}",
-            hash::of_text(&format!(
-                "{} {} {cause}",
-                failure.kind.name(),
-                failure.family().fingerprint
-            )) >> 40
-        );
+        let family = failure.family();
         Self {
-            id,
+            id: id_of(&format!(
+                "{} {} {cause}",
+                family.kind.name(),
+                family.fingerprint
+            )),
             seed: suspect.seed,
             original: suspect.failure.cases.clone(),
             failure,
-            trigger,
-            irrelevant,
+            trigger: Trigger::default(),
+            irrelevant: Vec::new(),
             reruns,
-            is_minimal,
+            is_minimal: false,
+            accepted: None,
         }
-    }
-
-    pub(super) fn unreproduced(suspect: &Suspect, reruns: Rate) -> Self {
-        Self::new(
-            suspect,
-            suspect.failure.clone(),
-            Trigger::of(suspect.failure.case()),
-            Vec::new(),
-            reruns,
-            false,
-        )
     }
 
     /// Holds the failures of one symptom that there was no time to examine.
     pub fn unexamined(seed: u64, failure: &Failure) -> Self {
-        Self::unreproduced(
-            &Suspect {
-                seed,
-                failure: failure.clone(),
-                history: Vec::new(),
-            },
+        Self::new(
+            &Suspect::new(seed, failure.clone()),
+            failure.clone(),
+            Rate::default(),
+        )
+    }
+
+    /// Holds the timeouts or kills that came with a sign of trouble, and went away on a retry.
+    pub fn excused(seed: u64, failure: &Failure) -> Self {
+        Self::new(
+            &Suspect::new(seed, failure.clone()),
+            failure.clone(),
             Rate {
                 failed: 0,
-                tried: 0,
+                tried: 1,
             },
         )
     }
@@ -126,131 +155,110 @@ impl Finding {
         self.reruns.tried > 0
     }
 
+    pub fn is_reproduced(&self) -> bool {
+        self.reruns.failed > 0
+    }
+
     pub fn needs_history(&self) -> bool {
-        self.reruns.failed > 0 && self.failure.cases.len() > 1
+        self.is_reproduced() && self.failure.cases.len() > 1
     }
 
     pub fn is_flaky(&self) -> bool {
-        self.reruns.failed < self.reruns.tried
+        !self.reruns.is_steady()
     }
 
-    /// A timeout or SIGKILL that never came back. It is reported, and does not fail the run.
     pub fn is_the_machine(&self) -> bool {
-        self.failure.machine_trouble.is_some() && self.is_examined() && self.reruns.failed == 0
+        self.failure.machine_trouble.is_some() && self.is_examined() && !self.is_reproduced()
     }
 
-    /// Whether this finding accounts for a failure. `passed_retry`: it went away in a new process.
+    pub fn claim(&self) -> Claim {
+        Claim {
+            id: self.id.clone(),
+            symptoms: vec![self.failure.family()],
+            trigger: self.trigger.clone(),
+            needs_history: self.needs_history(),
+        }
+    }
+
+    /// Whether to show a failure under this finding without examining it. `passed_retry`: it went
+    /// away in a new process.
     pub fn explains(&self, failure: &Failure, passed_retry: bool) -> bool {
-        let is_steady = !self.is_flaky() && !self.needs_history();
-        self.failure.family() == failure.family()
-            && match self.reruns {
-                Rate { tried: 0, .. } => false,
-                Rate { failed: 0, .. } => {
-                    passed_retry
-                        && self.failure.machine_trouble.is_some()
-                            == failure.machine_trouble.is_some()
-                }
-                _ if passed_retry => {
-                    !is_steady && (self.needs_history() || self.trigger.matches(failure.case()))
-                }
-                _ if self.needs_history() => {
-                    failure.cases.len() > 1 && self.trigger.matches(failure.case())
-                }
-                _ => self.trigger.matches(failure.case()),
-            }
+        if !self.is_examined() || self.is_the_machine() || self.failure.family() != failure.family()
+        {
+            return false;
+        }
+        if !self.is_reproduced() {
+            return passed_retry;
+        }
+        let is_inside = self.trigger.covers(failure.case());
+        if self.needs_history() {
+            passed_retry || (is_inside && failure.cases.len() > 1)
+        } else {
+            is_inside && (self.is_flaky() || !passed_retry)
+        }
     }
 
-    /// Whether the trigger accounts for this finding's case and, once that is shrunk, for what it needs.
-    pub(super) fn is_covered_by(&self, trigger: &Trigger) -> bool {
-        trigger.matches(self.failure.case())
-            && (!self.is_minimal || trigger.essentials() == self.trigger.essentials())
-    }
-
-    /// Whether `other` is this finding again, perhaps shrunk to a slightly different case.
-    pub fn absorbs(&self, other: &Self) -> bool {
-        let is_comparable = self.reruns.failed > 0
-            && other.reruns.failed > 0
-            && self.needs_history() == other.needs_history()
-            && self.failure.family() == other.failure.family();
-        let is_twin = self.is_minimal && other.is_minimal && self.trigger.overlaps(&other.trigger);
-        self.id == other.id || (is_comparable && (other.is_covered_by(&self.trigger) || is_twin))
-    }
-
-    /// Keeps the better evidence of two findings with one cause.
+    /// Keeps the better evidence of two findings with one cause, and the triggers of both.
     pub fn merge(&mut self, other: &Self) {
         let rank = |finding: &Self| {
             (
                 !finding.is_minimal,
-                finding.failure.cases.len(),
-                super::complexity::Complexity::of(&finding.failure.cases),
+                Complexity::of(&finding.failure.cases),
                 finding.seed,
             )
         };
-        let mine = self.clone();
+        let mut worse = other.clone();
         if self.id == other.id && rank(other) < rank(self) {
-            *self = other.clone();
+            std::mem::swap(self, &mut worse);
         }
-        for finding in [&mine, other]
-            .into_iter()
-            .filter(|_| mine.is_minimal && other.is_minimal)
-        {
-            self.trigger.take_kinds_of(&finding.trigger);
-            self.trigger.widen(finding.failure.case());
-            let original = finding
-                .original
-                .last()
-                .filter(|case| finding.trigger.matches(case));
-            original.inspect(|case| self.trigger.widen(case));
+        if !self.trigger.covers(worse.failure.case()) {
+            for condition in worse.trigger.alternatives {
+                self.trigger.add(condition);
+            }
+        }
+        if worse.accepted.is_none() {
+            self.accepted = None;
         }
     }
 
     /// Such as "needs groups > 1 and the weight gradient; batch and type don't matter".
-    pub fn explanation(&self, supports: &Supports) -> String {
+    pub fn explanation(&self) -> String {
         let Rate { failed, tried } = self.reruns;
-        if tried == 0 {
-            return "not examined, because triage ran out of time; run `convfuzz shrink` on it"
-                .into();
+        if !self.is_examined() {
+            return "not examined, because triage ran out of time; resume the run, or run `convfuzz shrink` on it".into();
         }
-        if failed == 0 {
-            let guess = if self.is_the_machine() {
-                ", so the machine may be to blame"
-            } else {
-                ""
-            };
-            return format!("flaky: it failed in 0 of {tried} reruns{guess}");
-        }
-        // A pass or type that the case cannot have was never tried, so it says nothing about the bug.
-        let matters = |setting: &str| !self.irrelevant.iter().any(|name| name == setting);
-        let mut needs = self.trigger.phrases(
-            if matters("pass") {
-                &supports.passes
-            } else {
-                &[]
-            },
-            if matters("type") {
-                &supports.dtypes
-            } else {
-                &[]
-            },
+        let rate = format!(
+            "flaky: it failed in {failed} of {}",
+            text::count(tried, "rerun")
         );
-        if self.needs_history() {
-            needs.insert(
-                0,
-                format!(
-                    "{} in the same process",
-                    crate::base::text::count(self.failure.cases.len() - 1, "earlier case")
-                ),
-            );
+        if !self.is_reproduced() {
+            return match &self.failure.machine_trouble {
+                Some(trouble) => format!("{rate}, and {trouble}"),
+                None => rate,
+            };
         }
-        let sentence = if self.is_minimal {
-            Trigger::sentence(&needs, &self.irrelevant)
-        } else {
-            "not fully shrunk, so what it needs is not known".into()
-        };
+        let mut parts = vec![self.needs()];
+        match self.irrelevant.as_slice() {
+            [] => {}
+            [only] => parts.push(format!("{only} doesn't matter")),
+            several => parts.push(format!("{} don't matter", text::list(several))),
+        }
         if self.is_flaky() {
-            format!("{sentence}; flaky: it failed in {failed} of {tried} reruns")
-        } else {
-            sentence
+            parts.push(rate);
+        }
+        parts.join("; ")
+    }
+
+    fn needs(&self) -> String {
+        if !self.is_minimal {
+            return "not fully shrunk, so what it needs is not known".into();
+        }
+        let earlier = text::count(self.failure.cases.len() - 1, "earlier case");
+        match (self.needs_history(), self.trigger.words().as_str()) {
+            (false, "") => "needs nothing special".into(),
+            (false, words) => format!("needs {words}"),
+            (true, "") => format!("needs {earlier} in the same process"),
+            (true, words) => format!("needs {earlier} in the same process, then {words}"),
         }
     }
 }

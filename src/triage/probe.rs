@@ -1,10 +1,10 @@
-//! Asks the target whether some cases still show one symptom, within a budget.
+//! Asks the target whether some cases still show one symptom, within a budget, and keeps the answers.
 
-use super::Rate;
+use super::{Claim, Rate};
 use crate::base::error::Result;
-use crate::case::Case;
-use crate::oracle::Failure;
-use crate::target::{Kind, Tester};
+use crate::case::{Case, Supports};
+use crate::oracle::{Failure, FailureKind, Symptom, Verdict};
+use crate::target::Tester;
 use std::time::{Duration, Instant};
 
 /// A hang is far longer than this, and each one that shrinking meets is paid for in full.
@@ -16,6 +16,7 @@ const SPARE_BYTES: u64 = 8 << 20;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
+    /// Runs of the target, for one shrink.
     pub steps: u32,
     pub time: Duration,
     /// The timeout for one case.
@@ -35,127 +36,206 @@ impl Limits {
     }
 }
 
+/// Cases that were run, and that either passed or showed the symptom.
+#[derive(Debug, Clone)]
+pub struct Experiment {
+    pub cases: Vec<Case>,
+    pub symptom: Option<Symptom>,
+}
+
+impl Experiment {
+    pub fn case(&self) -> &Case {
+        self.cases.last().expect("an experiment has a case")
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.symptom.is_some()
+    }
+}
+
+enum Answer {
+    Shows(Box<Failure>),
+    Passes,
+    /// It was unsupported, or failed in another way.
+    Unclear,
+}
+
 pub struct Prober<'a, 't> {
-    target: &'a mut Tester<'t>,
-    symptom: &'a Failure,
-    limits: Limits,
-    steps: u32,
-    started: Instant,
+    tester: &'a mut Tester<'t>,
+    /// The failure under study, as it was first seen.
+    subject: Failure,
+    pub limits: Limits,
+    steps_left: u32,
+    deadline: Instant,
     probe_timeout: Duration,
     /// Runs per probe, more than one for a failure that comes and goes.
     attempts: u32,
     is_isolated: bool,
+    /// Other bugs' claims, whose cases are not tried.
+    avoided: Vec<Claim>,
+    /// Claims on the very case under study. Their cases are tried, and their failures do not count.
+    discounted: Vec<Claim>,
+    pub experiments: Vec<Experiment>,
 }
 
 impl<'a, 't> Prober<'a, 't> {
-    pub fn new(target: &'a mut Tester<'t>, symptom: &'a Failure, limits: Limits) -> Self {
-        let probe_timeout = limits
-            .timeout
-            .min(LEAST_PROBE_TIMEOUT.max(limits.timeout / 20));
+    pub fn new(tester: &'a mut Tester<'t>, subject: &Failure, limits: Limits) -> Self {
         Self {
-            target,
-            symptom,
+            tester,
+            subject: subject.clone(),
             limits,
-            steps: 0,
-            started: Instant::now(),
-            probe_timeout,
+            steps_left: limits.steps,
+            deadline: Instant::now() + limits.time,
+            probe_timeout: limits
+                .timeout
+                .min(LEAST_PROBE_TIMEOUT.max(limits.timeout / 20)),
             attempts: 1,
             is_isolated: false,
+            avoided: Vec::new(),
+            discounted: Vec::new(),
+            experiments: Vec::new(),
         }
+    }
+
+    pub fn supports(&self) -> &Supports {
+        &self.tester.identity().supports
+    }
+
+    pub fn has_memory(&self) -> bool {
+        self.tester.has_memory()
+    }
+
+    /// Only a wrong value can hide behind unlucky data.
+    pub fn depends_on_data(&self) -> bool {
+        self.subject.symptom().is_wrong_values()
+    }
+
+    /// From now on, keeps clear of what these claims cover, so that a search from `start` cannot
+    /// slide into their bugs.
+    pub fn stay_outside(&mut self, claims: &[Claim], start: &Failure) {
+        // A bug that needs history fails no case that runs alone.
+        let can_interfere = |claim: &&Claim| !claim.needs_history || start.cases.len() > 1;
+        let claims = claims.iter().filter(can_interfere).cloned();
+        (self.discounted, self.avoided) =
+            claims.partition(|claim| claim.trigger.covers(start.case()));
+    }
+
+    pub fn is_avoided(&self, case: &Case) -> bool {
+        self.avoided.iter().any(|claim| claim.trigger.covers(case))
     }
 
     /// Whether the target supports the case, and it costs little more than the one that first failed.
     pub fn can_try(&self, case: &Case) -> bool {
-        let most = |cost: fn(&Case) -> u64| self.symptom.cases.iter().map(cost).max().unwrap_or(0);
+        let most = |cost: fn(&Case) -> u64| self.subject.cases.iter().map(cost).max().unwrap_or(0);
         case.macs()
             <= most(Case::macs)
                 .saturating_mul(2)
                 .saturating_add(SPARE_MACS)
             && case.bytes() <= most(Case::bytes).saturating_add(SPARE_BYTES)
-            && self.target.identity().supports.allows(case)
+            && self.supports().allows(case)
+            && !self.is_avoided(case)
     }
 
-    pub fn has_memory(&self) -> bool {
-        self.target.has_memory()
+    /// Starts a stage with a budget of its own.
+    pub fn allow(&mut self, steps: u32, time: Duration) {
+        self.steps_left = steps;
+        self.deadline = Instant::now() + time;
     }
 
-    /// Only a wrong value can hide behind unlucky data.
-    pub fn depends_on_data(&self) -> bool {
-        self.symptom.kind == Kind::WrongResult && self.symptom.mismatch.is_some()
+    pub fn allow_one_shrink(&mut self) {
+        self.allow(self.limits.steps, self.limits.time);
     }
 
     pub fn is_spent(&self) -> bool {
-        self.steps >= self.limits.steps || self.started.elapsed() >= self.limits.time
+        self.steps_left == 0 || Instant::now() >= self.deadline
     }
 
-    /// Starts a stage with a share of the limits of its own, in percent.
-    pub fn begin(&mut self, share: u32) {
-        self.steps =
-            self.limits.steps - (u64::from(self.limits.steps) * u64::from(share) / 100) as u32;
-        self.started = Instant::now()
-            .checked_sub(self.limits.time * (100 - share) / 100)
-            .unwrap_or(self.started);
-    }
-
-    pub fn allow_for(&mut self, rate: Rate) {
-        if rate.failed < rate.tried {
+    /// Repeats each probe often enough to see a failure with this rate.
+    pub fn expect_rate(&mut self, rate: Rate) {
+        if !rate.is_steady() {
             self.attempts = (3 * rate.tried / rate.failed.max(1)).min(MAX_ATTEMPTS);
         }
     }
 
+    /// From now on, pays for a new process at each step.
     pub fn isolate(&mut self) {
         self.is_isolated = true;
+        self.experiments.clear();
     }
 
-    fn run(
-        &mut self,
-        cases: &[Case],
-        timeout: Duration,
-        may_fork: bool,
-    ) -> Result<Option<Failure>> {
-        self.steps += 1;
-        self.target.set_timeout(timeout);
+    fn run(&mut self, cases: &[Case], timeout: Duration, may_fork: bool) -> Result<Answer> {
+        self.steps_left = self.steps_left.saturating_sub(1);
+        self.tester.set_timeout(timeout);
         let outcome = match cases {
-            [case] if may_fork && self.symptom.kind == Kind::Crash => {
-                self.target.run_expecting_crash(case)
+            [case] if may_fork && self.subject.kind == FailureKind::Crash => {
+                self.tester.run_expecting_crash(case)?
             }
-            _ => self.target.run(cases),
+            _ => self.tester.run(cases)?,
         };
-        Ok(outcome?
-            .verdict
-            .failure()
-            .filter(|failure| failure.family() == self.symptom.family()))
+        Ok(match outcome.verdict {
+            Verdict::Pass { .. } => Answer::Passes,
+            Verdict::Failed(failure) if failure.family() != self.subject.family() => {
+                Answer::Unclear
+            }
+            Verdict::Failed(failure)
+                if self.discounted.iter().any(|claim| claim.covers(&failure)) =>
+            {
+                Answer::Passes
+            }
+            Verdict::Failed(failure) => Answer::Shows(failure),
+            Verdict::Unsupported(_) => Answer::Unclear,
+        })
     }
 
     /// One run as a user would repeat it: in a new process, with the full timeout.
     pub fn afresh(&mut self, cases: &[Case]) -> Result<Option<Failure>> {
-        self.target.reset();
+        self.tester.reset();
         let started = Instant::now();
-        let failure = self.run(cases, self.limits.timeout, false)?;
-        if self.symptom.kind != Kind::Timeout {
+        let answer = self.run(cases, self.limits.timeout, false)?;
+        if self.subject.kind != FailureKind::Timeout {
             self.probe_timeout = self
                 .probe_timeout
                 .max(4 * started.elapsed())
                 .min(self.limits.timeout);
         }
-        Ok(failure)
+        Ok(match answer {
+            Answer::Shows(failure) => Some(*failure),
+            Answer::Passes | Answer::Unclear => None,
+        })
     }
 
+    /// A quick run, which is kept as an experiment.
     pub fn probe(&mut self, cases: &[Case]) -> Result<Option<Failure>> {
         for _ in 0..self.attempts {
             if self.is_isolated || cases.len() > 1 {
-                self.target.reset();
+                self.tester.reset();
             }
-            if let Some(failure) = self.run(cases, self.probe_timeout, !self.is_isolated)? {
-                return Ok(Some(failure));
+            match self.run(cases, self.probe_timeout, !self.is_isolated)? {
+                Answer::Passes => {}
+                Answer::Unclear => return Ok(None),
+                // If an earlier case of a sequence fails by itself, that is some other bug.
+                Answer::Shows(failure) if failure.cases.len() < cases.len() => return Ok(None),
+                Answer::Shows(failure) => {
+                    self.experiments.push(Experiment {
+                        cases: failure.cases.clone(),
+                        symptom: Some(failure.symptom()),
+                    });
+                    return Ok(Some(*failure));
+                }
             }
         }
+        self.experiments.push(Experiment {
+            cases: cases.to_vec(),
+            symptom: None,
+        });
         Ok(None)
     }
+}
 
+impl Drop for Prober<'_, '_> {
     /// Leaves the target as the campaign expects it, and free of whatever probing did to it.
-    pub fn release(self) {
-        self.target.set_timeout(self.limits.timeout);
-        self.target.reset();
+    fn drop(&mut self) {
+        self.tester.set_timeout(self.limits.timeout);
+        self.tester.reset();
     }
 }

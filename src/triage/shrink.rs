@@ -6,7 +6,6 @@ use super::probe::Prober;
 use crate::base::error::Result;
 use crate::case::Case;
 use crate::oracle::Failure;
-
 use std::collections::HashSet;
 
 /// In a tiny case a wrong sum is often right by chance, so other data gets a try.
@@ -14,40 +13,34 @@ pub const OTHER_DATA_SEEDS: [u64; 2] = [0, 1];
 const RANDOM_JUMPS: u64 = 400;
 /// Repair can enlarge a case, and a simpler one must not be much dearer.
 const MAX_GROWTH: u64 = 8;
+/// Edits are made up from the numbers of this many cases at the end of a sequence.
+const MAX_MODEL_CASES: usize = 3;
+/// Up to this length, each case of a sequence is also edited on its own.
+const MAX_CASES_EDITED_APART: usize = 4;
 
 struct Search<'a, 'b, 't> {
     prober: &'a mut Prober<'b, 't>,
-    is_allowed: &'a dyn Fn(&Case) -> bool,
     best: Failure,
     tried: HashSet<Vec<Case>>,
     tries_other_data: bool,
 }
 
-pub fn shrink(
-    prober: &mut Prober,
-    failure: Failure,
-    is_allowed: &dyn Fn(&Case) -> bool,
-) -> Result<Failure> {
-    prober.begin(100);
+/// The prober is spent afterwards if the search was cut short.
+pub fn shrink(prober: &mut Prober, failure: Failure) -> Result<Failure> {
+    prober.allow_one_shrink();
     let mut search = Search {
         prober,
-        is_allowed,
         best: failure,
         tried: HashSet::new(),
         tries_other_data: false,
     };
     while search.sweep()? {}
     search.tries_other_data = search.prober.depends_on_data();
-    while search.sweep()?
-        || search.take_best(
-            &(0..RANDOM_JUMPS)
-                .map(edits::random_jump)
-                .collect::<Vec<_>>(),
-        )?
-    {}
+    let jumps: Vec<Edit> = (0..RANDOM_JUMPS).map(edits::random_jump).collect();
+    while search.sweep()? || search.take_best(&jumps)? {}
     // The same data for every failure of one bug, where it shows the bug.
     for seed in OTHER_DATA_SEEDS {
-        if search.prober.is_spent() || search.attempt(reseeded(&search.best.cases, seed))? {
+        if search.prober.is_spent() || search.attempt(&reseeded(&search.best.cases, seed))? {
             break;
         }
     }
@@ -55,26 +48,61 @@ pub fn shrink(
 }
 
 /// Cases of a sequence get different data, as a cache of data must be able to go stale.
-pub fn reseeded(cases: &[Case], seed: u64) -> Vec<Case> {
+pub fn reseeded(cases: &[Case], first_seed: u64) -> Vec<Case> {
     let mut cases = cases.to_vec();
+    for (case, seed) in cases.iter_mut().zip(first_seed..) {
+        case.data.seed = seed;
+    }
     cases
-        .iter_mut()
-        .zip(seed..)
-        .for_each(|(case, seed)| case.data.seed = seed);
-    cases
+}
+
+fn edited(case: &Case, edit: &Edit, prober: &Prober) -> Option<Case> {
+    let mut changed = case.clone();
+    edit(&mut changed);
+    let changed = changed.repaired()?;
+    let is_affordable = changed.macs() / MAX_GROWTH <= case.macs().max(case.bytes()).max(64)
+        && changed.bytes() / MAX_GROWTH <= case.bytes().max(1024);
+    (is_affordable && prober.can_try(&changed)).then_some(changed)
+}
+
+/// What the edits make of the cases, where that is simpler. The simplest comes first.
+pub fn simpler_variants(cases: &[Case], edits: &[Edit], prober: &Prober) -> Vec<Vec<Case>> {
+    let mut variants = Vec::new();
+    for edit in edits {
+        let results: Vec<Option<Case>> = cases
+            .iter()
+            .map(|case| edited(case, edit, prober))
+            .collect();
+        variants.extend(results.iter().cloned().collect::<Option<Vec<Case>>>());
+        if (2..=MAX_CASES_EDITED_APART).contains(&cases.len()) {
+            for (index, result) in results.into_iter().enumerate() {
+                variants.extend(
+                    result.map(|case| [&cases[..index], &[case], &cases[index + 1..]].concat()),
+                );
+            }
+        }
+    }
+    let current = Complexity::of(cases);
+    let mut scored: Vec<_> = variants
+        .into_iter()
+        .map(|cases| (Complexity::of(&cases), cases))
+        .collect();
+    scored.retain(|(complexity, _)| *complexity < current);
+    scored.sort_by_key(|(complexity, _)| *complexity);
+    scored.into_iter().map(|(_, cases)| cases).collect()
 }
 
 impl Search<'_, '_, '_> {
     /// Tries every group of edits once. Returns whether any helped.
     fn sweep(&mut self) -> Result<bool> {
         let mut has_improved = false;
-        for subject in (0..self.best.cases.len().min(3))
-            .map(|back| move |cases: &[Case]| cases[cases.len().saturating_sub(1 + back)].clone())
-        {
-            let (mut groups, mut index) = (edits::groups(&subject(&self.best.cases)), 0);
+        for from_end in 0..self.best.cases.len().min(MAX_MODEL_CASES) {
+            let mut groups = self.edits_for(from_end);
+            let mut index = 0;
             while index < groups.len() && !self.prober.is_spent() {
                 if self.take_best(&groups[index])? {
-                    (has_improved, groups) = (true, edits::groups(&subject(&self.best.cases)));
+                    has_improved = true;
+                    groups = self.edits_for(from_end);
                 }
                 index += 1;
             }
@@ -82,61 +110,21 @@ impl Search<'_, '_, '_> {
         Ok(has_improved)
     }
 
-    /// The cases after an edit to all of them, and after an edit to each.
-    fn apply(&self, edit: &Edit) -> Vec<Vec<Case>> {
+    fn edits_for(&self, from_end: usize) -> Vec<Vec<Edit>> {
         let cases = &self.best.cases;
-        let changed = |case: &Case| {
-            let mut changed = case.clone();
-            edit(&mut changed);
-            let is_affordable = |new: &Case| {
-                new.macs() / MAX_GROWTH <= case.macs().max(case.bytes()).max(64)
-                    && new.bytes() / MAX_GROWTH <= case.bytes().max(1024)
-            };
-            changed.repaired().filter(|new| {
-                is_affordable(new) && self.prober.can_try(new) && (self.is_allowed)(new)
-            })
-        };
-        let edited: Vec<Option<Case>> = cases.iter().map(changed).collect();
-        let only = |index: usize| {
-            Some(
-                [
-                    &cases[..index],
-                    &[edited[index].clone()?],
-                    &cases[index + 1..],
-                ]
-                .concat(),
-            )
-        };
-        let each = (0..cases.len())
-            .filter(|_| (2..=4).contains(&cases.len()))
-            .filter_map(only);
-        edited
-            .iter()
-            .cloned()
-            .collect::<Option<Vec<Case>>>()
-            .into_iter()
-            .chain(each)
-            .collect()
+        edits::groups(&cases[cases.len().saturating_sub(1 + from_end)])
     }
 
     fn take_best(&mut self, edits: &[Edit]) -> Result<bool> {
-        let current = Complexity::of(&self.best.cases);
-        let scored = edits
-            .iter()
-            .flat_map(|edit| self.apply(edit))
-            .map(|cases| (Complexity::of(&cases), cases));
-        let mut candidates: Vec<_> = scored.filter(|(score, _)| *score < current).collect();
-        candidates.sort_by_key(|(score, _)| *score);
-        for (_, cases) in candidates {
-            let others = OTHER_DATA_SEEDS
-                .iter()
-                .filter(|_| self.tries_other_data)
-                .map(|&seed| reseeded(&cases, seed))
-                .collect::<Vec<_>>();
-            for cases in [cases].into_iter().chain(others) {
+        for variant in simpler_variants(&self.best.cases, edits, self.prober) {
+            let mut with_each_data = vec![variant.clone()];
+            if self.tries_other_data {
+                with_each_data.extend(OTHER_DATA_SEEDS.map(|seed| reseeded(&variant, seed)));
+            }
+            for cases in with_each_data {
                 if !self.prober.is_spent()
                     && self.tried.insert(cases.clone())
-                    && self.attempt(cases)?
+                    && self.attempt(&cases)?
                 {
                     return Ok(true);
                 }
@@ -145,12 +133,11 @@ impl Search<'_, '_, '_> {
         Ok(false)
     }
 
-    fn attempt(&mut self, cases: Vec<Case>) -> Result<bool> {
-        // If an earlier case of a sequence fails by itself, that is some other bug.
-        let failure = self
-            .prober
-            .probe(&cases)?
-            .filter(|failure| failure.cases.len() >= cases.len());
-        Ok(failure.map(|failure| self.best = failure).is_some())
+    fn attempt(&mut self, cases: &[Case]) -> Result<bool> {
+        let Some(failure) = self.prober.probe(cases)? else {
+            return Ok(false);
+        };
+        self.best = failure;
+        Ok(true)
     }
 }

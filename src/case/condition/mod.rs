@@ -76,6 +76,10 @@ impl Condition {
         self.clauses.iter().all(|clause| clause.holds(case))
     }
 
+    pub fn broken_by(&self, case: &Case) -> impl Iterator<Item = &Clause> {
+        self.clauses.iter().filter(|clause| !clause.holds(case))
+    }
+
     /// The case if it meets the condition, or else those passes of a whole layer that do.
     pub fn narrow(&self, case: &Case) -> Vec<Case> {
         if self.holds(case) {

@@ -94,6 +94,27 @@ fn comparison_words(comparison: &Comparison) -> String {
         operator,
         right,
     } = comparison;
+    if let Some(tensor) = left.quantity.key().strip_prefix("flip_") {
+        let is_flipped = matches!(
+            (operator, &right[..]),
+            (Operator::Equal | Operator::AtLeast, [Operand::Number(1)])
+        );
+        let is_plain = matches!(
+            (operator, &right[..]),
+            (Operator::Equal | Operator::AtMost, [Operand::Number(0)])
+        );
+        if is_flipped || is_plain {
+            return format!(
+                "{} {tensor}{}",
+                if is_flipped {
+                    "a flipped"
+                } else {
+                    "an unflipped"
+                },
+                place(*left)
+            );
+        }
+    }
     let symbol = match operator {
         Operator::Equal => "=",
         Operator::NotEqual => "≠",

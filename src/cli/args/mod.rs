@@ -3,8 +3,10 @@
 mod script;
 mod selection;
 mod target;
+mod tolerances;
 pub mod values;
 
 pub use script::{BinaryArgs, DrawArgs};
 pub use selection::{SelectionArgs, sampler};
 pub use target::{Python, TargetArgs};
+pub use tolerances::ToleranceArgs;

@@ -66,6 +66,18 @@ pub fn bytes(text: &str) -> Result<u64, String> {
     Ok(bytes)
 }
 
+/// A percentage such as `90%`, or a fraction such as `0.9`.
+pub fn share(text: &str) -> Result<f64, String> {
+    let share = match text.trim().strip_suffix('%') {
+        Some(percent) => percent.trim().parse::<f64>().map(|percent| percent / 100.0),
+        None => text.trim().parse(),
+    };
+    share
+        .ok()
+        .filter(|share| (0.0..=1.0).contains(share))
+        .ok_or("write a share from 0% to 100%, or from 0 to 1".into())
+}
+
 /// Any integer. As in Python, the sign is dropped.
 pub fn any_seed(text: &str) -> Result<BigUint, String> {
     text.trim()
@@ -128,6 +140,11 @@ mod tests {
                 .iter()
                 .all(|text| duration(text).is_err() && count(text).is_err())
         );
+        assert_eq!(
+            ["25%", "0.25", "25 %"].map(share),
+            [Ok(0.25), Ok(0.25), Ok(0.25)]
+        );
+        assert!(share("25").is_err() && share("nan").is_err());
         assert!(count("1.5").is_err() && count("1,500").is_err() && bytes("512").is_err());
     }
 }

@@ -3,10 +3,10 @@
 mod charts;
 
 use super::coverage::Grid;
-use super::{duration, headline, notes, totals};
+use super::{duration, headline, notes, origin, totals};
 use crate::base::markup::escape;
 use crate::base::text;
-use crate::campaign::{Entry, Record, Summary};
+use crate::campaign::{FindingSummary, Record, Summary};
 use crate::format::equivalent_commands;
 
 const STYLE: &str = include_str!("style.css");
@@ -33,10 +33,10 @@ pub fn render(summary: &Summary, record: &Record, scripts: &[Script]) -> String 
         machine.cpu,
         record.info.started
     );
-    let notes: String = notes(summary)
-        .iter()
-        .map(|note| format!("<li>{}</li>", escape(note)))
-        .collect();
+    let not_tested = match notes::not_tested(summary).as_slice() {
+        [] => "<p>The target declares everything, and refused nothing.</p>".into(),
+        notes => list(notes),
+    };
     let findings: String = summary
         .findings
         .iter()
@@ -74,9 +74,12 @@ pub fn render(summary: &Summary, record: &Record, scripts: &[Script]) -> String 
 <body>
 <h1>convfuzz on {target}: <span class="{tone}">{headline}</span></h1>
 <p>{totals}.<br><span class="faint">{about}</span></p>
-<ul>{notes}</ul>
 <h2 id="findings">Findings</h2>
+{overview}
+{notes}
 {findings}
+<h2 id="not-tested">Not tested</h2>
+{not_tested}
 <h2 id="throughput">Throughput</h2>
 <div class="scroll">{throughput}</div>
 <h2 id="coverage">Coverage</h2>
@@ -91,11 +94,8 @@ pub fn render(summary: &Summary, record: &Record, scripts: &[Script]) -> String 
 "#,
         totals = totals(summary),
         about = escape(&about),
-        findings = if findings.is_empty() {
-            "<p>None.</p>"
-        } else {
-            &findings
-        },
+        overview = overview(&summary.findings),
+        notes = list(&notes::all_but_untested(summary)),
         throughput = charts::throughput(
             progress.throughput.counts(),
             progress.throughput.bin_seconds(),
@@ -104,6 +104,39 @@ pub fn render(summary: &Summary, record: &Record, scripts: &[Script]) -> String 
         coverage = grid.sentence(),
         heat_map = charts::heat_map(&grid),
         timeline = charts::timeline(&progress.spans, record.jobs),
+    )
+}
+
+fn list(notes: &[String]) -> String {
+    let items: String = notes
+        .iter()
+        .map(|note| format!("<li>{}</li>", escape(note)))
+        .collect();
+    format!("<ul>{items}</ul>")
+}
+
+fn overview(findings: &[FindingSummary]) -> String {
+    if findings.is_empty() {
+        return "<p>None.</p>".into();
+    }
+    let row = |finding: &FindingSummary| {
+        let (id, status) = (finding.id, finding.status());
+        format!(
+            "<tr class=\"{status}\"><td><a href=\"#{id}\">{id}</a></td><td>{status}</td><td>{}</td><td>{}</td><td>{}</td></tr>\n",
+            escape(&text::excerpt(
+                &finding.finding.failure.symptom().to_string(),
+                100
+            )),
+            finding.count,
+            escape(&finding.trigger)
+        )
+    };
+    let header: String = ["Finding", "Status", "Symptom", "Failures", "Trigger"]
+        .map(|title| format!("<th>{title}</th>"))
+        .concat();
+    format!(
+        "<div class=\"scroll\"><table class=\"overview\"><thead><tr>{header}</tr></thead><tbody>\n{}</tbody></table></div>",
+        findings.iter().map(row).collect::<String>()
     )
 }
 
@@ -122,7 +155,7 @@ fn details(title: &str, text: &str) -> String {
     )
 }
 
-fn finding(entry: &Entry, (script_name, script): &Script) -> String {
+fn finding(entry: &FindingSummary, (script_name, script): &Script) -> String {
     let failure = &entry.finding.failure;
     let cases: Vec<String> = failure.cases.iter().map(|case| case.with_cost()).collect();
     let commands: Vec<String> = entry
@@ -165,14 +198,10 @@ fn finding(entry: &Entry, (script_name, script): &Script) -> String {
         .into_iter()
         .filter_map(|(name, html)| Some(format!("<dt>{name}</dt><dd>{}</dd>\n", html?)))
         .collect();
-    let (id, status, failures) = (
-        entry.id,
-        entry.status(),
-        text::count(entry.count, "failure"),
-    );
+    let (id, status) = (entry.id, entry.status());
     format!(
-        "<article class=\"{status}\" id=\"{id}\">\n<h3>{} {id} <span class=\"faint\">{status}, {failures}, seed {}</span></h3>\n<dl>\n{rows}</dl>\n</article>\n",
+        "<article class=\"{status}\" id=\"{id}\">\n<h3>{} {id} <span class=\"faint\">{status}, {}</span></h3>\n<dl>\n{rows}</dl>\n</article>\n",
         entry.kind.name(),
-        entry.seed
+        escape(&origin(entry))
     )
 }

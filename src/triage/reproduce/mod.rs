@@ -15,7 +15,7 @@ use crate::target::{Identity, Program, TargetSpec};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
-const FINDING_VERSION: u32 = 1;
+const FINDING_VERSION: u32 = 2;
 /// A case that could not be shrunk below this is left to `convfuzz replay`.
 const MAX_STANDALONE_BYTES: u64 = 16 << 20;
 /// Enough to see a failure that comes one time in ten.

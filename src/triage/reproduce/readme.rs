@@ -155,7 +155,7 @@ pub fn render(
         "# {}\n\nSeen in {}. The bug: {}.\n",
         markdown(&title::of(finding, setting)),
         markdown(&without_paths(&setting.target_name(), setting)),
-        markdown(&finding.explanation(&setting.identity.supports))
+        markdown(&finding.explanation())
     );
     let is_python = script.files[0].name.ends_with(".py");
     text += &how_to_reproduce(script, setting);

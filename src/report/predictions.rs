@@ -1,7 +1,7 @@
 //! Predictions as a table or as CSV.
 
 use super::table;
-use crate::campaign::plan::Prediction;
+use crate::campaign::prediction::Prediction;
 
 pub fn render(predictions: &[Prediction], as_csv: bool) -> String {
     let row = |Prediction {

@@ -1,0 +1,251 @@
+//! Maps out where a bug is, well enough that later nights seldom meet it anywhere else.
+
+use crate::base::error::Result;
+use crate::case::Case;
+use crate::case::condition::Condition;
+use crate::oracle::{Failure, Symptom};
+use crate::sample::{Sampler, Selection, Space};
+use crate::triage::learn::{self, Effort, Learner};
+use crate::triage::{Claim, Complexity, Experiment, Prober, Trigger, border, shrink};
+use std::time::Instant;
+
+/// The campaign-like cases that are looked at. Only those near the condition are run.
+const DRAWS: u64 = 40_000;
+const DRAWS_INSIDE: usize = 400;
+const DRAWS_PER_CLAUSE: usize = 200;
+/// Far from the seeds that people type, so that these cases add to what their runs have shown.
+const FIRST_SEED: u64 = 1 << 62;
+const MAX_STRAYS: usize = 24;
+const SAMPLE_SIZE: usize = 60;
+/// A wider condition must fail at least this often where it is new, and keep this share of its rate.
+const LEAST_RATE_WHERE_NEW: f64 = 0.1;
+const LEAST_SHARE_OF_RATE: f64 = 0.5;
+
+pub struct Alternative {
+    /// Failing cases that it must cover.
+    pub anchors: Vec<Vec<Case>>,
+    pub condition: Condition,
+}
+
+#[derive(Default)]
+pub struct Region {
+    pub alternatives: Vec<Alternative>,
+    /// Shrunk failures with the same kind of symptom that could not be shown to be this bug.
+    pub strangers: Vec<Failure>,
+}
+
+impl Region {
+    pub fn trigger(&self) -> Trigger {
+        let mut trigger = Trigger::default();
+        for alternative in &self.alternatives {
+            trigger.add(alternative.condition.clone());
+        }
+        trigger
+    }
+}
+
+struct Survey<'p, 'a, 't> {
+    prober: &'p mut Prober<'a, 't>,
+    learner: Learner,
+    witness: &'p Failure,
+    /// Other bugs' claims, with those of the strangers.
+    others: Vec<Claim>,
+    deadline: Instant,
+    region: Region,
+}
+
+/// `seen` are failures that the run showed under the same finding. They are no proof of anything.
+pub fn map_out(
+    prober: &mut Prober,
+    witness: &Failure,
+    seen: &[Failure],
+    others: &[Claim],
+    deadline: Instant,
+) -> Result<Region> {
+    let learner = Learner::new(prober, &witness.cases)?;
+    let mut survey = Survey {
+        prober,
+        learner,
+        witness,
+        others: others.to_vec(),
+        deadline,
+        region: Region::default(),
+    };
+    survey.allow(4);
+    // Shrinking it again leaves the cases just below it among the experiments.
+    let limits = survey.prober.limits;
+    survey.prober.limits.time = limits.time / 4;
+    shrink::shrink(survey.prober, witness.clone())?;
+
+    let anchors = vec![witness.cases.clone()];
+    survey.allow(3);
+    let condition = survey
+        .learner
+        .learn(survey.prober, &anchors, Effort::THOROUGH)?;
+    survey
+        .region
+        .alternatives
+        .push(Alternative { anchors, condition });
+    let seen = seen.iter().map(|failure| Experiment {
+        cases: failure.cases.clone(),
+        symptom: Some(failure.symptom()),
+    });
+    survey.prober.experiments.extend(seen);
+    survey.allow(2);
+    survey.draw_nearby()?;
+    survey.allow(2);
+    let first = &mut survey.region.alternatives[0];
+    first.condition = survey
+        .learner
+        .learn(survey.prober, &first.anchors, Effort::QUICK)?;
+    survey.place_strays()?;
+    survey.allow(1);
+    survey.prober.limits = limits;
+    Ok(survey.region)
+}
+
+impl Survey<'_, '_, '_> {
+    /// Gives the next stage this part of the time that is left, clear of the other bugs.
+    fn allow(&mut self, parts: u32) {
+        self.prober.stay_outside(&self.others, self.witness);
+        self.prober.allow(
+            u32::MAX,
+            self.deadline.saturating_duration_since(Instant::now()) / parts,
+        );
+    }
+
+    /// Runs cases as a night would draw them, that meet the condition or break one clause of it.
+    fn draw_nearby(&mut self) -> Result<()> {
+        let mut sampler = Sampler::new(
+            Selection::new(Space::Wide, FIRST_SEED),
+            self.prober.supports().clone(),
+            Vec::new(),
+        )?;
+        if self.witness.case().plan.is_some() {
+            sampler = sampler.with_plan_options();
+        }
+        let condition = &self.region.alternatives[0].condition;
+        let mut left_inside = DRAWS_INSIDE;
+        let mut left_outside = vec![DRAWS_PER_CLAUSE; condition.clauses.len()];
+        for trial in (0..DRAWS).map_while(|index| sampler.trial(index).ok()) {
+            if self.prober.is_spent() || left_inside + left_outside.iter().sum::<usize>() == 0 {
+                break;
+            }
+            let Some(first) = trial.cases.len().checked_sub(self.witness.cases.len()) else {
+                continue;
+            };
+            let case = &trial.cases[trial.cases.len() - 1];
+            let left = match (0..left_outside.len())
+                .find(|&index| learn::breaks_only(condition, index, case))
+            {
+                Some(index) => &mut left_outside[index],
+                None if condition.holds(case) => &mut left_inside,
+                None => continue,
+            };
+            if *left > 0 && self.prober.can_try(case) {
+                *left -= 1;
+                self.prober.probe(&trial.cases[first..])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives each failure outside the region a place in it, or leaves it to another bug.
+    fn place_strays(&mut self) -> Result<()> {
+        let mut dismissed: Vec<Vec<Case>> = Vec::new();
+        for _ in 0..MAX_STRAYS {
+            self.allow(3);
+            let trigger = self.region.trigger();
+            let is_stray = |experiment: &&Experiment| {
+                !trigger.covers(experiment.case())
+                    && !self.prober.is_avoided(experiment.case())
+                    && !dismissed.contains(&experiment.cases)
+            };
+            let strays = learn::failures(&self.prober.experiments).filter(is_stray);
+            let Some(stray) = strays.min_by_key(|stray| Complexity::of(&stray.cases)) else {
+                break;
+            };
+            let cases = stray.cases.clone();
+            if Instant::now() >= self.deadline {
+                break;
+            }
+            if let Some(failure) = self.prober.afresh(&cases)?
+                && !self.widen_to(&failure)?
+            {
+                self.place_apart(failure)?;
+            }
+            dismissed.push(cases);
+        }
+        Ok(())
+    }
+
+    /// Stretches the nearest alternative over the failure, if the bug is also common in between.
+    fn widen_to(&mut self, stray: &Failure) -> Result<bool> {
+        let before = self.region.trigger();
+        let broken_clauses =
+            |alternative: &&mut Alternative| alternative.condition.broken_by(stray.case()).count();
+        let Some(nearest) = self
+            .region
+            .alternatives
+            .iter_mut()
+            .min_by_key(broken_clauses)
+        else {
+            return Ok(false);
+        };
+        let anchors = [&nearest.anchors[..], std::slice::from_ref(&stray.cases)].concat();
+        let wider = self.learner.learn(self.prober, &anchors, Effort::BRIEF)?;
+
+        let mut rate = |parents: &[Vec<Case>], is_wanted: &dyn Fn(&Case) -> bool| {
+            self.learner
+                .sample(self.prober, parents, is_wanted, SAMPLE_SIZE)
+                .map(|rate| rate.unwrap_or(0.0))
+        };
+        let where_new = rate(std::slice::from_ref(&stray.cases), &|case| {
+            wider.holds(case) && !before.covers(case)
+        })?;
+        let old_rate = rate(&nearest.anchors, &|case| nearest.condition.holds(case))?;
+        let new_rate = rate(&anchors, &|case| wider.holds(case))?;
+        if where_new < LEAST_RATE_WHERE_NEW || new_rate < LEAST_SHARE_OF_RATE * old_rate {
+            return Ok(false);
+        }
+        *nearest = Alternative {
+            anchors,
+            condition: wider,
+        };
+        Ok(true)
+    }
+
+    /// Learns a condition of the failure's own: another alternative if it shrinks into the region.
+    fn place_apart(&mut self, stray: Failure) -> Result<()> {
+        let own = self.claim(self.witness.family(), self.region.trigger());
+        let claims = [&self.others[..], std::slice::from_ref(&own)].concat();
+        self.prober.stay_outside(&claims, &stray);
+        let outside = shrink::shrink(self.prober, stray)?;
+        let is_same_bug = !self.prober.is_spent()
+            && border::shrinks_into(self.prober, &outside, &[own])?.is_some();
+
+        self.allow(3);
+        self.prober.stay_outside(&claims, &outside);
+        let anchors = vec![outside.cases.clone()];
+        let condition = self.learner.learn(self.prober, &anchors, Effort::QUICK)?;
+        if is_same_bug {
+            self.region
+                .alternatives
+                .push(Alternative { anchors, condition });
+        } else {
+            self.others
+                .push(self.claim(outside.family(), condition.into()));
+            self.region.strangers.push(outside);
+        }
+        Ok(())
+    }
+
+    fn claim(&self, symptom: Symptom, trigger: Trigger) -> Claim {
+        Claim {
+            id: String::new(),
+            symptoms: vec![symptom],
+            trigger,
+            needs_history: self.witness.cases.len() > 1,
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The sentences that every report has besides its findings.
+
+use crate::base::text;
+use crate::campaign::{KnownSummary, Summary};
+use crate::gate::Standing;
+
+/// Why the run is not good, where no finding says so.
+pub fn problems(summary: &Summary) -> Vec<String> {
+    let mut notes = summary.problems.clone();
+    notes.extend(unaccounted(summary));
+    for rule in &summary.unused_rules {
+        notes.push(format!(
+            "the rule {rule:?} applied to no case, so it checked nothing"
+        ));
+    }
+    let excused = summary
+        .findings
+        .iter()
+        .filter(|summary| summary.new && summary.finding.is_the_machine());
+    if excused.count() > 0 {
+        notes.push("more timeouts and kills were the machine's than --max-excused allows".into());
+    }
+    notes
+}
+
+pub fn unaccounted(summary: &Summary) -> Option<String> {
+    let failures = text::count(summary.unaccounted, "failure");
+    (summary.unaccounted > 0)
+        .then(|| format!("the journal counts {failures} that it has no record of"))
+}
+
+/// What a reader must know of the known findings.
+pub fn known(summary: &Summary) -> Vec<String> {
+    let mut notes = Vec::new();
+    for known in &summary.known {
+        let KnownSummary {
+            id,
+            reason,
+            standing,
+            ..
+        } = known;
+        let is_quiet = match standing {
+            Standing::StillFails => known.count > 0,
+            Standing::NotReplayed => known.count == 0 || known.entry.condition.is_none(),
+            _ => false,
+        };
+        if !is_quiet {
+            let drawn = if *standing == Standing::StillFails {
+                ", though no seed of this run drew it"
+            } else {
+                ""
+            };
+            notes.push(format!(
+                "the known finding {id} {}{drawn} ({reason})",
+                standing.words()
+            ));
+        }
+        for broken in known.broken {
+            let what = if broken.is_guard {
+                "passed, and now fails"
+            } else {
+                "now fails in another way"
+            };
+            notes.push(format!(
+                "  {} {what}; see {}",
+                broken.exhibit.case, broken.finding
+            ));
+        }
+        if known.entry.is_from_first_release() {
+            let lack = if known.entry.has_only_an_id() {
+                "has only an id"
+            } else {
+                "has no guards"
+            };
+            notes.push(format!(
+                "warning: the known finding {id} is from convfuzz 0.1.0 and {lack}, so it may hide other bugs; to upgrade it, run `convfuzz accept` on a run that has it"
+            ));
+        }
+    }
+    notes
+}
+
+/// What the target's declarations left out, one line for each kind.
+pub fn undeclared(summary: &Summary) -> Vec<String> {
+    let not_tested = &summary.not_tested;
+    let mut notes = Vec::new();
+    if !not_tested.undeclared.is_empty() {
+        notes.push(format!(
+            "not declared: {}",
+            not_tested.undeclared.join(", ")
+        ));
+    }
+    if !not_tested.excluded.is_empty() {
+        notes.push(format!("excluded: {}", not_tested.excluded.join("; ")));
+    }
+    notes.extend(
+        not_tested
+            .promises
+            .iter()
+            .map(|promise| format!("weakened by {promise}")),
+    );
+    notes
+}
+
+pub fn refused(summary: &Summary) -> Vec<String> {
+    let reasons = summary.unsupported_reasons.iter();
+    reasons
+        .map(|(reason, count)| format!("{count} unsupported: {reason}"))
+        .collect()
+}
+
+pub fn not_tested(summary: &Summary) -> Vec<String> {
+    [undeclared(summary), refused(summary)].concat()
+}
+
+pub fn all_but_untested(summary: &Summary) -> Vec<String> {
+    [problems(summary), known(summary)].concat()
+}

@@ -1,0 +1,110 @@
+//! Whether a failure that a claim does not cover is that claim's bug all the same.
+//!
+//! Both tests are experiments on the target. When in doubt they say no, since a wrong split costs
+//! a minute and a wrong merge costs a bug.
+
+use super::probe::Prober;
+use super::shrink::{self, OTHER_DATA_SEEDS, reseeded};
+use super::{Claim, edits};
+use crate::base::error::Result;
+use crate::case::tags::{Role, Tags};
+use crate::case::{Case, Data};
+use crate::oracle::Failure;
+
+const DATA_ATTEMPTS: u64 = 4;
+
+/// For a case inside a claim's trigger with another class of wrong values: the claim that covers
+/// the same case on other data. A sum can be zero, or a term as small as a rounding, by chance.
+pub fn covered_on_other_data<'c>(
+    prober: &mut Prober,
+    failure: &Failure,
+    claims: &'c [Claim],
+) -> Result<Option<&'c Claim>> {
+    if !prober.depends_on_data()
+        || !claims
+            .iter()
+            .any(|claim| claim.trigger.covers(failure.case()))
+    {
+        return Ok(None);
+    }
+    let with_plain_data = |case: &Case| Case {
+        data: Data::default(),
+        ..case.clone()
+    };
+    let plain: Vec<Case> = failure.cases.iter().map(with_plain_data).collect();
+    for cases in [&plain, &failure.cases] {
+        for seed in 0..DATA_ATTEMPTS {
+            let Some(other) = prober.probe(&reseeded(cases, seed))? else {
+                continue;
+            };
+            let covers =
+                |claim: &&Claim| claim.covers(&other) && claim.trigger.covers(failure.case());
+            if let Some(claim) = claims.iter().find(covers) {
+                return Ok(Some(claim));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// For a failure that cannot be made simpler outside the claims: the claim that it shrinks into.
+///
+/// Any case may shrink into a commoner bug. So each feature that it loses on the way must be one
+/// that it did not need: it must also fail with that feature alone taken away.
+pub fn shrinks_into<'c>(
+    prober: &mut Prober,
+    outside: &Failure,
+    claims: &'c [Claim],
+) -> Result<Option<&'c Claim>> {
+    if !claims.iter().any(|claim| claim.has_symptom_of(outside)) {
+        return Ok(None);
+    }
+    prober.stay_outside(&[], outside);
+    let inside = shrink::shrink(prober, outside.clone())?;
+    let fits = |claim: &&Claim| {
+        claim.has_symptom_of(outside)
+            && claim.trigger.covers(inside.case())
+            && claim.needs_history == (inside.cases.len() > 1)
+    };
+    let Some(claim) = claims.iter().find(fits) else {
+        return Ok(None);
+    };
+
+    let roles = [
+        Role::Pass,
+        Role::Dtype,
+        Role::Rank,
+        Role::Feature,
+        Role::Setting,
+        Role::Size,
+    ];
+    let lost = (Tags::of(outside.case()) - Tags::of(inside.case())) & Tags::with_roles(&roles);
+    let variants = shrink::simpler_variants(
+        &outside.cases,
+        &edits::groups(outside.case()).concat(),
+        prober,
+    );
+    for tag in lost.iter() {
+        let lacks_tag = |cases: &&Vec<Case>| cases.last().is_some_and(|case| !tag.holds(case));
+        // The least simple variant is the one in which the least else has changed.
+        let Some(nearest) = variants.iter().rfind(lacks_tag) else {
+            return Ok(None);
+        };
+        if !fails_on_some_data(prober, nearest)? {
+            return Ok(None);
+        }
+    }
+    Ok(Some(claim))
+}
+
+fn fails_on_some_data(prober: &mut Prober, cases: &[Case]) -> Result<bool> {
+    if prober.probe(cases)?.is_some() {
+        return Ok(true);
+    }
+    for seed in OTHER_DATA_SEEDS {
+        if prober.depends_on_data() && prober.probe(&reseeded(cases, seed + 2))?.is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,244 @@
+//! Learns the condition under which a bug shows, by experiment.
+//!
+//! It takes turns at two steps. It fits a condition to the experiments so far. Then it tries to
+//! refute that: with varied cases inside it, and for each clause, cases that break only that one.
+
+mod candidates;
+mod fit;
+mod variants;
+
+use super::{Experiment, Prober};
+use crate::base::error::Result;
+use crate::case::Case;
+use crate::case::condition::{Clause, Comparison, Condition, Operand, Operator};
+use crate::sample::random::Draw;
+use fit::Fitter;
+use std::collections::HashSet;
+use variants::Variants;
+
+#[derive(Clone, Copy)]
+pub struct Effort {
+    pub rounds: usize,
+    /// Experiments in each round inside the condition.
+    pub inside: usize,
+    /// Experiments in each round just outside each clause.
+    pub per_clause: usize,
+}
+
+impl Effort {
+    pub const BRIEF: Self = Self {
+        rounds: 3,
+        inside: 24,
+        per_clause: 6,
+    };
+    pub const QUICK: Self = Self {
+        rounds: 7,
+        inside: 32,
+        per_clause: 6,
+    };
+    pub const THOROUGH: Self = Self {
+        rounds: 8,
+        inside: 100,
+        per_clause: 16,
+    };
+}
+
+pub struct Learner {
+    variants: Variants,
+    fitter: Fitter,
+    tried: HashSet<Vec<Case>>,
+}
+
+fn last(cases: &[Case]) -> &Case {
+    cases.last().expect("a trial has a case")
+}
+
+/// Whether the case meets every clause but the one at `index`, and breaks that.
+pub fn breaks_only(condition: &Condition, index: usize, case: &Case) -> bool {
+    let mut clauses = condition.clauses.iter().enumerate();
+    clauses.all(|(other, clause)| clause.holds(case) != (other == index))
+}
+
+impl Learner {
+    /// `witness` is a shrunk failure, whose size the experiments keep near.
+    pub fn new(prober: &Prober, witness: &[Case]) -> Result<Self> {
+        Ok(Self {
+            variants: Variants::new(prober.supports(), last(witness))?,
+            fitter: Fitter::default(),
+            tried: HashSet::new(),
+        })
+    }
+
+    /// The best condition for the prober's experiments that holds for all of `anchors`.
+    pub fn fit(&mut self, prober: &Prober, anchors: &[Vec<Case>]) -> Condition {
+        let anchors: Vec<&Case> = anchors.iter().map(|cases| last(cases)).collect();
+        self.fitter
+            .fit(&anchors, &prober.experiments, |experiment| {
+                !prober.is_avoided(experiment.case())
+                    && experiment.case().all_passes == anchors[0].all_passes
+            })
+    }
+
+    pub fn learn(
+        &mut self,
+        prober: &mut Prober,
+        anchors: &[Vec<Case>],
+        effort: Effort,
+    ) -> Result<Condition> {
+        let mut condition = self.fit(prober, anchors);
+        let mut rounds_unchanged = 0;
+        for _ in 0..effort.rounds {
+            self.try_to_refute(prober, &condition, anchors, effort)?;
+            let refitted = self.fit(prober, anchors);
+            rounds_unchanged = if refitted == condition {
+                rounds_unchanged + 1
+            } else {
+                0
+            };
+            condition = refitted;
+            if rounds_unchanged == 2 || prober.is_spent() {
+                break;
+            }
+        }
+        Ok(condition)
+    }
+
+    fn try_to_refute(
+        &mut self,
+        prober: &mut Prober,
+        condition: &Condition,
+        anchors: &[Vec<Case>],
+        effort: Effort,
+    ) -> Result<()> {
+        let is_inside = |case: &Case| condition.holds(case);
+        self.sample(prober, anchors, &is_inside, effort.inside)?;
+
+        let failed = prober
+            .experiments
+            .iter()
+            .filter(|experiment| experiment.has_failed() && is_inside(experiment.case()));
+        let mut parents: Vec<Vec<Case>> =
+            failed.map(|experiment| experiment.cases.clone()).collect();
+        parents.retain(|cases| {
+            cases.len() == anchors[0].len() && self.variants.is_affordable(last(cases))
+        });
+        parents.extend_from_slice(anchors);
+        for index in 0..condition.clauses.len() {
+            self.bisect(prober, condition, index, &parents)?;
+            let is_just_outside = |case: &Case| breaks_only(condition, index, case);
+            for turn in 0..effort.per_clause {
+                // Half stay close to a small case, and half have everything else varied too.
+                let is_close = turn % 2 == 0;
+                let pool = if turn % 4 == 0 { anchors } else { &parents };
+                let parent = &pool[self.variants.rng.index(pool.len())];
+                let allowed = |case: &Case| is_just_outside(case) && prober.can_try(case);
+                let Some(mut cases) = self.variants.one_change(parent, &allowed) else {
+                    continue;
+                };
+                if !is_close {
+                    cases = self.variants.blend(&cases, &allowed);
+                }
+                self.try_once(prober, cases)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs cases that are as ordinary as `is_wanted` lets them be, starting from `parents`.
+    /// Returns the share that failed, if any could be made.
+    pub fn sample(
+        &mut self,
+        prober: &mut Prober,
+        parents: &[Vec<Case>],
+        is_wanted: &dyn Fn(&Case) -> bool,
+        count: usize,
+    ) -> Result<Option<f64>> {
+        let first = prober.experiments.len();
+        for parent in parents.iter().cycle().take(count) {
+            let cases = self
+                .variants
+                .blend(parent, &|case| is_wanted(case) && prober.can_try(case));
+            if is_wanted(last(&cases)) {
+                self.try_once(prober, cases)?;
+            }
+        }
+        let made = &prober.experiments[first..];
+        let failed = made
+            .iter()
+            .filter(|experiment| experiment.has_failed())
+            .count();
+        Ok((!made.is_empty()).then(|| failed as f64 / made.len() as f64))
+    }
+
+    fn try_once(&mut self, prober: &mut Prober, cases: Vec<Case>) -> Result<()> {
+        if !prober.is_spent() && !self.tried.contains(&cases) {
+            prober.probe(&cases)?;
+            self.tried.insert(cases);
+        }
+        Ok(())
+    }
+
+    /// For a clause such as `groups <= 40`, finds the last value that fails and the first that passes.
+    fn bisect(
+        &mut self,
+        prober: &mut Prober,
+        condition: &Condition,
+        index: usize,
+        parents: &[Vec<Case>],
+    ) -> Result<()> {
+        let Clause::Comparison(comparison) = &condition.clauses[index] else {
+            return Ok(());
+        };
+        let Some((mut failing, outwards)) =
+            threshold(comparison).filter(|_| comparison.is_settable())
+        else {
+            return Ok(());
+        };
+        let with_value = |parent: &[Case], value: i64| {
+            let cases = variants::with_term(parent, comparison, value)?;
+            breaks_only(condition, index, last(&cases)).then_some(cases)
+        };
+        let Some(parent) = parents
+            .iter()
+            .rev()
+            .find(|parent| with_value(parent, failing + outwards).is_some())
+        else {
+            return Ok(());
+        };
+        // Steps double until one passes, and then halve.
+        let mut step = 1;
+        let mut has_passed = false;
+        while step > 0 && !prober.is_spent() {
+            let cases = with_value(parent, failing + outwards * step);
+            let cases = cases.filter(|cases| {
+                prober.can_try(last(cases)) && self.variants.is_affordable(last(cases))
+            });
+            match cases {
+                Some(cases) if prober.probe(&cases)?.is_some() => failing += outwards * step,
+                _ => has_passed = true,
+            }
+            step = if has_passed { step / 2 } else { step * 2 };
+        }
+        Ok(())
+    }
+}
+
+/// For a plain bound: its last value inside, and the direction that leads out.
+pub fn threshold(comparison: &Comparison) -> Option<(i64, i64)> {
+    match (
+        comparison.modulus,
+        comparison.operator,
+        comparison.right.as_slice(),
+    ) {
+        (None, Operator::AtLeast, &[Operand::Number(least)]) => Some((least, -1)),
+        (None, Operator::AtMost, &[Operand::Number(most)]) => Some((most, 1)),
+        _ => None,
+    }
+}
+
+/// The experiments that showed the symptom.
+pub fn failures(experiments: &[Experiment]) -> impl Iterator<Item = &Experiment> {
+    experiments
+        .iter()
+        .filter(|experiment| experiment.has_failed())
+}
