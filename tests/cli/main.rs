@@ -6,6 +6,7 @@ mod common;
 mod campaigns;
 mod docs;
 mod expectations;
+mod gate;
 mod generate;
 mod import;
 mod input;

@@ -125,7 +125,7 @@ fn a_lost_worker_costs_one_case() {
 }
 
 #[test]
-fn a_worker_that_stops_reading_times_out_and_a_lone_timeout_fails_no_build() {
+fn a_worker_that_stops_reading_times_out_and_fails_the_build() {
     let place = Place::new();
     run_once_bad(
         &place,
@@ -134,10 +134,7 @@ fn a_worker_that_stops_reading_times_out_and_a_lone_timeout_fails_no_build() {
         "sleep 600",
     );
     assert_eq!(place.findings("run")[0]["kind"], "timeout");
-    place
-        .run("report run")
-        .exits(0)
-        .says("the machine may be to blame");
+    place.run("report run").exits(1).says("it failed in 0 of");
 }
 
 #[test]

@@ -16,7 +16,8 @@ const FRAME: &str = r#"<iframe src="run/report.html" width="WIDTH" height="900" 
     counts: ['article', 'rect.wrong', 'rect.tried', 'td.tried', 'td.never', 'rect.fwd'].map(visible),
     opens: wasHidden && script.nextElementSibling.checkVisibility(),
     overflows: page.documentElement.scrollWidth > page.documentElement.clientWidth,
-    foreign: all('script, img, link, [src], [href]').length,
+    foreign: all('script, img, link, [src], [href]:not([href^=\'#\'])').length,
+    rows: visible('.overview tbody tr'),
     isText: page.body.innerText.includes('onerror=alert(1)'),
   })"></iframe>"#;
 
@@ -61,7 +62,8 @@ fn the_page_shows_findings_first_and_fits_any_screen() {
             "{seen}"
         );
         assert!(
-            seen["opens"] == true
+            seen["rows"] == 2
+                && seen["opens"] == true
                 && seen["overflows"] == false
                 && seen["foreign"] == 0
                 && seen["isText"] == true,

@@ -8,7 +8,36 @@ const ORDINARY: &str = r#"{"field":[9],"kernel":3,"batch":2,"in_channels_per_gro
 {"field":[8,7],"kernel":[3,2],"in_channels_per_group":2,"out_channels_per_group":5}
 {"field":[90,90],"kernel":1,"in_channels_per_group":8,"out_channels_per_group":8}"#;
 
-/// It gets ordinary layers right, and takes nearly all that `wide` draws from what it declares.
+/// Libraries have bugs of their own, but in the corners. A mistake in an adapter fails far more.
+const MAX_FAILING_PERCENT: u64 = 5;
+
+/// Why a run on what the target declares shows a mistake in its adapter, if it does.
+fn complaint(place: &Place, target: &str, cases: u64) -> Option<String> {
+    let ran = place.run(&format!(
+        "run {target} --seed 1 --cases {cases} --jobs 1 --out run"
+    ));
+    assert!(ran.status <= 1, "{}{}", ran.out, ran.err);
+    let summary = place.summary("run");
+    let count = |key: &str| summary[key].as_u64().unwrap();
+    if count("failed") * 100 > MAX_FAILING_PERCENT * cases {
+        return Some(format!("too many cases fail: {summary:#}"));
+    }
+    if (count("unsupported") + count("weak")) * 50 > cases {
+        return Some(format!("too many cases prove nothing: {summary:#}"));
+    }
+    let features = place.json("run/run.json")["identity"]["supports"]["features"].clone();
+    let conditions = place
+        .findings("run")
+        .into_iter()
+        .map(|finding| finding["condition"][0].clone());
+    let mut broken_features =
+        conditions.filter(|condition| features.as_array().unwrap().contains(condition));
+    broken_features
+        .next()
+        .map(|feature| format!("every case with {feature} fails"))
+}
+
+/// It gets ordinary layers right, and nearly all that `wide` draws from what it declares.
 fn conforms(target: &str, cases: u64) {
     let place = Place::new();
     place.write("ordinary.jsonl", ORDINARY);
@@ -16,18 +45,21 @@ fn conforms(target: &str, cases: u64) {
         .run(&format!("replay ordinary.jsonl {target}"))
         .exits(0)
         .says("pass: ");
-    let ran = place.run(&format!(
-        "run {target} --seed 1 --cases {cases} --jobs 1 --out run"
-    ));
-    assert!(ran.status <= 1, "{}{}", ran.out, ran.err);
-    let summary = place.summary("run");
-    let count = |key: &str| summary[key].as_u64().unwrap();
-    assert!(count("passed") * 2 > count("cases"), "{summary:#}");
-    assert!(
-        (count("unsupported") + count("weak")) * 50 <= cases,
-        "{summary:#}"
-    );
+    if let Some(complaint) = complaint(&place, target, cases) {
+        panic!("{target}: {complaint}");
+    }
     place.assert_no_temporary_files();
+}
+
+#[test]
+fn an_adapter_that_drops_its_bias_does_not_conform() {
+    let place = Place::new();
+    let adapter = place.read("fixtures/stored/v1/adapter.py");
+    place.write(
+        "mine.py",
+        adapter.replace("if case[\"bias\"] else", "if False else"),
+    );
+    assert!(complaint(&place, "--target mine.py", 200).is_some());
 }
 
 /// `plant` is Python that spoils the library as it loads. The reproducer must fail only with it.
@@ -104,7 +136,15 @@ fn onednn() {
 
 #[test]
 fn candle() {
-    conforms(&worker("candle-worker"), 200);
+    // Its own bugs fail one case in six, nearly all of them gradients or views of the weights.
+    let target = worker("candle-worker");
+    let place = Place::new();
+    place.run(&format!(
+        "run {target} --seed 1 --cases 200 --jobs 1 --out all"
+    ));
+    assert!(place.summary("all")["passed"].as_u64() > Some(140));
+    let forward = "--only pass=fwd --only layout.w=contiguous";
+    assert_eq!(complaint(&place, &format!("{target} {forward}"), 200), None);
 }
 
 #[test]

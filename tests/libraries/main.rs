@@ -7,6 +7,7 @@ mod common;
 
 mod browser;
 mod conformance;
+mod gate;
 mod logs;
 mod own_kernel;
 mod reproducers;
