@@ -160,7 +160,10 @@ def main(source: Path, origin: Path, directory: Path) -> None:
     if job["is_own_adapter"]:
         program = program_for_own_adapter(source, origin, job["options"], directory)
     else:
-        program = load(str(source), str(origin)).PROGRAM
+        adapter = load(str(source), str(origin))
+        program = adapter.PROGRAM
+        if hasattr(adapter, "script_lines"):  # To load a user's kernel.
+            program.preamble += adapter.script_lines(directory)
     for index, attempt in enumerate(job["attempts"]):
         script = Writer(program, job, directory).script(attempt)
         compile(script, "repro.py", "exec")  # A syntax error would exit 1, as the bug does.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import gc
 import json
 import math
 import mmap
@@ -28,15 +29,20 @@ def load(source: str, origin: str) -> types.ModuleType:
     adapter = sys.modules["convfuzz_adapter"] = types.ModuleType("convfuzz_adapter")
     adapter.__file__ = origin
     sys.path.insert(0, os.path.dirname(os.path.abspath(origin)))
+    gc.disable()  # Collecting while a large library loads only slows each start.
     with open(source, "rb") as file:
         exec(compile(file.read(), origin, "exec"), vars(adapter))  # noqa: S102 - running it is the job
-    if not callable(getattr(adapter, "run", None)):
-        raise BadAdapter("it has no function run(case, tensors); add one that returns the result")
     options = json.loads(os.environ.get("CONVFUZZ_OPTIONS", "{}"))
     if hasattr(adapter, "setup"):
         adapter.setup(options)
     elif options:
         raise BadAdapter(f"it has no function setup(options) to take --target-opt {next(iter(options))}")
+    gc.freeze()
+    gc.enable()
+    if not callable(getattr(adapter, "run", None)):
+        raise BadAdapter(
+            "it has no function run(case, tensors); add one, or name a PyTorch-style kernel as FILE.py:NAME"
+        )
     if not isinstance(getattr(adapter, "SUPPORTS", None), dict):
         raise BadAdapter(f"it has no dict SUPPORTS; add one such as {EXAMPLE}")
     return adapter
@@ -72,7 +78,7 @@ def refusal(error: Exception, adapter: types.ModuleType) -> Json:
         own_file = getattr(adapter, "OWN_FILE", adapter.__file__) or ""
         if is_raised_in(error, own_file):
             return {"status": "unsupported", "message": str(error)[:2000]}
-        if not own_file.startswith(os.path.dirname(__file__)):
+        if own_file and not own_file.startswith(os.path.dirname(__file__)):
             advice = f"if this limit is documented, raise NotImplementedError for it in {os.path.basename(own_file)}"
             message = f"{message[:800]} ({advice})"
     traceback.print_exc()
@@ -165,6 +171,7 @@ def send(replies: BinaryIO, message: Json, payload: bytes = b"") -> None:
 
 if __name__ == "__main__":
     source, origin = sys.argv[1:]
+    sys.modules["convfuzz_worker"] = sys.modules[__name__]  # So that there is one BadAdapter.
     # Each job is one worker, so a thread pool in each would only fight the others.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
@@ -179,6 +186,7 @@ if __name__ == "__main__":
                 "protocol": PROTOCOL,
                 "name": str(getattr(adapter, "NAME", os.path.basename(origin))),
                 "version": str(getattr(adapter, "VERSION", "")),
+                "description": str(getattr(adapter, "DESCRIPTION", "")),
                 "supports": json.loads(json.dumps(adapter.SUPPORTS, default=list)),
                 "shared_memory": True,
                 "pipeline": True,

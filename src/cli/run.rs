@@ -89,6 +89,10 @@ pub fn run(mut args: Args) -> Result<u8> {
     interrupt::catch_signals()?;
     let scratch = Scratch::new()?;
     let first_tester = target::open(&spec, &scratch)?;
+    let description = &first_tester.identity().description;
+    if !description.is_empty() {
+        console::say(description);
+    }
     let mut campaign = Campaign::new(
         options,
         publish::setting(spec, first_tester.identity().clone()),

@@ -23,7 +23,13 @@ const MODULES: &[(&str, &str)] = &[
     embedded!("convfuzz_program.py"),
     embedded!("convfuzz_onnx.py"),
     embedded!("convfuzz_torch.py"),
+    embedded!("convfuzz_locate.py"),
+    embedded!("convfuzz_signature.py"),
+    embedded!("convfuzz_kernel.py"),
+    embedded!("convfuzz_probe.py"),
+    embedded!("convfuzz_plan.py"),
 ];
+const KERNEL_ADAPTER: (&str, &str) = embedded!("kernel_adapter.py");
 
 /// What to do with an adapter.
 #[derive(Debug, Clone, Copy)]
@@ -102,7 +108,17 @@ pub fn unpack(name: &str, scratch: &Path) -> Result<Script> {
     let Some(library) = library(name) else {
         reject!("this convfuzz has no target {name:?}")
     };
-    let copy = write(scratch.join(format!("{name}_adapter.py")), library.source)?;
+    shipped(&format!("{name}_adapter.py"), library.source, scratch)
+}
+
+/// The adapter for a user's function or module class.
+pub fn unpack_for_kernel(scratch: &Path) -> Result<Script> {
+    let (name, source) = KERNEL_ADAPTER;
+    shipped(name, source, scratch)
+}
+
+fn shipped(name: &str, source: &str, scratch: &Path) -> Result<Script> {
+    let copy = write(scratch.join(name), source)?;
     Ok(Script {
         origin: copy.clone(),
         copy,

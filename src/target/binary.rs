@@ -175,6 +175,7 @@ impl BinaryOptions {
         Identity {
             name: name.into(),
             version: version.into(),
+            description: String::new(),
             supports,
         }
     }

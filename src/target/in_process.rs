@@ -16,6 +16,7 @@ impl<'a, K: FnMut(&Case, &Inputs) -> std::result::Result<Reply, Refusal> + 'a> I
         let identity = Identity {
             name: "kernel".into(),
             version: String::new(),
+            description: String::new(),
             supports,
         };
         Tester::new(

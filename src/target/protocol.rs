@@ -15,6 +15,9 @@ const SHARED_ALIGNMENT: usize = 64;
 pub struct Identity {
     pub name: String,
     pub version: String,
+    /// What the target decided to have tested, for the user to read.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub description: String,
     pub supports: Supports,
 }
 
@@ -24,6 +27,8 @@ pub struct Hello {
     pub protocol: u32,
     pub name: String,
     pub version: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub description: String,
     /// Parsed separately, to explain a mistake in it.
     pub supports: serde_json::Value,
     pub shared_memory: bool,

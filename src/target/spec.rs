@@ -24,6 +24,14 @@ pub enum Program {
         path: PathBuf,
         python: String,
     },
+    /// A function or a module class in PyTorch's convention.
+    Kernel {
+        /// `FILE.py:NAME` or `MODULE:NAME`.
+        reference: String,
+        /// The project's directory, from which the kernel may import.
+        root: PathBuf,
+        python: String,
+    },
     /// A shell command.
     Worker {
         command: String,
@@ -143,6 +151,9 @@ impl TargetSpec {
             Program::Adapter { path, python } => {
                 with_python(path.to_string_lossy().into_owned(), python)
             }
+            Program::Kernel {
+                reference, python, ..
+            } => with_python(reference.clone(), python),
             Program::Worker { command } => vec!["--worker".into(), command.clone()],
             Program::Binary { path, options } => ["--binary".into(), path.clone()]
                 .into_iter()
@@ -212,6 +223,12 @@ impl TargetSpec {
             Program::Adapter { path, python } => {
                 adapters::command(entry, python, &adapters::transcode(path, scratch)?, scratch)?
             }
+            Program::Kernel { python, .. } => adapters::command(
+                entry,
+                python,
+                &adapters::unpack_for_kernel(scratch)?,
+                scratch,
+            )?,
             Program::Worker { command } => vec![
                 "/bin/sh".into(),
                 "-c".into(),
@@ -224,6 +241,15 @@ impl TargetSpec {
             "CONVFUZZ_OPTIONS".into(),
             Some(self.options_json(artifacts).into()),
         ));
+        if let Program::Kernel {
+            reference, root, ..
+        } = &self.program
+        {
+            launch.environment.extend([
+                ("CONVFUZZ_KERNEL".into(), Some(reference.into())),
+                ("CONVFUZZ_ROOT".into(), Some(root.into())),
+            ]);
+        }
         Ok(launch)
     }
 }

@@ -1,7 +1,7 @@
 //! Choosing a target.
 
 use super::{BinaryArgs, values};
-use crate::base::error::{Result, reject};
+use crate::base::error::{Error, Result, reject};
 use crate::builtin;
 use crate::oracle::expect;
 use crate::target::{DEFAULT_PYTHON, LIBRARIES, Program, TargetSpec, heap, library};
@@ -10,9 +10,24 @@ use std::time::Duration;
 
 #[derive(Debug, Clone, Default, PartialEq, clap::Args)]
 pub struct Python {
-    /// The interpreter for Python targets [default: $CONVFUZZ_PYTHON, else python3]
+    /// The interpreter for Python targets [default: $CONVFUZZ_PYTHON, else the python3 beside
+    /// convfuzz in its environment, else python3]
     #[arg(long = "python", value_name = "EXE")]
     pub given: Option<String>,
+}
+
+/// pip puts us beside the interpreter of a virtual or conda environment, which need not be active.
+fn python_of_own_environment() -> Option<String> {
+    let program = std::env::current_exe().ok()?;
+    let python = program.with_file_name(DEFAULT_PYTHON);
+    let root = program.parent()?.parent()?;
+    let is_environment = root.join("pyvenv.cfg").is_file() || root.join("conda-meta").is_dir();
+    let is_on_path = which::which(DEFAULT_PYTHON).is_ok_and(|found| found == python);
+    if is_environment && python.is_file() && !is_on_path {
+        python.to_str().map(Into::into)
+    } else {
+        None
+    }
 }
 
 impl Python {
@@ -27,6 +42,7 @@ impl Python {
                 .given
                 .clone()
                 .or_else(from_environment)
+                .or_else(python_of_own_environment)
                 .unwrap_or(DEFAULT_PYTHON.into()),
         )
     }
@@ -35,7 +51,7 @@ impl Python {
 #[derive(Debug, Clone, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Choosing a target")]
 pub struct TargetArgs {
-    /// builtin, torch, onnxruntime, jax, openvino, opencv, or your own FILE.py [default: builtin]
+    /// builtin, torch, onnxruntime, jax, openvino, opencv, your own adapter FILE.py, or a PyTorch-style kernel as FILE.py:NAME or MODULE:NAME [default: builtin]
     #[arg(long, value_name = "NAME", conflicts_with_all = ["worker", "binary"])]
     target: Option<String>,
     /// A shell command that speaks the worker protocol
@@ -85,6 +101,35 @@ fn anchored_file(path: &Path) -> String {
         .unwrap_or_else(|_| path.to_owned())
         .to_string_lossy()
         .into_owned()
+}
+
+fn is_dotted_name(text: &str) -> bool {
+    let is_word =
+        |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_');
+    text.split('.').all(is_word)
+}
+
+fn kernel_program(source: &str, attribute: &str, python: String) -> Result<Program> {
+    if !is_dotted_name(attribute) {
+        reject!("{source}:{attribute} must end with the name of a function or a module class");
+    }
+    // The Python package hands over a closure as a pickle.
+    let is_file = source.ends_with(".py") || source.ends_with(".pickle");
+    let source = if is_file && Path::new(source).is_file() {
+        anchored_file(source.as_ref())
+    } else if !is_file && is_dotted_name(source) {
+        source.into()
+    } else {
+        reject!("cannot find {source}, which must be a Python file or the name of a module");
+    };
+    let root = std::env::current_dir().map_err(|cause| {
+        Error::Environment(format!("cannot find the current directory: {cause}"))
+    })?;
+    Ok(Program::Kernel {
+        reference: format!("{source}:{attribute}"),
+        root,
+        python,
+    })
 }
 
 impl TargetArgs {
@@ -154,11 +199,14 @@ impl TargetArgs {
         }
         match std::path::absolute(name) {
             Ok(path) if path.is_file() => Ok(Program::Adapter { path, python }),
+            _ if let Some((source, attribute)) = name.rsplit_once(':') => {
+                kernel_program(source, attribute, python)
+            }
             _ if Path::new(name).extension().is_some() || name.contains('/') => {
                 reject!("cannot find the adapter {name}")
             }
             _ => reject!(
-                "unknown target {name:?}; use builtin, {} or a FILE.py",
+                "unknown target {name:?}; use builtin, {}, a FILE.py, FILE.py:NAME or MODULE:NAME",
                 LIBRARIES.map(|library| library.name).join(", ")
             ),
         }
@@ -184,7 +232,9 @@ impl TargetArgs {
         if spec.checks_heap {
             heap::require_check()?;
         }
-        if let Program::Library { python, .. } | Program::Adapter { python, .. } = &mut spec.program
+        if let Program::Library { python, .. }
+        | Program::Adapter { python, .. }
+        | Program::Kernel { python, .. } = &mut spec.program
             && self.python.given.is_some()
         {
             *python = self.python.path();
@@ -200,8 +250,7 @@ impl TargetArgs {
                 .iter()
                 .filter(|(key, _)| key == "fault" || spec.program == Program::Builtin)
             {
-                builtin::faults::Faults::from_option(key, value)
-                    .map_err(crate::base::error::Error::Input)?;
+                builtin::faults::Faults::from_option(key, value).map_err(Error::Input)?;
             }
         }
         Ok(spec)

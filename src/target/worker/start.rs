@@ -30,13 +30,16 @@ pub fn start(spec: &TargetSpec, launch: &Launch, scratch: &Scratch) -> Result<St
         LOG_LIMIT_FOR_RULES
     };
     let mut channel = Channel::open(launch, log_limit, scratch)?;
-    let patience = spec
-        .timeout()
-        .max(if matches!(spec.program, Program::Library { .. }) {
+    let patience = spec.timeout().max(
+        if matches!(
+            spec.program,
+            Program::Library { .. } | Program::Kernel { .. }
+        ) {
             LIBRARY_PATIENCE
         } else {
             LEAST_PATIENCE
-        });
+        },
+    );
     let greeting = channel.read_message::<Hello>(Instant::now() + patience)?;
     channel.process.sweep_output();
     let output = text::last_lines(&channel.process.take_log().0, 8);
@@ -66,6 +69,7 @@ pub fn start(spec: &TargetSpec, launch: &Launch, scratch: &Scratch) -> Result<St
                 let identity = Identity {
                     name: text::excerpt(&hello.name, 100),
                     version: text::excerpt(&hello.version, 200),
+                    description: text::excerpt(&hello.description, 2000),
                     supports,
                 };
                 return Ok(Started {
@@ -98,6 +102,7 @@ pub fn start(spec: &TargetSpec, launch: &Launch, scratch: &Scratch) -> Result<St
             (name.clone(), install.unwrap_or_default())
         }
         Program::Adapter { path, .. } => (path.display().to_string(), String::new()),
+        Program::Kernel { reference, .. } => (reference.clone(), String::new()),
         Program::Worker { command } => (format!("the worker `{command}`"), String::new()),
         Program::Builtin | Program::Binary { .. } => ("builtin".into(), String::new()),
     };

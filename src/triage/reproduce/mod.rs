@@ -203,7 +203,7 @@ fn reproducer(finding: &Finding, setting: &Setting, sources: Sources) -> Script 
             shell::for_binary(finding, setting, path, options, runs)
         }
         _ if bytes > MAX_STANDALONE_BYTES => shell::through_replay(finding, setting),
-        Program::Library { .. } | Program::Adapter { .. } => {
+        Program::Library { .. } | Program::Adapter { .. } | Program::Kernel { .. } => {
             return in_python(finding, setting, sources, runs.max(calls));
         }
         Program::Builtin => for_worker(&crate::base::shell::join(&[&setting.program, "worker"])),

@@ -104,6 +104,7 @@ fn outcome(finding: &Finding) -> &'static str {
 pub fn of(finding: &Finding, setting: &Setting) -> String {
     let terms = match &setting.target.program {
         Program::Library { name, .. } => library(name).map_or(Terms::Plain, |known| known.terms),
+        Program::Kernel { .. } => Terms::Torch,
         _ => Terms::Plain,
     };
     let case = finding.failure.case();

@@ -1,0 +1,166 @@
+"""What a kernel's signature says that it takes, and how to write a call to it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from inspect import Parameter
+from typing import Any
+
+from convfuzz_worker import BadAdapter
+
+# PyTorch's name for each parameter, and the others that kernels use.
+SPELLINGS = {
+    "in_channels": ("in_ch", "c_in", "cin"),
+    "out_channels": ("out_ch", "c_out", "cout"),
+    "kernel_size": ("kernel", "ksize", "k"),
+    "bias": ("b", "use_bias", "has_bias"),
+    "stride": ("strides", "s"),
+    "padding": ("pad", "pads", "paddings", "p"),
+    "output_padding": ("out_padding", "output_pad"),
+    "dilation": ("dilations", "d"),
+    "groups": ("group", "g"),
+}
+ROLES = {spelling: role for role, others in SPELLINGS.items() for spelling in (role, *others)}
+SHAPES = ["in_channels", "out_channels", "kernel_size"]
+SIZES = ["stride", "padding", "output_padding", "dilation", "groups"]
+PER_AXIS = ["kernel_size", "stride", "padding", "output_padding", "dilation"]
+FUNCTION_ORDER = {
+    "conv": ["bias", "stride", "padding", "dilation", "groups"],
+    "transposed": ["bias", "stride", "padding", "output_padding", "groups", "dilation"],
+}
+MODULE_ORDER = {
+    "conv": [*SHAPES, "stride", "padding", "dilation", "groups", "bias"],
+    "transposed": [*SHAPES, "stride", "padding", "output_padding", "groups", "bias", "dilation"],
+}
+NO_DEFAULT = Parameter.empty
+
+
+@dataclass
+class Slot:
+    """One parameter. It has no role if it is the kernel's own, and then keeps its default."""
+
+    role: str | None
+    name: str
+    default: Any = NO_DEFAULT
+    is_positional: bool = False
+    annotation: str = ""
+
+    def form(self) -> str | None:
+        """Whether a size must be a "number" or a "tuple"."""
+        is_sequence = re.search(r"tuple|list|sequence", self.annotation, re.IGNORECASE)
+        is_number = re.search(r"\bint\b", re.sub(r"(?i)(tuple|list|sequence)\[[^\]]*\]", "", self.annotation))
+        if is_sequence or is_number:
+            return None if is_sequence and is_number else "tuple" if is_sequence else "number"
+        return "tuple" if isinstance(self.default, (tuple, list)) else None
+
+    def takes_words(self) -> bool:
+        return isinstance(self.default, str) or bool(re.search(r"\bstr\b|Literal", self.annotation))
+
+    def takes_none(self) -> bool:
+        return self.default is None or bool(re.search(r"None|Optional", self.annotation))
+
+
+def autograd_forward(kernel: Any) -> Any:
+    """The `forward` behind a torch.autograd.Function's `apply`, or None."""
+    if getattr(kernel, "__name__", "") == "apply":
+        return getattr(getattr(kernel, "__self__", None), "forward", None)
+    return None
+
+
+def defining_file(kernel: Any) -> str:
+    while isinstance(kernel, functools.partial):
+        kernel = kernel.func
+    function = inspect.unwrap(autograd_forward(kernel) or getattr(kernel, "forward", kernel))
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    return code.co_filename if code else ""
+
+
+def parameters_of(kernel: Callable[..., Any]) -> list[Parameter] | None:
+    """None for a function in C, which has no signature."""
+    if forward := autograd_forward(kernel):
+        parameters = list(inspect.signature(forward).parameters.values())
+        # With setup_context, forward has no ctx.
+        if not any("setup_context" in vars(base) for base in kernel.__self__.__mro__[:1]):  # type: ignore[attr-defined]
+            parameters = parameters[1:]
+        return [
+            p.replace(kind=Parameter.POSITIONAL_ONLY) if p.kind is p.POSITIONAL_OR_KEYWORD else p for p in parameters
+        ]
+    try:
+        return list(inspect.signature(kernel).parameters.values())
+    except ValueError:
+        return None
+
+
+def slot_of(parameter: Parameter, roles: list[str]) -> Slot:
+    role = ROLES.get(parameter.name.lower())
+    if role not in roles:
+        role = None
+    if role is None and parameter.default is NO_DEFAULT:
+        raise BadAdapter(
+            f"it needs {parameter.name}, which is none of {', '.join(roles)}; give that a default, or wrap the kernel"
+        )
+    annotation = "" if parameter.annotation is Parameter.empty else str(parameter.annotation)
+    return Slot(role, parameter.name, parameter.default, parameter.kind is Parameter.POSITIONAL_ONLY, annotation)
+
+
+def slots_of(kernel: Callable[..., Any], is_module: bool, op: str) -> list[Slot]:
+    """A module's constructor's parameters, or a function's after its two operands."""
+    order = (MODULE_ORDER if is_module else FUNCTION_ORDER)[op]
+    parameters = parameters_of(kernel)
+    if parameters is None:
+        return [Slot(role, role, is_positional=True, annotation="Optional") for role in order]
+    kinds = [parameter.kind for parameter in parameters]
+    named = [p for p in parameters if p.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)]
+    if not is_module:
+        operands = [p for p in named[:2] if p.kind is not Parameter.KEYWORD_ONLY]
+        if len(operands) < 2 and Parameter.VAR_POSITIONAL not in kinds:
+            raise BadAdapter("it must take the input and the weight first, as torch.nn.functional.conv2d does")
+        named = named[len(operands) :]
+    slots = [slot_of(parameter, (MODULE_ORDER if is_module else FUNCTION_ORDER)["transposed"]) for parameter in named]
+
+    # A catch-all stands for the whole convention. After some of the sizes, it is more likely for tuning.
+    roles = [slot.role for slot in slots]
+    if len(named) < len(kinds) and not set(roles) & set(SIZES):
+        is_positional = Parameter.VAR_KEYWORD not in kinds
+        if not is_positional or Parameter.VAR_POSITIONAL in kinds:
+            if is_positional:
+                for slot in slots:
+                    slot.is_positional = True
+            slots += [Slot(role, role, NO_DEFAULT, is_positional, "Optional") for role in order if role not in roles]
+    missing = [role for role in SHAPES if role not in [slot.role for slot in slots]]
+    if is_module and missing:
+        raise BadAdapter(f"its constructor takes no {missing[0]}; it must be like that of torch.nn.Conv2d")
+    return slots
+
+
+def spelled(slot: Slot, value: Any, style: str) -> str | None:
+    """The source of an argument, or None to leave it at its default."""
+    forms = [value]
+    if isinstance(value, list):
+        forms = [tuple(value), value] if len(set(value)) > 1 else [value[0], tuple(value), value]
+    if style == "shortest" and not slot.is_positional and slot.default is not NO_DEFAULT:
+        default = slot.default
+        if isinstance(default, (int, str, tuple, list)) and default in forms:
+            return None
+    if isinstance(value, list) and (slot.form() or style) == "tuple":
+        return repr(tuple(value))
+    return repr(forms[0])
+
+
+def argument_list(slots: list[Slot], values: dict[str, Any], sources: dict[str, str | None], style: str) -> list[str]:
+    """`sources` gives some roles as source, and `values` the others. The style is "shortest", "number" or "tuple"."""
+    given = []
+    for slot in slots:
+        if slot.role in sources:
+            source = sources[slot.role]
+        elif slot.role in values:
+            source = spelled(slot, values[slot.role], style)
+        else:
+            source = repr(slot.default) if slot.is_positional else None
+        if source is not None:
+            given.append(source if slot.is_positional else f"{slot.name}={source}")
+    return given
