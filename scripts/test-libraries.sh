@@ -2,7 +2,8 @@
 # The tests on real libraries and in a real browser. Whatever is missing is an error, never a skip.
 #
 # Needs scripts/install-libraries.sh to have run, and Debian's g++, libdnnl-dev and chromium.
-# Arguments go to `cargo test`. CONVFUZZ_CHROMIUM names another browser binary.
+# Arguments go to `cargo test`, and leave out the Python package's tests.
+# CONVFUZZ_CHROMIUM names another browser binary.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -21,3 +22,4 @@ cargo build --locked --manifest-path examples/candle/Cargo.toml --target-dir tar
 cp target/debug/candle-worker "$CONVFUZZ_WORKERS"
 
 cargo test --locked --test libraries "$@"
+if [ $# -eq 0 ]; then scripts/test-package.sh; fi

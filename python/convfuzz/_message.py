@@ -1,0 +1,81 @@
+"""A failure, as pytest shows it."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import re
+import shlex
+import textwrap
+from pathlib import Path
+from typing import Any
+
+from ._command import Run
+
+CALL_FOLLOWS = "# The failing call:"
+MAX_LINE = 160
+MAX_LOG_LINES = 20
+
+
+def clipped(line: str) -> str:
+    return line if len(line) <= MAX_LINE else line[: MAX_LINE - 3] + "..."
+
+
+def section(heading: str, lines: list[str]) -> list[str]:
+    return ["", heading, *("    " + clipped(line) for line in lines)] if lines else []
+
+
+def title(directory: Path) -> str:
+    heading = (directory / "README.md").read_text("utf-8").partition("\n")[0]
+    return re.sub(r"\\(.)", r"\1", heading.removeprefix("# "))
+
+
+def call_lines(script: Path) -> list[str]:
+    """The script's lines for the call, without its loop and its checks."""
+    lines = script.read_text("utf-8").partition(CALL_FOLLOWS + "\n")[2].splitlines()
+    lines = list(itertools.takewhile(lambda line: not line.lstrip().startswith("want = "), lines))
+    scaffolding = ("for _ ", "try:", "except ", "raise ", "got = ", "results", "import ", "assert ", "print(")
+    call = [line for line in lines if not line.lstrip().startswith(scaffolding)]
+    return textwrap.dedent("\n".join(call)).splitlines()
+
+
+def log_lines(directory: Path) -> list[str]:
+    """The end of the kernel's output. A traceback starts at the call, below the worker's own frames."""
+    lines = (directory / "log.txt").read_text("utf-8", "replace").splitlines()
+    calls = [index for index, line in enumerate(lines) if line.startswith('  File "<the call>"')]
+    return lines[calls[-1] if calls else 0 :][-MAX_LOG_LINES:]
+
+
+def describe_finding(run: Run, finding: dict[str, Any]) -> list[str]:
+    directory = run.finding_path(finding)
+    script = directory / "repro.py"
+    lines = [f"{title(directory)} (finding {finding['id']})"]
+    lines += section("The shrunk call:", call_lines(script) if script.is_file() else [])
+    if not script.is_file():
+        lines += section("The shrunk case:", textwrap.wrap(json.dumps(finding["case"]), 110))
+    symptom = finding["message"].partition("\n")[0]
+    lines += ["", f"Symptom: {symptom}", f"Trigger: {finding['trigger']}"]
+    if finding["kind"] in ("error", "crash"):
+        lines += section("Its output:", log_lines(directory))
+    lines.append("")
+    if script.is_file():
+        lines.append(f"Script:  python {shlex.quote(os.path.relpath(script))}")
+    return [*lines, f"Report:  {os.path.relpath(directory / 'README.md')}"]
+
+
+def describe(run: Run, was_kept: bool) -> str:
+    lines = []
+    for finding in run.new_findings():
+        lines += [*describe_finding(run, finding), ""]
+    if was_kept:
+        lines.append("This case was kept from an earlier run, and is tried first until it passes.")
+    else:
+        seed = run.read("summary.json")["seed"]
+        lines.append(
+            f"To repeat it, run the test again: the case is kept and tried first. Elsewhere, pass seed={seed}."
+        )
+    lines.append(
+        "If the kernel is not meant to take this call, narrow the test, as in excludes=['layouts'] or sizes='number'."
+    )
+    return "\n".join(lines)

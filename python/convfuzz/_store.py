@@ -1,0 +1,43 @@
+"""Keeps each test's failing cases under .convfuzz, to try them first next time."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from ._command import Run
+
+
+class Store:
+    """One directory for each test and kernel, and for each set of options, which may rule a kept case out."""
+
+    def __init__(self, root: Path, kernel_name: str, options: list[str]) -> None:
+        test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]
+        digest = hashlib.sha256(repr((test, kernel_name, options)).encode()).hexdigest()[:8]
+        label = re.sub(r"[^\w.]+", "-", test.rpartition("::")[2] or kernel_name, flags=re.ASCII).strip("-.")[:60]
+        self.directory = root / f"{label}-{digest}"
+        self.failing = self.directory / "failing"
+        is_new = not root.exists()
+        self.failing.mkdir(parents=True, exist_ok=True)
+        if is_new:
+            (root / ".gitignore").write_text("*\n")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Two runs of one test take turns."""
+        with open(self.directory / ".lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def kept(self) -> list[Path]:
+        return sorted(self.failing.glob("*.json"))
+
+    def keep(self, run: Run) -> None:
+        for finding in run.new_findings():
+            shutil.copyfile(run.finding_path(finding) / "case.json", self.failing / f"{finding['id']}.json")

@@ -1,0 +1,121 @@
+"""From a failing test to a fixed kernel, and kernels that cannot be imported by name."""
+
+import functools
+import json
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import convfuzz
+import pytest
+import torch
+import torch.nn.functional as F
+
+# Enough to reach a bias and a stride, with nothing to find out by trying the kernel.
+QUICK = {"seed": 1, "cases": 40, "passes": "fwd", "dtypes": torch.float32}
+SCALE = 1
+LOCK = threading.Lock()
+
+
+def python(*arguments, **options):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False, **options)
+
+
+def test_a_failure_reads_well_is_tried_first_and_goes_once_it_is_fixed(example):
+    Path("kernels").mkdir()
+    Path("tests").mkdir()
+    Path("conftest.py").touch()
+    Path("kernels/__init__.py").touch()
+    Path("kernels/conv.py").write_text(example("python/my_kernels.py", "y + bias", "y - bias"))
+    test = "import convfuzz\nfrom kernels.conv import conv2d\n\ndef test_conv2d():\n    convfuzz.check(conv2d, {})\n"
+    Path("tests/test_conv.py").write_text(test.format("seed=1"))
+    first = python("-m", "pytest").stdout
+    for part in ["conv2d with a bias gives wrong values", "y = conv2d(x, w, bias=bias)", "Trigger: needs a bias"]:
+        assert part in first, first
+    assert "wanted" in first and "seed=1" in first and "_check.py" not in first
+
+    # These cases have no bias, so only the kept one can fail.
+    Path("tests/test_conv.py").write_text(test.format("cases=5, only='bias=false'"))
+    second = python("-m", "pytest").stdout
+    assert "1 failed" in second and "kept from an earlier run" in second, second
+    [script] = Path.cwd().glob(".convfuzz/*/run/findings/*/repro.py")
+    assert "café" not in script.with_name("README.md").read_text()
+    assert python(script, cwd="/").returncode == 1
+
+    Path("kernels/conv.py").write_text(example("python/my_kernels.py") + "# Fixed.\n")
+    assert python(script).returncode == 0
+    assert "1 passed" in python("-m", "pytest").stdout
+    assert not list(Path.cwd().glob(".convfuzz/*/failing/*"))
+
+
+def scaled(x, w, bias=None):
+    return SCALE * F.conv1d(x, w, bias)
+
+
+def test_a_function_in_the_test_file_sees_what_a_fixture_set(monkeypatch):
+    monkeypatch.setitem(globals(), "SCALE", 2)
+    with pytest.raises(convfuzz.KernelFailure, match="conv1d gives wrong values"):
+        convfuzz.check(scaled, **QUICK)
+
+
+def test_a_closure_fails_with_its_traceback_and_can_be_accepted():
+    complaint = "no bias, please"
+
+    def conv(x, w, bias=None):
+        with LOCK:  # This has no pickle.
+            if bias is not None:
+                raise ValueError(complaint)
+            return F.conv2d(x, w)
+
+    with pytest.raises(convfuzz.KernelFailure) as raised:
+        convfuzz.check(conv, **QUICK)
+    assert "raise ValueError(complaint)" in str(raised.value)
+    assert [finding["kind"] for finding in raised.value.findings] == ["error"]
+
+    [run] = Path.cwd().glob(".convfuzz/*/run")
+    accepted = python("-m", "convfuzz", "accept", run, "--known", "known.json", "--reason", "for now")
+    assert accepted.returncode == 0, accepted.stderr
+    result = convfuzz.check(conv, known="known.json", **QUICK)
+    assert 0 < result.passed < result.cases
+
+
+class Upsample(torch.nn.Module):
+    def __init__(self, in_channels: int, out_channels: int, kernel_size: int, stride=1, bias=False):
+        super().__init__()
+        self.layer = torch.nn.ConvTranspose2d(in_channels, out_channels, kernel_size, stride, bias=bias)
+
+    def forward(self, x):
+        return self.layer(x)
+
+
+def test_a_module_class_in_the_test_file_passes():
+    result = convfuzz.check(Upsample, seed=1, cases=200)
+    assert result.passed == 200
+    assert "2-D transposed" in result.description and "bwd_weights" in result.description
+
+
+def test_the_command_line_takes_a_file_and_a_module(example):
+    Path("1-conv.py").write_text(example("python/my_kernels.py"))
+    for index, target in enumerate(["1-conv.py:conv2d", "torch.nn:Conv3d"]):
+        ran = python("-m", "convfuzz", "run", f"--target={target}", "--seed=1", "--cases=30", "-j1", f"--out={index}")
+        assert ran.returncode == 0 and f"testing a {index + 2}-D convolution" in ran.stdout, ran.stdout + ran.stderr
+        assert json.loads(Path(f"{index}/summary.json").read_text())["passed"] == 30
+
+
+def declines(x, w):
+    raise NotImplementedError("not yet")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "arguments", "said"),
+    [
+        (declines, {"cases": 20}, "not yet"),
+        (F.conv2d, {"cases": 0}, "--cases"),
+        (functools.partial(F.conv2d), {"dtypes": ["f8"]}, "choose from f64, f32"),
+        (lambda x, w, lock=threading.Lock(): x, {}, "cannot send"),  # noqa: B008
+    ],
+)
+def test_a_check_that_tests_nothing_does_not_pass(kernel, arguments, said):
+    with pytest.raises(convfuzz.CannotTest, match=said):
+        convfuzz.check(kernel, **arguments)
