@@ -251,7 +251,8 @@ impl<'a, 't> Job<'a, 't> {
         let Some(failed) = shared.triage_queue().next() else {
             return Ok(false);
         };
-        let claims = shared.triage_queue().claims();
+        let known = shared.triage_queue().known_claims();
+        let earlier = shared.triage_queue().catalog().explained();
         let began = Instant::now();
         let suspect = Suspect {
             seed: failed.seed,
@@ -264,7 +265,8 @@ impl<'a, 't> Job<'a, 't> {
         let examination = triage::examine(
             &mut self.tester,
             &suspect,
-            &claims,
+            &known,
+            &earlier,
             shared.campaign.limits(),
         )?;
 

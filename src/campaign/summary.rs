@@ -128,7 +128,7 @@ impl<'a> FindingSummary<'a> {
                 .iter()
                 .map(|condition| condition.clause_texts().join(" and "))
                 .collect(),
-            // A finding with no failures came from a known finding's evidence, and no seed gives it.
+            // No seed is sure to give a finding that only a guard or a shrink has met.
             command: info.command_for(finding, seed).filter(|_| count > 0),
             macs: failure.case().macs(),
             case: failure.case(),

@@ -63,9 +63,8 @@ impl TriageQueue {
         &self.catalog
     }
 
-    /// The known findings' first, so that they win where both fit.
-    pub fn claims(&self) -> Vec<Claim> {
-        [self.gate.claims(), self.catalog.claims()].concat()
+    pub fn known_claims(&self) -> Vec<Claim> {
+        self.gate.claims()
     }
 
     pub fn is_known(&self, failure: &Failure) -> bool {
@@ -188,11 +187,11 @@ impl TriageQueue {
                 owner = id;
             }
         }
-        if let Some(case) = &examination.left_out {
-            self.gate.take_in(&owner, case);
+        if let Some(wider) = &examination.wider {
+            self.gate.widen(&owner, wider);
             entry
                 .findings
-                .extend(self.catalog.take_in(&owner, case).cloned());
+                .extend(self.catalog.widen(&owner, wider).cloned());
         }
         assign(
             failed,

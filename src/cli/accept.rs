@@ -5,7 +5,7 @@ use super::{console, status};
 use crate::base::error::{Error, Result, reject};
 use crate::base::{interrupt, text};
 use crate::campaign::{self, FindingSummary, Record, Summary, Wanted};
-use crate::gate::{self, Acceptance, KnownFinding, Standing};
+use crate::gate::{self, Acceptance, Exhibit, KnownFinding, Standing};
 use crate::oracle::Failure;
 use crate::target::{self, Scratch, Tester};
 use crate::triage::{self, Claim, Finding, Limits};
@@ -149,7 +149,7 @@ impl<'a> Session<'a> {
         };
         entry.reason = old.map_or(&self.args.reason, |old| &old.reason).clone();
         self.known.retain(|present| Some(present) != old);
-        self.drop_contradicted(finding);
+        self.make_room_for(&entry, finding);
         entry.id = triage::free_id(&entry.id, |id| {
             self.known.iter().any(|present| present.id == id)
         });
@@ -191,7 +191,7 @@ impl<'a> Session<'a> {
             ..Limits::with_timeout(self.timeout)
         };
         let learned = match &mut self.tester {
-            Some(tester) => gate::accept(tester, finding, seen, &others, limits),
+            Some(tester) => learn(tester, finding, seen, &self.known, &others, limits),
             None => Ok(None),
         };
         match learned {
@@ -273,58 +273,78 @@ impl<'a> Session<'a> {
             .filter(is_other)
             .filter_map(KnownFinding::claim)
             .collect();
+        let explained = self.record.ledger.catalog.explained();
         claims.extend(
-            self.record
-                .ledger
-                .catalog
-                .claims()
-                .into_iter()
-                .filter(|claim| claim.id != summary.id),
+            explained
+                .iter()
+                .filter(|other| other.id != summary.id)
+                .map(Finding::claim),
         );
         claims
     }
 
-    /// Takes out the guards and witnesses that this finding broke. An entry whose bug it changed goes whole.
-    fn drop_contradicted(&mut self, finding: &Finding) {
-        for replay in &self.record.ledger.replays {
-            let Some(index) = self.known.iter().position(|entry| entry.id == replay.id) else {
-                continue;
-            };
-            if !replay
-                .broken
-                .iter()
-                .any(|broken| broken.finding == finding.id)
-            {
-                continue;
-            }
-            let entry = &mut self.known[index];
-            let is_inside = entry
+    /// Takes out of the other entries what the new bug would break on every night to come.
+    fn make_room_for(&mut self, new: &KnownFinding, finding: &Finding) {
+        let Some(condition) = &new.condition else {
+            return;
+        };
+        let record = self.record;
+        self.known.retain_mut(|entry| {
+            let Some(old_condition) = entry
                 .condition
                 .as_ref()
-                .is_some_and(|condition| condition.covers(finding.failure.case()));
-            if replay.standing == Standing::Changed || is_inside || entry.guards.is_empty() {
+                .filter(|_| entry.applies_to(&record.info.setting.identity))
+            else {
+                return true;
+            };
+            let replay = record
+                .ledger
+                .replays
+                .iter()
+                .find(|replay| replay.id == entry.id);
+            let broken: Vec<&Exhibit> = replay
+                .iter()
+                .flat_map(|replay| &replay.broken)
+                .filter(|broken| broken.finding == finding.id)
+                .map(|broken| &broken.exhibit)
+                .collect();
+            let has_changed = replay.is_some_and(|replay| replay.standing == Standing::Changed);
+            if !broken.is_empty() && (has_changed || old_condition.covers(finding.failure.case())) {
                 console::say(&format!(
                     "removed {}, whose bug {} has changed",
                     entry.id, finding.id
                 ));
-                self.known.remove(index);
-                continue;
+                return false;
             }
-            // A replay stops at the first few, so those that the new bug may reach go too.
-            let is_spoilt = |exhibit: &gate::Exhibit| {
-                finding.trigger.covers(&exhibit.case)
-                    || replay
-                        .broken
-                        .iter()
-                        .any(|broken| broken.exhibit == *exhibit)
-            };
-            entry.guards.retain(|guard| !is_spoilt(guard));
-            let first = entry.witnesses[0].clone();
+            let is_spared =
+                |exhibit: &Exhibit| !condition.covers(&exhibit.case) && !broken.contains(&exhibit);
+            entry.guards.retain(is_spared);
+            let shrunk = entry.witnesses[0].clone();
             entry
                 .witnesses
-                .retain(|witness| *witness == first || !is_spoilt(witness));
+                .retain(|witness| *witness == shrunk || is_spared(witness));
+            true
+        });
+    }
+}
+
+/// The new bug may break other entries' guards, and then its condition has to reach those too.
+fn learn(
+    tester: &mut Tester,
+    finding: &Finding,
+    seen: &[Failure],
+    known: &[KnownFinding],
+    others: &[Claim],
+    limits: Limits,
+) -> Result<Option<Acceptance>> {
+    let mut seen = seen.to_vec();
+    for entry in known {
+        if entry.applies_to(tester.identity()) {
+            let failures = gate::failing_guards(tester, entry)?.into_iter();
+            seen.extend(failures.filter(|failure| failure.family() == finding.failure.family()));
         }
     }
+    gate::accept(tester, finding, &seen, others, limits)
 }
 
 fn describe(entry: &KnownFinding, is_upgrade: bool) -> String {

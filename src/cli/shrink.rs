@@ -44,13 +44,18 @@ pub fn run(args: &Args) -> Result<u8> {
             Verdict::Failed(failure) if catalog.explaining(&failure, false).is_some() => {}
             Verdict::Failed(failure) => {
                 let suspect = Suspect::new(trial.seed, *failure);
-                let examination =
-                    triage::examine(&mut subject.target, &suspect, &catalog.claims(), limits)?;
+                let examination = triage::examine(
+                    &mut subject.target,
+                    &suspect,
+                    &[],
+                    &catalog.explained(),
+                    limits,
+                )?;
                 for finding in &examination.findings {
                     catalog.add(finding);
                 }
-                if let Some(case) = &examination.left_out {
-                    catalog.take_in(&examination.owner, case);
+                if let Some(wider) = &examination.wider {
+                    catalog.widen(&examination.owner, wider);
                 }
             }
         }

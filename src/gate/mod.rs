@@ -12,10 +12,10 @@ mod tests;
 
 pub use accept::{Acceptance, accept, accept_unseen, accept_up_to_rate};
 pub use entry::{Exhibit, KnownFinding};
-pub use replay::Standing;
+pub use replay::{Standing, failing_guards};
 
 use crate::base::error::Result;
-use crate::case::Case;
+use crate::case::condition::Condition;
 use crate::oracle::Failure;
 use crate::target::Tester;
 use crate::triage::{self, Catalog, Claim, Finding, Limits, Suspect};
@@ -155,12 +155,12 @@ impl Gate {
         trusted.map(|entry| entry.claim.clone()).collect()
     }
 
-    /// For a case that was shown to have an entry's bug. An entry without guards was never learned,
-    /// and so often leaves much out. It takes the case in for this run, or each would need a shrink.
-    pub fn take_in(&mut self, id: &str, case: &Case) {
+    /// An entry without guards was never learned, and so often leaves much out. Once a failure has
+    /// shrunk into it, it is widened for this run, or each such failure would need a shrink.
+    pub fn widen(&mut self, id: &str, wider: &Condition) {
         for entry in &mut self.in_force {
             if entry.claim.id == id && !entry.has_stored_guards {
-                entry.claim.trigger.widen(case);
+                entry.claim.trigger.add(wider.clone());
             }
         }
     }

@@ -5,7 +5,7 @@ use crate::case::Case;
 use crate::case::condition::Condition;
 use crate::oracle::{Failure, Symptom};
 use crate::sample::{Sampler, Selection, Space};
-use crate::triage::learn::{self, Effort, Learner};
+use crate::triage::learn::{self, Effort, Learner, Stretched};
 use crate::triage::{Claim, Complexity, Experiment, Prober, Trigger, border, shrink};
 use std::time::Instant;
 
@@ -16,10 +16,6 @@ const DRAWS_PER_CLAUSE: usize = 200;
 /// Far from the seeds that people type, so that these cases add to what their runs have shown.
 const FIRST_SEED: u64 = 1 << 62;
 const MAX_STRAYS: usize = 24;
-const SAMPLE_SIZE: usize = 60;
-/// A wider condition must fail at least this often where it is new, and keep this share of its rate.
-const LEAST_RATE_WHERE_NEW: f64 = 0.1;
-const LEAST_SHARE_OF_RATE: f64 = 0.5;
 
 pub struct Alternative {
     /// Failing cases that it must cover.
@@ -170,7 +166,7 @@ impl Survey<'_, '_, '_> {
                 break;
             }
             if let Some(failure) = self.prober.afresh(&cases)?
-                && !self.widen_to(&failure)?
+                && !self.widen_to(&failure, Stretched::is_borne_out)?
             {
                 self.place_apart(failure)?;
             }
@@ -179,9 +175,9 @@ impl Survey<'_, '_, '_> {
         Ok(())
     }
 
-    /// Stretches the nearest alternative over the failure, if the bug is also common in between.
-    fn widen_to(&mut self, stray: &Failure) -> Result<bool> {
-        let before = self.region.trigger();
+    /// Stretches the nearest alternative over the failure, if the result `is_good`.
+    fn widen_to(&mut self, stray: &Failure, is_good: fn(&Stretched) -> bool) -> Result<bool> {
+        self.allow(3);
         let broken_clauses =
             |alternative: &&mut Alternative| alternative.condition.broken_by(stray.case()).count();
         let Some(nearest) = self
@@ -192,37 +188,34 @@ impl Survey<'_, '_, '_> {
         else {
             return Ok(false);
         };
-        let anchors = [&nearest.anchors[..], std::slice::from_ref(&stray.cases)].concat();
-        let wider = self.learner.learn(self.prober, &anchors, Effort::BRIEF)?;
-
-        let mut rate = |parents: &[Vec<Case>], is_wanted: &dyn Fn(&Case) -> bool| {
-            self.learner
-                .sample(self.prober, parents, is_wanted, SAMPLE_SIZE)
-                .map(|rate| rate.unwrap_or(0.0))
-        };
-        let where_new = rate(std::slice::from_ref(&stray.cases), &|case| {
-            wider.holds(case) && !before.covers(case)
-        })?;
-        let old_rate = rate(&nearest.anchors, &|case| nearest.condition.holds(case))?;
-        let new_rate = rate(&anchors, &|case| wider.holds(case))?;
-        if where_new < LEAST_RATE_WHERE_NEW || new_rate < LEAST_SHARE_OF_RATE * old_rate {
+        let stretched = self.learner.stretch(
+            self.prober,
+            &nearest.condition,
+            &nearest.anchors,
+            &stray.cases,
+            Effort::BRIEF,
+        )?;
+        if !is_good(&stretched) {
             return Ok(false);
         }
-        *nearest = Alternative {
-            anchors,
-            condition: wider,
-        };
+        nearest.anchors.push(stray.cases.clone());
+        nearest.condition = stretched.condition;
         Ok(true)
     }
 
-    /// Learns a condition of the failure's own: another alternative if it shrinks into the region.
+    /// Shrinks the failure outside the region. If it is then too far away to stretch to, it gets a
+    /// condition of its own: another alternative if it shrinks into the region.
     fn place_apart(&mut self, stray: Failure) -> Result<()> {
         let own = self.claim(self.witness.family(), self.region.trigger());
         let claims = [&self.others[..], std::slice::from_ref(&own)].concat();
         self.prober.stay_outside(&claims, &stray);
-        let outside = shrink::shrink(self.prober, stray)?;
-        let is_same_bug = !self.prober.is_spent()
-            && border::shrinks_into(self.prober, &outside, &[own])?.is_some();
+        let outside = shrink::shrink(self.prober, stray.clone())?;
+        let is_minimal = !self.prober.is_spent();
+        if is_minimal && self.widen_to(&outside, Stretched::is_slight)? {
+            return Ok(());
+        }
+        let is_same_bug =
+            is_minimal && border::shrinks_into(self.prober, &stray, &outside, &[own])?.is_some();
 
         self.allow(3);
         self.prober.stay_outside(&claims, &outside);

@@ -102,6 +102,15 @@ pub fn replay(tester: &mut Tester, entry: &KnownFinding, others: &[Claim]) -> Re
     Ok(replayed)
 }
 
+/// The failures of all the stored guards that fail now.
+pub fn failing_guards(tester: &mut Tester, entry: &KnownFinding) -> Result<Vec<Failure>> {
+    let mut failures = Vec::new();
+    for guard in &entry.guards {
+        failures.extend(run(tester, guard)?.failure());
+    }
+    Ok(failures)
+}
+
 fn run(tester: &mut Tester, exhibit: &Exhibit) -> Result<Verdict> {
     if !exhibit.preceded_by.is_empty() {
         tester.reset();

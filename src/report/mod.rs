@@ -45,7 +45,7 @@ fn totals(summary: &Summary) -> String {
 
 fn origin(finding: &FindingSummary) -> String {
     match finding.count {
-        0 => "from a known finding's evidence".into(),
+        0 => "with no seed of its own".into(),
         count => format!(
             "{}, seed {}",
             crate::base::text::count(count, "failure"),

@@ -55,7 +55,7 @@ pub fn known(summary: &Summary) -> Vec<String> {
                 standing.words()
             ));
         }
-        for broken in known.broken {
+        if let Some(broken) = known.broken.first() {
             let what = if broken.is_guard {
                 "passed, and now fails"
             } else {

@@ -7,7 +7,7 @@ use super::probe::Prober;
 use super::shrink::{self, OTHER_DATA_SEEDS, reseeded};
 use super::{Claim, edits};
 use crate::base::error::Result;
-use crate::case::tags::{Role, Tags};
+use crate::case::tags::{Role, Tag, Tags};
 use crate::case::{Case, Data};
 use crate::oracle::Failure;
 
@@ -47,12 +47,13 @@ pub fn covered_on_other_data<'c>(
     Ok(None)
 }
 
-/// For a failure that cannot be made simpler outside the claims: the claim that it shrinks into.
+/// The claim that a failure shrinks into. `outside` is as simple as `original` gets outside the claims.
 ///
 /// Any case may shrink into a commoner bug. So each feature that it loses on the way must be one
 /// that it did not need: it must also fail with that feature alone taken away.
 pub fn shrinks_into<'c>(
     prober: &mut Prober,
+    original: &Failure,
     outside: &Failure,
     claims: &'c [Claim],
 ) -> Result<Option<&'c Claim>> {
@@ -79,22 +80,36 @@ pub fn shrinks_into<'c>(
         Role::Size,
     ];
     let lost = (Tags::of(outside.case()) - Tags::of(inside.case())) & Tags::with_roles(&roles);
-    let variants = shrink::simpler_variants(
-        &outside.cases,
-        &edits::groups(outside.case()).concat(),
-        prober,
-    );
     for tag in lost.iter() {
-        let lacks_tag = |cases: &&Vec<Case>| cases.last().is_some_and(|case| !tag.holds(case));
-        // The least simple variant is the one in which the least else has changed.
-        let Some(nearest) = variants.iter().rfind(lacks_tag) else {
-            return Ok(None);
-        };
-        if !fails_on_some_data(prober, nearest)? {
+        // A case that small can stop failing from any change at all, so the original gets a try too.
+        if !fails_without(prober, tag, outside)? && !fails_without(prober, tag, original)? {
             return Ok(None);
         }
     }
     Ok(Some(claim))
+}
+
+/// Whether it still fails with the tag taken away, and as little else changed as can be.
+fn fails_without(prober: &mut Prober, tag: Tag, failure: &Failure) -> Result<bool> {
+    let case = failure.case();
+    if !tag.holds(case) {
+        return Ok(false);
+    }
+    let mut variants =
+        shrink::simpler_variants(&failure.cases, &edits::groups(case).concat(), prober);
+    variants.retain(|cases| cases.last().is_some_and(|case| !tag.holds(case)));
+    // Any one of the axes may be the one that is not needed.
+    let tries = if tag.role() == Role::Rank {
+        case.rank() + 1
+    } else {
+        1
+    };
+    for nearest in variants.iter().rev().take(tries) {
+        if fails_on_some_data(prober, nearest)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn fails_on_some_data(prober: &mut Prober, cases: &[Case]) -> Result<bool> {

@@ -1,7 +1,7 @@
 //! The findings of a run so far.
 
-use super::{Claim, Finding};
-use crate::case::Case;
+use super::Finding;
+use crate::case::condition::Condition;
 use crate::oracle::Failure;
 
 #[derive(Debug, Clone, Default)]
@@ -41,9 +41,12 @@ impl Catalog {
         explaining.max_by_key(|finding| (!finding.needs_history(), finding.is_minimal, &finding.id))
     }
 
-    pub fn claims(&self) -> Vec<Claim> {
-        let explained = self.open_findings().filter(|finding| finding.is_minimal);
-        explained.map(Finding::claim).collect()
+    /// The new findings whose triggers were learned.
+    pub fn explained(&self) -> Vec<Finding> {
+        self.open_findings()
+            .filter(|finding| finding.is_minimal)
+            .cloned()
+            .collect()
     }
 
     /// Adds the finding or joins it to its equal, and returns the result.
@@ -61,13 +64,17 @@ impl Catalog {
         &self.0[equal.unwrap_or(self.0.len() - 1)]
     }
 
-    /// Widens a finding's trigger over a case that was shown to have its bug, and returns the finding.
-    pub fn take_in(&mut self, id: &str, case: &Case) -> Option<&Finding> {
+    /// Gives a new finding's trigger another alternative, and returns the finding.
+    pub fn widen(&mut self, id: &str, wider: &Condition) -> Option<&Finding> {
         let finding = self
             .0
             .iter_mut()
             .find(|finding| finding.id == id && finding.accepted.is_none())?;
-        finding.trigger.widen(case);
+        // With one alternative, the wider one was made to take its place.
+        if finding.trigger.alternatives.len() == 1 {
+            finding.trigger.alternatives.clear();
+        }
+        finding.trigger.add(wider.clone());
         Some(finding)
     }
 

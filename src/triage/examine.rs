@@ -1,10 +1,11 @@
 //! Finds out whose a failure is: a claim's that does not cover it as it stands, or a new finding's.
 
 use super::confirm::{self, Reruns};
-use super::explain::explain;
+use super::explain::{explain, stretch_over};
 use super::{Claim, Finding, Limits, Prober, border, shrink};
 use crate::base::error::Result;
 use crate::case::Case;
+use crate::case::condition::Condition;
 use crate::oracle::Failure;
 use crate::target::Tester;
 
@@ -39,8 +40,8 @@ pub struct Examination {
     pub is_owner_new: bool,
     /// For the debug log.
     pub reason: String,
-    /// A case that has the owner's bug, and that its trigger leaves out.
-    pub left_out: Option<Case>,
+    /// An alternative for the owner's trigger, which left out a case with its bug.
+    pub wider: Option<Condition>,
 }
 
 impl Examination {
@@ -65,11 +66,12 @@ fn claims_on_family(claims: &[Claim], failure: &Failure) -> Vec<Claim> {
         .collect()
 }
 
-/// Where several claims fit, the first is taken.
+/// `known` are the claims of known findings, and `earlier` the run's own findings.
 pub fn examine(
     tester: &mut Tester,
     suspect: &Suspect,
-    claims: &[Claim],
+    known: &[Claim],
+    earlier: &[Finding],
     limits: Limits,
 ) -> Result<Examination> {
     let mut prober = Prober::new(tester, &suspect.failure, limits);
@@ -85,7 +87,11 @@ pub fn examine(
     };
     prober.expect_rate(rate);
 
-    let mut claims = claims_on_family(claims, &confirmed);
+    let mut earlier = earlier.to_vec();
+    earlier.retain(|finding| finding.failure.family() == confirmed.family());
+    // The known findings' come first, so that they win where several fit.
+    let mut claims = claims_on_family(known, &confirmed);
+    claims.extend(earlier.iter().map(Finding::claim));
     if let Some(claim) = claims.iter().find(|claim| claim.covers(&confirmed)) {
         examination.assign(
             &claim.id,
@@ -108,7 +114,8 @@ pub fn examine(
         let mut finding = reduce(&mut prober, suspect, &confirmed)?;
         let smallest = finding.failure.case().clone();
         if finding.is_minimal
-            && let Some(claim) = border::shrinks_into(&mut prober, &finding.failure, &claims)?
+            && let Some(claim) =
+                border::shrinks_into(&mut prober, &confirmed, &finding.failure, &claims)?
         {
             examination.assign(
                 &claim.id,
@@ -121,13 +128,25 @@ pub fn examine(
                 .findings
                 .iter()
                 .any(|finding| finding.claim() == *claim);
-            examination.left_out = Some(smallest);
+            examination.wider = claim.trigger.without_clauses_broken_by(&smallest);
+            break;
+        }
+        if let Some((neighbour, wider)) = stretch_over(&mut prober, &finding, &earlier, &claims)? {
+            examination.assign(
+                &neighbour.id,
+                format!(
+                    "it shrinks to {smallest}, and the trigger hardly grows by becoming {wider}"
+                ),
+            );
+            examination.is_owner_new = examination.findings.contains(neighbour);
+            examination.wider = Some(wider);
             break;
         }
         prober.stay_outside(&claims, &finding.failure);
         explain(&mut prober, &mut finding)?;
         let claim = finding.claim();
         let is_sure = finding.is_minimal && !finding.is_flaky() && !finding.needs_history();
+        earlier.push(finding.clone());
         examination.add(
             finding,
             format!("it shrinks to {smallest}, which nothing earlier accounts for"),

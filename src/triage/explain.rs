@@ -1,8 +1,8 @@
 //! Says what the bug behind a shrunk case needs, and what it does not.
 
-use super::Finding;
 use super::learn::{Effort, Learner};
 use super::probe::Prober;
+use super::{Claim, Finding};
 use crate::base::error::Result;
 use crate::case::Case;
 use crate::case::condition::{Choice, Clause, Condition};
@@ -63,7 +63,8 @@ pub fn explain(prober: &mut Prober, finding: &mut Finding) -> Result<()> {
     }
     prober.allow(prober.limits.steps, MAX_TIME.min(prober.limits.time));
     let anchors = [finding.failure.cases.clone()];
-    let condition = Learner::new(prober, &anchors[0])?.learn(prober, &anchors, Effort::QUICK)?;
+    let mut condition =
+        Learner::new(prober, &anchors[0])?.learn(prober, &anchors, Effort::QUICK)?;
     let failed = prober
         .experiments
         .iter()
@@ -73,8 +74,66 @@ pub fn explain(prober: &mut Prober, finding: &mut Finding) -> Result<()> {
         .filter(|case| condition.holds(case))
         .collect();
     finding.irrelevant = irrelevant_settings(&condition, &failing);
+    if !prober.supports().declares(Tag::Groups) {
+        condition.clauses.iter_mut().for_each(leave_out_groups);
+    }
     finding.trigger = condition.into();
     Ok(())
+}
+
+/// Where there are no groups, "per group" would only puzzle.
+fn leave_out_groups(clause: &mut Clause) {
+    let text = match clause {
+        Clause::Has(tag @ (Tag::InChannels | Tag::OutChannels)) => format!("{} > 1", tag.name()),
+        Clause::Lacks(tag @ (Tag::InChannels | Tag::OutChannels)) => format!("{} == 1", tag.name()),
+        _ => clause.to_string().replace("_per_group", ""),
+    };
+    if let Ok(mut condition) = text.parse::<Condition>() {
+        *clause = condition.clauses.remove(0);
+    }
+}
+
+/// An earlier finding whose trigger all but covers this one's shrunk case, and a condition for both.
+/// It is a guess, so it is never made for a known finding.
+pub fn stretch_over<'f>(
+    prober: &mut Prober,
+    finding: &Finding,
+    earlier: &'f [Finding],
+    claims: &[Claim],
+) -> Result<Option<(&'f Finding, Condition)>> {
+    let stray = &finding.failure;
+    prober.allow(prober.limits.steps, MAX_TIME.min(prober.limits.time));
+    for neighbour in earlier
+        .iter()
+        .filter(|other| finding.is_minimal && other.failure.cases.len() == stray.cases.len())
+    {
+        let Some(condition) = neighbour.trigger.nearest(stray.case()) else {
+            continue;
+        };
+        if condition.broken_by(stray.case()).count() != 1
+            || !condition.holds(neighbour.failure.case())
+        {
+            continue;
+        }
+        let others: Vec<Claim> = claims
+            .iter()
+            .filter(|claim| claim.id != neighbour.id)
+            .cloned()
+            .collect();
+        prober.stay_outside(&others, stray);
+        let anchors = [neighbour.failure.cases.clone()];
+        let stretched = Learner::new(prober, &anchors[0])?.stretch(
+            prober,
+            condition,
+            &anchors,
+            &stray.cases,
+            Effort::QUICK,
+        )?;
+        if stretched.is_slight() {
+            return Ok(Some((neighbour, stretched.condition)));
+        }
+    }
+    Ok(None)
 }
 
 fn all_features(case: &Case) -> Condition {

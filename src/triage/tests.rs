@@ -58,7 +58,7 @@ pub fn failure(tester: &mut Tester, json: &str) -> Failure {
 
 pub fn examination(tester: &mut Tester, json: &str, claims: &[Claim]) -> Examination {
     let suspect = Suspect::new(0, failure(tester, json));
-    examine(tester, &suspect, claims, limits()).unwrap()
+    examine(tester, &suspect, claims, &[], limits()).unwrap()
 }
 
 fn claim(tester: &mut Tester, example: &str, condition: &str) -> Claim {
@@ -110,7 +110,7 @@ fn a_failure_just_outside_a_narrow_claim_is_the_same_bug() {
     let mut tester = tester(&[("stride", ADDS_100)]);
     let narrow = claim(&mut tester, BUSY, "stride and not bias");
     let found = examination(&mut tester, BUSY, &[narrow]);
-    assert!(found.findings.is_empty() && found.owner == "abc" && found.left_out.is_some());
+    assert!(found.findings.is_empty() && found.owner == "abc" && found.wider.is_some());
 }
 
 #[test]
@@ -135,6 +135,32 @@ fn another_class_of_wrong_values_inside_a_claim_is_another_bug() {
     );
     let found = examination(&mut tester, BUSY, &[known]);
     assert_eq!(found.findings[0].failure.fingerprint, "all zero");
+}
+
+#[test]
+fn a_rare_form_joins_an_earlier_finding_and_another_bug_does_not() {
+    let rare_form = "stride and batch == 3 and dilation";
+    let mut tester = tester(&[
+        ("stride and batch >= 4", ADDS_100),
+        (rare_form, ADDS_100),
+        ("stride and groups", ADDS_100),
+    ]);
+    let strided = |keys: &str| format!(r#"{{"field": [9], "kernel": 2, "stride": 2, {keys}}}"#);
+    let mut earlier = examination(&mut tester, &strided(r#""batch": 4"#), &[]).findings;
+    earlier[0].trigger = "stride and batch >= 4".parse::<Condition>().unwrap().into();
+    for (keys, joins) in [
+        (r#""batch": 3, "dilation": 2"#, true),
+        (r#""groups": 2"#, false),
+    ] {
+        let suspect = Suspect::new(0, failure(&mut tester, &strided(keys)));
+        let found = examine(&mut tester, &suspect, &[], &earlier, limits()).unwrap();
+        assert_eq!(
+            found.owner == earlier[0].id,
+            joins,
+            "{keys}: {}",
+            found.reason
+        );
+    }
 }
 
 #[test]

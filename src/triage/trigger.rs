@@ -62,19 +62,18 @@ impl Trigger {
         }
     }
 
-    /// The position of the alternative of which the case breaks the fewest clauses.
-    pub fn nearest(&self, case: &Case) -> Option<usize> {
-        (0..self.alternatives.len())
-            .min_by_key(|&index| self.alternatives[index].broken_by(case).count())
+    /// The alternative of which the case breaks the fewest clauses.
+    pub fn nearest(&self, case: &Case) -> Option<&Condition> {
+        self.alternatives
+            .iter()
+            .min_by_key(|condition| condition.broken_by(case).count())
     }
 
-    /// Takes in a case that was shown to have the same cause, by dropping the clauses that it breaks.
-    pub fn widen(&mut self, case: &Case) {
-        if let Some(index) = self.nearest(case) {
-            let mut widened = self.alternatives[index].clone();
-            widened.clauses.retain(|clause| clause.holds(case));
-            self.add(widened);
-        }
+    /// An alternative that would take in the case.
+    pub fn without_clauses_broken_by(&self, case: &Case) -> Option<Condition> {
+        let mut wider = self.nearest(case)?.clone();
+        wider.clauses.retain(|clause| clause.holds(case));
+        Some(wider)
     }
 
     /// Completes the sentence "The bug needs …". Empty if it needs nothing.

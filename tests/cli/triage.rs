@@ -265,7 +265,7 @@ fn explaining_a_long_axis_does_not_square_it() {
     place
         .sh("ulimit -d 1000000; convfuzz shrink long.json --fault offset-overflow")
         .exits(1)
-        .says("x of 65537 elements");
+        .says("elements of x ≥ 65537");
 }
 
 #[test]

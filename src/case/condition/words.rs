@@ -60,7 +60,7 @@ fn noun(term: Term) -> String {
         "output" => "output size",
         "span" => "the dilated kernel",
         "remainder" => "inputs that the stride leaves over",
-        "overhang" => "the last window's reach past the input",
+        "overhang" => "upper padding in use",
         "live_taps" => "taps that meet the input",
         key => return key.replace('_', " "),
     };

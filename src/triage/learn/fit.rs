@@ -63,7 +63,8 @@ impl Fitter {
         &mut self,
         anchors: &[&Case],
         experiments: &[Experiment],
-        counts: impl Fn(&Experiment) -> bool,
+        counts: &dyn Fn(&Experiment) -> bool,
+        may_use: &dyn Fn(&Clause) -> bool,
     ) -> Condition {
         let mut failed = Bits::default();
         let mut passed = Bits::default();
@@ -76,7 +77,8 @@ impl Fitter {
                 failing_cases.push(experiment.case());
             }
         }
-        let candidates = candidates::for_anchors(anchors, &failing_cases);
+        let mut candidates = candidates::for_anchors(anchors, &failing_cases);
+        candidates.retain(|candidate| may_use(&candidate.clause));
         for Candidate { clause, .. } in &candidates {
             let bits = self.holds.entry(clause.clone()).or_default();
             for experiment in experiments.iter().skip(bits.length) {

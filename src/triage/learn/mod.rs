@@ -5,6 +5,7 @@
 
 mod candidates;
 mod fit;
+mod stretch;
 mod variants;
 
 use super::{Experiment, Prober};
@@ -12,8 +13,10 @@ use crate::base::error::Result;
 use crate::case::Case;
 use crate::case::condition::{Clause, Comparison, Condition, Operand, Operator};
 use crate::sample::random::Draw;
+use crate::sample::sizes::Dimension;
 use fit::Fitter;
 use std::collections::HashSet;
+pub use stretch::Stretched;
 use variants::Variants;
 
 #[derive(Clone, Copy)]
@@ -70,13 +73,19 @@ impl Learner {
     }
 
     /// The best condition for the prober's experiments that holds for all of `anchors`.
-    pub fn fit(&mut self, prober: &Prober, anchors: &[Vec<Case>]) -> Condition {
+    fn fit(
+        &mut self,
+        prober: &Prober,
+        anchors: &[Vec<Case>],
+        may_use: &dyn Fn(&Clause) -> bool,
+    ) -> Condition {
         let anchors: Vec<&Case> = anchors.iter().map(|cases| last(cases)).collect();
+        let counts = |experiment: &Experiment| {
+            !prober.is_avoided(experiment.case())
+                && experiment.case().all_passes == anchors[0].all_passes
+        };
         self.fitter
-            .fit(&anchors, &prober.experiments, |experiment| {
-                !prober.is_avoided(experiment.case())
-                    && experiment.case().all_passes == anchors[0].all_passes
-            })
+            .fit(&anchors, &prober.experiments, &counts, may_use)
     }
 
     pub fn learn(
@@ -85,11 +94,16 @@ impl Learner {
         anchors: &[Vec<Case>],
         effort: Effort,
     ) -> Result<Condition> {
-        let mut condition = self.fit(prober, anchors);
+        let mut condition = self.fit(prober, anchors, &|_| true);
+        let mut challenged: HashSet<Clause> = HashSet::new();
         let mut rounds_unchanged = 0;
-        for _ in 0..effort.rounds {
+        for round in 0..effort.rounds {
             self.try_to_refute(prober, &condition, anchors, effort)?;
-            let refitted = self.fit(prober, anchors);
+            if round == 0 {
+                self.try_whole_blocks(prober, &condition, &anchors[0])?;
+            }
+            challenged.extend(condition.clauses.iter().cloned());
+            let refitted = self.fit(prober, anchors, &|_| true);
             rounds_unchanged = if refitted == condition {
                 rounds_unchanged + 1
             } else {
@@ -97,10 +111,11 @@ impl Learner {
             };
             condition = refitted;
             if rounds_unchanged == 2 || prober.is_spent() {
-                break;
+                return Ok(condition);
             }
         }
-        Ok(condition)
+        // A clause that came up only in the last fit may be mere chance.
+        Ok(self.fit(prober, anchors, &|clause| challenged.contains(clause)))
     }
 
     fn try_to_refute(
@@ -145,14 +160,14 @@ impl Learner {
     }
 
     /// Runs cases that are as ordinary as `is_wanted` lets them be, starting from `parents`.
-    /// Returns the share that failed, if any could be made.
-    pub fn sample(
+    /// Returns the share that failed, or 0 if too few could be run to tell.
+    fn sample(
         &mut self,
         prober: &mut Prober,
         parents: &[Vec<Case>],
         is_wanted: &dyn Fn(&Case) -> bool,
         count: usize,
-    ) -> Result<Option<f64>> {
+    ) -> Result<f64> {
         let first = prober.experiments.len();
         for parent in parents.iter().cycle().take(count) {
             let cases = self
@@ -167,13 +182,49 @@ impl Learner {
             .iter()
             .filter(|experiment| experiment.has_failed())
             .count();
-        Ok((!made.is_empty()).then(|| failed as f64 / made.len() as f64))
+        if 4 * made.len() < count {
+            return Ok(0.0);
+        }
+        Ok(failed as f64 / made.len() as f64)
     }
 
     fn try_once(&mut self, prober: &mut Prober, cases: Vec<Case>) -> Result<()> {
         if !prober.is_spent() && !self.tried.contains(&cases) {
             prober.probe(&cases)?;
             self.tried.insert(cases);
+        }
+        Ok(())
+    }
+
+    /// A dropped tail passes only where a size is a whole number of blocks, which chance seldom gives.
+    fn try_whole_blocks(
+        &mut self,
+        prober: &mut Prober,
+        condition: &Condition,
+        anchor: &[Case],
+    ) -> Result<()> {
+        const BLOCKS: [i64; 5] = [8, 16, 32, 64, 128];
+        const MULTIPLES: [i64; 5] = [1, 3, 5, 6, 7];
+        for size in Dimension::all(last(anchor)) {
+            for block in BLOCKS {
+                for multiple in MULTIPLES {
+                    let resized = variants::with_size(anchor, size, block * multiple);
+                    let is_useful = |case: &Case| {
+                        condition.holds(case)
+                            && prober.can_try(case)
+                            && self.variants.is_affordable(case)
+                    };
+                    let Some(cases) = resized.filter(|cases| is_useful(last(cases))) else {
+                        break;
+                    };
+                    if prober.is_spent()
+                        || !self.tried.insert(cases.clone())
+                        || prober.probe(&cases)?.is_some()
+                    {
+                        break;
+                    }
+                }
+            }
         }
         Ok(())
     }

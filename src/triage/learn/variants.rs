@@ -256,6 +256,17 @@ impl Variants {
     }
 }
 
+pub fn with_size(cases: &[Case], size: Dimension, value: i64) -> Option<Vec<Case>> {
+    let change = |case: &Case| {
+        let mut changed = case.clone();
+        Dimension::all(case)
+            .contains(&size)
+            .then(|| size.set(&mut changed, value))?;
+        changed.repaired()
+    };
+    cases.iter().map(change).collect()
+}
+
 /// The cases with this value for the left side of a bound, on the axes that decide whether it holds.
 pub fn with_term(cases: &[Case], bound: &Comparison, value: i64) -> Option<Vec<Case>> {
     let change = |case: &Case| {
