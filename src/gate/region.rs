@@ -2,7 +2,7 @@
 
 use crate::base::error::Result;
 use crate::case::Case;
-use crate::case::condition::Condition;
+use crate::case::condition::{Condition, Quantity};
 use crate::oracle::{Failure, Symptom};
 use crate::sample::{Sampler, Selection, Space};
 use crate::triage::learn::{self, Effort, Learner, Stretched};
@@ -40,6 +40,34 @@ impl Region {
     }
 }
 
+/// Admits some number of cases, and after them only those with a record in some number, since a
+/// rare form of a bug tends to lie at an extreme.
+#[derive(Clone)]
+struct Quota {
+    left: usize,
+    records: Vec<i64>,
+}
+
+impl Quota {
+    fn new(cases: usize) -> Self {
+        Self {
+            left: cases,
+            records: vec![0; Quantity::all().count()],
+        }
+    }
+
+    fn admits(&mut self, case: &Case) -> bool {
+        let mut is_admitted = self.left > 0;
+        self.left = self.left.saturating_sub(1);
+        for (record, quantity) in self.records.iter_mut().zip(Quantity::all()) {
+            let value = quantity.get(case, case.rank() - 1);
+            is_admitted |= value > *record;
+            *record = value.max(*record);
+        }
+        is_admitted
+    }
+}
+
 struct Survey<'p, 'a, 't> {
     prober: &'p mut Prober<'a, 't>,
     learner: Learner,
@@ -58,6 +86,8 @@ pub fn map_out(
     others: &[Claim],
     deadline: Instant,
 ) -> Result<Region> {
+    prober.stay_outside(others, witness);
+    prober.allow(u32::MAX, prober.limits.time / 8);
     let learner = Learner::new(prober, &witness.cases)?;
     let mut survey = Survey {
         prober,
@@ -121,25 +151,24 @@ impl Survey<'_, '_, '_> {
             sampler = sampler.with_plan_options();
         }
         let condition = &self.region.alternatives[0].condition;
-        let mut left_inside = DRAWS_INSIDE;
-        let mut left_outside = vec![DRAWS_PER_CLAUSE; condition.clauses.len()];
+        let mut inside = Quota::new(DRAWS_INSIDE);
+        let mut outside = vec![Quota::new(DRAWS_PER_CLAUSE); condition.clauses.len()];
         for trial in (0..DRAWS).map_while(|index| sampler.trial(index).ok()) {
-            if self.prober.is_spent() || left_inside + left_outside.iter().sum::<usize>() == 0 {
+            if self.prober.is_spent() {
                 break;
             }
             let Some(first) = trial.cases.len().checked_sub(self.witness.cases.len()) else {
                 continue;
             };
             let case = &trial.cases[trial.cases.len() - 1];
-            let left = match (0..left_outside.len())
+            let quota = match (0..outside.len())
                 .find(|&index| learn::breaks_only(condition, index, case))
             {
-                Some(index) => &mut left_outside[index],
-                None if condition.holds(case) => &mut left_inside,
+                Some(index) => &mut outside[index],
+                None if condition.holds(case) => &mut inside,
                 None => continue,
             };
-            if *left > 0 && self.prober.can_try(case) {
-                *left -= 1;
+            if self.prober.can_try(case) && quota.admits(case) {
                 self.prober.probe(&trial.cases[first..])?;
             }
         }
@@ -204,7 +233,8 @@ impl Survey<'_, '_, '_> {
     }
 
     /// Shrinks the failure outside the region. If it is then too far away to stretch to, it gets a
-    /// condition of its own: another alternative if it shrinks into the region.
+    /// condition of its own: another alternative if it shrinks into the region or
+    /// shares its niche.
     fn place_apart(&mut self, stray: Failure) -> Result<()> {
         let own = self.claim(self.witness.family(), self.region.trigger());
         let claims = [&self.others[..], std::slice::from_ref(&own)].concat();
@@ -221,7 +251,7 @@ impl Survey<'_, '_, '_> {
         self.prober.stay_outside(&claims, &outside);
         let anchors = vec![outside.cases.clone()];
         let condition = self.learner.learn(self.prober, &anchors, Effort::QUICK)?;
-        if is_same_bug {
+        if is_same_bug || (is_minimal && self.lies_in_same_niche(&condition)) {
             self.region
                 .alternatives
                 .push(Alternative { anchors, condition });
@@ -231,6 +261,23 @@ impl Survey<'_, '_, '_> {
             self.region.strangers.push(outside);
         }
         Ok(())
+    }
+
+    /// Whether the failures under another condition all share clauses with the region that few cases
+    /// meet. Two unrelated bugs with one symptom would seldom both lie there.
+    fn lies_in_same_niche(&self, other: &Condition) -> bool {
+        const LEAST_FAILURES: usize = 20;
+        const MAX_SHARE_OF_CASES: f64 = 0.12;
+        let failures = learn::failures(&self.prober.experiments).map(Experiment::case);
+        let failing: Vec<&Case> = failures
+            .filter(|case| other.holds(case) && !self.prober.is_avoided(case))
+            .collect();
+        let mut shared = self.region.alternatives[0].condition.clone();
+        shared
+            .clauses
+            .retain(|clause| failing.iter().all(|case| clause.holds(case)));
+        failing.len() >= LEAST_FAILURES
+            && self.learner.share_of_cases(&shared) <= MAX_SHARE_OF_CASES
     }
 
     fn claim(&self, symptom: Symptom, trigger: Trigger) -> Claim {

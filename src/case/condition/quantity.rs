@@ -1,7 +1,7 @@
 //! The numbers that a condition can speak of: those of a case, and some that follow from them.
 
 use crate::case::params::{self, COUNTS, Param};
-use crate::case::{Axis, Case, MAX_RANK, Op};
+use crate::case::{Axis, Case, MAX_RANK, Op, Pass};
 use std::hash::{Hash, Hasher};
 
 /// A number that follows from a case, or from each of its axes.
@@ -27,7 +27,7 @@ const fn of_axis(key: &'static str, get: fn(&Case, &Axis) -> i64) -> Derived {
     }
 }
 
-const DERIVED: [Derived; 13] = [
+const DERIVED: [Derived; 14] = [
     of_case("rank", |case, _| case.rank() as i64),
     of_case("in_channels", |case, _| {
         case.groups.saturating_mul(case.in_channels_per_group)
@@ -45,6 +45,7 @@ const DERIVED: [Derived; 13] = [
     of_case("x_elements", |case, _| case.elements()[0] as i64),
     of_case("w_elements", |case, _| case.elements()[1] as i64),
     of_case("y_elements", |case, _| case.elements()[2] as i64),
+    of_case("terms", terms),
     of_axis("output", |case, axis| axis.output(case.op)),
     of_axis("span", |_, axis| axis.span()),
     of_axis("remainder", |case, axis| axis.remainder(case.op)),
@@ -53,6 +54,17 @@ const DERIVED: [Derived; 13] = [
         axis.triples(case.op).live_taps() as i64
     }),
 ];
+
+/// The products in one element of the result, on average.
+fn terms(case: &Case, _: &Axis) -> i64 {
+    let [x, w, y] = case.elements();
+    let results = match case.pass {
+        Pass::Fwd => y,
+        Pass::BwdData => x,
+        Pass::BwdWeights => w,
+    };
+    case.macs().div_ceil(results.max(1)) as i64
+}
 
 /// How far the last window reaches past the end of the input. Negative if it stops short.
 fn overhang(case: &Case, axis: &Axis) -> i64 {

@@ -54,6 +54,7 @@ fn noun(term: Term) -> String {
         "x_elements" => "elements of x",
         "w_elements" => "elements of w",
         "y_elements" => "elements of y",
+        "terms" => "terms in each sum",
         "pad_lower" => "lower padding",
         "pad_upper" => "upper padding",
         "field" => "input size",

@@ -54,7 +54,7 @@ const MAX_OUTLIERS: usize = 2;
 
 pub struct Candidate {
     pub clause: Clause,
-    /// In failing experiments: how many a clause must be worth to be taken.
+    /// A clause of cost 1 is taken if it leaves out two passing experiments and no failing one.
     pub cost: f64,
 }
 

@@ -6,9 +6,10 @@ use crate::case::condition::{Clause, Condition};
 use crate::triage::Experiment;
 use std::collections::HashMap;
 
-/// What a passing experiment inside the condition costs, where a failing one gains 1. So a region
-/// is left out once under about a third of it fails, as where only another bug is at work.
-const COST_OF_A_PASS: f64 = 0.6;
+/// What a passing experiment inside the condition costs, where a failing one gains 1. At the most,
+/// a region is left out once under about a third of it fails, and at the least, under a tenth.
+const MOST_COST_OF_A_PASS: f64 = 0.6;
+const LEAST_COST_OF_A_PASS: f64 = 0.12;
 /// A clause's cost doubles with this many experiments, among which chance patterns get stronger.
 const EXPERIMENTS_TO_DOUBLE_COST: f64 = 1000.0;
 
@@ -45,9 +46,9 @@ impl Bits {
 }
 
 /// Remembers where each clause holds, since the list of experiments only grows.
-#[derive(Default)]
 pub struct Fitter {
     holds: HashMap<Clause, Bits>,
+    cost_of_a_pass: f64,
 }
 
 struct Search<'a> {
@@ -55,10 +56,20 @@ struct Search<'a> {
     holds: Vec<&'a Bits>,
     failed: Bits,
     passed: Bits,
+    cost_of_a_pass: f64,
     cost_scale: f64,
 }
 
 impl Fitter {
+    /// `background` is the share of ordinary cases that fail. The higher it is, the more often a
+    /// region must fail for that to be this bug's doing, and not another's.
+    pub fn new(background: f64) -> Self {
+        Self {
+            holds: HashMap::new(),
+            cost_of_a_pass: (3.0 * background).clamp(LEAST_COST_OF_A_PASS, MOST_COST_OF_A_PASS),
+        }
+    }
+
     pub fn fit(
         &mut self,
         anchors: &[&Case],
@@ -93,7 +104,10 @@ impl Fitter {
             candidates: &candidates,
             failed,
             passed,
-            cost_scale: 1.0 + experiments.len() as f64 / EXPERIMENTS_TO_DOUBLE_COST,
+            cost_of_a_pass: self.cost_of_a_pass,
+            cost_scale: (1.0 + experiments.len() as f64 / EXPERIMENTS_TO_DOUBLE_COST)
+                * self.cost_of_a_pass
+                / MOST_COST_OF_A_PASS,
         };
         let mut clauses: Vec<Clause> = search
             .best()
@@ -133,7 +147,7 @@ impl Search<'_> {
             .map(|&index| self.candidates[index].cost)
             .sum();
         failed.count_common(&failed)
-            - COST_OF_A_PASS * passed.count_common(&passed)
+            - self.cost_of_a_pass * passed.count_common(&passed)
             - self.cost_scale * cost
     }
 
@@ -142,10 +156,11 @@ impl Search<'_> {
         loop {
             let (failed, passed) = self.inside(&chosen);
             let worth = |holds: &Bits| {
-                weight * failed.count_common(holds) - COST_OF_A_PASS * passed.count_common(holds)
+                weight * failed.count_common(holds)
+                    - self.cost_of_a_pass * passed.count_common(holds)
             };
             let present = weight * failed.count_common(&failed)
-                - COST_OF_A_PASS * passed.count_common(&passed);
+                - self.cost_of_a_pass * passed.count_common(&passed);
             let gain = |index: usize| {
                 worth(self.holds[index]) - present - self.cost_scale * self.candidates[index].cost
             };

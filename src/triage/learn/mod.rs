@@ -8,7 +8,7 @@ mod fit;
 mod stretch;
 mod variants;
 
-use super::{Experiment, Prober};
+use super::{Experiment, Prober, Rate};
 use crate::base::error::Result;
 use crate::case::Case;
 use crate::case::condition::{Clause, Comparison, Condition, Operand, Operator};
@@ -64,12 +64,36 @@ pub fn breaks_only(condition: &Condition, index: usize, case: &Case) -> bool {
 
 impl Learner {
     /// `witness` is a shrunk failure, whose size the experiments keep near.
-    pub fn new(prober: &Prober, witness: &[Case]) -> Result<Self> {
+    pub fn new(prober: &mut Prober, witness: &[Case]) -> Result<Self> {
+        const ORDINARY_CASES: usize = 40;
+        let variants = Variants::new(prober.supports(), last(witness))?;
+        let mut background = Rate::default();
+        for case in variants.donors() {
+            if background.tried as usize == ORDINARY_CASES || prober.is_spent() {
+                break;
+            }
+            if prober.can_try(case) {
+                background.count(prober.probe(std::slice::from_ref(case))?.is_some());
+            }
+        }
+        // A single case cannot show a bug that needs several, and must not count against it.
+        if witness.len() > 1 {
+            prober
+                .experiments
+                .retain(|experiment| experiment.cases.len() > 1);
+        }
+        let share = f64::from(background.failed) / f64::from(background.tried.max(1));
         Ok(Self {
-            variants: Variants::new(prober.supports(), last(witness))?,
-            fitter: Fitter::default(),
+            variants,
+            fitter: Fitter::new(share),
             tried: HashSet::new(),
         })
+    }
+
+    /// The share of ordinary cases that meet the condition.
+    pub fn share_of_cases(&self, condition: &Condition) -> f64 {
+        let donors = self.variants.donors();
+        donors.iter().filter(|case| condition.holds(case)).count() as f64 / donors.len() as f64
     }
 
     /// The best condition for the prober's experiments that holds for all of `anchors`.

@@ -29,6 +29,7 @@ enum Part {
     Partials,
     Plan,
     Data,
+    DataSeed,
     Count(usize),
     /// Positions in `params::per_axis` and among the axes, from the last.
     AxisValue {
@@ -66,6 +67,7 @@ impl Part {
             Self::Partials => case.partials = donor.partials,
             Self::Plan => case.plan = donor.plan,
             Self::Data => case.data = donor.data,
+            Self::DataSeed => case.data.seed = donor.data.seed,
             Self::Count(index) => (COUNTS[index].set)(case, (COUNTS[index].get)(donor)),
             Self::AxisValue { param, from_end } => {
                 if let Some((axis, param)) = case
@@ -156,6 +158,10 @@ impl Variants {
         })
     }
 
+    pub fn donors(&self) -> &[Case] {
+        &self.donors
+    }
+
     pub fn is_affordable(&self, case: &Case) -> bool {
         case.macs() <= self.max_macs
             && case.bytes() <= self.max_bytes
@@ -174,6 +180,7 @@ impl Variants {
             Part::Partials,
             Part::Plan,
             Part::Data,
+            Part::DataSeed,
         ];
         parts.extend((0..3).map(Part::Layout));
         parts.extend((0..COUNTS.len()).map(Part::Count));
