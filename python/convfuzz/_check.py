@@ -72,7 +72,8 @@ def raise_failure(run: Run, store: Store, was_kept: bool) -> None:
 def result_of(run: Run, description: str) -> Result:
     __tracebackhide__ = True
     if run.status != PASSED:
-        raise CannotTest(run.output.strip())
+        advice = "\nTo draw fewer unsupported cases, give the kernel's limits in excludes."
+        raise CannotTest(run.output.strip() + (advice if run.read("summary.json").get("unsupported") else ""))
     summary = run.read("summary.json")
     counts = ", ".join(f"{summary[key]} {key}" for key in ("passed", "unsupported"))
     known = f", {summary['failed']} failed in known ways" if summary["failed"] else ""

@@ -25,6 +25,7 @@ def name_of(kernel: Any) -> str:
     """A dotted name for reports. The worker also reads the rank from it, as in conv2d."""
     while isinstance(kernel, functools.partial):
         kernel = kernel.func
+    kernel = getattr(kernel, "_init_fn", kernel)  # The function behind a torch.library.custom_op.
     name = getattr(kernel, "__name__", type(kernel).__name__)
     if isinstance(owner := getattr(kernel, "__self__", None), type):
         name = f"{owner.__name__}.{name}"
@@ -49,6 +50,8 @@ class Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):  # cloudpickle drops its file's name, which tracebacks and Triton need.
             return marshal.loads, (marshal.dumps(value),)
+        if type(value).__module__ == "torch._ops" and callable(value):
+            return pkgutil.resolve_name, (f"torch:ops.{value}",)
         if id(value) in self.names and not isinstance(value, ModuleType):
             return pkgutil.resolve_name, (self.names[id(value)],)
         return super().reducer_override(value)
@@ -88,6 +91,16 @@ def with_globals_by_name(kernel: Any, caller: ModuleType | None) -> bytes:
     return dumps(kernel, [caller, maker], lambda value: not inspect.isroutine(value))
 
 
+def imports_of(caller: ModuleType | None) -> list[str]:
+    """Modules to load for their effects, such as registering an operator, which no pickle records."""
+    if caller is None:
+        return []
+    if caller.__name__ != "__main__":
+        return [caller.__name__]
+    modules = [value.__name__ for value in vars(caller).values() if isinstance(value, ModuleType)]
+    return [name for name in modules if name not in ("builtins", "__main__", __package__)]
+
+
 def target(kernel: Any, caller: ModuleType | None, directory: Path) -> str:
     """The value of --target. A pickle goes in `directory`."""
     name, home = name_of(kernel), home_of(kernel)
@@ -107,7 +120,7 @@ def target(kernel: Any, caller: ModuleType | None, directory: Path) -> str:
                 "define it, or what it holds, at the top level of a module that can be imported"
             ) from error
     path = directory / "kernel.pickle"
-    path.write_bytes(pickle.dumps({"kernel": pickled, "file": file}))
+    path.write_bytes(pickle.dumps({"kernel": pickled, "file": file, "imports": imports_of(caller)}))
     return f"{path}:{name}"
 
 

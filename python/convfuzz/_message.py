@@ -34,8 +34,8 @@ def title(directory: Path) -> str:
 def call_lines(script: Path) -> list[str]:
     """The script's lines for the call, without its loop and its checks."""
     lines = script.read_text("utf-8").partition(CALL_FOLLOWS + "\n")[2].splitlines()
-    lines = list(itertools.takewhile(lambda line: not line.lstrip().startswith("want = "), lines))
-    scaffolding = ("for _ ", "try:", "except ", "raise ", "got = ", "results", "import ", "assert ", "print(")
+    lines = list(itertools.takewhile(lambda line: not re.match(r" *(want(_\w+)? = |assert )", line), lines))
+    scaffolding = ("for _ ", "try:", "except ", "raise ", "got = ", "results", "import ")
     call = [line for line in lines if not line.lstrip().startswith(scaffolding)]
     return textwrap.dedent("\n".join(call)).splitlines()
 

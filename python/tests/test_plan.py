@@ -91,6 +91,17 @@ def test_only_the_gradients_and_types_that_a_kernel_has_are_tested():
     assert plan_of(lambda x, w: F.conv1d(x.half(), w.half())).dtypes == ["f16"]
 
 
+@torch.library.custom_op("plan::conv", mutates_args=())
+def operator(x: torch.Tensor, w: torch.Tensor, stride: list[int], groups: int = 1) -> torch.Tensor:
+    return F.conv2d(x, w, stride=stride, groups=groups)
+
+
+def test_an_operator_is_read_from_its_schema():
+    for kernel in (operator, torch.ops.plan.conv):
+        assert calls(kernel)[0] == "kernel(x, w, stride=(1, 1))"
+        assert plan_of(kernel).passes == ["fwd"]
+
+
 class WithNorm(torch.nn.Sequential):
     def __init__(self, in_channels, out_channels, kernel_size):
         super().__init__(torch.nn.Conv2d(in_channels, out_channels, kernel_size), torch.nn.BatchNorm2d(out_channels))

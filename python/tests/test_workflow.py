@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import convfuzz
@@ -95,12 +96,53 @@ def test_a_module_class_in_the_test_file_passes():
     assert "2-D transposed" in result.description and "bwd_weights" in result.description
 
 
+@torch.library.custom_op("workflow::conv", mutates_args=())
+def operator(x: torch.Tensor, w: torch.Tensor, groups: int = 1) -> torch.Tensor:
+    return F.conv1d(x, w, groups=groups)
+
+
+def test_an_operator_that_the_test_file_registers_reaches_the_worker():
+    assert convfuzz.check(torch.ops.workflow.conv, **QUICK).passed == 40
+
+
 def test_the_command_line_takes_a_file_and_a_module(example):
     Path("1-conv.py").write_text(example("python/my_kernels.py"))
     for index, target in enumerate(["1-conv.py:conv2d", "torch.nn:Conv3d"]):
         ran = python("-m", "convfuzz", "run", f"--target={target}", "--seed=1", "--cases=30", "-j1", f"--out={index}")
         assert ran.returncode == 0 and f"testing a {index + 2}-D convolution" in ran.stdout, ran.stdout + ran.stderr
         assert json.loads(Path(f"{index}/summary.json").read_text())["passed"] == 30
+
+
+RESTARTING = """
+import os, time, torch
+print(file=open("loads", "a"), flush=True)
+
+def conv1d(x, w, bias=None):
+    print(os.getpid(), os.getppid(), file=open("processes", "a"), flush=True)
+    if bias is not None:
+        {fault}
+    return torch.nn.functional.conv1d(x, w)
+"""
+
+
+def is_alive(process):
+    try:
+        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+@pytest.mark.parametrize(("fault", "said"), [("os._exit(7)", "exited with status 7"), ("time.sleep(600)", "timeout")])
+def test_restarts_do_not_load_the_kernel_again_and_leave_no_process(fault, said):
+    Path("mine.py").write_text(RESTARTING.format(fault=fault))
+    Path("case.json").write_text(json.dumps([{"field": [size], "kernel": 1, "bias": True} for size in (1, 2, 3)]))
+    ran = python("-m", "convfuzz", "replay", "case.json", "--target=mine.py:conv1d", "--timeout=1")
+    assert ran.returncode == 1 and ran.stdout.count(said) == 3, ran.stdout + ran.stderr
+    assert len(Path("loads").read_text()) == 1
+    deadline = time.monotonic() + 60
+    while any(map(is_alive, Path("processes").read_text().split())):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def declines(x, w):

@@ -32,6 +32,14 @@ def is_name(text: str) -> bool:
     return text.isidentifier() and not keyword.iskeyword(text)
 
 
+def can_import(name: str) -> bool:
+    try:
+        importlib.import_module(name)
+    except Exception:  # noqa: BLE001 - a test file may load only under pytest, and its kernel may not need it
+        return False
+    return True
+
+
 @dataclass
 class Location:
     """`root` is the project's directory. Imports also come from `folders`, which are relative to it."""
@@ -47,10 +55,11 @@ class Location:
         self.file = Path(self.source) if self.source.endswith(".py") else None
         self.module = self.source
         self.pickled: bytes | None = None
+        self.imports: list[str] = []
         if self.source.endswith(".pickle"):
             # `convfuzz.check` writes this. A script prefers the file, if there is one, since a fix shows there.
             stored = pickle.loads(Path(self.source).read_bytes())
-            self.pickled = stored["kernel"]
+            self.pickled, self.imports = stored["kernel"], stored["imports"]
             self.file = Path(stored["file"]) if stored["file"] else None
         self.directory = None
         if self.file:
@@ -60,6 +69,7 @@ class Location:
         wanted = [self.directory or self.root, self.root, *(self.root / folder for folder in self.folders)]
         sys.path[:0] = dict.fromkeys(str(folder) for folder in wanted if str(folder) not in sys.path)
         if self.pickled is not None:
+            self.imports = [name for name in self.imports if can_import(name)]
             return pickle.loads(self.pickled)
         module = importlib.import_module(self.module)
         found = getattr(module, "__file__", None)
@@ -95,7 +105,7 @@ class Location:
             (beside / "repro_kernel.pickle").write_bytes(self.pickled)
             note = "# The kernel's own code is as it was when the bug was found. What it imports is current."
             loading = f'{self.variable} = pickle.loads((here / "repro_kernel.pickle").read_bytes())'
-            return [*lines, "import pickle", note, loading]
+            return [*lines, "import pickle", *(f"__import__({name!r})" for name in self.imports), note, loading]
         if all(map(is_name, self.module.split("."))) and self.attribute == self.variable:
             return [*lines, f"from {self.module} import {self.variable}"]
         return [

@@ -47,6 +47,8 @@ class Plan:
     options: Options
     dtypes: list[str] = field(default_factory=list)
     passes: list[str] = field(default_factory=list)
+    # Combinations of those that the kernel lacks.
+    gaps: list[list[str]] = field(default_factory=list)
     # What is left out and why, for the user to read.
     omissions: list[str] = field(default_factory=list)
 
@@ -78,7 +80,10 @@ class Plan:
         return [slot.role for slot in self.kernel.slots if slot.role in PER_AXIS and slot.form() == form]
 
     def supports(self) -> dict[str, Any]:
-        features, excludes = self.features(), [*EXCLUDES, *([condition] for condition in self.excluded())]
+        features = self.features()
+        excludes = [*self.gaps, *([condition] for condition in self.excluded())]
+        if "auto_pad" in features:
+            excludes += EXCLUDES
         if self.kernel.op == "transposed":
             features.append("transposed")
             excludes.append(["conv"])
@@ -182,6 +187,10 @@ def choose_passes(plan: Plan, prober: Prober) -> None:
     plan.passes = [name for name in PASSES if set(GRADIENTS.get(name, ["x", "w"])) <= set(operands)]
     if lacking := [name for name in PASSES if name not in plan.passes]:
         plan.omissions.append(f"{', '.join(lacking)} (a plain layer gave no such gradient)")
+    has_bias_to_train = "training" in plan.passes and plan.kernel.has_bias()
+    if has_bias_to_train and prober.ask(plan.kernel, plan.ranks[0], plan.dtypes[0], "bias") == Answer.REFUSES:
+        plan.gaps.append(["training", "bias"])
+        plan.omissions.append("the bias gradient (a plain layer gave none)")
 
 
 def make_plan(loaded: Any, title: str, variable: str, options: Options, prober: Prober) -> Plan:

@@ -65,10 +65,10 @@ class Prober:
     def call(self, kernel: Kernel, case: Case, dtype: str, wanting: str | None) -> Answer:
         """Whether the forward pass gives a result of the right shape and type, with a gradient for `wanting`."""
         variables: dict[str, Any] = {"torch": torch, kernel.name: kernel.callable}
-        lines = kernel.forward(case)
+        lines = kernel.forward({**case, "bias": wanting == "bias"})
+        shapes = {name: operand_shape(case, name) for name in ("x", "w")} | {"bias": [case["out_channels_per_group"]]}
         try:
-            for name in ("x", "w"):
-                shape = operand_shape(case, name)
+            for name, shape in shapes.items():
                 ones = torch.ones(shape, dtype=eval(DTYPES[dtype]), device=self.device)
                 variables[name] = ones.requires_grad_(name == wanting)
             execute(lines, variables)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from inspect import Parameter
 from typing import Any
 
+import torch
 from convfuzz_worker import BadAdapter
 
 # PyTorch's name for each parameter, and the others that kernels use.
@@ -37,6 +38,7 @@ MODULE_ORDER = {
     "transposed": [*SHAPES, "stride", "padding", "output_padding", "groups", "bias", "dilation"],
 }
 NO_DEFAULT = Parameter.empty
+CATCH_ALLS = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
 @dataclass
@@ -53,9 +55,9 @@ class Slot:
         """Whether a size must be a "number" or a "tuple"."""
         is_sequence = re.search(r"tuple|list|sequence", self.annotation, re.IGNORECASE)
         is_number = re.search(r"\bint\b", re.sub(r"(?i)(tuple|list|sequence)\[[^\]]*\]", "", self.annotation))
-        if is_sequence or is_number:
-            return None if is_sequence and is_number else "tuple" if is_sequence else "number"
-        return "tuple" if isinstance(self.default, (tuple, list)) else None
+        if is_number:
+            return None if is_sequence else "number"
+        return "tuple" if is_sequence or isinstance(self.default, (tuple, list)) else None
 
     def takes_words(self) -> bool:
         return isinstance(self.default, str) or bool(re.search(r"\bstr\b|Literal", self.annotation))
@@ -74,21 +76,42 @@ def autograd_forward(kernel: Any) -> Any:
 def defining_file(kernel: Any) -> str:
     while isinstance(kernel, functools.partial):
         kernel = kernel.func
+    kernel = getattr(kernel, "_init_fn", kernel)  # The function behind a torch.library.custom_op.
     function = inspect.unwrap(autograd_forward(kernel) or getattr(kernel, "forward", kernel))
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
     return code.co_filename if code else ""
 
 
-def parameters_of(kernel: Callable[..., Any]) -> list[Parameter] | None:
+def operator_parameters(kernel: Any) -> list[Parameter] | None:
+    """From the schema of one of torch.ops or of a torch.library.custom_op, whose own signature takes anything."""
+    overload = getattr(kernel, "_opoverload", None) or getattr(kernel, "default", kernel)
+    if not hasattr(overload, "_schema"):
+        return None
+    return [
+        Parameter(
+            argument.name,
+            Parameter.KEYWORD_ONLY if argument.kwarg_only else Parameter.POSITIONAL_OR_KEYWORD,
+            default=argument.default_value if argument.has_default_value() else NO_DEFAULT,
+            annotation=str(argument.type),
+        )
+        for argument in overload._schema.arguments
+    ]
+
+
+def apply_parameters(function_class: Any) -> list[Parameter]:
+    """An autograd.Function's apply takes those of its forward, by position."""
+    parameters = list(inspect.signature(function_class.forward).parameters.values())
+    if function_class.setup_context is torch.autograd.Function.setup_context:
+        parameters = parameters[1:]  # ctx
+    return [p.replace(kind=p.POSITIONAL_ONLY) if p.kind is p.POSITIONAL_OR_KEYWORD else p for p in parameters]
+
+
+def parameters_of(kernel: Any) -> list[Parameter] | None:
     """None for a function in C, which has no signature."""
-    if forward := autograd_forward(kernel):
-        parameters = list(inspect.signature(forward).parameters.values())
-        # With setup_context, forward has no ctx.
-        if not any("setup_context" in vars(base) for base in kernel.__self__.__mro__[:1]):  # type: ignore[attr-defined]
-            parameters = parameters[1:]
-        return [
-            p.replace(kind=Parameter.POSITIONAL_ONLY) if p.kind is p.POSITIONAL_OR_KEYWORD else p for p in parameters
-        ]
+    if autograd_forward(kernel):
+        return apply_parameters(kernel.__self__)
+    if parameters := operator_parameters(kernel):
+        return parameters
     try:
         return list(inspect.signature(kernel).parameters.values())
     except ValueError:
@@ -114,7 +137,7 @@ def slots_of(kernel: Callable[..., Any], is_module: bool, op: str) -> list[Slot]
     if parameters is None:
         return [Slot(role, role, is_positional=True, annotation="Optional") for role in order]
     kinds = [parameter.kind for parameter in parameters]
-    named = [p for p in parameters if p.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)]
+    named = [p for p in parameters if p.kind not in CATCH_ALLS]
     if not is_module:
         operands = [p for p in named[:2] if p.kind is not Parameter.KEYWORD_ONLY]
         if len(operands) < 2 and Parameter.VAR_POSITIONAL not in kinds:
@@ -124,13 +147,11 @@ def slots_of(kernel: Callable[..., Any], is_module: bool, op: str) -> list[Slot]
 
     # A catch-all stands for the whole convention. After some of the sizes, it is more likely for tuning.
     roles = [slot.role for slot in slots]
-    if len(named) < len(kinds) and not set(roles) & set(SIZES):
+    if any(kind in CATCH_ALLS for kind in kinds) and not set(roles) & set(SIZES):
         is_positional = Parameter.VAR_KEYWORD not in kinds
-        if not is_positional or Parameter.VAR_POSITIONAL in kinds:
-            if is_positional:
-                for slot in slots:
-                    slot.is_positional = True
-            slots += [Slot(role, role, NO_DEFAULT, is_positional, "Optional") for role in order if role not in roles]
+        for slot in slots:
+            slot.is_positional |= is_positional
+        slots += [Slot(role, role, NO_DEFAULT, is_positional, "Optional") for role in order if role not in roles]
     missing = [role for role in SHAPES if role not in [slot.role for slot in slots]]
     if is_module and missing:
         raise BadAdapter(f"its constructor takes no {missing[0]}; it must be like that of torch.nn.Conv2d")

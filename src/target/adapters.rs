@@ -28,6 +28,7 @@ const MODULES: &[(&str, &str)] = &[
     embedded!("convfuzz_kernel.py"),
     embedded!("convfuzz_probe.py"),
     embedded!("convfuzz_plan.py"),
+    embedded!("convfuzz_restart.py"),
 ];
 const KERNEL_ADAPTER: (&str, &str) = embedded!("kernel_adapter.py");
 
