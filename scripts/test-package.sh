@@ -21,6 +21,8 @@ site='import sysconfig; print(sysconfig.get_path("purelib"))'
 mkdir "$dir/empty"
 cd "$dir/empty"
 cp "$repository"/examples/python/{my_kernels,test_my_kernels}.py .
+# The test is the README's.
+[[ $(<"$repository/README.md") == *"$(<test_my_kernels.py)"* ]] || { echo "README.md lacks the example" >&2 && exit 1; }
 as_user() { env -u CONVFUZZ_PYTHON -u PYTHONPATH PATH=/usr/bin:/bin PYTHONDONTWRITEBYTECODE=1 "$@"; }
 as_user "$dir/venv/bin/convfuzz" run --target my_kernels.py:conv2d --seed 1 --cases 100
 as_user "$dir/venv/bin/pytest" -q -s test_my_kernels.py
