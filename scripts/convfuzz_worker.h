@@ -36,9 +36,10 @@
 enum { CF_MAX_RANK = 6, CF_MAX_POST_OPS = 8 };
 
 typedef enum { CF_OK, CF_UNSUPPORTED, CF_ERROR } cf_status;
-typedef enum { CF_FWD, CF_BWD_DATA, CF_BWD_WEIGHTS } cf_pass;
+typedef enum { CF_FWD, CF_BWD_DATA, CF_BWD_WEIGHTS, CF_BWD_BIAS, CF_TRAINING } cf_pass;
 typedef enum { CF_F64, CF_F32, CF_F16, CF_BF16, CF_FP8, CF_I8, CF_U8 } cf_dtype;
-typedef enum { CF_CONTIGUOUS, CF_CHANNELS_LAST, CF_STRIDED } cf_layout;
+/* CF_VIEW is any layout that needs a feature of its own. cf_place builds them all. */
+typedef enum { CF_CONTIGUOUS, CF_CHANNELS_LAST, CF_STRIDED, CF_VIEW } cf_layout;
 typedef enum { CF_EXPLICIT, CF_SAME_UPPER, CF_SAME_LOWER, CF_VALID } cf_auto_pad;
 typedef enum { CF_ADD, CF_RELU } cf_post_op;
 
@@ -63,13 +64,24 @@ typedef struct {
   int post_op_count;
   cf_post_op post_ops[CF_MAX_POST_OPS];
   cf_layout x_layout, w_layout, dy_layout;
+  bool unbatched;
   cf_tensor x, w, dy, bias, residual;
-  /* y, dx or dw, to be filled. If the implementation gives another shape, set `ndim` and `shape` to that. */
+  /* y, dx, dw or db, to be filled. If the implementation gives another shape, set `ndim` and `shape` to that. */
   cf_tensor result;
+  /* For CF_TRAINING, the parts of `result` to fill. */
+  cf_tensor dx, dw, db;
+  /* To have the type checked, set this to the one that the implementation gave, such as "f16" or "i32". */
+  const char *result_dtype;
   /* Private: cf_axis_values reads the first, and cf_refuse writes the second. */
   const char *case_;
   char message_[1024];
 } cf_call;
+
+/* An operand in its layout. An element is at buffer[offset + the sum of index * stride over the axes]. */
+typedef struct {
+  float *buffer;
+  int64_t size, offset, strides[CF_MAX_RANK + 2];
+} cf_view;
 
 typedef cf_status (*cf_kernel)(cf_call *call);
 
@@ -181,13 +193,51 @@ static inline bool cf_axis_values(const cf_call *call, const char *key, int64_t 
   return list && *list == '[' && cf_numbers_(list, values, CF_MAX_RANK) == call->rank;
 }
 
+static inline cf_layout cf_layout_(const cf_call *call, const char *name) {
+  const char *layout = cf_find_(cf_get_(call->case_, "layout"), name);
+  if (!layout || cf_is_(layout, "contiguous")) return CF_CONTIGUOUS;
+  return cf_is_(layout, "channels_last") ? CF_CHANNELS_LAST : cf_is_(layout, "strided") ? CF_STRIDED : CF_VIEW;
+}
+
+/* Copies an operand into the layout that the case asks for, with NaN around it: cf_place(call, "x", &call->x).
+ * Free `buffer` afterwards. */
+static inline cf_view cf_place(const cf_call *call, const char *name, const cf_tensor *tensor) {
+  const cf_layout layout = cf_layout_(call, name);
+  cf_view view;
+  memset(&view, 0, sizeof view);
+  if (layout == CF_VIEW) {
+    const char *given = cf_get_(cf_get_(call->case_, "views"), name);
+    view.size = cf_number_(given, "size");
+    view.offset = cf_number_(given, "offset");
+    cf_numbers_(cf_get_(given, "strides"), view.strides, CF_MAX_RANK + 2);
+  } else {
+    int64_t step = layout == CF_STRIDED ? 2 : 1;
+    for (int place = tensor->ndim - 1; place >= 0; place--) {
+      int axis = place;
+      if (layout == CF_CHANNELS_LAST && place > 0) axis = place == tensor->ndim - 1 ? 1 : place + 1;
+      view.strides[axis] = step;
+      step *= tensor->shape[axis] ? tensor->shape[axis] : 1;
+    }
+    view.offset = layout == CF_STRIDED;
+    view.size = view.offset + step;
+  }
+  view.buffer = (float *)cf_grow_(NULL, (size_t)view.size * sizeof(float));
+  memset(view.buffer, 0xff, (size_t)view.size * sizeof(float)); /* A NaN in every element. */
+  for (size_t index = 0; index < tensor->count; index++) {
+    int64_t address = view.offset, rest = (int64_t)index;
+    for (int axis = tensor->ndim - 1; axis >= 0; rest /= tensor->shape[axis--])
+      address += rest % tensor->shape[axis] * view.strides[axis];
+    view.buffer[address] = tensor->data[index];
+  }
+  return view;
+}
+
 static inline void cf_read_case_(cf_call *call, const char *json) {
-  static const char *const passes[] = {"fwd", "bwd_data", "bwd_weights", NULL};
+  static const char *const passes[] = {"fwd", "bwd_data", "bwd_weights", "bwd_bias", "training", NULL};
   static const char *const dtypes[] = {"f64", "f32", "f16", "bf16", "fp8", "i8", "u8", NULL};
-  static const char *const layouts[] = {"contiguous", "channels_last", "strided", NULL};
   static const char *const auto_pads[] = {"none", "same_upper", "same_lower", "valid", NULL};
   static const char *const post_ops[] = {"add", "relu", NULL};
-  const char *layout = cf_get_(json, "layout"), *at = cf_token_(cf_get_(json, "post_ops") + 1);
+  const char *at = cf_token_(cf_get_(json, "post_ops") + 1);
   call->case_ = json;
   call->transposed = cf_is_(cf_get_(json, "op"), "transposed");
   call->pass = (cf_pass)cf_choice_(cf_get_(json, "pass"), passes);
@@ -205,9 +255,10 @@ static inline void cf_read_case_(cf_call *call, const char *json) {
   cf_axis_values(call, "pad_upper", call->pad_upper);
   cf_axis_values(call, "output_padding", call->output_padding);
   cf_axis_values(call, "input_dilation", call->input_dilation);
-  call->x_layout = (cf_layout)cf_choice_(cf_get_(layout, "x"), layouts);
-  call->w_layout = (cf_layout)cf_choice_(cf_get_(layout, "w"), layouts);
-  call->dy_layout = (cf_layout)cf_choice_(cf_get_(layout, "dy"), layouts);
+  call->x_layout = cf_layout_(call, "x");
+  call->w_layout = cf_layout_(call, "w");
+  call->dy_layout = cf_layout_(call, "dy");
+  call->unbatched = cf_find_(json, "unbatched") != NULL;
   for (; cf_more_(at) && call->post_op_count < CF_MAX_POST_OPS; at = cf_next_(at))
     call->post_ops[call->post_op_count++] = (cf_post_op)cf_choice_(at, post_ops);
 }
@@ -305,10 +356,14 @@ typedef struct {
   int64_t offset;
 } cf_block_;
 
-static inline void cf_allocate_(cf_block_ *block, cf_tensor *tensor, const char *place) {
+static inline void cf_read_shape_(cf_tensor *tensor, const char *place) {
   tensor->ndim = cf_numbers_(cf_get_(place, "shape"), tensor->shape, CF_MAX_RANK + 2);
   tensor->count = 1;
   for (int axis = 0; axis < tensor->ndim; axis++) tensor->count *= (size_t)tensor->shape[axis];
+}
+
+static inline void cf_allocate_(cf_block_ *block, cf_tensor *tensor, const char *place) {
+  cf_read_shape_(tensor, place);
   size_t whole = tensor->count + 2 * CF_GUARD_;
   char *memory = (char *)cf_grow_(NULL, whole * sizeof(float) + CF_ALIGNMENT_);
   float *start = (float *)(void *)(memory + (CF_ALIGNMENT_ - (uintptr_t)memory % CF_ALIGNMENT_));
@@ -357,6 +412,39 @@ static inline cf_status cf_invoke_(cf_kernel kernel, cf_call *call) {
 #endif
 }
 
+static inline void cf_split_result_(cf_call *call, const char *outputs) {
+  cf_tensor *const parts[] = {&call->dx, &call->dw, &call->db};
+  float *next = call->result.data;
+  int index = 0;
+  for (const char *at = cf_token_(outputs + 1); cf_more_(at) && index < 3; at = cf_next_(at), index++) {
+    cf_read_shape_(parts[index], at);
+    parts[index]->data = next;
+    next += parts[index]->count;
+  }
+}
+
+static inline void cf_put_shape_(cf_buffer_ *reply, const cf_tensor *tensor) {
+  cf_put_(reply, ",\"shape\":[");
+  for (int axis = 0; axis < tensor->ndim && axis < CF_MAX_RANK + 2; axis++)
+    cf_put_number_(reply, axis ? "," : "", tensor->shape[axis]);
+  cf_put_(reply, "]");
+}
+
+static inline void cf_put_outputs_(cf_buffer_ *reply, const cf_call *call) {
+  static const char *const names[] = {"y", "dx", "dw", "db"}; /* In the order of cf_pass. */
+  const cf_tensor *const parts[] = {NULL, &call->dx, &call->dw, &call->db};
+  cf_put_(reply, ",\"outputs\":[");
+  for (int index = 0; index < 4; index++) {
+    const cf_tensor *output = index == (int)call->pass ? &call->result : parts[index];
+    if (!output || !output->data) continue;
+    cf_put_string_(reply, reply->bytes[reply->size - 1] == '[' ? "{\"name\":" : ",{\"name\":", names[index]);
+    cf_put_shape_(reply, output);
+    if (call->result_dtype) cf_put_string_(reply, ",\"dtype\":", call->result_dtype);
+    cf_put_(reply, "}");
+  }
+  cf_put_(reply, "]");
+}
+
 static inline void cf_answer_(cf_kernel kernel, const char *request, const char *payload, cf_buffer_ *reply) {
   static const char *const names[] = {"x", "w", "dy", "bias", "residual", NULL};
   cf_call call;
@@ -383,6 +471,7 @@ static inline void cf_answer_(cf_kernel kernel, const char *request, const char 
   }
   cf_allocate_(result, &call.result, cf_get_(request, "result"));
   const cf_tensor wanted = call.result;
+  if (call.pass == CF_TRAINING) cf_split_result_(&call, cf_get_(request, "outputs"));
 
   int64_t started = cf_nanoseconds_();
   cf_status status = cf_invoke_(kernel, &call);
@@ -392,10 +481,10 @@ static inline void cf_answer_(cf_kernel kernel, const char *request, const char 
   size_t bytes = 0;
   cf_put_number_(reply, "{\"id\":", cf_number_(request, "id"));
   if (status == CF_OK) {
-    cf_put_(reply, ",\"status\":\"ok\",\"shape\":[");
-    for (int axis = 0; axis < call.result.ndim && axis < CF_MAX_RANK + 2; axis++)
-      cf_put_number_(reply, axis ? "," : "", call.result.shape[axis]);
-    cf_put_(reply, "],\"damaged\":[");
+    cf_put_(reply, ",\"status\":\"ok\"");
+    cf_put_shape_(reply, &call.result);
+    cf_put_outputs_(reply, &call);
+    cf_put_(reply, ",\"damaged\":[");
     for (int index = 0; index <= CF_INPUTS_; index++)
       if (blocks[index].data) cf_put_damage_(reply, &blocks[index], names[index] ? names[index] : "the result");
     cf_put_(reply, "]");

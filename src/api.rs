@@ -66,12 +66,7 @@ impl std::error::Error for Report {}
 fn replying(
     mut kernel: impl FnMut(&Case, &Inputs) -> Result<Tensor, Refusal>,
 ) -> impl FnMut(&Case, &Inputs) -> Result<Reply, Refusal> {
-    move |case, inputs| {
-        kernel(case, inputs).map(|result| Reply {
-            result,
-            damaged: Vec::new(),
-        })
-    }
+    move |case, inputs| kernel(case, inputs).map(Reply::from)
 }
 
 /// Runs `kernel` on the `wide` cases of these seeds, in this process, and returns how many passed.

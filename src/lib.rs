@@ -62,7 +62,7 @@ mod api;
 
 pub use api::{Report, fuzz, serve};
 pub use case::{
-    AutoPad, Axis, Case, Dtype, Inputs, Layout, Layouts, Op, Pass, PostOp, Supports, Tensor,
+    AutoPad, Axis, Case, Dtype, Inputs, Layout, Layouts, Op, Pass, PostOp, Supports, Tensor, View,
 };
 pub use target::Refusal;
 

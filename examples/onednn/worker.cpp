@@ -34,10 +34,10 @@ std::string supports() {
   return std::string(R"({"dtypes": ["f32", "u8")") + (has_vnni ? R"(, "i8")" : "") +
          (has(dnnl::cpu_isa::avx512_core) ? R"(, "bf16")" : "") + R"(],
     "ranks": [1, 2, 3],
-    "passes": ["fwd", "bwd_data", "bwd_weights"],
+    "passes": ["fwd", "bwd_data", "bwd_weights", "training"],
     "features": ["groups", "stride", "dilation", "padding", "asymmetric_padding", "bias", "post_ops",
                  "transposed", "output_padding", "layouts"],
-    "excludes": [["i8", "bwd_data"], ["i8", "bwd_weights"], ["u8", "bwd_data"], ["u8", "bwd_weights"], ["strided"]],
+    "excludes": [["dtype=i8,u8", "pass=bwd_data,bwd_weights,training"], ["strided"]],
     "saturates_pairs": )" + (has_vnni ? "false}" : "true}");
 }
 
@@ -129,6 +129,10 @@ memory load(const cf_tensor &tensor, const Operand &operand, const memory::desc 
   return loaded;
 }
 
+void store(const memory &computed, const Operand &operand, const cf_tensor &tensor) {
+  copy(computed, memory(operand.given, engine(), tensor.data));
+}
+
 template <class Forward, class BackwardData, class BackwardWeights>
 void compute(const cf_call &call, dnnl::algorithm algorithm) {
   const Problem p(call);
@@ -142,33 +146,40 @@ void compute(const cf_call &call, dnnl::algorithm algorithm) {
   const typename Forward::primitive_desc forward({dnnl::prop_kind::forward_training, algorithm, p.x.asked, p.w.asked,
                                                   p.bias.asked, p.y.asked, p.stride, p.dilation, p.lower, p.upper},
                                                  attributes, engine());
-  // The result starts as the NaN that it is given with, unless a sum needs the residual there.
-  const cf_tensor &start = call.residual.data ? call.residual : call.result;
-  const Operand &unknown = call.pass == CF_FWD ? p.y : call.pass == CF_BWD_DATA ? p.x : p.w;
-  memory result;
+  // Each output starts as the NaN that it is given with, unless a sum needs the residual there.
   if (call.pass == CF_FWD) {
-    result = load(start, unknown, forward.dst_desc());
+    const memory y = load(call.residual.data ? call.residual : call.result, p.y, forward.dst_desc());
     std::unordered_map<int, memory> arguments{{DNNL_ARG_SRC, load(call.x, p.x, forward.src_desc())},
                                               {DNNL_ARG_WEIGHTS, load(call.w, p.w, forward.weights_desc())},
-                                              {DNNL_ARG_DST, result}};
+                                              {DNNL_ARG_DST, y}};
     if (call.bias.data) arguments[DNNL_ARG_BIAS] = load(call.bias, p.bias, forward.bias_desc());
     execute(Forward(forward), arguments);
-  } else if (call.pass == CF_BWD_DATA) {
+    store(y, p.y, call.result);
+  }
+  const bool is_training = call.pass == CF_TRAINING;
+  if (call.pass == CF_BWD_DATA || is_training) {
     const typename BackwardData::primitive_desc backward(
         {algorithm, p.x.asked, p.w.asked, p.y.asked, p.stride, p.dilation, p.lower, p.upper}, engine(), forward);
-    result = load(start, unknown, backward.diff_src_desc());
+    const cf_tensor &output = is_training ? call.dx : call.result;
+    const memory dx = load(output, p.x, backward.diff_src_desc());
     execute(BackwardData(backward), {{DNNL_ARG_DIFF_DST, load(call.dy, p.y, backward.diff_dst_desc())},
                                      {DNNL_ARG_WEIGHTS, load(call.w, p.w, backward.weights_desc())},
-                                     {DNNL_ARG_DIFF_SRC, result}});
-  } else {
-    const typename BackwardWeights::primitive_desc backward(
-        {algorithm, p.x.asked, p.w.asked, p.y.asked, p.stride, p.dilation, p.lower, p.upper}, engine(), forward);
-    result = load(start, unknown, backward.diff_weights_desc());
-    execute(BackwardWeights(backward), {{DNNL_ARG_DIFF_DST, load(call.dy, p.y, backward.diff_dst_desc())},
-                                        {DNNL_ARG_SRC, load(call.x, p.x, backward.src_desc())},
-                                        {DNNL_ARG_DIFF_WEIGHTS, result}});
+                                     {DNNL_ARG_DIFF_SRC, dx}});
+    store(dx, p.x, output);
   }
-  copy(result, memory(unknown.given, engine(), call.result.data));
+  if (call.pass == CF_BWD_WEIGHTS || is_training) {
+    const typename BackwardWeights::primitive_desc backward(
+        {algorithm, p.x.asked, p.w.asked, p.bias.asked, p.y.asked, p.stride, p.dilation, p.lower, p.upper}, engine(),
+        forward);
+    const cf_tensor &output = is_training ? call.dw : call.result;
+    std::unordered_map<int, memory> arguments{{DNNL_ARG_DIFF_DST, load(call.dy, p.y, backward.diff_dst_desc())},
+                                              {DNNL_ARG_SRC, load(call.x, p.x, backward.src_desc())},
+                                              {DNNL_ARG_DIFF_WEIGHTS, load(output, p.w, backward.diff_weights_desc())}};
+    if (call.db.data) arguments[DNNL_ARG_DIFF_BIAS] = load(call.db, p.bias, backward.diff_bias_desc());
+    execute(BackwardWeights(backward), arguments);
+    store(arguments[DNNL_ARG_DIFF_WEIGHTS], p.w, output);
+    if (call.db.data) store(arguments[DNNL_ARG_DIFF_BIAS], p.bias, call.db);
+  }
 }
 
 cf_status run(cf_call *call) {

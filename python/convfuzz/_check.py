@@ -113,7 +113,7 @@ def check(
         cases: How many cases to try. With neither this nor `time`: 3,000 cases or 15 seconds.
         time: When to stop, in seconds or as in "10m".
         seed: The first seed. It is drawn by default.
-        passes: Any of "fwd", "bwd_data" and "bwd_weights". By default, those that the kernel has.
+        passes: Any of "fwd", "bwd_data", "bwd_weights" and "training". By default, those that the kernel has.
         dtypes: PyTorch's types or their names. By default, those of f32, f16 and bf16 that the kernel takes.
         device: By default "cuda" if there is one and the kernel runs there, else "cpu".
         known: A file of accepted findings, which do not fail the test.

@@ -74,7 +74,9 @@ class Plan:
         features = [feature for feature in self.offered_features() if self.has(feature)]
         if self.takes_same_padding():
             features.append("auto_pad")
-        return [feature for feature in [*features, *LAYOUT_FEATURES] if feature not in self.excluded()]
+        # A kernel for contiguous operands can still meet one at an offset.
+        layouts = ["offset"] if "layouts" in self.excluded() else LAYOUT_FEATURES
+        return [feature for feature in [*features, *layouts] if feature not in self.excluded()]
 
     def restricted_to(self, form: str) -> list[str]:
         return [slot.role for slot in self.kernel.slots if slot.role in PER_AXIS and slot.form() == form]
@@ -90,7 +92,7 @@ class Plan:
         for role in self.restricted_to("number"):
             key = CASE_KEYS.get(role, role)
             excludes.append([f"{key}[any] != {key}[0]"])
-        supports = {"ranks": self.ranks, "passes": self.passes, "dtypes": self.dtypes}
+        supports = {"ranks": self.ranks, "passes": self.passes, "dtypes": self.dtypes, "typed_results": True}
         return {
             **supports,
             "features": features,

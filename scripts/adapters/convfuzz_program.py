@@ -26,10 +26,10 @@ Data = Mapping[str, Operand]
 class Program:
     """`call(case, data)` writes the lines for one case.
 
-    They put each operand in a variable of its name, and leave the result in `got` as a NumPy array.
+    They put each operand in a variable of its name, and leave the outputs in the variables that `outputs` names.
     """
 
-    # Reads an operand's variable back as an array.
+    # Reads an operand or an output as an array.
     as_array = "{}"
 
     def __init__(self, call: Callable[[Case, Data], Lines], *preamble: str) -> None:
@@ -43,6 +43,10 @@ class Program:
         execute(list(lines), self.names)
         self.preamble.extend(lines)
 
+    def outputs(self, case: Case) -> dict[str, str]:
+        """The variable of each output."""
+        return {output_names(case)[0]: "got"}
+
     def variables_after(self, case: Case, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
         variables = {**self.names, "tensors": tensors}
         data = {name: Operand(f"tensors[{name!r}]", list(array.shape)) for name, array in tensors.items()}
@@ -53,8 +57,9 @@ class Program:
             # A function among them refers back to them, which would keep the case's memory alive.
             variables.clear()
 
-    def run(self, case: Case, tensors: dict[str, np.ndarray]) -> np.ndarray:
-        return self.variables_after(case, tensors)["got"]
+    def run(self, case: Case, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
+        variables = self.variables_after(case, tensors)
+        return {name: variables[variable] for name, variable in self.outputs(case).items()}
 
 
 def execute(lines: Lines, variables: dict[str, Any]) -> None:
@@ -72,9 +77,17 @@ def unless_all(neutral: int, sizes: list[int]) -> list[int] | None:
     return None if all(size == neutral for size in sizes) else sizes
 
 
+def output_names(case: Case) -> list[str]:
+    if case["pass"] == "training":
+        return ["dx", "dw", "db"] if case["bias"] else ["dx", "dw"]
+    return [{"fwd": "y", "bwd_data": "dx", "bwd_weights": "dw", "bwd_bias": "db"}[case["pass"]]]
+
+
 def operand_shape(case: Case, name: str) -> list[int]:
-    """The shape of x or w, which a gradient's request leaves out."""
+    """The shape of x, w or the bias, which a gradient's request may leave out."""
     groups, ins, outs = case["groups"], case["in_channels_per_group"], case["out_channels_per_group"]
+    if name == "bias":
+        return [groups * outs]
     if name == "x":
         return [case["batch"], groups * ins, *case["field"]]
     if case["op"] == "transposed":

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from convfuzz_program import Case, Data, Lines, Operand, Program
+from convfuzz_program import Case, Data, Lines, Operand, Program, output_names
 from convfuzz_worker import load
 
 Json = dict[str, Any]
@@ -24,6 +24,8 @@ MAX_LITERAL = 12_000
 EXITS = "# Exits 1 or dies while the bug is there, 0 once it is gone, and 125 if it cannot tell."
 # The script's own assertions mean the bug. Any other error, such as a missing library, says nothing of it.
 HOOK = "sys.excepthook = lambda *e: sys.__excepthook__(*e) or sys.exit(1 if e[0] is AssertionError else 125)"
+RESULT_TYPES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+RESULT_TYPES |= {"fp8": "float16", "i8": "int32", "u8": "int32"}
 HERE = "os.path.dirname(os.path.abspath(__file__))"
 
 
@@ -56,20 +58,36 @@ def locate(path: Path, directory: Path) -> Lines:
     ]
 
 
-def program_for_own_adapter(source: Path, origin: Path, options: Json, directory: Path) -> Program:
-    def call(case: Case, data: Data) -> Lines:
+class OwnAdapter(Program):
+    def __init__(self, is_typed: bool) -> None:
+        super().__init__(self.lines)
+        # A typed result may be a tensor that NumPy cannot read.
+        self.as_array = "np.float32({0}.tolist()).reshape(tuple({0}.shape))" if is_typed else "np.array({}, np.float32)"
+
+    def lines(self, case: Case, data: Data) -> Lines:
         tensors = ", ".join(f"{name!r}: {name}" for name in data)
         return [
             *(f"{name} = {operand.source}" for name, operand in data.items()),
             f"case = {case!r}",
-            f'got = np.array(adapter["run"](case, {{{tensors}}}), np.float32)',
+            f'out = adapter["run"](case, {{{tensors}}})',
         ]
 
-    program = Program(call)
+    def outputs(self, case: Case) -> dict[str, str]:
+        names = output_names(case)
+        if len(names) > 1:
+            return {name: f"out[{name!r}]" for name in names}
+        return {names[0]: f"(out[{names[0]!r}] if isinstance(out, dict) else out)"}
+
+
+def program_for_own_adapter(source: Path, origin: Path, job: Json, directory: Path) -> Program:
+    program = OwnAdapter(job["typed_results"])
     program.preamble = [*locate(origin, directory), "sys.path.insert(0, os.path.dirname(path))"]
     shutil.copyfile(source, directory / "repro_copy.py")  # Python may not read the original's encoding.
+    if b"convfuzz_layouts" in source.read_bytes():
+        shutil.copyfile(Path(__file__).with_name("convfuzz_layouts.py"), directory / "repro_layouts.py")
+        program.preamble.append('sys.modules["convfuzz_layouts"] = __import__("repro_layouts")')
     program.preamble += ["import runpy", "adapter = runpy.run_path(path)"]
-    given = repr(options)
+    given = repr(job["options"])
     if "{artifacts}" in given:
         program.preamble.append("import tempfile")
         given = f'{{key: value.replace("{{artifacts}}", tempfile.mkdtemp()) for key, value in {given}.items()}}'
@@ -83,6 +101,8 @@ class Writer:
 
     def literal(self, tensor: Json) -> str:
         array = np.fromfile(self.directory / tensor["file"], "<f4").reshape(tensor["shape"])
+        if array.size == 0:
+            return f"np.zeros({tensor['shape']}, np.float32)"
         if array.size <= MAX_LITERAL and len(text := nested(array)) <= MAX_LITERAL:
             return f"np.float32({text})"
         name = f"repro_{Path(tensor['file']).stem}.npy"
@@ -107,6 +127,26 @@ class Writer:
                 f'assert np.array_equal({after}, {before}, equal_nan=True), "FAILED: {name} was changed"'
                 for name, after, before in pairs
             ]
+        outputs = self.program.outputs(call["case"])
+        if self.job["wrong_type"]:
+            types = ", ".join(f"str({output}.dtype)" for output in outputs.values())
+            wanted = RESULT_TYPES[call["case"]["dtype"]]
+            right = f'all(name.split(".")[-1] == {wanted!r} for name in types)'
+            return [f"types = [{types}]", f'assert {right}, f"FAILED: wanted {wanted}, got {{types}}"']
+        if self.job["kind"] == "wrong_shape" and len(outputs) > 1:
+            shapes = ", ".join(f"list({output}.shape)" for output in outputs.values())
+            return [f"shapes = [{shapes}]", f'assert shapes == {call["shapes"]}, f"FAILED: got shapes {{shapes}}"']
+        return self.reading(list(outputs.values())) + self.comparison(call)
+
+    def reading(self, outputs: list[str]) -> Lines:
+        """Lines that leave the values of the outputs in `got`."""
+        if outputs == ["got"]:
+            return []
+        if len(outputs) == 1:
+            return [f"got = {self.program.as_array.format(outputs[0])}"]
+        return [f"got = np.concatenate([{self.program.as_array.format('g')}.ravel() for g in ({', '.join(outputs)})])"]
+
+    def comparison(self, call: Json) -> Lines:
         tolerance = call["tolerance"]
         right = f"abs(got - want) <= {self.literal(tolerance) if isinstance(tolerance, dict) else tolerance}"
         start, end = call["may_be_nan"]
@@ -158,7 +198,7 @@ def indented(lines: Lines) -> Lines:
 def main(source: Path, origin: Path, directory: Path) -> None:
     job = json.loads((directory / "job.json").read_text("utf-8"))
     if job["is_own_adapter"]:
-        program = program_for_own_adapter(source, origin, job["options"], directory)
+        program = program_for_own_adapter(source, origin, job, directory)
     else:
         adapter = load(str(source), str(origin))
         program = adapter.PROGRAM

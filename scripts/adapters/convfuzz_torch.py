@@ -7,18 +7,22 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from convfuzz_program import Case, Data, Lines, Operand, Program, operand_shape
+from convfuzz_layouts import view
+from convfuzz_program import Case, Data, Lines, Operand, Program, operand_shape, output_names
 
 DTYPES = {"f64": "torch.float64", "f32": "torch.float32", "f16": "torch.float16", "bf16": "torch.bfloat16"}
-PASSES = ["fwd", "bwd_data", "bwd_weights"]
+PASSES = ["fwd", "bwd_data", "bwd_weights", "training"]
 # The features that `arrange` serves.
-LAYOUT_FEATURES = ["layouts"]
+LAYOUT_FEATURES = ["layouts", "offset", "channel_slice", "permuted", "odd_strides", "broadcast"]
 # padding="same" puts the odd element last, and is documented for unstrided conv only.
 EXCLUDES = [["same_lower"], ["same_upper", "stride"], ["auto_pad", "transposed"]]
+# The operand that each gradient is for.
+OPERANDS = {"dx": "x", "dw": "w", "db": "bias"}
 
 
-def arrange(name: str, shape: list[int], layout: str) -> Lines:
-    """Lines that move a contiguous tensor into a layout."""
+def arrange(case: Case, name: str, shape: list[int]) -> Lines:
+    """Lines that move a contiguous tensor into its layout."""
+    layout = case["layout"].get(name, "contiguous")
     if layout == "contiguous":
         return []
     if layout == "channels_last":
@@ -26,7 +30,12 @@ def arrange(name: str, shape: list[int], layout: str) -> Lines:
     if layout == "strided":
         around = [*shape[:-1], 2 * shape[-1] + 1]
         return [f"{name} = {name}.new_full({around}, np.nan)[..., 1::2].copy_({name})  # a view with gaps"]
-    raise ValueError(f"unknown layout {layout!r}")
+    offset, strides, size = view(case, name, shape)
+    if layout.startswith("broadcast"):
+        distinct = ", ".join(":" if stride else ":1" for stride in strides)
+        return [f"{name} = {name}[{distinct}].clone().expand({shape})"]
+    placed = f"{name}.new_full([{size}], np.nan).as_strided({shape}, {strides}, {offset})"
+    return [f"{name} = {placed}.copy_({name})  # {layout.replace('_', ' ')}"]
 
 
 def settings(case: Case) -> dict[str, Any]:
@@ -67,26 +76,34 @@ class TorchProgram(Program):
         if case["dtype"] != "f32":
             conversions.append(DTYPES[case["dtype"]])
         cast = f".to({', '.join(conversions)})" if conversions else ""
-        layout = case["layout"].get(name, "contiguous")
-        return [f"{name} = torch.from_numpy({operand.source}){cast}", *arrange(name, operand.shape, layout)]
+        return [f"{name} = torch.from_numpy({operand.source}){cast}", *arrange(case, name, operand.shape)]
+
+    def outputs(self, case: Case) -> dict[str, str]:
+        return {name: name for name in output_names(case)}
 
     def lines(self, case: Case, data: Data) -> Lines:
         lines = [line for name, operand in data.items() for line in self.place(case, name, operand)]
         if case["pass"] == "fwd":
-            return [*lines, *self.forward(case), f"got = {self.as_array.format('y')}"]
-        unknown = "x" if case["pass"] == "bwd_data" else "w"
+            return [*lines, *self.forward(case)]
+        gradients = output_names(case)
+        wanted = [OPERANDS[gradient] for gradient in gradients]
+        for name in dict.fromkeys(["x", "w", *wanted]):
+            if name not in data:
+                lines.append(f"{name} = dy.new_zeros({operand_shape(case, name)})")
+        marked = ", ".join(f"{name}.requires_grad_()" for name in wanted)
         return [
             *lines,
-            f"{unknown} = dy.new_zeros({operand_shape(case, unknown)}, requires_grad=True)",
-            *self.forward(case),
-            f"d{unknown} = torch.autograd.grad(y, {unknown}, dy)[0]",
-            f"got = {self.as_array.format('d' + unknown)}",
+            f"wanted = [{marked}]",
+            *self.forward({**case, "bias": "bias" in wanted}),
+            f"[{', '.join(gradients)}] = torch.autograd.grad(y, wanted, dy)",
         ]
 
-    def run(self, case: Case, tensors: dict[str, np.ndarray]) -> np.ndarray:
+    def run(self, case: Case, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
         variables = self.variables_after(case, tensors)
         for name, array in tensors.items():  # Shows the harness any change that was made to a copy.
             if variables[name].data_ptr() != array.ctypes.data:
                 after = variables[name].detach().cpu().float().numpy()
-                np.copyto(array, after, where=~(np.isnan(after) & np.isnan(array)))
-        return variables["got"]
+                # The cast itself may have flushed a subnormal.
+                is_flushed = (after == 0) & (np.abs(array) < np.finfo(np.float32).tiny)
+                np.copyto(array, after, where=~(is_flushed | (np.isnan(after) & np.isnan(array))))
+        return {name: variables[name] for name in output_names(case)}

@@ -85,6 +85,32 @@ def refusal(error: Exception, adapter: types.ModuleType) -> Json:
     return {"status": "error", "message": message}
 
 
+def as_f32(value: Any) -> np.ndarray:
+    if hasattr(value, "detach"):  # A PyTorch tensor, which may be on a GPU or have a type that NumPy lacks.
+        value = value.detach().cpu().float()
+    return np.asarray(value, np.float32)
+
+
+def gather(returned: Any, request: Json, is_typed: bool) -> tuple[np.ndarray, list[Json]]:
+    """The values of what run() returned, and a description of each output."""
+    from convfuzz_program import output_names  # It needs NumPy, whose absence the greeting explains.
+
+    names = output_names(request["case"])
+    if not isinstance(returned, dict):
+        if len(names) > 1:
+            raise TypeError(f"for a training step, run() must return a dict with the keys {', '.join(names)}")
+        returned = {names[0]: returned}
+    arrays, outputs = [], []
+    for name in names:
+        if returned.get(name) is None:
+            raise TypeError(f"run() returned None, not {name if len(names) > 1 else 'the result'}")
+        arrays.append(as_f32(returned[name]))
+        outputs.append({"name": name, "shape": list(arrays[-1].shape)})
+        if is_typed:
+            outputs[-1]["dtype"] = str(getattr(returned[name], "dtype", type(returned[name]).__name__))
+    return arrays[0] if len(names) == 1 else np.concatenate([array.ravel() for array in arrays]), outputs
+
+
 class Server:
     def __init__(self, adapter: types.ModuleType, requests: BinaryIO, replies: BinaryIO) -> None:
         self.adapter, self.requests, self.replies = adapter, requests, replies
@@ -110,9 +136,7 @@ class Server:
         try:
             returned = self.adapter.run(request["case"], tensors)
             reply["seconds"] = time.perf_counter() - started
-            if returned is None:
-                raise TypeError("run() returned None, not the result")
-            result = np.asarray(returned, np.float32)
+            result, reply["outputs"] = gather(returned, request, self.adapter.SUPPORTS.get("typed_results", False))
         except Exception as error:  # noqa: BLE001 - whatever it raises is reported as a finding
             return {**reply, **refusal(error, self.adapter)}, b""
 

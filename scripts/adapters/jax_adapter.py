@@ -1,5 +1,7 @@
 """JAX's conv_general_dilated and its gradients. Options: device=cpu."""
 
+from typing import Any
+
 import numpy as np
 from convfuzz_program import Case, Data, Lines, Program, arguments, operand_shape, unless_all
 
@@ -63,14 +65,15 @@ def call(case: Case, data: Data) -> Lines:
     output = forward(case, tuple(spec.values()))
     if result != "dy":
         output = f"jax.linear_transpose(lambda {PLACED[result]}: {output}, {PLACED[result]})(cotangent)[0]"
-    got = reordered("np.asarray(out).astype(np.float32)", spec[result], logical[result])
-    return [*lines, f"out = {output}", f"got = {got}"]
+    axes = [spec[result].index(axis) for axis in logical[result]]
+    back = "" if axes == sorted(axes) else f".transpose({axes})"
+    return [*lines, f"out = {output}", f"got = np.asarray(out){back}"]
 
 
 class JaxProgram(Program):
     calls_made = 0
 
-    def run(self, case: Case, tensors: dict[str, np.ndarray]) -> np.ndarray:
+    def run(self, case: Case, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
         self.calls_made += 1
         if self.calls_made % 256 == 0:
             self.names["jax"].clear_caches()  # Each shape leaves compiled code behind, until no more can be mapped.
@@ -86,7 +89,7 @@ SUPPORTS = {
     "dtypes": list(DTYPES),
     "features": [
         *("groups", "stride", "dilation", "padding", "asymmetric_padding", "negative_padding"),
-        *("auto_pad", "input_dilation", "transposed", "output_padding", "layouts"),
+        *("auto_pad", "input_dilation", "transposed", "output_padding", "layouts", "empty_batch"),
     ],
     "excludes": [
         ["strided"],  # JAX has no views.
@@ -95,4 +98,5 @@ SUPPORTS = {
         # A gradient has its operand's type, which cannot hold these sums.
         *([dtype, gradient] for dtype in RESULT_DTYPES for gradient in ("bwd_data", "bwd_weights")),
     ],
+    "typed_results": True,
 }

@@ -34,7 +34,7 @@ SUPPORTS = {
     "dtypes": ["f32", "f16", "i8", "u8"],
     "features": [
         *("groups", "stride", "dilation", "padding", "asymmetric_padding", "auto_pad"),
-        *("bias", "transposed", "output_padding", "post_ops"),
+        *("bias", "transposed", "output_padding", "post_ops", "empty_batch"),
     ],
     "excludes": [
         # ONNX's ConvInteger has no bias and no transposed form.
@@ -44,4 +44,5 @@ SUPPORTS = {
     ],
     # Its guide to quantization warns of this for u8 by i8 on x86 without VNNI.
     "saturates_pairs": True,
+    "typed_results": True,
 }

@@ -14,9 +14,10 @@ def setup(options: dict[str, str]) -> None:
 
 def forward(case: Case) -> Lines:
     function = "conv_transpose" if case["op"] == "transposed" else "conv"
-    operands = ["x", "w", "bias"] if case["bias"] else ["x", "w"]
+    sample, batch = ("[0]", "[None]") if case.get("unbatched") else ("", "")
+    operands = [f"x{sample}", "w", "bias"] if case["bias"] else [f"x{sample}", "w"]
     named = {name: value for name, value in settings(case).items() if not is_neutral(name, value)}
-    return [f"y = torch.nn.functional.{function}{len(case['field'])}d({arguments(*operands, **named)})"]
+    return [f"y = torch.nn.functional.{function}{len(case['field'])}d({arguments(*operands, **named)}){batch}"]
 
 
 PROGRAM = TorchProgram(forward)
@@ -24,11 +25,12 @@ run = PROGRAM.run
 NAME, VERSION = "torch", PROGRAM.names["torch"].__version__
 SUPPORTS = {
     "ranks": [1, 2, 3],
-    "passes": PASSES,
+    "passes": [*PASSES, "bwd_bias"],
     "dtypes": list(DTYPES),
     "features": [
         *("groups", "stride", "dilation", "padding", "bias"),
-        *("auto_pad", "transposed", "output_padding", *LAYOUT_FEATURES),
+        *("auto_pad", "transposed", "output_padding", "empty_batch", "unbatched", *LAYOUT_FEATURES),
     ],
     "excludes": EXCLUDES,
+    "typed_results": True,
 }

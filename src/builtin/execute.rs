@@ -58,6 +58,18 @@ fn shifted(range: &Range<usize>, by: usize) -> Range<usize> {
     range.start + by..range.end + by
 }
 
+/// The bias gradient of the samples that the tiles hold.
+pub fn sum_channels(case: &Case, tiles: &[Tile], dy: &[f32]) -> Vec<f64> {
+    let shape = case.y_shape();
+    let samples = tiles.iter().map(|tile| tile.samples.end).max().unwrap_or(0);
+    let planes = dy.chunks(shape[2..].iter().product());
+    let mut sums = vec![0.0; shape[1]];
+    for (index, plane) in planes.take(samples * shape[1]).enumerate() {
+        sums[index % shape[1]] += plane.iter().copied().map(f64::from).sum::<f64>();
+    }
+    sums
+}
+
 /// The result before bias and post-ops.
 pub fn run(
     case: &Case,

@@ -1,58 +1,14 @@
 //! Operands in the layouts that the case asks for, and a result buffer with guards.
 
-use crate::case::{Case, Inputs, Layout, Tensor};
+use crate::case::{Case, Inputs, Layout, Tensor, View};
+use crate::oracle::Returned;
 use crate::target::{Refusal, Reply};
 
 const GUARD_ELEMENTS: usize = 16;
 const GUARD: f32 = -12345.678;
-const STRIDED_OFFSET: usize = 3;
-
-/// How to find a tensor's elements in its buffer.
-#[derive(Clone)]
-pub struct View {
-    pub shape: Vec<usize>,
-    pub offset: usize,
-    pub strides: Vec<usize>,
-}
-
-impl View {
-    pub fn new(shape: &[usize], layout: Layout) -> Self {
-        let mut order: Vec<usize> = (0..shape.len()).collect();
-        if layout == Layout::ChannelsLast && !shape.is_empty() {
-            order[1..].rotate_left(1);
-        }
-        let (offset, mut stride) = if layout == Layout::Strided {
-            (STRIDED_OFFSET, 2)
-        } else {
-            (0, 1)
-        };
-        let mut strides = vec![0; shape.len()];
-        for &axis in order.iter().rev() {
-            (strides[axis], stride) = (stride, stride * shape[axis]);
-        }
-        Self {
-            shape: shape.to_vec(),
-            offset,
-            strides,
-        }
-    }
-
-    /// Each element's address, in logical order.
-    fn addresses(&self) -> Vec<usize> {
-        let expand = |addresses: Vec<usize>, (&size, &stride): (&usize, &usize)| {
-            addresses
-                .into_iter()
-                .flat_map(|address| (0..size).map(move |index| address + index * stride))
-                .collect()
-        };
-        self.shape
-            .iter()
-            .zip(&self.strides)
-            .fold(vec![self.offset], expand)
-    }
-}
 
 pub struct Buffer {
+    pub shape: Vec<usize>,
     pub view: View,
     /// Absent for a contiguous operand, which is used in place.
     memory: Option<Vec<f32>>,
@@ -60,30 +16,34 @@ pub struct Buffer {
 
 impl Buffer {
     fn new(tensor: &Tensor, layout: Layout) -> Self {
-        let view = View::new(&tensor.shape, layout);
-        let memory = (layout != Layout::Contiguous && !tensor.data.is_empty()).then(|| {
-            let mut memory = vec![f32::NAN; STRIDED_OFFSET + 2 * tensor.data.len()];
-            view.addresses()
-                .into_iter()
-                .zip(&tensor.data)
-                .for_each(|(address, &value)| memory[address] = value);
-            memory
-        });
-        Self { view, memory }
+        let view = layout.view(&tensor.shape);
+        let is_moved = layout != Layout::Contiguous && !tensor.data.is_empty();
+        Self {
+            shape: tensor.shape.clone(),
+            memory: is_moved.then(|| view.store(tensor)),
+            view,
+        }
+    }
+
+    /// Takes the strides to be those of another layout.
+    pub fn assume(&mut self, layout: Layout) {
+        self.view.strides = layout.view(&self.shape).strides;
     }
 
     fn load(&self, tensor: &Tensor) -> Vec<f32> {
-        let is_in_order = self.view.offset == 0
-            && self.view.strides == View::new(&tensor.shape, Layout::Contiguous).strides;
-        match &self.memory {
-            None if is_in_order => tensor.data.clone(),
-            memory => self
-                .view
-                .addresses()
-                .into_iter()
-                .map(|address| memory.as_ref().unwrap_or(&tensor.data)[address])
-                .collect(),
+        let is_in_order =
+            self.memory.is_none() && self.view == Layout::Contiguous.view(&self.shape);
+        if is_in_order || tensor.data.is_empty() {
+            return tensor.data.clone();
         }
+        let memory = self.memory.as_ref().unwrap_or(&tensor.data);
+        // A planted fault may read outside the buffer.
+        let read = |address: usize| memory.get(address).copied().unwrap_or(f32::NAN);
+        self.view
+            .addresses(&self.shape)
+            .into_iter()
+            .map(read)
+            .collect()
     }
 }
 
@@ -127,6 +87,8 @@ pub struct Output {
     pub shape: Vec<usize>,
     /// The result, which starts as NaN, between two guards.
     pub guarded: Vec<f32>,
+    pub name: &'static str,
+    pub dtype: &'static str,
     pub refusal: Option<&'static str>,
 }
 
@@ -136,6 +98,8 @@ impl Output {
         let mut output = Self {
             guarded: vec![GUARD; shape.iter().product::<usize>() + 2 * GUARD_ELEMENTS],
             shape,
+            name: case.outputs()[0].name(),
+            dtype: case.result_type(),
             refusal: None,
         };
         output.values().fill(f32::NAN);
@@ -165,6 +129,11 @@ impl Output {
             vec!["the guard around the result".into()]
         };
         Ok(Reply {
+            outputs: vec![Returned {
+                name: self.name.into(),
+                shape: self.shape.clone(),
+                dtype: Some(self.dtype.into()),
+            }],
             result: Tensor {
                 data: self.values().to_vec(),
                 shape: self.shape,

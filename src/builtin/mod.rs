@@ -12,12 +12,13 @@ mod memory;
 mod placement;
 mod plan;
 
-use crate::case::{Case, Dtype, Inputs, PostOp, Supports};
+use crate::case::{Case, Dtype, Inputs, Pass, PostOp, Supports};
 use crate::target::{Refusal, Reply};
 use faults::{Faults, Hook};
 use geometry::Dim;
 use memory::{Operands, Output, Stored};
 use plan::Plan;
+use std::borrow::Cow;
 
 /// Kernels work on input with its padding written out, which has to fit in memory.
 const MAX_PADDED_POSITIONS: u64 = 1 << 28;
@@ -26,6 +27,7 @@ pub fn supports() -> Supports {
     Supports {
         deterministic: true,
         accumulates_in_f32: true,
+        typed_results: true,
         ..Supports::everything()
     }
 }
@@ -57,11 +59,33 @@ impl Builtin {
 
     /// Computes the case with the plan that the planner picks unaided.
     pub fn run(&mut self, case: &Case, inputs: &Inputs) -> Result<Reply, Refusal> {
-        self.run_planned(
-            case,
-            inputs,
-            &Plan::new(case, &plan::Constraints::default()),
-        )
+        if case.pass == Pass::Training {
+            return self.train(case, inputs);
+        }
+        let mut plan = Plan::new(case, &plan::Constraints::default());
+        tamper!(self.faults, case, Plan, &mut plan);
+        self.run_planned(case, inputs, &plan)
+    }
+
+    /// Runs the pass of each gradient in turn.
+    fn train(&mut self, case: &Case, inputs: &Inputs) -> Result<Reply, Refusal> {
+        let mut inputs = Cow::Borrowed(inputs);
+        let mut whole = Reply::default();
+        for output in case.outputs() {
+            let part = self.run(&case.in_pass(output.pass()), &inputs)?;
+            tamper!(
+                self.faults,
+                case,
+                BetweenGradients,
+                &part.result,
+                inputs.to_mut()
+            );
+            whole.result.data.extend(part.result.data);
+            whole.outputs.extend(part.outputs);
+            whole.damaged.extend(part.damaged);
+        }
+        whole.result.shape = vec![whole.result.data.len()];
+        Ok(whole)
     }
 
     fn run_planned(&mut self, case: &Case, inputs: &Inputs, plan: &Plan) -> Result<Reply, Refusal> {
@@ -102,9 +126,14 @@ impl Builtin {
         let mut tiles = plan.tiles(case);
         tamper!(faults, case, Tiles, case, &mut tiles);
 
-        let sums = execute::run(case, plan, &dims, &tiles, &operands);
+        let sums = if case.pass == Pass::BwdBias {
+            execute::sum_channels(case, &tiles, &operands.dy)
+        } else {
+            execute::run(case, plan, &dims, &tiles, &operands)
+        };
         let mut output = Output::new(case);
         finish(&understood, &operands, sums, output.values());
+        tamper!(faults, case, Shortcut, case, &operands, output.values());
         tamper!(faults, case, Output, case, &mut output);
         output.into_reply()
     }
@@ -113,17 +142,16 @@ impl Builtin {
 /// Applies the bias and the post-ops, and rounds to the result's type.
 fn finish(case: &Case, operands: &Operands, mut sums: Vec<f64>, result: &mut [f32]) {
     if case.bias {
-        let positions = sums.len() / (case.batch as usize * operands.bias.len());
+        let positions: usize = case.y_shape()[2..].iter().product();
         sums.iter_mut().enumerate().for_each(|(index, sum)| {
             *sum += f64::from(operands.bias[index / positions % operands.bias.len()])
         });
     }
     for post_op in &case.post_ops {
         for (index, sum) in sums.iter_mut().enumerate() {
-            *sum = if *post_op == PostOp::Add {
-                *sum + f64::from(operands.residual[index])
-            } else {
-                sum.max(0.0)
+            *sum = match post_op {
+                PostOp::Add => *sum + f64::from(operands.residual[index]),
+                PostOp::Relu => sum.max(0.0),
             };
         }
     }

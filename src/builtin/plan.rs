@@ -152,6 +152,9 @@ impl Plan {
 
     /// Spends tiles on groups, then samples, then narrow channels, then wide channels.
     pub fn tiles(&self, case: &Case) -> Vec<Tile> {
+        if case.batch == 0 {
+            return Vec::new();
+        }
         let (wide, narrow) = channels(case);
         let mut left = self.tile_count as usize;
         let mut spend = |size: usize, block: usize, serial: usize| {

@@ -187,6 +187,7 @@ impl<'a, 't> Job<'a, 't> {
             Verdict::Pass { weak } => {
                 progress.passed += 1;
                 progress.weak += u64::from(weak);
+                progress.precisions.absorb(&outcome.precisions);
                 if self.history.len() == MAX_HISTORY {
                     self.history.pop_front();
                 }

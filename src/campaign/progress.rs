@@ -3,6 +3,7 @@
 
 use super::Coverage;
 use super::ranges::Ranges;
+use crate::oracle::Precisions;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,7 +20,7 @@ pub enum Step {
     Fwd,
     Bwd,
     Wu,
-    /// A whole layer.
+    /// A whole layer, or a training step.
     All,
     Start,
     Generate,
@@ -146,6 +147,8 @@ pub struct Progress {
     pub reasons: BTreeMap<String, u64>,
     pub rules_applied: BTreeSet<String>,
     pub coverage: Coverage,
+    #[serde(skip_serializing_if = "Precisions::is_empty")]
+    pub precisions: Precisions,
     /// The run's own clock, which stands still while it is stopped.
     pub seconds: f64,
     pub target_seconds: f64,
@@ -204,6 +207,7 @@ impl Progress {
         self.rules_applied
             .extend(other.rules_applied.iter().cloned());
         self.coverage.absorb(&other.coverage);
+        self.precisions.absorb(&other.precisions);
         self.seconds = self.seconds.max(other.seconds);
         self.start_seconds = self.start_seconds.max(other.start_seconds);
         self.target_seconds += other.target_seconds;

@@ -1,7 +1,7 @@
 //! Turns a job's outcomes into timings: totals, moving averages and spans of the timeline.
 
 use super::progress::{Averages, MAX_COSTS, MAX_SPANS, Progress, Span, Step};
-use crate::case::Case;
+use crate::case::{Case, Pass};
 use crate::target::Outcome;
 use std::collections::VecDeque;
 
@@ -65,10 +65,12 @@ impl Stopwatch {
         progress.harness_seconds += outcome.generate_seconds + outcome.check_seconds;
         progress.throughput.add(now, 1);
 
-        let step = if case.all_passes {
-            Step::All
-        } else {
-            [Step::Fwd, Step::Bwd, Step::Wu][case.pass as usize]
+        let step = match case.pass {
+            _ if case.all_passes => Step::All,
+            Pass::Fwd => Step::Fwd,
+            Pass::BwdData => Step::Bwd,
+            Pass::BwdWeights | Pass::BwdBias => Step::Wu,
+            Pass::Training => Step::All,
         };
         // Work that overlapped the target's is left out, so that a job does one thing at a time.
         let spare = (wall - restart - outcome.target_seconds).max(0.0);

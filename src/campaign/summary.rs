@@ -5,7 +5,7 @@ use super::{Averages, Record, RunInfo};
 use crate::base::text;
 use crate::case::Case;
 use crate::gate::{BrokenExhibit, KnownFinding, Standing};
-use crate::oracle::FailureKind;
+use crate::oracle::{FailureKind, Measured};
 use crate::triage::{Finding, Rate};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -40,6 +40,7 @@ pub struct Summary<'a> {
     pub known: Vec<KnownSummary<'a>>,
     pub unsupported_reasons: &'a BTreeMap<String, u64>,
     pub not_tested: NotTested,
+    pub precision: Vec<Measured>,
     pub moving_averages: MovingAverages,
     pub findings: Vec<FindingSummary<'a>>,
 }
@@ -266,6 +267,7 @@ impl<'a> Summary<'a> {
             known,
             unsupported_reasons: &progress.reasons,
             not_tested: NotTested::new(&identity.supports),
+            precision: progress.precisions.measured(),
             moving_averages: MovingAverages {
                 window: info.window,
                 means: progress.mean_averages(),

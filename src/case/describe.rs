@@ -1,7 +1,7 @@
 //! A case as one line for people.
 
 use super::params::{self, Param};
-use super::{AutoPad, Axis, Case, Layout, Pattern};
+use super::{AutoPad, Axis, Case, Data, Layout, Pattern};
 use std::fmt;
 
 impl Case {
@@ -53,6 +53,9 @@ impl fmt::Display for Case {
                 write!(f, " {name}={layout}")?;
             }
         }
+        if self.unbatched {
+            f.write_str(" unbatched")?;
+        }
         if let Some(partials) = self.partials {
             write!(f, " partials={partials}")?;
         }
@@ -64,6 +67,14 @@ impl fmt::Display for Case {
             .try_for_each(|post_op| write!(f, " {post_op}"))?;
         if self.data.pattern != Pattern::Integers {
             write!(f, " data={}", self.data.pattern)?;
+        }
+        for input in Data::INPUTS {
+            for (key, value) in self.data.of(input).settings() {
+                write!(f, " {}.{key}={value}", input.name())?;
+            }
+        }
+        if self.data.channel_scales {
+            f.write_str(" channel_scales")?;
         }
         Ok(())
     }

@@ -1,18 +1,22 @@
 //! The case's JSON: neutral defaults and loose spellings in, fixed keys out.
 
 use super::params::{self, AXIS_PARAMS, COMMON_AXIS_PARAMS, COUNTS, FLIPS, Param};
-use super::{AutoPad, Axis, Case, Layouts, MAX_RANK, PlanOptions};
+use super::{
+    AutoPad, Axis, Case, Data, Input, Layout, Layouts, MAX_RANK, Pass, Pattern, PlanOptions, View,
+};
 use crate::base::error::check_version;
 use crate::base::text::excerpt;
 use serde::de::{self, DeserializeOwned, MapAccess};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
+use std::collections::BTreeMap;
 
-/// A case without a `version` key has version 1.
-pub const CASE_VERSION: u32 = 1;
+/// The newest version of the format. Any key of it may appear in a case without a `version`.
+const CASE_VERSION: u32 = 2;
 
-/// Serialises a case with the keys that are usually left out, as adapters receive it.
+/// Serialises a case as workers receive it: with the keys of version 1 that are usually left out,
+/// and with later keys and values only where they need a declaration.
 pub struct EveryKey<'a>(pub &'a Case);
 
 struct Along<'a, T>(&'a [Axis], &'a Param<Axis>, fn(i64) -> T);
@@ -46,6 +50,12 @@ fn write<S: Serializer>(case: &Case, every_key: bool, serializer: S) -> Result<S
     map.serialize_entry("bias", &case.bias)?;
     map.serialize_entry("post_ops", &case.post_ops)?;
     map.serialize_entry("layout", &case.layout)?;
+    if case.unbatched {
+        map.serialize_entry("unbatched", &true)?;
+    }
+    if every_key && case.has_later_layout() {
+        map.serialize_entry("views", &views(case))?;
+    }
     if every_key || case.partials.is_some() {
         map.serialize_entry("partials", &case.partials)?;
     }
@@ -55,8 +65,32 @@ fn write<S: Serializer>(case: &Case, every_key: bool, serializer: S) -> Result<S
     if every_key || case.plan.is_some() {
         map.serialize_entry("plan", &case.plan)?;
     }
-    map.serialize_entry("data", &case.data)?;
+    let data = if every_key {
+        data_of_version_1(case.data)
+    } else {
+        case.data
+    };
+    map.serialize_entry("data", &data)?;
     map.end()
+}
+
+fn views(case: &Case) -> BTreeMap<&'static str, View> {
+    let mut views = BTreeMap::new();
+    for input in Input::ALL {
+        let layout = case.layout_of(input);
+        if !Layout::BASIC.contains(&layout) {
+            views.insert(input.name(), layout.view(&case.input_shape(input)));
+        }
+    }
+    views
+}
+
+/// A worker gets the tensors, so it need not know how they were made.
+fn data_of_version_1(data: Data) -> Data {
+    match data.pattern {
+        Pattern::SpecialWeights => Data::new(data.seed, Pattern::Special),
+        Pattern::Integers | Pattern::Reals | Pattern::Special => data.plain(),
+    }
 }
 
 impl Serialize for Case {
@@ -78,6 +112,21 @@ impl<'de> Deserialize<'de> for Case {
 }
 
 impl Case {
+    fn has_later_layout(&self) -> bool {
+        let mut layouts = Input::ALL.iter().map(|&input| self.layout_of(input));
+        layouts.any(|layout| !Layout::BASIC.contains(&layout))
+    }
+
+    /// The earliest version of the format that can express the case.
+    pub(crate) fn version(&self) -> u32 {
+        let fits_version_1 = Pass::OF_LAYER.contains(&self.pass)
+            && self.batch > 0
+            && !self.unbatched
+            && !self.has_later_layout()
+            && self.data == data_of_version_1(self.data);
+        if fits_version_1 { 1 } else { CASE_VERSION }
+    }
+
     /// Reads a request's case. The protocol lets a later release add keys, which are left out.
     pub(crate) fn from_known_keys(mut json: Value) -> Result<Self, String> {
         let is_unknown_key =
@@ -86,6 +135,7 @@ impl Case {
             Err(cause) if is_unknown_key(&cause) => {
                 let full = Self {
                     plan: Some(PlanOptions::default()),
+                    unbatched: true,
                     ..Self::new(vec![Axis::new(1, 1)])
                 };
                 keep_keys_of(&serde_json::json!(EveryKey(&full)), &mut json);
@@ -177,6 +227,9 @@ impl Draft {
             "post_ops" => case.post_ops = typed(value)?,
             "layout" if value.is_string() => case.layout = Layouts::all(typed(value)?),
             "layout" => case.layout = typed(value)?,
+            "unbatched" => case.unbatched = typed(value)?,
+            // A request spells out its layouts, and may be pasted into a case file.
+            "views" => {}
             "partials" => case.partials = typed(value)?,
             "all_passes" => case.all_passes = typed(value)?,
             "plan" => case.plan = typed(value)?,
@@ -274,8 +327,32 @@ mod tests {
     }
 
     #[test]
+    fn a_worker_gets_no_data_key_or_value_beyond_version_1() {
+        let data = r#"{"seed":4,"pattern":"special_weights","x":{"zeros":"scattered"},"channel_scales":true}"#;
+        let case = parse(&format!(r#"{{"field":[8],"kernel":3,"data":{data}}}"#)).unwrap();
+        assert_eq!(serde_json::json!(case)["data"].to_string(), data);
+        assert_eq!(case.version(), 2);
+        let plain =
+            parse(r#"{"field":[8],"kernel":3,"data":{"seed":4,"pattern":"special"}}"#).unwrap();
+        assert_eq!(plain.version(), 1);
+        assert_eq!(
+            serde_json::json!(EveryKey(&case)),
+            serde_json::json!(EveryKey(&plain))
+        );
+    }
+
+    #[test]
     fn a_bad_case_is_refused_with_its_cause() {
         for (text, cause) in [
+            (
+                r#"{"field":[8],"kernel":3,"batch":2,"unbatched":true}"#,
+                "batch to be 1",
+            ),
+            (r#"{"field":[1e10,1e10],"kernel":1,"batch":0}"#, "2^48"),
+            (
+                r#"{"field":[8],"kernel":3,"data":{"w":{"zeros":"some"}}}"#,
+                "use one of none, scattered",
+            ),
             (r#"{"field":8,"kernel":3}"#, "ambiguous"),
             (r#"{"field":[8]}"#, "kernel"),
             (r#"{"field":[],"kernel":[]}"#, "rank is 0"),
@@ -297,7 +374,7 @@ mod tests {
             ),
             (r#"{"field":[1e10,1e10],"kernel":1}"#, "2^48"),
             (r#"{"field":[1e30],"kernel":1}"#, "must be from 1"),
-            (r#"{"field":[8],"kernel":3,"version":2}"#, "version 2"),
+            (r#"{"field":[8],"kernel":3,"version":3}"#, "version 3"),
         ] {
             let error = parse(text).unwrap_err();
             assert!(error.contains(cause), "{text}: {error}");

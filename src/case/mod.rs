@@ -2,25 +2,38 @@
 
 mod axis;
 pub mod condition;
+mod data;
 mod describe;
 mod json;
 mod names;
 pub mod params;
+mod signature;
 mod supports;
 pub mod tags;
 mod tensor;
 mod triples;
 mod validity;
+mod view;
 
 pub use axis::Axis;
-pub use json::{CASE_VERSION, EveryKey};
-pub use names::{AutoPad, Dtype, Layout, Op, Pass, Pattern, PostOp};
+pub use data::{Data, Values};
+pub use json::EveryKey;
+pub use names::{
+    AutoPad, Dtype, Layout, Magnitude, Op, Pass, Pattern, PostOp, Repeats, Sign, Zeros,
+};
+pub use signature::{Input, Output};
 pub use supports::Supports;
 pub use tensor::{Inputs, Tensor, recycle, spare_buffer};
 pub use triples::Triples;
 pub use validity::MAX_RANK;
+pub use view::View;
 
 use serde::{Deserialize, Serialize};
+
+/// The largest integer in an operand: exact in every type, down to an 8-bit float with two mantissa bits.
+pub const MAX_INTEGER: usize = 8;
+/// The largest sum in 32-bit types. Projection rounds by adding 1.5 · 2²³, which needs this bound.
+const MAX_EXACT_SUM: usize = 1 << 22;
 
 /// One convolution, with the data to run it on. It prints as one line and serialises as JSON.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -44,12 +57,14 @@ pub struct Case {
     pub axes: Vec<Axis>,
     /// The rule that the padding came from, if any.
     pub auto_pad: AutoPad,
-    /// Whether `bias` is added to each output channel. Forward pass only.
+    /// Whether `bias` is added to each output channel. Forward pass and training step only.
     pub bias: bool,
     /// What follows the bias, in order. Forward pass only.
     pub post_ops: Vec<PostOp>,
     /// How to hold the operands in memory.
     pub layout: Layouts,
+    /// Whether to pass the one sample without a batch axis. Tensors still travel with theirs.
+    pub unbatched: bool,
     /// The type to accumulate in, if the case asks for one.
     pub partials: Option<Dtype>,
     /// Whether the case stands for a whole layer, to be run in each pass.
@@ -110,13 +125,6 @@ impl PlanOptions {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Data {
-    pub seed: u64,
-    pub pattern: Pattern,
-}
-
 impl Layouts {
     pub(crate) fn all(layout: Layout) -> Self {
         Self {
@@ -147,6 +155,7 @@ impl Case {
             bias: false,
             post_ops: Vec::new(),
             layout: Layouts::default(),
+            unbatched: false,
             partials: None,
             all_passes: false,
             plan: None,
@@ -165,10 +174,7 @@ impl Case {
 
     /// `[groups·out, in, kernel…]`, or `[groups·in, out, kernel…]` when transposed.
     pub fn w_shape(&self) -> Vec<usize> {
-        let (outer, inner) = match self.op {
-            Op::Conv => (self.out_channels_per_group, self.in_channels_per_group),
-            Op::Transposed => (self.in_channels_per_group, self.out_channels_per_group),
-        };
+        let (outer, inner) = self.filter_axes();
         self.shape(self.groups * outer, inner, |axis| axis.kernel)
     }
 
@@ -181,12 +187,11 @@ impl Case {
         )
     }
 
-    /// The shape of the tensor that the pass returns.
-    pub fn result_shape(&self) -> Vec<usize> {
-        match self.pass {
-            Pass::Fwd => self.y_shape(),
-            Pass::BwdData => self.x_shape(),
-            Pass::BwdWeights => self.w_shape(),
+    /// The channels per group along the first and the second axis of `w`.
+    fn filter_axes(&self) -> (i64, i64) {
+        match self.op {
+            Op::Conv => (self.out_channels_per_group, self.in_channels_per_group),
+            Op::Transposed => (self.in_channels_per_group, self.out_channels_per_group),
         }
     }
 
@@ -198,7 +203,7 @@ impl Case {
             .collect()
     }
 
-    /// Multiply-accumulates, counting taps that fall on padding.
+    /// Multiply-accumulates of one pass, counting taps that fall on padding.
     pub fn macs(&self) -> u64 {
         let windows = |axis: &Axis| {
             if self.op == Op::Conv {
@@ -288,31 +293,32 @@ impl Case {
         match (self.all_passes, self.dtype) {
             (false, _) => std::slice::from_ref(&self.pass),
             (true, Dtype::Fp8) => &[Pass::Fwd, Pass::BwdData],
-            (true, _) => Pass::ALL,
+            (true, _) => Pass::OF_LAYER,
         }
     }
 
     /// Resets what has no meaning in this pass and type, so that equal cases compare equal.
     pub(crate) fn drop_unused(&mut self) {
+        self.bias &= self.pass.takes_bias();
         if self.pass != Pass::Fwd {
-            self.bias = false;
             self.post_ops.clear();
-        }
-        match self.pass {
-            Pass::Fwd => self.layout.dy = Layout::Contiguous,
-            Pass::BwdData => self.layout.x = Layout::Contiguous,
-            Pass::BwdWeights => self.layout.w = Layout::Contiguous,
         }
         if !matches!(self.dtype, Dtype::F32 | Dtype::F16 | Dtype::Fp8) {
             self.partials = None;
         }
-        let has_no_nan = self.dtype.bytes() == 1;
-        // Libraries differ, legitimately, on what ReLU makes of NaN.
-        if self.data.pattern == Pattern::Special
-            && (has_no_nan || self.post_ops.contains(&PostOp::Relu))
-        {
-            self.data.pattern = Pattern::Integers;
-        }
+        self.drop_unused_layouts();
+        self.drop_unused_data();
+    }
+
+    /// How many operands are added to each sum, at most.
+    pub(crate) fn addends(&self) -> usize {
+        usize::from(self.bias) + self.post_ops.len()
+    }
+
+    /// Whole products whose magnitudes add up to no more than this sum exactly, in any order.
+    pub(crate) fn exact_sum_limit(&self) -> usize {
+        let exact = MAX_EXACT_SUM.min(1 << self.dtype.output().precision().min(24));
+        exact.saturating_sub(self.addends() * MAX_INTEGER + 1)
     }
 
     /// The accumulator that PopLibs uses: half for 8-bit input, else no narrower than the result.
@@ -329,4 +335,8 @@ fn product(factors: impl Iterator<Item = i64>) -> u64 {
     factors.fold(1, |product, factor| {
         product.saturating_mul(factor.max(0) as u64)
     })
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

@@ -73,7 +73,7 @@ named_enum! {
 }
 
 named_enum! {
-    /// Which tensor is computed from the other two.
+    /// Which tensors are computed.
     Pass, "pass" {
         /// `y` from `x` and `w`.
         #[default]
@@ -82,6 +82,10 @@ named_enum! {
         BwdData = "bwd_data" | "bwd" | "bwd_d" | "backward_data" | "dgrad",
         /// `dw` from `x` and `dy`.
         BwdWeights = "bwd_weights" | "wu" | "bwd_w" | "backward_weights" | "wgrad",
+        /// `db` from `dy`.
+        BwdBias = "bwd_bias" | "backward_bias" | "bgrad",
+        /// Every gradient in one call, from `x`, `w`, `dy` and any `bias`.
+        Training = "training" | "train" | "bwd_all",
     }
 }
 
@@ -116,6 +120,24 @@ named_enum! {
         ChannelsLast = "channels_last" | "nhwc",
         /// A view with gaps and an offset.
         Strided = "strided",
+        /// In logical order, one element into its buffer.
+        Offset = "offset",
+        /// Some of the channels of a channels-last tensor.
+        ChannelSlice = "channel_slice",
+        /// With the axes in reverse order.
+        Reversed = "reversed",
+        /// With the first two axes exchanged.
+        SwappedOuter = "swapped_outer",
+        /// With the last two axes exchanged.
+        SwappedInner = "swapped_inner",
+        /// In logical order, with an arbitrary stride on each axis of size 1.
+        OddStrides = "odd_strides",
+        /// Channels-last, with an arbitrary stride on each axis of size 1.
+        OddStridesLast = "odd_strides_last",
+        /// One value with every stride 0, as the gradient of a sum. For `dy` only.
+        Broadcast = "broadcast",
+        /// One value per sample and channel, as the gradient of global pooling. For `dy` only.
+        BroadcastField = "broadcast_field",
     }
 }
 
@@ -155,6 +177,60 @@ named_enum! {
         Reals = "reals" | "real",
         /// Integers with one NaN or infinity.
         Special = "special",
+        /// The same, in the weights.
+        SpecialWeights = "special_weights",
+    }
+}
+
+named_enum! {
+    /// Which elements of an operand are zero.
+    Zeros, "kind of zeros" {
+        #[default]
+        None = "none",
+        /// Some here and there, as after a ReLU or pruning.
+        Scattered = "scattered",
+        /// The same, with the sign bit set.
+        Negative = "negative",
+        /// Two weights of every four.
+        TwoOfFour = "two_of_four",
+        /// Whole channels. In the weights, input channels.
+        Channels = "channels",
+        /// All the weights of some output channels.
+        Filters = "filters",
+        All = "all",
+    }
+}
+
+named_enum! {
+    /// The signs of an operand.
+    Sign, "sign" {
+        #[default]
+        Mixed = "mixed",
+        Positive = "positive",
+        Negative = "negative",
+    }
+}
+
+named_enum! {
+    /// Which elements of an operand are equal.
+    Repeats, "kind of repeats" {
+        #[default]
+        None = "none",
+        /// Some output channels have the weights of the one before.
+        Filters = "filters",
+        Constant = "constant",
+    }
+}
+
+named_enum! {
+    /// The power of two that an operand is multiplied by.
+    Magnitude, "magnitude" {
+        #[default]
+        Unit = "unit",
+        Large = "large",
+        Small = "small",
+        /// Small, with some elements below the type's smallest normal number.
+        Subnormal = "subnormal",
     }
 }
 
@@ -166,6 +242,17 @@ impl Dtype {
     /// The type of the result.
     pub(crate) fn output(self) -> Self {
         if self == Self::Fp8 { Self::F16 } else { self }
+    }
+
+    /// The bits of the significand, the implicit one included. Integer sums travel as `f32`.
+    pub(crate) fn precision(self) -> i32 {
+        match self {
+            Self::F64 => 53,
+            Self::F32 | Self::I8 | Self::U8 => 24,
+            Self::F16 => 11,
+            Self::Bf16 => 8,
+            Self::Fp8 => 3,
+        }
     }
 
     pub(crate) fn bytes(self) -> u64 {

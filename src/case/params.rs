@@ -31,7 +31,7 @@ macro_rules! param {
 }
 
 pub const COUNTS: [Param<Case>; 4] = [
-    param!(batch, 1, 1, MAX_SIZE),
+    param!(batch, 1, 0, MAX_SIZE),
     param!(groups, 1, 1, MAX_SIZE),
     param!(in_channels_per_group, 1, 1, MAX_SIZE),
     param!(out_channels_per_group, 1, 1, MAX_SIZE),

@@ -2,7 +2,7 @@
 
 use super::condition::Condition;
 use super::tags::{Role, Tag, Tags};
-use super::{Case, Dtype, MAX_RANK, Pass};
+use super::{Case, Dtype, MAX_RANK, Pass, is_default};
 use serde::{Deserialize, Serialize};
 use std::str::FromStr;
 use std::sync::LazyLock;
@@ -33,6 +33,12 @@ pub struct Supports {
     /// Pairs of 8-bit products may saturate at 16 bits, as with x86's `pmaddubsw`.
     #[serde(default)]
     pub(crate) saturates_pairs: bool,
+    /// It may use Winograd or FFT, with intermediates rounded to the operands' type.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) transforms: bool,
+    /// Results come in the implementation's own type, which the worker then reports.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) typed_results: bool,
 }
 
 impl Supports {
@@ -47,6 +53,8 @@ impl Supports {
             accumulates_in_f32: false,
             f32_rounds_to: None,
             saturates_pairs: false,
+            transforms: false,
+            typed_results: false,
         }
     }
 
@@ -135,6 +143,9 @@ impl Supports {
             promises.push(format!(
                 "f32_rounds_to: f32 is checked only to the precision of {dtype}"
             ));
+        }
+        if self.transforms {
+            promises.push("transforms: narrow types get sparse data or a wider bound".to_owned());
         }
         promises
     }

@@ -1,7 +1,10 @@
 //! Named properties of a case: one vocabulary for what a target supports, what a run covered and
 //! what a bug needs. Names are stored in findings, so they never change; positions are not stored.
 
-use super::{AutoPad, Axis, Case, Dtype, Layout, Op, Pass, Pattern, PlanOptions, PostOp};
+use super::{
+    AutoPad, Axis, Case, Dtype, Layout, Magnitude, Op, Pass, Pattern, PlanOptions, PostOp, Repeats,
+    Sign, Zeros,
+};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::str::FromStr;
 
@@ -70,6 +73,12 @@ fn has_layout(case: &Case, layout: Layout) -> bool {
     [case.layout.x, case.layout.w, case.layout.dy].contains(&layout)
 }
 
+fn any_layout(case: &Case, holds: fn(Layout) -> bool) -> bool {
+    [case.layout.x, case.layout.w, case.layout.dy]
+        .into_iter()
+        .any(holds)
+}
+
 fn steps(axis: &Axis) -> [i64; 5] {
     [
         axis.stride,
@@ -88,6 +97,8 @@ tags! {
     Fwd = "fwd", Pass, "the forward pass", |c| c.pass == Pass::Fwd;
     BwdData = "bwd_data", Pass, "the input gradient", |c| c.passes().contains(&Pass::BwdData);
     BwdWeights = "bwd_weights", Pass, "the weight gradient", |c| c.passes().contains(&Pass::BwdWeights);
+    BwdBias = "bwd_bias", Pass, "the bias gradient", |c| c.pass == Pass::BwdBias;
+    Training = "training", Pass, "a training step", |c| c.pass == Pass::Training;
     F32 = "f32", Dtype, "f32", |c| c.dtype == Dtype::F32;
     F64 = "f64", Dtype, "f64", |c| c.dtype == Dtype::F64;
     F16 = "f16", Dtype, "f16", |c| c.dtype == Dtype::F16;
@@ -115,6 +126,13 @@ tags! {
     Bias = "bias", Feature, "a bias", |c| c.bias;
     PostOps = "post_ops", Feature, "a post-op", |c| !c.post_ops.is_empty();
     Layouts = "layouts", Feature, "a non-contiguous operand", |c| has_layout(c, Layout::ChannelsLast) || has_layout(c, Layout::Strided);
+    Offset = "offset", Feature, "a dense operand at an offset", |c| has_layout(c, Layout::Offset);
+    ChannelSlice = "channel_slice", Feature, "a channel slice of a channels-last tensor", |c| has_layout(c, Layout::ChannelSlice);
+    Permuted = "permuted", Feature, "an operand with permuted axes", |c| any_layout(c, Layout::is_permuted);
+    OddStrides = "odd_strides", Feature, "an odd stride on an axis of size 1", |c| any_layout(c, Layout::has_odd_strides);
+    Broadcast = "broadcast", Feature, "a broadcast dy", |c| c.layout.dy.is_broadcast();
+    EmptyBatch = "empty_batch", Feature, "an empty batch", |c| c.batch == 0;
+    Unbatched = "unbatched", Feature, "an unbatched input", |c| c.unbatched;
     Partials = "partials", Feature, "a partials type", |c| c.partials.is_some();
     Conv = "conv", Setting, "an ordinary convolution", |c| c.op == Op::Conv;
     SameUpper = "same_upper", Setting, "auto_pad same_upper", |c| c.auto_pad == AutoPad::SameUpper;
@@ -128,7 +146,25 @@ tags! {
     WLayout = "w_layout", Setting, "w not contiguous", |c| c.layout.w != Layout::Contiguous;
     DyLayout = "dy_layout", Setting, "dy not contiguous", |c| c.layout.dy != Layout::Contiguous;
     Reals = "reals", Setting, "full-range data", |c| c.data.pattern == Pattern::Reals;
-    Special = "special", Setting, "a NaN or infinity in the input", |c| c.data.pattern == Pattern::Special;
+    Special = "special", Setting, "a NaN or infinity in the input", |c| c.special_input().is_some();
+    SpecialWeights = "special_weights", Setting, "a NaN or infinity in w", |c| c.data.pattern == Pattern::SpecialWeights;
+    ZeroInX = "zero_in_x", Setting, "a zero in x", |c| c.data.x.zeros != Zeros::None;
+    ZeroInW = "zero_in_w", Setting, "a zero in w", |c| c.data.w.zeros != Zeros::None;
+    ZeroInDy = "zero_in_dy", Setting, "a zero in dy", |c| c.data.dy.zeros != Zeros::None;
+    ZeroInBias = "zero_in_bias", Setting, "a zero in the bias", |c| c.data.bias.zeros != Zeros::None;
+    ZeroBias = "zero_bias", Setting, "a bias of all zeros", |c| c.data.bias.zeros == Zeros::All;
+    NegativeZero = "negative_zero", Setting, "a negative zero", |c| c.data.any(|v| v.zeros == Zeros::Negative);
+    TwoOfFour = "two_of_four", Setting, "2:4 sparse weights", |c| c.data.w.zeros == Zeros::TwoOfFour;
+    ZeroChannel = "zero_channel", Setting, "a whole channel of zeros", |c| c.data.any(|v| v.zeros == Zeros::Channels);
+    ZeroFilter = "zero_filter", Setting, "a whole filter of zeros", |c| c.data.w.zeros == Zeros::Filters;
+    Positive = "positive", Setting, "an operand with no negative value", |c| c.data.any(|v| v.sign == Sign::Positive);
+    Negative = "negative", Setting, "an operand with no positive value", |c| c.data.any(|v| v.sign == Sign::Negative);
+    Constant = "constant", Setting, "a constant operand", |c| c.data.any(|v| v.repeats == Repeats::Constant);
+    RepeatedFilters = "repeated_filters", Setting, "repeated filters", |c| c.data.w.repeats == Repeats::Filters;
+    LargeValues = "large_values", Setting, "large values", |c| c.data.any(|v| v.magnitude == Magnitude::Large);
+    SmallValues = "small_values", Setting, "small values", |c| c.data.any(|v| matches!(v.magnitude, Magnitude::Small | Magnitude::Subnormal));
+    Subnormal = "subnormal", Setting, "a subnormal value", |c| c.data.has_subnormals();
+    ChannelScales = "channel_scales", Setting, "channels of unequal magnitude", |c| c.data.channel_scales;
     CreateInput = "create_input", Setting, "--use-create-input", |c| plan_has(c, |p| p.create_input);
     CreateOutput = "create_output", Setting, "--use-create-output", |c| plan_has(c, |p| p.create_output);
     Preplan = "preplan", Setting, "--preplan", |c| plan_has(c, |p| p.preplan);
@@ -154,6 +190,30 @@ tags! {
     SingleOutput = "single_output", Relation, "an output axis of size 1", |c| c.any_axis(|a| a.output(c.op) == 1);
     UnequalSteps = "unequal_steps", Relation, "axes that differ in stride, dilation or padding", |c| c.any_axis(|a| steps(a) != steps(&c.axes[0]));
     UnequalAxes = "unequal_axes", Relation, "axes that differ", |c| c.any_axis(|a| *a != c.axes[0]);
+}
+
+impl Tag {
+    /// A case has one of these exactly if its data is more than plain integers.
+    pub const OF_DATA: &[Self] = &[
+        Self::Reals,
+        Self::Special,
+        Self::ZeroInX,
+        Self::ZeroInW,
+        Self::ZeroInDy,
+        Self::ZeroInBias,
+        Self::Positive,
+        Self::Negative,
+        Self::Constant,
+        Self::RepeatedFilters,
+        Self::LargeValues,
+        Self::SmallValues,
+        Self::ChannelScales,
+    ];
+
+    /// Whether it names particular values in an operand. Those tags are listed together.
+    pub fn is_about_values(self) -> bool {
+        (Self::Special..=Self::ChannelScales).contains(&self)
+    }
 }
 
 impl FromStr for Tag {

@@ -1,5 +1,6 @@
 //! Tensors as the harness holds them: `f32` in logical order.
 
+use super::Input;
 use std::cell::RefCell;
 
 /// A dense tensor in row-major order.
@@ -15,11 +16,11 @@ pub struct Tensor {
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Inputs {
-    /// The input, for `fwd` and `bwd_weights`.
+    /// The input, for `fwd`, `bwd_weights` and `training`.
     pub x: Tensor,
-    /// The weights, for `fwd` and `bwd_data`.
+    /// The weights, for `fwd`, `bwd_data` and `training`.
     pub w: Tensor,
-    /// The gradient of the output, for both backward passes.
+    /// The gradient of the output, for every pass but `fwd`.
     pub dy: Tensor,
     /// One value per output channel, if the case has a bias.
     pub bias: Tensor,
@@ -28,25 +29,31 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    const NAMES: [&str; 5] = ["x", "w", "dy", "bias", "residual"];
+    pub(crate) fn get(&self, input: Input) -> &Tensor {
+        match input {
+            Input::X => &self.x,
+            Input::W => &self.w,
+            Input::Dy => &self.dy,
+            Input::Bias => &self.bias,
+            Input::Residual => &self.residual,
+        }
+    }
+
+    pub(crate) fn get_mut(&mut self, input: Input) -> &mut Tensor {
+        match input {
+            Input::X => &mut self.x,
+            Input::W => &mut self.w,
+            Input::Dy => &mut self.dy,
+            Input::Bias => &mut self.bias,
+            Input::Residual => &mut self.residual,
+        }
+    }
 
     /// The operands in use, with their names in the protocol.
     pub(crate) fn named(&self) -> impl Iterator<Item = (&'static str, &Tensor)> {
-        let tensors = [&self.x, &self.w, &self.dy, &self.bias, &self.residual];
-        Self::NAMES
-            .into_iter()
-            .zip(tensors)
-            .filter(|(_, tensor)| !tensor.data.is_empty())
-    }
-
-    pub(crate) fn named_mut(&mut self) -> impl Iterator<Item = (&'static str, &mut Tensor)> {
-        Self::NAMES.into_iter().zip([
-            &mut self.x,
-            &mut self.w,
-            &mut self.dy,
-            &mut self.bias,
-            &mut self.residual,
-        ])
+        let all = Input::ALL.map(|input| (input.name(), self.get(input)));
+        all.into_iter()
+            .filter(|(_, tensor)| !tensor.shape.is_empty())
     }
 }
 

@@ -26,8 +26,16 @@ impl Case {
                 .map_err(|cause| format!("axis {index}: {cause}"))?;
         }
         require(
-            self.pass == Pass::Fwd || (!self.bias && self.post_ops.is_empty()),
-            "bias and post_ops apply to fwd only",
+            self.pass == Pass::Fwd || self.post_ops.is_empty(),
+            "post_ops apply to fwd only",
+        )?;
+        require(
+            self.pass.takes_bias() || !self.bias,
+            "bias applies to training and fwd only",
+        )?;
+        require(
+            self.batch == 1 || !self.unbatched,
+            "unbatched needs batch to be 1",
         )?;
         require(
             self.pass == Pass::Fwd || !self.all_passes,
@@ -45,12 +53,20 @@ impl Case {
             self.plan.is_none_or(|plan| plan.tiles > 0),
             "plan.tiles must be at least 1",
         )?;
+        // An empty batch must not hide sizes that overflow.
+        let one_sample_or_more = Self {
+            batch: self.batch.max(1),
+            ..self.clone()
+        };
         require(
-            self.elements().iter().all(|&count| count <= MAX_ELEMENTS),
+            one_sample_or_more
+                .elements()
+                .iter()
+                .all(|&count| count <= MAX_ELEMENTS),
             "a tensor is over the limit of 2^48 elements",
         )?;
         require(
-            self.macs() <= MAX_MACS,
+            one_sample_or_more.macs() <= MAX_MACS,
             "the case is over the limit of 2^62 MACs",
         )
     }
@@ -134,7 +150,6 @@ impl Case {
     /// Brings dependent values into line after an edit. `None` if that is not enough.
     pub(crate) fn repaired(mut self) -> Option<Self> {
         self.check_ranges().ok()?;
-        self.drop_unused();
         for axis in &mut self.axes {
             axis.kernel += (1 - axis.kept_taps()).max(0);
             let most = if self.op == Op::Transposed {
@@ -148,6 +163,8 @@ impl Case {
         for axis in &mut self.axes {
             axis.grow_to_fit(self.op);
         }
+        self.check_ranges().ok()?;
+        self.drop_unused();
         self.validate().ok().map(|()| self)
     }
 }

@@ -43,12 +43,16 @@ pub fn arguments(case: &Case) -> Option<Vec<String>> {
     };
     let has_kernel =
         case.dtype != Dtype::I8 || (case.pass, case.op, case.bias) == (Pass::Fwd, Op::Conv, false);
-    let has_extras = case.all_passes || case.partials.is_some() || !case.post_ops.is_empty();
+    let has_extras = case.all_passes
+        || case.unbatched
+        || case.batch == 0
+        || case.partials.is_some()
+        || !case.post_ops.is_empty();
     if !matches!(case.rank(), 2 | 3)
         || !case.axes.iter().all(is_plain)
         || !has_kernel
         || has_extras
-        || layout == Layout::Strided
+        || !matches!(layout, Layout::Contiguous | Layout::ChannelsLast)
         || uniform != *case
     {
         return None;
@@ -219,7 +223,7 @@ fn read_flags(dtype: Dtype, flags: &Flags) -> Parsed<Vec<Case>> {
         };
         axis.pad_upper = axis.pad_lower;
     }
-    case.validate()?;
+    crate::format::validate(&case)?;
     let mask = flags.number("-F", "forw", 0)?;
     if !(0..=7).contains(&mask) {
         return Err(format!("-F (--forw) is {mask}; use 0 to 7"));

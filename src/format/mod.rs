@@ -49,6 +49,14 @@ fn is_same_problem(read: Parsed<Vec<Case>>, case: &Case) -> bool {
     })
 }
 
+/// Only our own notation has empty batches.
+fn validate(case: &Case) -> Parsed<()> {
+    if case.batch == 0 {
+        return Err("batch is 0, and must be at least 1".into());
+    }
+    case.validate()
+}
+
 fn whole_number(name: &str, text: &str) -> Parsed<i64> {
     text.trim().parse().map_err(|_| {
         format!(

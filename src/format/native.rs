@@ -1,7 +1,7 @@
 //! Our own notation: the lines that `gen` prints, and case files.
 
 use super::{Imported, Parsed, poplibs};
-use crate::case::{Axis, CASE_VERSION, Case};
+use crate::case::{Axis, Case};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -29,7 +29,8 @@ struct LineIn {
 
 /// The last case, with the format's version and any cases before it, one key to a line.
 pub fn case_file(cases: &[Case]) -> String {
-    let mut fields = vec![format!("\"version\": {CASE_VERSION}")];
+    let version = cases.iter().map(Case::version).max().unwrap_or(1);
+    let mut fields = vec![format!("\"version\": {version}")];
     if let Some((last, earlier)) = cases.split_last() {
         let object = serde_json::to_value(last).expect("a case is JSON");
         fields.extend(

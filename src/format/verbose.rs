@@ -129,5 +129,5 @@ fn read_fields(op: Op, fields: &[&str]) -> Parsed<Case> {
         post_ops_of(list.split(' ').next().unwrap_or(list))
     });
     case.drop_unused();
-    case.validate().map(|()| case)
+    crate::format::validate(&case).map(|()| case)
 }

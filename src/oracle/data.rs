@@ -1,136 +1,110 @@
 //! Operands chosen so that the right answer needs no tolerance, or one that can be derived.
 
 use super::form::{Form, Unknown};
+use super::recipe::{Base, Recipe};
+use super::scales::Scales;
 use super::simd::vectorised;
+use super::values;
 use crate::base::hash::mix;
-use crate::case::{Case, Dtype, Inputs, Op, Pass, Pattern, PostOp, Supports, Tensor, spare_buffer};
+use crate::case::{
+    Case, Dtype, Input, Inputs, MAX_INTEGER, Magnitude, Op, Output, Pass, Sign, Supports, Tensor,
+    spare_buffer,
+};
 use crate::sample::random::{ChaCha, Draw, Stream, chacha};
 use rand::Rng;
 
-/// Exact in every type, down to an 8-bit float with two mantissa bits.
-const MAX_MAGNITUDE: usize = 8;
-/// The largest sum in 32-bit types. Projection rounds by adding 1.5 · 2²³, which needs this bound.
-const MAX_EXACT_SUM: usize = 1 << 22;
-/// Sums stay below this where they can, so that Winograd and FFT rounding is far under 0.25.
-const COMFORTABLE_SUM: usize = 1 << 16;
-/// More terms of up to 1 could overflow `f16`, and more of up to 255 · 128 could overflow `i32`.
-const MAX_FULL_RANGE_TERMS: usize = 60_000;
-
 pub struct Operands {
     pub inputs: Inputs,
-    pub kind: Kind,
+    pub recipe: Recipe,
+    pub scales: Scales,
+    pub special: Option<Special>,
 }
 
-pub enum Kind {
-    Integers,
-    /// Integers, with this element of the first operand replaced by NaN or an infinity.
-    Special(usize),
-    FullRange(Rounding),
-}
-
-/// The relative error that each step of a correct implementation may add.
+/// The element that was replaced by NaN or an infinity.
 #[derive(Clone, Copy)]
-pub struct Rounding {
-    pub operand: f64,
-    pub sum: f64,
-    pub result: f64,
-}
-
-/// The bits of a type's significand, the implicit one included.
-fn precision(dtype: Dtype) -> i32 {
-    match dtype {
-        Dtype::F64 => 53,
-        Dtype::F32 | Dtype::I8 | Dtype::U8 => 24,
-        Dtype::F16 => 11,
-        Dtype::Bf16 => 8,
-        Dtype::Fp8 => 3,
-    }
-}
-
-impl Rounding {
-    fn of(case: &Case, promises: &Supports) -> Self {
-        let unit = |dtype| 1.0 / (1u64 << precision(dtype)) as f64;
-        let promised =
-            (promises.accumulates_in_f32 && case.dtype.bytes() <= 2).then_some(Dtype::F32);
-        let accumulator = case
-            .effective_partials()
-            .or(promised)
-            .unwrap_or(case.dtype.output());
-        Self {
-            // Hardware may truncate operands, which costs twice what rounding does.
-            operand: promises
-                .f32_rounds_to
-                .filter(|_| case.dtype == Dtype::F32)
-                .map_or(0.0, |dtype| 2.0 * unit(dtype)),
-            sum: if case.dtype.is_integer() {
-                0.0
-            } else {
-                unit(accumulator)
-            },
-            result: unit(case.dtype.output()).max(unit(Dtype::F32)),
-        }
-    }
-}
-
-/// The operand that carries a special value: `x`, or `dy` where the pass has no `x`.
-pub fn first_operand<'a>(case: &Case, inputs: &'a mut Inputs) -> &'a mut Tensor {
-    if case.pass == Pass::BwdData {
-        &mut inputs.dy
-    } else {
-        &mut inputs.x
-    }
-}
-
-fn allocate(case: &Case) -> Inputs {
-    let tensor = |is_used: bool, shape: fn(&Case) -> Vec<usize>| {
-        let shape = if is_used {
-            shape(case)
-        } else {
-            return Tensor::default();
-        };
-        Tensor {
-            data: spare_buffer(shape.iter().product()),
-            shape,
-        }
-    };
-    Inputs {
-        x: tensor(case.pass != Pass::BwdData, Case::x_shape),
-        w: tensor(case.pass != Pass::BwdWeights, Case::w_shape),
-        dy: tensor(case.pass != Pass::Fwd, Case::y_shape),
-        bias: tensor(case.bias, |case| vec![case.y_shape()[1]]),
-        residual: tensor(case.post_ops.contains(&PostOp::Add), Case::y_shape),
-    }
+pub struct Special {
+    pub input: Input,
+    pub index: usize,
 }
 
 impl Operands {
     pub fn generate(case: &Case, promises: &Supports, attempt: u64) -> Self {
-        let mut rng = chacha(mix(case.data.seed) ^ attempt, Stream::Data);
-        let (form, mut inputs) = (Form::of(case), allocate(case));
-        let kind = match case.data.pattern {
-            Pattern::Reals if form.terms() <= MAX_FULL_RANGE_TERMS => {
-                fill_full_range(case, promises, &mut inputs, &mut rng);
-                Kind::FullRange(Rounding::of(case, promises))
+        let seed = mix(case.data.seed) ^ attempt;
+        // Known findings store wrong outputs, so plain integers must always use this stream alike.
+        let mut rng = chacha(seed, Stream::Data);
+        let mut values_rng = chacha(seed, Stream::Values);
+        let outputs = case.outputs();
+        let forms: Vec<Form> = outputs
+            .iter()
+            .map(|&output| Form::of(case, output))
+            .collect();
+        let recipe = Recipe::new(case, promises, &forms);
+
+        let mut inputs = Inputs::default();
+        for input in Input::ALL.into_iter().filter(|&input| case.reads(input)) {
+            let tensor = inputs.get_mut(input);
+            *tensor = draw(case, promises, recipe.base, input, &mut rng);
+            if !tensor.data.is_empty() {
+                let sign = match case.data.of(input).sign {
+                    Sign::Mixed if recipe.is_positive => Sign::Positive,
+                    sign => sign,
+                };
+                values::set_sign(case, sign, &mut tensor.data);
+                values::repeat(case, input, &mut tensor.data, &mut values_rng);
+                values::add_zeros(case, input, tensor, &mut values_rng);
             }
-            Pattern::Special => {
-                fill_exactly_summable(case, &form, &mut inputs, &mut rng);
-                let operand = &mut first_operand(case, &mut inputs).data;
-                let index = rng.index(operand.len());
-                // From the seed alone, so that shrinking a case keeps its kind of value.
-                operand[index] = [f32::NAN, f32::INFINITY, f32::NAN, f32::NEG_INFINITY]
-                    [case.data.seed as usize % 4];
-                Kind::Special(index)
+        }
+        for (form, &output) in forms.iter().zip(outputs) {
+            if recipe.must_thin(form, output) {
+                let (input, slab) = place_to_thin(case, form, output);
+                thin(
+                    &mut inputs.get_mut(input).data,
+                    slab,
+                    recipe.kept(output),
+                    &mut rng,
+                );
             }
-            Pattern::Integers | Pattern::Reals => {
-                fill_exactly_summable(case, &form, &mut inputs, &mut rng);
-                Kind::Integers
+        }
+        let scales = Scales::draw(case, promises, &recipe, &forms, &mut values_rng);
+        scales.apply(case, &mut inputs);
+        for input in Input::ALL {
+            if case.data.of(input).magnitude == Magnitude::Subnormal {
+                add_subnormals(case.dtype, &mut inputs.get_mut(input).data, &mut values_rng);
             }
-        };
-        Self { inputs, kind }
+        }
+        let special = case.special_input().map(|input| {
+            let operand = &mut inputs.get_mut(input).data;
+            let index = rng.index(operand.len());
+            // From the seed alone, so that shrinking a case keeps its kind of value.
+            operand[index] =
+                [f32::NAN, f32::INFINITY, f32::NAN, f32::NEG_INFINITY][case.data.seed as usize % 4];
+            Special { input, index }
+        });
+        Self {
+            inputs,
+            recipe,
+            scales,
+            special,
+        }
     }
 }
 
-fn is_unsigned(case: &Case, name: &str) -> bool {
-    case.dtype == Dtype::U8 && matches!(name, "x" | "dy")
+fn draw(case: &Case, promises: &Supports, base: Base, input: Input, rng: &mut ChaCha) -> Tensor {
+    let shape = case.input_shape(input);
+    let mut data = spare_buffer(shape.iter().product());
+    match base {
+        Base::FullRange => fill_full_range(case, promises, input, &mut data, rng),
+        Base::Integers { first, second } => {
+            let magnitude = match input {
+                Input::Bias | Input::Residual => MAX_INTEGER,
+                Input::W if case.pass == Pass::Fwd => second,
+                Input::Dy => second,
+                Input::X | Input::W => first,
+            };
+            fill_integers(&mut data, magnitude, case.is_unsigned(input), rng);
+        }
+    }
+    Tensor { shape, data }
 }
 
 /// Non-zero integers up to `magnitude`, from one random byte each.
@@ -151,60 +125,28 @@ fn fill_integers(values: &mut [f32], magnitude: usize, is_unsigned: bool, rng: &
     }
 }
 
-/// Keeps Σ|products| + |bias| + |residual| exact in the result's type, so order cannot matter.
-fn fill_exactly_summable(case: &Case, form: &Form, inputs: &mut Inputs, rng: &mut ChaCha) {
-    let addends = usize::from(case.bias) + case.post_ops.len();
-    let limit = MAX_EXACT_SUM.min(1 << precision(case.dtype.output()).min(24))
-        - addends * MAX_MAGNITUDE
-        - 1;
-    let largest_product = (limit.min(COMFORTABLE_SUM) / form.terms()).max(1);
-    let second = largest_product.isqrt().min(MAX_MAGNITUDE);
-    let first = (largest_product / second).min(MAX_MAGNITUDE);
-    let mut magnitudes = [first, second].into_iter();
-    for (name, tensor) in inputs
-        .named_mut()
-        .filter(|(_, tensor)| !tensor.data.is_empty())
-    {
-        fill_integers(
-            &mut tensor.data,
-            magnitudes.next().unwrap_or(MAX_MAGNITUDE),
-            is_unsigned(case, name),
-            rng,
-        );
-    }
-    if form.terms() <= limit {
-        return;
-    }
+/// The operand to thin out for shorter sums, as slabs of `[outer, channels, inner]`.
+fn place_to_thin(case: &Case, form: &Form, output: Output) -> (Input, [usize; 3]) {
     let (images, responses) = (form.image_channels, form.response_channels);
-    let response = if case.op == Op::Conv {
-        &mut inputs.dy
-    } else {
-        &mut inputs.x
-    };
     match form.unknown {
-        Unknown::Response => thin(&mut inputs.w.data, [1, 1, images * form.taps()], limit, rng),
-        Unknown::Image => thin(
-            &mut inputs.w.data,
-            [responses, images, form.taps()],
-            limit,
-            rng,
-        ),
-        Unknown::Weights => thin(
-            &mut response.data,
-            [
-                form.batch,
-                form.groups * responses,
-                form.response_positions(),
-            ],
-            limit,
-            rng,
-        ),
+        Unknown::Response => (Input::W, [1, 1, images * form.taps()]),
+        Unknown::Image => (Input::W, [responses, images, form.taps()]),
+        Unknown::Weights => {
+            let keeps_dy = case.pass == Pass::Training || case.layout.dy.is_broadcast();
+            let is_dy = output == Output::Db || (case.op == Op::Conv && !keeps_dy);
+            let input = if is_dy { Input::Dy } else { Input::X };
+            let shape = case.input_shape(input);
+            (input, [shape[0], shape[1], shape[2..].iter().product()])
+        }
     }
 }
 
 /// Leaves `kept` non-zeros per channel, evenly spread, in each slab of shape `[outer, channels, inner]`.
 fn thin(values: &mut [f32], [outer, channels, inner]: [usize; 3], kept: usize, rng: &mut ChaCha) {
     let length = outer * inner;
+    if length <= kept {
+        return;
+    }
     let stratum_start = |stratum: usize| (stratum as u128 * length as u128 / kept as u128) as usize;
     for slab in values.chunks_mut(outer * channels * inner) {
         for channel in 0..channels {
@@ -227,20 +169,45 @@ fn thin(values: &mut [f32], [outer, channels, inner]: [usize; 3], kept: usize, r
     }
 }
 
-fn fill_full_range(case: &Case, promises: &Supports, inputs: &mut Inputs, rng: &mut ChaCha) {
-    let mantissa_mask = 0x7f_ffff & !((1u32 << (24 - precision(case.dtype).min(24))) - 1);
-    for (name, tensor) in inputs.named_mut() {
-        let value: &dyn Fn(u32) -> f32 = match (case.dtype.is_integer(), name) {
-            // Magnitudes from 1/4 to 1: no product is subnormal, and none is lost among the others.
-            (false, _) => &|word| {
-                f32::from_bits(
-                    word & 0x8000_0000 | (125 + (word >> 30 & 1)) << 23 | word & mantissa_mask,
-                )
-            },
-            (true, _) if is_unsigned(case, name) => &|word| f32::from(word as u8),
-            (true, "w") if promises.saturates_pairs => &|word| f32::from(word as i8 / 2),
-            (true, _) => &|word| f32::from(word as i8),
-        };
-        tensor.data.fill_with(|| value(rng.word()));
+fn fill_full_range(
+    case: &Case,
+    promises: &Supports,
+    input: Input,
+    values: &mut [f32],
+    rng: &mut ChaCha,
+) {
+    let mantissa_mask = 0x7f_ffff & !((1u32 << (24 - case.dtype.precision().min(24))) - 1);
+    let value: &dyn Fn(u32) -> f32 = if !case.dtype.is_integer() {
+        // Magnitudes from 1/4 to 1: no product is subnormal, and none is lost among the others.
+        &|word| {
+            f32::from_bits(
+                word & 0x8000_0000 | (125 + (word >> 30 & 1)) << 23 | word & mantissa_mask,
+            )
+        }
+    } else if case.is_unsigned(input) {
+        &|word| f32::from(word as u8)
+    } else if input == Input::W && promises.saturates_pairs {
+        &|word| f32::from(word as i8 / 2)
+    } else {
+        &|word| f32::from(word as i8)
+    };
+    values.fill_with(|| value(rng.word()));
+}
+
+pub fn smallest_normal(dtype: Dtype) -> f32 {
+    match dtype {
+        Dtype::F16 => half::f16::MIN_POSITIVE.to_f32(),
+        _ => f32::MIN_POSITIVE,
+    }
+}
+
+/// Replaces about a quarter of the non-zero values with eighths of the smallest normal number.
+fn add_subnormals(dtype: Dtype, values: &mut [f32], rng: &mut ChaCha) {
+    let eighth = smallest_normal(dtype) / 8.0;
+    for (index, value) in values.iter_mut().filter(|value| **value != 0.0).enumerate() {
+        let word = rng.word();
+        if index == 0 || word.is_multiple_of(4) {
+            *value = (eighth * (1 + word / 4 % 7) as f32).copysign(*value);
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Weighted sums of rows of near-integers, modulo 2⁶⁴. Projection spends its time here.
 
-use super::expected::INTEGER_TOLERANCE;
+use super::recipe::INTEGER_TOLERANCE;
 use super::simd::vectorised;
 
 /// Adding this to an `f32` of under 2²² leaves the nearest integer in its low bits.

@@ -1,6 +1,6 @@
 //! A case as a trilinear form in an image, weights and a response.
 
-use crate::case::{Case, Inputs, Op, Pass, Triples};
+use crate::case::{Axis, Case, Inputs, Op, Output, Triples};
 
 /// The tensor that a contraction computes from the other two.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub struct Form {
     pub unknown: Unknown,
 }
 
-/// The tensors of a form. The unknown one is empty.
+/// The tensors of a form. The unknown one is not read.
 #[derive(Clone, Copy)]
 pub struct Knowns<'a, T> {
     pub image: &'a [T],
@@ -44,10 +44,47 @@ impl<'a> Knowns<'a, f32> {
             response,
         }
     }
+
+    /// As `of`, for any output: the bias gradient has an image of ones, which no operand holds.
+    pub fn with<R>(
+        case: &Case,
+        output: Output,
+        inputs: &Inputs,
+        read: impl FnOnce(Knowns<f32>) -> R,
+    ) -> R {
+        if output != Output::Db {
+            return read(Knowns::of(case, inputs));
+        }
+        let ones = vec![1.0; inputs.dy.data.len() / inputs.dy.shape[1]];
+        read(Knowns {
+            image: &ones,
+            weights: &[],
+            response: &inputs.dy.data,
+        })
+    }
 }
 
 impl Form {
-    pub fn of(case: &Case) -> Self {
+    /// The weight gradient of a pointwise convolution of one channel.
+    fn of_bias_gradient(case: &Case) -> Self {
+        let pointwise = |axis: &Axis| Axis::new(axis.output(case.op), 1).triples(Op::Conv);
+        Self {
+            batch: case.batch as usize,
+            groups: 1,
+            image_channels: 1,
+            response_channels: (case.groups * case.out_channels_per_group) as usize,
+            axes: case.axes.iter().map(pointwise).collect(),
+            unknown: Unknown::Weights,
+        }
+    }
+
+    pub fn of(case: &Case, output: Output) -> Self {
+        let unknown = match (output, case.op) {
+            (Output::Db, _) => return Self::of_bias_gradient(case),
+            (Output::Dw, _) => Unknown::Weights,
+            (Output::Y, Op::Conv) | (Output::Dx, Op::Transposed) => Unknown::Response,
+            (Output::Y, Op::Transposed) | (Output::Dx, Op::Conv) => Unknown::Image,
+        };
         let (inputs, outputs) = (
             case.in_channels_per_group as usize,
             case.out_channels_per_group as usize,
@@ -63,11 +100,7 @@ impl Form {
             image_channels,
             response_channels,
             axes: case.axes.iter().map(|axis| axis.triples(case.op)).collect(),
-            unknown: match (case.pass, case.op) {
-                (Pass::BwdWeights, _) => Unknown::Weights,
-                (Pass::Fwd, Op::Conv) | (Pass::BwdData, Op::Transposed) => Unknown::Response,
-                (Pass::Fwd, Op::Transposed) | (Pass::BwdData, Op::Conv) => Unknown::Image,
-            },
+            unknown,
         }
     }
 
@@ -98,6 +131,16 @@ impl Form {
                     self.batch * self.response_channels * self.response_positions()
                 }
             }
+    }
+
+    /// As `terms`, with the products that fall on padding.
+    pub fn terms_with_padding(&self) -> usize {
+        let terms = match self.unknown {
+            Unknown::Image => self.response_channels * self.taps(),
+            Unknown::Weights => self.batch * self.response_positions(),
+            Unknown::Response => self.image_channels * self.taps(),
+        };
+        terms.max(1)
     }
 
     /// An upper bound on the products that are summed into one element of the result.

@@ -1,14 +1,19 @@
 //! The one place that turns an observation, from any kind of target, into a verdict.
 
 use super::expect::{Evidence, Expectations};
-use super::{Call, Ending, Failure, FailureKind, Judgement, Observation, Test, Verdict, symptom};
+use super::{
+    Call, Ending, Failure, FailureKind, Judgement, Observation, Reply, Returned, Test, Verdict,
+    symptom,
+};
 use crate::base::ended::Ended;
 use crate::base::text;
-use crate::case::{Case, Tensor};
+use crate::case::{Case, Dtype};
 use std::path::PathBuf;
 
 /// The status with which a binary says that a case does not fit.
 const SKIPPED: i32 = 77;
+/// The fingerprint of a result in another type than was asked for.
+pub const WRONG_TYPE: &str = "wrong type";
 
 #[derive(Default)]
 pub struct Oracle {
@@ -57,7 +62,7 @@ impl Oracle {
 fn judge_ending(call: &Call, seen: &Observation) -> Verdict {
     let case = &call.cases[0];
     match &seen.ending {
-        Ending::Returned { result, damaged } => judge_result(call.test(), result, damaged),
+        Ending::Returned(reply) => judge_result(call.test(), reply),
         Ending::Checked { status: 0 } => Verdict::Pass { weak: false },
         Ending::Checked { status: SKIPPED } => {
             Verdict::Unsupported(format!("the binary exited with status {SKIPPED}"))
@@ -77,12 +82,53 @@ fn judge_ending(call: &Call, seen: &Observation) -> Verdict {
     }
 }
 
-pub fn judge_result(test: &Test, result: &Tensor, damaged: &[String]) -> Verdict {
+/// `dtype` as a case would name it, such as `f16` for `torch.float16`.
+fn type_name(dtype: &str) -> &str {
+    let name = dtype.rsplit('.').next().unwrap_or(dtype);
+    match name {
+        "int32" | "s32" => "i32",
+        _ => name.parse().map_or(name, |dtype: Dtype| dtype.name()),
+    }
+}
+
+/// The first output whose shape or type is wrong.
+fn misdescribed(case: &Case, returned: &[Returned]) -> Option<Failure> {
+    for &output in case.outputs() {
+        let name = output.name();
+        let Some(seen) = returned.iter().find(|seen| seen.name == name) else {
+            continue;
+        };
+        let wanted = case.output_shape(output);
+        if case.outputs().len() > 1 && seen.shape != wanted {
+            let message = format!("wanted shape {wanted:?} for {name}, got {:?}", seen.shape);
+            return Some(Failure::new(FailureKind::WrongShape, &message, case));
+        }
+        let wanted = case.result_type();
+        if let Some(dtype) = seen.dtype.as_deref().map(type_name)
+            && dtype != wanted
+        {
+            let message = format!("wanted type {wanted} for {name}, got {dtype}");
+            let failure = Failure::new(FailureKind::WrongResult, &message, case);
+            return Some(failure.with_fingerprint(WRONG_TYPE));
+        }
+    }
+    None
+}
+
+pub fn judge_result(test: &Test, reply: &Reply) -> Verdict {
     let case = &test.case;
+    let Reply {
+        result,
+        outputs,
+        damaged,
+    } = reply;
     if !damaged.is_empty() {
         let message = format!("it wrote outside its result, to {}", text::list(damaged));
         let failure = Failure::new(FailureKind::WrongResult, &message, case);
         return failure.with_fingerprint("wrote outside its result").into();
+    }
+    if let Some(failure) = misdescribed(case, outputs) {
+        return failure.into();
     }
     match test.judge(result) {
         Judgement::Right { weak } => Verdict::Pass { weak },

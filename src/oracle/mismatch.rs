@@ -1,18 +1,24 @@
 //! How many elements of a result are wrong, and where they lie.
 
-use super::{Expected, Tolerance, WrongValues};
+use super::recipe::{Check, Recipe};
+use super::{Expected, WrongValues, precision};
 use crate::base::hash::mix;
 use crate::base::text;
-use crate::case::{Case, Pass};
+use crate::case::{Case, Output};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
+/// The smallest subnormal in an `f16` operand, over its smallest normal value.
+const LEAST_SUBNORMAL: f64 = 1.0 / 16.0;
 const MAX_EXAMPLES: usize = 6;
 const PICTURE_ROWS: usize = 24;
 const PICTURE_COLUMNS: usize = 64;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Mismatch {
+    /// Which output is wrong, where the pass has several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub wrong: usize,
     pub shape: Vec<usize>,
     pub examples: Vec<Example>,
@@ -23,6 +29,25 @@ pub struct Mismatch {
     /// The wrong output, for data on which a repeatable mistake gives the same one on any machine.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
+    /// Set if every error is smaller than any term.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bits: Option<Bits>,
+}
+
+/// A result's precision.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Bits {
+    pub seen: i32,
+    pub expected: i32,
+}
+
+/// One output of a result, beside what it should be.
+pub(super) struct Comparison<'a> {
+    pub case: &'a Case,
+    pub output: Output,
+    pub recipe: &'a Recipe,
+    pub expected: &'a Expected,
+    pub got: &'a [f32],
 }
 
 /// Values are text because JSON has no NaN.
@@ -33,18 +58,32 @@ pub struct Example {
     pub got: String,
 }
 
-impl Mismatch {
-    pub(super) fn find(case: &Case, expected: &Expected, got: &[f32]) -> Option<Self> {
-        let mut wrong_indices = (0..got.len())
-            .filter(|&index| !expected.accepts(index, got[index]))
-            .peekable();
-        wrong_indices.peek()?;
-        let shape = case.result_shape();
-        let (rows, columns) = (shape[0] * shape[1], got.len() / (shape[0] * shape[1]));
+impl Comparison<'_> {
+    fn wrong_indices(&self) -> impl Iterator<Item = usize> {
+        (0..self.got.len()).filter(|&index| !self.expected.accepts(index, self.got[index]))
+    }
+
+    fn error(&self, index: usize) -> f64 {
+        self.expected
+            .unscaled(index, self.got[index] - self.expected.want[index])
+    }
+
+    pub fn mismatch(&self) -> Option<(Mismatch, WrongValues)> {
+        self.wrong_indices().next()?;
+        let Self {
+            case,
+            output,
+            expected,
+            got,
+            ..
+        } = *self;
+        let shape = case.output_shape(output);
+        let columns: usize = shape.iter().skip(2).product();
+        let rows = got.len() / columns;
         let mut picture = vec![vec!['.'; columns.min(PICTURE_COLUMNS)]; rows.min(PICTURE_ROWS)];
         let mut affected: Vec<Vec<bool>> = shape.iter().map(|&size| vec![false; size]).collect();
         let (mut wrong, mut examples, mut index) = (0, Vec::new(), shape.clone());
-        for flat in wrong_indices {
+        for flat in self.wrong_indices() {
             let mut rest = flat;
             for axis in (0..shape.len()).rev() {
                 (index[axis], rest) = (rest % shape[axis], rest / shape[axis]);
@@ -69,18 +108,97 @@ impl Mismatch {
         let places = affected
             .iter()
             .enumerate()
-            .filter_map(|(axis, affected)| place(case, axis, affected))
+            .filter_map(|(axis, affected)| place(case, output, axis, affected))
             .collect();
-        Some(Self {
+        let class = self.classify();
+        let mismatch = Mismatch {
+            name: (case.outputs().len() > 1).then(|| output.name().into()),
             wrong,
             shape,
             examples,
             places,
             picture: picture.into_iter().map(String::from_iter).collect(),
-            output: describe_output(expected, got),
-        })
+            output: self.describe_output(),
+            bits: (class == WrongValues::Rounding).then(|| self.bits()),
+        };
+        Some((mismatch, class))
     }
 
+    /// A few values, or else a digest. Both leave out the rounding that is allowed on exact data.
+    fn describe_output(&self) -> Option<String> {
+        const MAX_LISTED: usize = 8;
+        let is_exact = matches!(self.recipe.check, Check::Exact(_));
+        if !is_exact || !self.expected.may_be_special.is_empty() {
+            return None;
+        }
+        let rounded = self.got.iter().enumerate().map(|(index, &value)| {
+            let whole = self.expected.unscaled(index, value).round();
+            // Adding zero turns -0 into 0.
+            (whole * f64::from(self.expected.units.at(index))) as f32 + 0.0
+        });
+        if self.got.len() <= MAX_LISTED {
+            return Some(rounded.map(show).collect::<Vec<_>>().join(" "));
+        }
+        let bits = rounded.map(|value| {
+            if value.is_nan() {
+                u32::MAX
+            } else {
+                value.to_bits()
+            }
+        });
+        let digest = bits.fold(0, |digest, bits| mix(digest ^ u64::from(bits)));
+        Some(format!("digest {:08x}", digest >> 32))
+    }
+
+    fn classify(&self) -> WrongValues {
+        let got = self.got;
+        let mut half_a_term = self.recipe.products().start() / 2.0;
+        if self.case.data.has_subnormals() {
+            half_a_term *= LEAST_SUBNORMAL;
+        }
+        let wrong = || {
+            self.wrong_indices()
+                .filter(|&index| self.expected.want[index].is_finite())
+        };
+        if wrong().next().is_none() {
+            WrongValues::SpecialValueLost
+        } else if wrong().any(|index| is_poison(got[index])) {
+            WrongValues::NeverWritten
+        } else if wrong().any(|index| !got[index].is_finite()) {
+            WrongValues::NotFinite
+        } else if got.iter().all(|&value| value == 0.0) {
+            WrongValues::AllZero
+        } else if wrong().any(|index| self.error(index).abs() >= half_a_term) {
+            WrongValues::WholeTerms
+        } else {
+            WrongValues::Rounding
+        }
+    }
+
+    /// The wrong elements' errors against a typical element, or against their own values if
+    /// only that shows a loss.
+    fn bits(&self) -> Bits {
+        let want = &self.expected.want;
+        let value = |index: usize| self.expected.unscaled(index, want[index]);
+        let wrong = || {
+            self.wrong_indices()
+                .filter(|&index| want[index].is_finite())
+        };
+        let errors = || wrong().map(|index| self.error(index));
+        let all = (0..want.len()).map(value).filter(|value| value.is_finite());
+        let expected = self.recipe.rounding.bits;
+        let mut seen = precision::bits(all, errors()).round();
+        if seen >= f64::from(expected) {
+            seen = precision::bits(wrong().map(value), errors()).round();
+        }
+        Bits {
+            seen: seen.max(0.0) as i32,
+            expected,
+        }
+    }
+}
+
+impl Mismatch {
     pub fn location(&self) -> String {
         match &self.places[..] {
             [] if self.wrong == self.shape.iter().product::<usize>() => {
@@ -92,60 +210,9 @@ impl Mismatch {
     }
 }
 
-/// A few values, or else a digest. Both leave out the rounding that is allowed on exact data.
-fn describe_output(expected: &Expected, got: &[f32]) -> Option<String> {
-    const MAX_LISTED: usize = 8;
-    let is_exact =
-        matches!(expected.tolerance, Tolerance::Uniform(_)) && expected.may_be_special.is_empty();
-    if !is_exact {
-        return None;
-    }
-    // Adding zero turns -0 into 0.
-    let rounded = got.iter().map(|value| value.round() + 0.0);
-    if got.len() <= MAX_LISTED {
-        return Some(rounded.map(show).collect::<Vec<_>>().join(" "));
-    }
-    let bits = rounded.map(|value| {
-        if value.is_nan() {
-            u32::MAX
-        } else {
-            value.to_bits()
-        }
-    });
-    let digest = bits.fold(0, |digest, bits| mix(digest ^ u64::from(bits)));
-    Some(format!("digest {:08x}", digest >> 32))
-}
-
 /// Whether the value is what a poisoned heap holds, in a block that is new or was freed.
 fn is_poison(value: f32) -> bool {
     matches!(value.to_bits() >> 16, 0x7f7f | 0x8080)
-}
-
-pub(super) fn classify(expected: &Expected, got: &[f32]) -> WrongValues {
-    // Half of the smallest product in each kind of data.
-    let least_term = match expected.tolerance {
-        Tolerance::Uniform(_) => 0.5,
-        Tolerance::Each(_) => 1.0 / 32.0,
-    };
-    let wrong = || {
-        let indices = (0..got.len()).filter(|&index| !expected.accepts(index, got[index]));
-        indices
-            .map(|index| (expected.want[index], got[index]))
-            .filter(|(want, _)| want.is_finite())
-    };
-    if wrong().next().is_none() {
-        WrongValues::SpecialValueLost
-    } else if wrong().any(|(_, got)| is_poison(got)) {
-        WrongValues::NeverWritten
-    } else if wrong().any(|(_, got)| !got.is_finite()) {
-        WrongValues::NotFinite
-    } else if got.iter().all(|&value| value == 0.0) {
-        WrongValues::AllZero
-    } else if wrong().any(|(want, got)| (got - want).abs() >= least_term) {
-        WrongValues::WholeTerms
-    } else {
-        WrongValues::Rounding
-    }
 }
 
 fn show(value: f32) -> String {
@@ -157,10 +224,11 @@ fn show(value: f32) -> String {
 }
 
 /// Describes which indices of one axis of the result are affected, unless all are.
-fn place(case: &Case, axis: usize, affected: &[bool]) -> Option<String> {
-    let is_weights = case.pass == Pass::BwdWeights;
+fn place(case: &Case, output: Output, axis: usize, affected: &[bool]) -> Option<String> {
+    let is_weights = output == Output::Dw;
+    let has_samples = matches!(output, Output::Y | Output::Dx);
     let per_group = affected.len() / case.groups as usize;
-    if axis == usize::from(!is_weights) && case.groups > 1 {
+    if axis == usize::from(has_samples) && case.groups > 1 {
         let groups: Vec<bool> = affected
             .chunks(per_group)
             .map(|group| group.contains(&true))
@@ -182,10 +250,10 @@ fn place(case: &Case, axis: usize, affected: &[bool]) -> Option<String> {
             .contains(&false)
             .then(|| parts.into_iter().flatten().collect::<Vec<_>>().join(" of "));
     }
-    match (axis, is_weights) {
-        (0, false) => describe(affected, "sample"),
-        (0, true) => describe(affected, "filter"),
-        (1, _) => describe(affected, "channel"),
+    match axis {
+        0 if has_samples => describe(affected, "sample"),
+        0 if is_weights => describe(affected, "filter"),
+        0 | 1 => describe(affected, "channel"),
         _ => describe(affected, if is_weights { "tap" } else { "position" })
             .map(|place| format!("{place} of axis {}", axis - 2)),
     }
@@ -214,18 +282,20 @@ fn describe(affected: &[bool], noun: &str) -> Option<String> {
 
 impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} of {} wrong",
-            self.wrong,
-            text::count(self.shape.iter().product::<usize>(), "element")
-        )?;
-        self.examples.iter().take(3).try_for_each(|example| {
+        let elements = text::count(self.shape.iter().product::<usize>(), "element");
+        write!(f, "{} of {elements} wrong", self.wrong)?;
+        if let Some(name) = &self.name {
+            write!(f, " in {name}")?;
+        }
+        if let Some(Bits { seen, expected }) = self.bits {
             write!(
                 f,
-                "; at {:?} wanted {}, got {}",
-                example.index, example.want, example.got
-            )
-        })
+                " by rounding, with no wrong term: about {seen} bits of precision where {expected} are expected"
+            )?;
+        }
+        for Example { index, want, got } in self.examples.iter().take(3) {
+            write!(f, "; at {index:?} wanted {want}, got {got}")?;
+        }
+        Ok(())
     }
 }

@@ -13,45 +13,62 @@ mod mismatch;
 mod observation;
 #[cfg(test)]
 mod plain;
+mod planes;
+mod precision;
 mod projection;
+mod recipe;
+mod rounding;
+mod scales;
 mod simd;
 mod symptom;
 #[cfg(test)]
 mod tests;
+mod values;
 mod verdict;
 
 pub use expected::{Expected, Tolerance};
-pub use judge::{Oracle, judge_result};
+pub use judge::{Oracle, WRONG_TYPE, judge_result};
 pub use mismatch::Mismatch;
-pub use observation::{Call, Ending, Observation};
+pub use observation::{Call, Ending, Observation, Reply, Returned};
+pub use precision::{Measured, Precisions};
 pub use symptom::{FailureKind, Symptom, WrongValues};
 pub use verdict::{Failure, Verdict};
 
-use crate::case::{Case, Inputs, Supports, Tensor, recycle};
+use crate::case::{Case, Dtype, Input, Inputs, Pattern, Supports, Tensor, recycle};
 use data::Operands;
+use recipe::{Check, INTEGER_TOLERANCE};
 
 /// Below this the full reference takes about as long as projection, and says more.
 const MIN_MACS_TO_PROJECT: u64 = 1 << 23;
 /// How many data seeds to try for an answer that is not nearly all zeros.
 const DATA_ATTEMPTS: u64 = 4;
 const MAX_MACS_TO_RETRY: u64 = 1 << 12;
+/// Fewer errors than this say little of a result's precision.
+const MIN_ELEMENTS_TO_MEASURE: usize = 64;
 
 /// A case with its operands, ready to judge a result.
 pub struct Test {
     pub case: Case,
     operands: Operands,
-    /// Absent when projection will be tried first.
-    expected: Option<Expected>,
+    /// For each output. Absent when projection will be tried first.
+    expected: Option<Vec<Expected>>,
 }
 
 #[derive(Debug)]
 pub enum Judgement {
-    /// `weak` if the right answer is nearly all zeros, and so proves little.
+    /// `weak` if zeros would have passed nearly everywhere, so that the case proves little.
     Right {
         weak: bool,
     },
     WrongShape,
     WrongValues(Box<Mismatch>, WrongValues),
+}
+
+fn references(case: &Case, operands: &Operands) -> Vec<Expected> {
+    let outputs = case.outputs().iter();
+    outputs
+        .map(|&output| Expected::compute(case, output, operands))
+        .collect()
 }
 
 impl Test {
@@ -61,14 +78,11 @@ impl Test {
             let operands = Operands::generate(case, promises, attempt);
             let projects =
                 case.macs() >= MIN_MACS_TO_PROJECT && projection::applies(case, &operands);
-            let expected = (!projects).then(|| Expected::compute(case, &operands));
+            let expected = (!projects).then(|| references(case, &operands));
             attempt += 1;
-            let may_retry = attempt < DATA_ATTEMPTS && case.macs() <= MAX_MACS_TO_RETRY;
-            if !(may_retry
-                && expected
-                    .as_ref()
-                    .is_some_and(|expected| is_weak(&expected.want)))
-            {
+            let may_retry =
+                attempt < DATA_ATTEMPTS && (1..=MAX_MACS_TO_RETRY).contains(&case.macs());
+            if !(may_retry && expected.as_deref().is_some_and(are_weak)) {
                 return Self {
                     case: case.clone(),
                     operands,
@@ -82,9 +96,9 @@ impl Test {
         &self.operands.inputs
     }
 
-    /// The full reference.
+    /// The full reference, for the whole result.
     pub fn expected(&self) -> Expected {
-        Expected::compute(&self.case, &self.operands)
+        Expected::joined(references(&self.case, &self.operands))
     }
 
     pub fn judge(&self, result: &Tensor) -> Judgement {
@@ -92,48 +106,86 @@ impl Test {
         if result.shape != shape || result.data.len() != shape.iter().product::<usize>() {
             return Judgement::WrongShape;
         }
-        let against = |expected: &Expected| match Mismatch::find(&self.case, expected, &result.data)
-        {
-            None => Judgement::Right {
-                weak: is_weak(&expected.want),
-            },
-            Some(mismatch) => Judgement::WrongValues(
-                Box::new(mismatch),
-                mismatch::classify(expected, &result.data),
-            ),
-        };
+        let got = &result.data;
         match &self.expected {
-            Some(expected) => against(expected),
-            None if projection::agrees(&self.case, self.inputs(), &result.data) => {
-                Judgement::Right {
-                    weak: is_weak(&result.data),
-                }
-            }
+            Some(expected) => self.compare(expected, got),
+            None if projection::agrees(&self.case, self.inputs(), got) => Judgement::Right {
+                weak: is_rare(got.len(), |index| got[index].abs() > INTEGER_TOLERANCE),
+            },
             // Projection may only pass a case.
-            None => against(&self.expected()),
+            None => self.compare(&references(&self.case, &self.operands), got),
+        }
+    }
+
+    fn compare(&self, expected: &[Expected], result: &[f32]) -> Judgement {
+        for ((output, got), expected) in self.case.split(result).zip(expected) {
+            let comparison = mismatch::Comparison {
+                case: &self.case,
+                output,
+                recipe: &self.operands.recipe,
+                expected,
+                got,
+            };
+            if let Some((mismatch, class)) = comparison.mismatch() {
+                return Judgement::WrongValues(Box::new(mismatch), class);
+            }
+        }
+        Judgement::Right {
+            weak: are_weak(expected),
+        }
+    }
+
+    /// Adds the precision of a right result, if its data can show that.
+    pub fn measure(&self, result: &Tensor, precisions: &mut Precisions) {
+        let case = &self.case;
+        let is_telling = case.data.pattern == Pattern::Reals
+            && matches!(self.operands.recipe.check, Check::Derived)
+            && !case.dtype.is_integer()
+            && !case.data.has_subnormals()
+            // The case itself asked for less.
+            && case.effective_partials() != Some(Dtype::F16);
+        let Some(expected) = self.expected.as_ref().filter(|_| is_telling) else {
+            return;
+        };
+        for ((_, got), expected) in case.split(&result.data).zip(expected) {
+            let want = &expected.want;
+            let telling = || (0..got.len()).filter(|&index| want[index] != 0.0);
+            if telling().count() >= MIN_ELEMENTS_TO_MEASURE {
+                let values = telling().map(|index| expected.unscaled(index, want[index]));
+                let errors =
+                    telling().map(|index| expected.unscaled(index, got[index] - want[index]));
+                precisions.add(case.dtype, precision::bits(values, errors));
+            }
         }
     }
 }
 
 impl Drop for Test {
     fn drop(&mut self) {
-        for (_, tensor) in self.operands.inputs.named_mut() {
-            recycle(std::mem::take(&mut tensor.data));
+        for input in Input::ALL {
+            recycle(std::mem::take(
+                &mut self.operands.inputs.get_mut(input).data,
+            ));
         }
     }
 }
 
-/// Whether under one element in twenty is non-zero, judged on a sample of large results.
-fn is_weak(values: &[f32]) -> bool {
+/// Whether in every output the answer is nearly all zeros, or no larger than its bound.
+fn are_weak(outputs: &[Expected]) -> bool {
+    let is_weak =
+        |expected: &Expected| is_rare(expected.want.len(), |index| !expected.accepts(index, 0.0));
+    outputs.iter().all(is_weak)
+}
+
+/// Whether something holds for under one index in twenty, judged on a sample of many indices.
+fn is_rare(length: usize, holds: impl Fn(usize) -> bool) -> bool {
     const SAMPLES: usize = 1024;
-    let is_nonzero = |value: &f32| value.abs() >= 1e-3 || value.is_nan();
-    if values.len() <= 16 * SAMPLES {
-        return values.iter().filter(|value| is_nonzero(value)).count() * 20 < values.len();
+    if length <= 16 * SAMPLES {
+        return (0..length).filter(|&index| holds(index)).count() * 20 < length.max(1);
     }
-    let position =
-        |sample: usize| (crate::base::hash::mix(sample as u64) % values.len() as u64) as usize;
+    let position = |sample: usize| (crate::base::hash::mix(sample as u64) % length as u64) as usize;
     (0..SAMPLES)
-        .filter(|&sample| is_nonzero(&values[position(sample)]))
+        .filter(|&sample| holds(position(sample)))
         .count()
         * 20
         < SAMPLES

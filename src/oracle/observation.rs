@@ -3,6 +3,7 @@
 use super::Test;
 use crate::base::ended::Ended;
 use crate::case::{Case, Supports, Tensor};
+use serde::{Deserialize, Serialize};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -29,21 +30,51 @@ impl Call {
     }
 }
 
+/// What the implementation made of one output.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Returned {
+    pub name: String,
+    pub shape: Vec<usize>,
+    /// In the implementation's own words, if it says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dtype: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Reply {
+    /// The values of all the outputs.
+    pub result: Tensor,
+    /// Empty unless the target describes them.
+    pub outputs: Vec<Returned>,
+    /// The inputs and guards that were written to.
+    pub damaged: Vec<String>,
+}
+
+impl From<Tensor> for Reply {
+    fn from(result: Tensor) -> Self {
+        Self {
+            result,
+            ..Self::default()
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum Ending {
-    Returned {
-        result: Tensor,
-        /// The inputs and guards that were written to.
-        damaged: Vec<String>,
-    },
+    Returned(Reply),
     /// A self-checking binary ended with this status. Its verdict is in the status and the log.
-    Checked { status: i32 },
+    Checked {
+        status: i32,
+    },
     /// It says that this is one of its documented limits.
     Declined(String),
     /// It reported an error, or panicked.
     Raised(String),
     /// `process` is "the worker" or "the binary".
-    Died { process: &'static str, how: Ended },
+    Died {
+        process: &'static str,
+        how: Ended,
+    },
     TimedOut {
         process: &'static str,
         limit: Duration,
@@ -77,7 +108,7 @@ impl Observation {
 
     pub fn result(&self) -> Option<&Tensor> {
         match &self.ending {
-            Ending::Returned { result, .. } => Some(result),
+            Ending::Returned(reply) => Some(&reply.result),
             _ => None,
         }
     }

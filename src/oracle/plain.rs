@@ -117,6 +117,7 @@ pub fn convolve(case: &Case, inputs: &Inputs) -> Vec<f64> {
                     Pass::Fwd => (y, inputs.x.data[x], inputs.w.data[w]),
                     Pass::BwdData => (x, inputs.dy.data[y], inputs.w.data[w]),
                     Pass::BwdWeights => (w, inputs.x.data[x], inputs.dy.data[y]),
+                    Pass::BwdBias | Pass::Training => unreachable!("not one convolution"),
                 };
                 result[index] += f64::from(left) * f64::from(right);
             }

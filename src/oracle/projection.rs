@@ -3,9 +3,10 @@
 //! exactly, modulo 2⁶⁴. `docs/oracle.md` bounds the chance of a miss.
 
 use super::blocked::contract;
-use super::data::{Kind, Operands};
+use super::data::Operands;
 use super::fold::{fold, fold_twice};
 use super::form::{Form, Knowns, Unknown};
+use super::recipe::Check;
 use crate::case::{Case, Inputs, Pass, PostOp};
 use crate::sample::random::{ChaCha, Draw, Stream, chacha};
 
@@ -13,16 +14,27 @@ use crate::sample::random::{ChaCha, Draw, Stream, chacha};
 const MAX_FOLDED_ELEMENTS: u64 = 1 << 26;
 
 pub fn applies(case: &Case, operands: &Operands) -> bool {
+    let is_linear = |post_op: &PostOp| match post_op {
+        PostOp::Add => true,
+        PostOp::Relu => false,
+    };
+    matches!(operands.recipe.check, Check::Exact(_))
+        && operands.special.is_none()
+        && operands.scales.are_all_one()
+        && case.post_ops.iter().all(is_linear)
+        && folds_small(case)
+}
+
+pub fn folds_small(case: &Case) -> bool {
     let [x, _, y] = case.elements();
     let folded = match case.pass {
         Pass::BwdWeights => {
             (x / case.in_channels_per_group as u64).max(y / case.out_channels_per_group as u64)
         }
-        _ => x.max(y) / case.batch as u64,
+        Pass::Fwd | Pass::BwdData => x.max(y) / case.batch.max(1) as u64,
+        Pass::BwdBias | Pass::Training => return false,
     };
     folded <= MAX_FOLDED_ELEMENTS
-        && matches!(operands.kind, Kind::Integers)
-        && !case.post_ops.contains(&PostOp::Relu)
 }
 
 fn random_weights(count: usize, rng: &mut ChaCha) -> Vec<u32> {
@@ -41,7 +53,7 @@ fn project(
     result: &[f32],
     rng: &mut ChaCha,
 ) -> Option<(Vec<u64>, Vec<u64>)> {
-    let (form, knowns) = (Form::of(case), Knowns::of(case, inputs));
+    let (form, knowns) = (Form::of(case, case.outputs()[0]), Knowns::of(case, inputs));
     let [by_sample, by_image, by_response] =
         [form.batch, form.image_channels, form.response_channels]
             .map(|count| random_weights(count, rng));
@@ -128,8 +140,11 @@ fn project(
                 .for_each(|sum| *sum = sum.wrapping_add(bias.wrapping_mul(samples)));
         }
     }
-    for _ in &case.post_ops {
-        let residual = fold_twice(&inputs.residual.data, &by_sample, by_channel, positions)?;
+    for post_op in &case.post_ops {
+        let residual = match post_op {
+            PostOp::Add => fold_twice(&inputs.residual.data, &by_sample, by_channel, positions)?,
+            PostOp::Relu => return None,
+        };
         want.iter_mut()
             .zip(residual)
             .for_each(|(sum, residual)| *sum = sum.wrapping_add(residual));

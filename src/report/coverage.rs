@@ -6,8 +6,17 @@ use crate::case::condition::Condition;
 use crate::case::tags::{Role, Tag, Tags};
 
 /// No valid case has a tag from both sides.
-const CONFLICTS: [(&[Tag], &[Tag]); 7] = [
-    (&[Tag::BwdData, Tag::BwdWeights], &[Tag::Bias, Tag::PostOps]),
+const CONFLICTS: [(&[Tag], &[Tag]); 10] = [
+    (
+        &[Tag::BwdData, Tag::BwdWeights, Tag::BwdBias],
+        &[Tag::Bias, Tag::PostOps],
+    ),
+    (&[Tag::PostOps], &[Tag::Training, Tag::Broadcast]),
+    (&[Tag::Broadcast], &[Tag::Fwd]),
+    (
+        &[Tag::EmptyBatch],
+        &[Tag::Unbatched, Tag::Broadcast, Tag::Reals, Tag::Special],
+    ),
     (
         &[Tag::Transposed, Tag::OutputPadding, Tag::AutoPad],
         &[

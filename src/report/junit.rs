@@ -89,9 +89,13 @@ pub fn render(summary: &Summary) -> String {
         suite.skip(&format!("not tested {number}"), note);
     }
     if summary.passed > 0 {
-        let output = [vec![totals(summary)], notes::known(summary)]
-            .concat()
-            .join("\n");
+        let output = [
+            vec![totals(summary)],
+            notes::precision(summary),
+            notes::known(summary),
+        ]
+        .concat()
+        .join("\n");
         suite.add(
             "passing cases",
             &format!("<system-out>{}</system-out>", escape(&output)),

@@ -61,6 +61,9 @@ pub fn render(summary: &Summary, record: &Record) -> String {
             summary.findings.len() - shown.len()
         );
     }
+    if !summary.precision.is_empty() {
+        text += &format!("\n### Precision\n\n{}", bullets(&notes::precision(summary)));
+    }
     let not_tested = notes::not_tested(summary);
     if !not_tested.is_empty() {
         text += &format!("\n### Not tested\n\n{}", bullets(&not_tested));

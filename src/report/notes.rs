@@ -109,6 +109,11 @@ pub fn refused(summary: &Summary) -> Vec<String> {
         .collect()
 }
 
+/// The precision that was measured for each type.
+pub fn precision(summary: &Summary) -> Vec<String> {
+    summary.precision.iter().map(ToString::to_string).collect()
+}
+
 pub fn not_tested(summary: &Summary) -> Vec<String> {
     [undeclared(summary), refused(summary)].concat()
 }

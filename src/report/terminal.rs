@@ -80,6 +80,12 @@ pub fn summary(summary: &Summary, directory: &Path, program: &str) -> String {
         lines.push("not tested:".into());
         lines.extend(not_tested.iter().map(|note| format!("  {note}")));
     }
+    if !summary.precision.is_empty() {
+        lines.push(format!(
+            "precision: {}",
+            notes::precision(summary).join(", ")
+        ));
+    }
     lines.push(totals(summary));
     lines.push(format!(
         "{}; see {}",

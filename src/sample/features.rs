@@ -203,7 +203,7 @@ impl Switches<'_> {
                 *layout = if all_channels_last {
                     Layout::ChannelsLast
                 } else {
-                    self.rng.pick(Layout::ALL)
+                    self.rng.pick(Layout::BASIC)
                 };
             }
         }

@@ -1,10 +1,10 @@
 //! Layers of production size, and tensors beyond a 32-bit index.
 
 use super::bounds::Bounds;
-use super::families;
 use super::features::Switches;
 use super::random::{ChaCha, Draw};
 use super::sizes::{self, Dimension, boundary};
+use super::{dressing, families};
 use crate::case::{Axis, Case, Op, Pattern, PostOp};
 
 pub const MIN_MACS: u64 = 100_000_000;
@@ -48,7 +48,9 @@ pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     let mut case = sizes::reduce_until(case, &reducible, rng, |case| {
         case.macs() <= budget && case.bytes() <= bounds.max_bytes
     })?;
+    dressing::dress_operands(&mut case, bounds);
     if case.macs() > MAX_MACS_FOR_FULL_REFERENCE {
+        case.data.drop_scales();
         case.data.pattern = Pattern::Integers;
         case.post_ops.retain(|&post_op| post_op != PostOp::Relu);
     }

@@ -2,6 +2,7 @@
 
 mod bounds;
 pub mod classic;
+mod dressing;
 mod families;
 mod features;
 mod large;

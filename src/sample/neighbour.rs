@@ -51,8 +51,8 @@ fn nudge(case: &mut Case, bounds: &Bounds, rng: &mut ChaCha) {
         10 if rng.percent(50) => axis.output_padding += change,
         10 => case.axes.reverse(),
         11 => case.bias = !case.bias,
-        12 if rng.percent(50) => case.layout = Layouts::all(rng.pick(Layout::ALL)),
-        12 => *case.layout.each_mut()[rng.index(3)] = rng.pick(Layout::ALL),
+        12 if rng.percent(50) => case.layout = Layouts::all(rng.pick(Layout::BASIC)),
+        12 => *case.layout.each_mut()[rng.index(3)] = rng.pick(Layout::BASIC),
         13 => case.dtype = rng.pick(&bounds.supports.dtypes),
         _ => *case = case.in_pass(rng.pick(&bounds.supports.passes)),
     }

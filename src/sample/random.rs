@@ -15,6 +15,8 @@ pub enum Stream {
     Neighbour = 3,
     Data = 4,
     Triage = 5,
+    Values = 6,
+    Dressing = 7,
 }
 
 pub type ChaCha = ChaCha8Rng;

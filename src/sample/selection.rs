@@ -53,7 +53,7 @@ pub struct Selection {
 
 impl Selection {
     /// Raise it whenever a seed of `wide`, `large`, `models` or `--mutate` changes its case.
-    const DRAWING_VERSION: u32 = 1;
+    const DRAWING_VERSION: u32 = 2;
 
     pub fn new(space: Space, seed: u64) -> Self {
         Self {

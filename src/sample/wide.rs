@@ -1,10 +1,10 @@
 //! The default space: small cases with every feature, aimed at where kernels go wrong.
 
 use super::bounds::Bounds;
-use super::families;
 use super::features::Switches;
 use super::random::{ChaCha, Draw};
 use super::sizes::{self, Dimension, boundary, tiny};
+use super::{dressing, families};
 use crate::case::{Axis, Case, Op, Pass};
 
 pub const DEFAULT_MAX_MACS: u64 = 1 << 22;
@@ -55,6 +55,7 @@ pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     for _ in 0..rng.pick(&[0, 0, 0, 1, 1, 2]) {
         relate(&mut case, is_family, rng);
     }
+    dressing::dress(&mut case, bounds);
     let case = bounds.finish(case, rng)?;
     // Results that are nearly all zeros prove little, but some bugs need them.
     (is_small_enough(&case, bounds) && (reach(&case) >= 0.15 || rng.percent(8))).then_some(case)
@@ -181,8 +182,9 @@ fn reach(case: &Case) -> f64 {
             axis.field
         };
         match case.pass {
-            Pass::BwdWeights => live_taps / axis.kernel as f64,
-            _ => (triples.count() as f64 / size as f64).min(1.0),
+            Pass::BwdBias => 1.0,
+            Pass::BwdWeights | Pass::Training => live_taps / axis.kernel as f64,
+            Pass::Fwd | Pass::BwdData => (triples.count() as f64 / size as f64).min(1.0),
         }
     };
     case.axes.iter().map(share).product()

@@ -22,6 +22,7 @@ const MODULES: &[(&str, &str)] = &[
     embedded!("convfuzz_repro.py"),
     embedded!("convfuzz_program.py"),
     embedded!("convfuzz_onnx.py"),
+    embedded!("convfuzz_layouts.py"),
     embedded!("convfuzz_torch.py"),
     embedded!("convfuzz_locate.py"),
     embedded!("convfuzz_signature.py"),

@@ -163,10 +163,9 @@ impl BinaryOptions {
             );
         }
         // The binary makes its own data.
-        supports.excludes.extend([
-            Condition::of_tags(&[Tag::Reals]),
-            Condition::of_tags(&[Tag::Special]),
-        ]);
+        for &tag in Tag::OF_DATA {
+            supports.excludes.push(Condition::of_tags(&[tag]));
+        }
         let (name, version) = if path == "builtin" {
             ("convfuzz layer", env!("CARGO_PKG_VERSION"))
         } else {

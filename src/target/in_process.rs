@@ -36,7 +36,7 @@ impl<K: FnMut(&Case, &Inputs) -> std::result::Result<Reply, Refusal>> Target for
         let test = call.test();
         Ok(Observation::new(
             match call_guarded(&mut self.kernel, &test.case, test.inputs()) {
-                Ok(Reply { result, damaged }) => Ending::Returned { result, damaged },
+                Ok(reply) => Ending::Returned(reply),
                 Err(Refusal::Unsupported(reason)) => Ending::Declined(reason),
                 Err(Refusal::Error(message)) => Ending::Raised(message),
             },

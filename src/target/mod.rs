@@ -18,6 +18,7 @@ mod tester;
 mod worker;
 
 pub use crate::oracle::FailureKind as Kind;
+pub use crate::oracle::Reply;
 pub use adapters::{DEFAULT_PYTHON, Entry, LIBRARIES, Terms, library};
 pub use binary::{BinaryOptions, Constraints};
 pub use in_process::InProcess;
@@ -25,7 +26,7 @@ pub use log::LOG_LIMIT_FOR_RULES;
 pub use process::{Launch, Process, Streams};
 pub use protocol::{Identity, encode_request};
 pub use scratch::Scratch;
-pub use serve::{Refusal, Reply, options_from_environment, refuse_to_start, serve};
+pub use serve::{Refusal, options_from_environment, refuse_to_start, serve};
 pub use spec::{Program, TargetSpec};
 pub use tester::{Outcome, Tester};
 

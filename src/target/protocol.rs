@@ -1,6 +1,7 @@
 //! The messages between the harness and a worker. `docs/protocol.md` is their specification.
 
 use crate::case::{Case, EveryKey, Inputs, Supports};
+use crate::oracle::Returned;
 use serde::{Deserialize, Serialize};
 
 #[cfg(target_endian = "big")]
@@ -58,6 +59,9 @@ pub struct Request<C> {
     pub case: C,
     pub tensors: Vec<Placement>,
     pub result: Placement,
+    /// The parts of `result`, where the pass has several outputs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<Placement>,
     pub shared: Option<String>,
     /// The size of the payload that follows the line.
     pub bytes: usize,
@@ -90,6 +94,8 @@ pub struct Response {
     pub message: String,
     #[serde(default)]
     pub damaged: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<Returned>,
     /// A crashed fork's exit status, or minus its signal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit: Option<i16>,
@@ -124,6 +130,7 @@ impl<'a> Request<EveryKey<'a>> {
             case: EveryKey(case),
             tensors,
             bytes: if shared.is_some() { 0 } else { result.offset },
+            outputs: parts_of(case, &result),
             result,
             shared,
             fork: false,
@@ -137,6 +144,24 @@ impl<'a> Request<EveryKey<'a>> {
             bytes.extend_from_slice(bytemuck::cast_slice(&tensor.data));
         }
     }
+}
+
+fn parts_of(case: &Case, result: &Placement) -> Vec<Placement> {
+    let mut parts = Vec::new();
+    if case.outputs().len() == 1 {
+        return parts;
+    }
+    let mut offset = result.offset;
+    for &output in case.outputs() {
+        let part = Placement {
+            name: output.name().into(),
+            shape: case.output_shape(output),
+            offset,
+        };
+        offset += part.bytes();
+        parts.push(part);
+    }
+    parts
 }
 
 pub fn write_line(message: &impl Serialize, bytes: &mut Vec<u8>) {

@@ -1,7 +1,8 @@
 //! The worker's side of the protocol, for implementations written in Rust.
 
 use super::protocol::{self, Hello, Request, Response, Status};
-use crate::case::{Case, Inputs, Supports, Tensor};
+use crate::case::{Case, Input, Inputs, Supports, Tensor};
+use crate::oracle::Reply;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -28,12 +29,6 @@ impl<E: std::error::Error> From<E> for Refusal {
     fn from(error: E) -> Self {
         Self::Error(error.to_string())
     }
-}
-
-/// A result, and the names of anything else that was written to.
-pub struct Reply {
-    pub result: Tensor,
-    pub damaged: Vec<String>,
 }
 
 pub type Kernel<'a> = dyn FnMut(&Case, &Inputs) -> Result<Reply, Refusal> + 'a;
@@ -129,8 +124,11 @@ pub fn serve(
                 }
                 None => requests.read_exact(bytemuck::cast_slice_mut(&mut data))?,
             }
-            if let Some((_, tensor)) = inputs.named_mut().find(|(name, _)| *name == place.name) {
-                *tensor = Tensor {
+            if let Some(input) = Input::ALL
+                .into_iter()
+                .find(|input| input.name() == place.name)
+            {
+                *inputs.get_mut(input) = Tensor {
                     shape: place.shape.clone(),
                     data,
                 };
@@ -156,7 +154,12 @@ pub fn serve(
             Err(Refusal::Error(message)) => {
                 (response.status, response.message) = (Status::Error, message)
             }
-            Ok(Reply { result, damaged }) => {
+            Ok(Reply {
+                result,
+                outputs,
+                damaged,
+            }) => {
+                response.outputs = outputs;
                 let is_whole = result.data.len() == result.shape.iter().product::<usize>();
                 (response.shape, response.damaged) = (
                     if is_whole {

@@ -7,7 +7,7 @@ use super::sticky::StickyErrors;
 use super::{Identity, Manner, Target, scratch};
 use crate::base::error::Result;
 use crate::case::{Case, Pattern, Supports, recycle};
-use crate::oracle::{Call, Ending, FailureKind, Observation, Oracle, Verdict};
+use crate::oracle::{Call, Ending, FailureKind, Observation, Oracle, Precisions, Verdict};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 #[derive(Debug, Clone)]
 pub struct Outcome {
     pub verdict: Verdict,
+    pub precisions: Precisions,
     /// Inside the implementation.
     pub target_seconds: f64,
     /// Making data, and the reference where it is computed up front.
@@ -30,6 +31,7 @@ impl Default for Outcome {
     fn default() -> Self {
         Self {
             verdict: Verdict::Unsupported("there was nothing to run".into()),
+            precisions: Precisions::default(),
             target_seconds: 0.0,
             generate_seconds: 0.0,
             check_seconds: 0.0,
@@ -208,6 +210,11 @@ impl<'a> Tester<'a> {
 
             if !step.is_repeat {
                 earlier_cases.extend_from_slice(&step.call.cases);
+                if let (Verdict::Pass { .. }, Some(result)) = (&verdict, observation.result()) {
+                    step.call
+                        .test()
+                        .measure(result, &mut self.queue[0].outcome.precisions);
+                }
             }
             if let Verdict::Failed(failure) = &mut verdict {
                 failure.log = Log::shortened(&observation.log);
@@ -303,8 +310,7 @@ fn raised_error(verdict: &Verdict) -> Option<&str> {
 }
 
 fn discard(observation: Option<Observation>) {
-    if let Some(Ending::Returned { result, .. }) = observation.map(|observation| observation.ending)
-    {
-        recycle(result.data);
+    if let Some(Ending::Returned(reply)) = observation.map(|observation| observation.ending) {
+        recycle(reply.result.data);
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::case::params::{self, COUNTS};
 use crate::case::tags::{Role, Tags};
-use crate::case::{AutoPad, Case, Op, PlanOptions};
+use crate::case::{AutoPad, Case, Data, Layout, Op, PlanOptions, Repeats};
 use std::sync::LazyLock;
 
 /// Lower is simpler, and an earlier field outweighs all later ones.
@@ -29,7 +29,20 @@ fn features(case: &Case) -> u64 {
         + 4 * u64::from(case.all_passes)
         + 3 * u64::from(case.op == Op::Transposed);
     let auto_pad = 3 * u64::from(case.auto_pad != AutoPad::None) + case.auto_pad as u64;
-    switches + kind + auto_pad + case.post_ops.len() as u64
+    switches + kind + auto_pad + case.post_ops.len() as u64 + operand_features(case)
+}
+
+/// One tag may stand for several operands, so these count each.
+fn operand_features(case: &Case) -> u64 {
+    let mut count = 0;
+    for input in Data::INPUTS {
+        let values = case.data.of(input);
+        count += values.settings().count() as u64;
+        // A constant repeats its filters and has one sign too.
+        count += u64::from(values.repeats == Repeats::Constant);
+        count += u64::from(!Layout::BASIC.contains(&case.layout_of(input)));
+    }
+    count
 }
 
 fn values(case: &Case) -> u64 {
@@ -37,6 +50,8 @@ fn values(case: &Case) -> u64 {
     let mut total = case
         .plan
         .map_or(0, |plan| plan.tiles.abs_diff(default_tiles));
+    total =
+        total.saturating_add(case.layout.x as u64 + case.layout.w as u64 + case.layout.dy as u64);
     for axis in &case.axes {
         for param in params::per_axis() {
             total = total.saturating_add((param.get)(axis).abs_diff(param.neutral));

@@ -2,7 +2,10 @@
 
 use crate::case::params::{self, COUNTS, Param};
 
-use crate::case::{AutoPad, Axis, Case, Dtype, Layout, Layouts, Op, Pass, Pattern, PlanOptions};
+use crate::case::{
+    AutoPad, Axis, Case, Data, Dtype, Layout, Layouts, Magnitude, Op, Pass, Pattern, PlanOptions,
+    Repeats, Sign, Values, Zeros,
+};
 use crate::sample::random::{Draw, Stream, chacha};
 use crate::sample::sizes::Dimension;
 use std::rc::Rc;
@@ -34,7 +37,17 @@ pub fn adjoint(case: &Case) -> Option<Case> {
         } else {
             Op::Conv
         },
-        pass: [Pass::BwdData, Pass::Fwd, Pass::BwdWeights][case.pass as usize],
+        pass: match case.pass {
+            Pass::Fwd => Pass::BwdData,
+            Pass::BwdData => Pass::Fwd,
+            Pass::BwdWeights | Pass::Training => case.pass,
+            Pass::BwdBias => return None,
+        },
+        data: Data {
+            x: case.data.dy,
+            dy: case.data.x,
+            ..case.data
+        },
         in_channels_per_group: case.out_channels_per_group,
         out_channels_per_group: case.in_channels_per_group,
         axes: case.axes.iter().map(flip).collect(),
@@ -221,7 +234,50 @@ fn kinds() -> Vec<Edit> {
     passes
         .chain(dtypes)
         .chain([flipped, edit(|case| case.op = Op::Conv)])
+        .chain(zeros_in_f32())
         .collect()
+}
+
+/// Long sums in a narrow type are thinned out, and a bug may need only the zeros that this leaves.
+fn zeros_in_f32() -> impl Iterator<Item = Edit> {
+    (0..3).map(|index| {
+        edit(move |case| {
+            if case.dtype.output().bytes() == 2 {
+                case.dtype = Dtype::F32;
+                case.data.each_mut()[index].zeros = Zeros::Scattered;
+            }
+        })
+    })
+}
+
+/// A constant has one sign, which may be all that a bug needs.
+fn keep_only_sign(values: &mut Values, sign: Sign) {
+    if values.repeats == Repeats::Constant {
+        values.repeats = Repeats::None;
+        values.sign = sign;
+    }
+}
+
+/// For each operand, the ways to make its values plainer.
+fn plainer_values() -> Vec<Edit> {
+    let changes: [fn(&mut Values); 9] = [
+        |values| values.zeros = Zeros::None,
+        |values| values.zeros = values.zeros.min(Zeros::Scattered),
+        |values| values.sign = Sign::Mixed,
+        |values| values.repeats = Repeats::None,
+        |values| values.repeats = values.repeats.min(Repeats::Filters),
+        |values| keep_only_sign(values, Sign::Positive),
+        |values| keep_only_sign(values, Sign::Negative),
+        |values| values.magnitude = Magnitude::Unit,
+        |values| values.magnitude = values.magnitude.min(Magnitude::Small),
+    ];
+    let mut edits = Vec::new();
+    for index in 0..Data::INPUTS.len() {
+        for change in changes {
+            edits.push(edit(move |case| change(case.data.each_mut()[index])));
+        }
+    }
+    edits
 }
 
 fn axes_dropped(rank: usize) -> Vec<Edit> {
@@ -234,6 +290,16 @@ fn axes_dropped(rank: usize) -> Vec<Edit> {
     (1..(1 << rank) - 1).map(keep).collect()
 }
 
+/// A layout that keeps the order of the axes, or the kind of oddity.
+fn plainer_layout(layout: Layout) -> Layout {
+    match layout {
+        Layout::ChannelSlice | Layout::OddStridesLast => Layout::ChannelsLast,
+        Layout::SwappedOuter | Layout::SwappedInner => Layout::Reversed,
+        Layout::BroadcastField => Layout::Broadcast,
+        _ => layout,
+    }
+}
+
 fn settings() -> Vec<Edit> {
     let mut edits = vec![
         edit(|case| case.layout = Layouts::default()),
@@ -241,7 +307,12 @@ fn settings() -> Vec<Edit> {
         edit(|case| _ = case.post_ops.pop()),
         edit(|case| _ = case.post_ops.drain(..case.post_ops.len().min(1))),
         edit(|case| case.bias = false),
+        edit(|case| case.unbatched = false),
+        edit(|case| case.batch = case.batch.max(1)),
+        edit(|case| case.data = case.data.plain()),
         edit(|case| case.data.pattern = Pattern::Integers),
+        edit(|case| case.data.pattern = case.data.pattern.min(Pattern::Special)),
+        edit(|case| case.data.channel_scales = false),
         edit(|case| case.auto_pad = AutoPad::None),
         edit(|case| case.auto_pad = case.auto_pad.min(AutoPad::SameUpper)),
         edit(|case| case.partials = None),
@@ -254,6 +325,13 @@ fn settings() -> Vec<Edit> {
     edits.extend(
         (0..3).map(|index| edit(move |case| *case.layout.each_mut()[index] = Layout::Contiguous)),
     );
+    for index in 0..3 {
+        edits.push(edit(move |case| {
+            let layout = &mut *case.layout.each_mut()[index];
+            *layout = plainer_layout(*layout);
+        }));
+    }
+    edits.extend(plainer_values());
     edits.extend((0..PlanOptions::SWITCHES).map(|index| {
         edit(move |case| {
             case.plan

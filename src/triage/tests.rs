@@ -12,7 +12,13 @@ const SUPPORTS: &str = r#"{"ranks": [1, 2], "passes": ["fwd", "bwd_data"], "dtyp
 /// What a bug does to the right answer.
 pub type Damage = fn(&mut [f32]);
 
-pub const ADDS_100: Damage = |result| result[0] += 100.0;
+pub const ADDS_100: Damage = |result| {
+    // On large data, 100 alone would be lost in rounding.
+    let largest = result
+        .iter()
+        .fold(0.0, |largest, value| value.abs().max(largest));
+    result[0] += 100.0 + largest;
+};
 pub const ZEROS: Damage = |result| result.fill(0.0);
 
 pub fn limits() -> Limits {
@@ -36,13 +42,10 @@ pub fn tester(bugs: &[(&str, Damage)]) -> Tester<'static> {
             for (_, damage) in bugs.iter().filter(|(condition, _)| condition.holds(case)) {
                 damage(&mut data);
             }
-            Ok(Reply {
-                result: Tensor {
-                    shape: case.result_shape(),
-                    data,
-                },
-                damaged: Vec::new(),
-            })
+            Ok(Reply::from(Tensor {
+                shape: case.result_shape(),
+                data,
+            }))
         },
     )
 }

@@ -196,7 +196,7 @@ fn a_run_that_refuses_nearly_everything_is_not_green() {
         .run(campaign)
         .exits(3)
         .says("19 of 20 cases were unsupported")
-        .says("not declared: f64");
+        .says("not declared: bwd_bias, training, f64");
     let xml = place.read("run/junit.xml");
     assert!(
         xml.contains("<skipped message=\"19 unsupported: the binary exited with status 77\""),

@@ -4,6 +4,7 @@
 mod common;
 
 mod campaigns;
+mod data;
 mod docs;
 mod expectations;
 mod gate;

@@ -7,6 +7,7 @@ mod common;
 
 mod browser;
 mod conformance;
+mod data;
 mod gate;
 mod logs;
 mod own_kernel;

@@ -1,14 +1,9 @@
 //! Mistakes in what surrounds the geometry: groups, plans, layouts, caches, fusion and types.
 
-use super::{Fault, Hook};
-use crate::builtin::memory::View;
+use super::{Fault, Hook, is_forward_conv};
 use crate::builtin::round_to;
 use crate::case::{Case, Data, Dtype, Layout, Op, Pass, PostOp};
 use std::sync::atomic::{AtomicU32, Ordering};
-
-fn is_forward_conv(case: &Case) -> bool {
-    case.pass == Pass::Fwd && case.op == Op::Conv
-}
 
 fn is_depthwise(case: &Case) -> bool {
     case.op == Op::Conv && case.groups > 1 && case.in_channels_per_group == 1
@@ -130,25 +125,21 @@ pub const FAULTS: &[Fault] = &[
             c.pass == Pass::Fwd
                 && (c.layout.x, c.layout.w) == (Layout::ChannelsLast, Layout::Contiguous)
         },
-        hook: Hook::Layouts(|stored| {
-            stored.w.view = View::new(&stored.w.view.shape, Layout::ChannelsLast)
-        }),
+        hook: Hook::Layouts(|stored| stored.w.assume(Layout::ChannelsLast)),
     },
     Fault {
         name: "guessed-layout",
         class: "degenerate",
         mistake: "the layout is guessed from the sizes, which fails when three of them are equal",
         when: |c| {
-            c.pass != Pass::BwdData
+            matches!(c.pass, Pass::Fwd | Pass::BwdWeights)
                 && c.rank() == 2
                 && c.layout.x == Layout::Contiguous
                 && c.axes
                     .iter()
                     .all(|a| a.field == c.groups * c.in_channels_per_group)
         },
-        hook: Hook::Layouts(|stored| {
-            stored.x.view = View::new(&stored.x.view.shape, Layout::ChannelsLast)
-        }),
+        hook: Hook::Layouts(|stored| stored.x.assume(Layout::ChannelsLast)),
     },
     Fault {
         name: "vector-overrun",
@@ -168,7 +159,7 @@ pub const FAULTS: &[Fault] = &[
         name: "tap-index-overflow",
         class: "size",
         mistake: "tap indices are kept in 8 bits",
-        when: |c| c.pass != Pass::BwdWeights && c.taps() > 256,
+        when: |c| matches!(c.pass, Pass::Fwd | Pass::BwdData) && c.taps() > 256,
         hook: Hook::Operands(|c, operands| {
             let (taps, rows) = (c.taps() as i64, operands.w.len() as i64);
             misindex(&mut operands.w, rows, |index| {

@@ -2,16 +2,19 @@
 
 mod geometry;
 mod machinery;
+mod tensors;
+mod values;
 
 use super::geometry::Dim;
 use super::layer::PassOptions;
 use super::memory::{Operands, Output, Stored};
-use super::plan::Tile;
-use crate::case::{Case, Inputs};
+use super::plan::{Plan, Tile};
+use crate::case::{Case, Inputs, Op, Pass, Tensor};
 
 /// The stage whose product a fault spoils, and how.
 pub enum Hook {
     Options(fn(&mut PassOptions)),
+    Plan(fn(&mut Plan)),
     Request(fn(&mut Case)),
     Layouts(fn(&mut Stored)),
     Operands(fn(&Case, &mut Operands)),
@@ -19,7 +22,11 @@ pub enum Hook {
     History(fn((&Case, &Inputs), &mut Case, &mut Operands)),
     Geometry(fn(&Case, &mut [Dim])),
     Tiles(fn(&Case, &mut [Tile])),
+    /// A fast path that looks at the operands' values, given the right result.
+    Shortcut(fn(&Case, &Operands, &mut [f32])),
     Output(fn(&Case, &mut Output)),
+    /// In a training step, given the gradient that was just computed.
+    BetweenGradients(fn(&Tensor, &mut Inputs)),
 }
 
 pub struct Fault {
@@ -31,8 +38,27 @@ pub struct Fault {
     hook: Hook,
 }
 
+impl Fault {
+    fn lies_on_path_of(&self, case: &Case) -> bool {
+        // An empty batch reaches no kernel, only the code that hands the result back.
+        let is_reached = case.batch > 0 || matches!(self.hook, Hook::Output(_));
+        is_reached && (self.when)(case)
+    }
+}
+
 pub fn all() -> impl Iterator<Item = &'static Fault> {
-    geometry::FAULTS.iter().chain(machinery::FAULTS)
+    [
+        geometry::FAULTS,
+        machinery::FAULTS,
+        values::FAULTS,
+        tensors::FAULTS,
+    ]
+    .into_iter()
+    .flatten()
+}
+
+fn is_forward_conv(case: &Case) -> bool {
+    case.pass == Pass::Fwd && case.op == Op::Conv
 }
 
 /// One line per fault, for `--fault list`.
@@ -79,7 +105,7 @@ impl Faults {
     pub(super) fn triggered_by(&self, case: &Case) -> impl Iterator<Item = &'static Hook> {
         self.0
             .iter()
-            .filter(|fault| (fault.when)(case))
+            .filter(|fault| fault.lies_on_path_of(case))
             .map(|fault| &fault.hook)
     }
 

@@ -78,6 +78,9 @@ pub fn run(arguments: &[String], out: &mut dyn Write, log: &mut dyn Write) -> Re
             ),
             Pass::BwdData => ("bwd", "TRAINING_BWD"),
             Pass::BwdWeights => ("wu", "TRAINING_WU"),
+            Pass::BwdBias | Pass::Training => {
+                return Err(format!("PopLibs has no phase for {}", case.pass));
+            }
         };
         let (options, plan) = plan(&layer, &case, tiles)?;
         if logs_options {
@@ -161,7 +164,7 @@ fn check(
     for pattern in [Pattern::Integers, Pattern::Reals] {
         let test = Test::new(
             &Case {
-                data: Data { seed: 0, pattern },
+                data: Data::new(0, pattern),
                 ..case.clone()
             },
             &supports(),
@@ -169,7 +172,7 @@ fn check(
         let started = Instant::now();
         let reply = builtin.run_planned(&test.case, test.inputs(), plan)?;
         seconds = started.elapsed().as_secs_f64();
-        if let Verdict::Failed(failure) = judge_result(&test, &reply.result, &reply.damaged) {
+        if let Verdict::Failed(failure) = judge_result(&test, &reply) {
             return Err(Refusal::Error(format!(
                 "validation failed: {}",
                 failure.message

@@ -1,6 +1,6 @@
 //! A clause on a key whose values are names, such as `dtype=f16,bf16`.
 
-use crate::case::{AutoPad, Case, Dtype, Layout, Op, Pass, Pattern, PostOp};
+use crate::case::{AutoPad, Case, Dtype, Input, Layout, Op, Pass, Pattern, PostOp};
 use std::fmt;
 use std::str::FromStr;
 
@@ -50,13 +50,12 @@ fn chain(text: &str) -> Result<Vec<PostOp>, String> {
     text.split('+').map(str::parse).collect()
 }
 
-fn layouts_in_use(case: &Case) -> [Layout; 2] {
-    let layout = case.layout;
-    match case.pass {
-        Pass::Fwd => [layout.x, layout.w],
-        Pass::BwdData => [layout.w, layout.dy],
-        Pass::BwdWeights => [layout.x, layout.dy],
-    }
+fn layouts_in_use(case: &Case) -> Vec<Layout> {
+    let inputs = [Input::X, Input::W, Input::Dy].into_iter();
+    inputs
+        .filter(|&input| case.reads(input))
+        .map(|input| case.layout_of(input))
+        .collect()
 }
 
 fn texts<T: ToString>(values: &[T]) -> Vec<String> {

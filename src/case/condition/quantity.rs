@@ -1,7 +1,7 @@
 //! The numbers that a condition can speak of: those of a case, and some that follow from them.
 
 use crate::case::params::{self, COUNTS, Param};
-use crate::case::{Axis, Case, MAX_RANK, Op, Pass};
+use crate::case::{Axis, Case, MAX_RANK, Op, Output, Pass};
 use std::hash::{Hash, Hasher};
 
 /// A number that follows from a case, or from each of its axes.
@@ -58,12 +58,16 @@ const DERIVED: [Derived; 14] = [
 /// The products in one element of the result, on average.
 fn terms(case: &Case, _: &Axis) -> i64 {
     let [x, w, y] = case.elements();
-    let results = match case.pass {
-        Pass::Fwd => y,
-        Pass::BwdData => x,
-        Pass::BwdWeights => w,
+    let macs = case.macs();
+    let (products, results) = match case.pass {
+        Pass::Fwd => (macs, y),
+        Pass::BwdData => (macs, x),
+        Pass::BwdWeights => (macs, w),
+        Pass::BwdBias => (y, case.output_len(Output::Db) as u64),
+        // The longer of the two gradients' sums.
+        Pass::Training => (macs, x.min(w)),
     };
-    case.macs().div_ceil(results.max(1)) as i64
+    products.div_ceil(results.max(1)) as i64
 }
 
 /// How far the last window reaches past the end of the input. Negative if it stops short.

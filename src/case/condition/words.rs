@@ -37,10 +37,15 @@ fn choice_words(choice: &Choice) -> String {
             let tags = values.iter().filter_map(|value| value.parse::<Tag>().ok());
             tags.map(Tag::phrase).collect::<Vec<_>>().join(" or ")
         }
-        _ => match key.strip_prefix("layout.") {
-            Some(operand) => format!("{operand} {}", values.join(" or ").replace('_', "-")),
-            None => format!("{} {}", key.replace('_', " "), values.join(" or ")),
-        },
+        Choice::XLayout(layouts) | Choice::WLayout(layouts) | Choice::DyLayout(layouts) => {
+            let words: Vec<&str> = layouts.iter().map(|layout| layout.words()).collect();
+            format!(
+                "{} {}",
+                key.trim_start_matches("layout."),
+                words.join(" or ")
+            )
+        }
+        _ => format!("{} {}", key.replace('_', " "), values.join(" or ")),
     }
 }
 

@@ -182,7 +182,7 @@ impl Options {
         })?;
         for case in &mut cases {
             case.drop_unused();
-            case.validate()?;
+            crate::format::validate(case)?;
         }
         Ok(Action::Cases(cases, descriptor.name))
     }

@@ -10,12 +10,15 @@ use crate::case::{Case, Dtype, Layout, Op, Pass, PostOp};
 /// The arguments for an equivalent problem, starting with the driver.
 pub fn arguments(case: &Case) -> Option<Vec<String>> {
     let direction = match (case.pass, case.bias) {
-        _ if case.all_passes || case.partials.is_some() => return None,
+        _ if case.all_passes || case.partials.is_some() || case.unbatched || case.batch == 0 => {
+            return None;
+        }
         (Pass::Fwd, true) => "FWD_B",
         (Pass::Fwd, false) => "FWD_D",
         _ if case.dtype.is_integer() => return None,
         (Pass::BwdData, _) => "BWD_D",
         (Pass::BwdWeights, _) => "BWD_W",
+        (Pass::BwdBias | Pass::Training, _) => return None,
     };
     let types = match case.dtype {
         Dtype::I8 => "s8:s8:s32",
@@ -48,12 +51,9 @@ pub fn arguments(case: &Case) -> Option<Vec<String>> {
         let names: Vec<&str> = case
             .post_ops
             .iter()
-            .map(|&post_op| {
-                if post_op == PostOp::Add {
-                    "sum"
-                } else {
-                    "relu"
-                }
+            .map(|post_op| match post_op {
+                PostOp::Add => "sum",
+                PostOp::Relu => "relu",
             })
             .collect();
         arguments.push(format!("--attr-post-ops={}", names.join("+")));

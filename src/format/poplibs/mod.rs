@@ -8,12 +8,13 @@ pub use write::arguments;
 
 use crate::case::condition::Condition;
 use crate::case::tags::{Tag, Tags};
-use crate::case::{Dtype, Supports};
+use crate::case::{Dtype, Pass, Supports};
 
 /// What the command line can express.
 pub fn supports() -> Supports {
     let everything = Supports::everything();
     Supports {
+        passes: Pass::OF_LAYER.to_vec(),
         dtypes: vec![Dtype::F32, Dtype::F16, Dtype::Fp8],
         features: everything.features
             - Tags::new(&[
@@ -23,6 +24,13 @@ pub fn supports() -> Supports {
                 Tag::AutoPad,
                 Tag::Layouts,
                 Tag::PostOps,
+                Tag::Offset,
+                Tag::ChannelSlice,
+                Tag::Permuted,
+                Tag::OddStrides,
+                Tag::Broadcast,
+                Tag::EmptyBatch,
+                Tag::Unbatched,
             ]),
         excludes: vec![Condition::of_tags(&[Tag::Fp8, Tag::BwdWeights])],
         ..everything

@@ -132,7 +132,7 @@ impl Flags {
         for case in &mut cases {
             (case.bias, case.partials, case.plan) = (bias, partials, plan);
             *case = pass.map_or_else(|| case.clone(), |pass| case.in_pass(pass));
-            case.validate()?;
+            crate::format::validate(case)?;
         }
         Ok(cases)
     }
@@ -217,7 +217,7 @@ impl Flags {
         if case.any_axis(|axis| axis.pad_lower < 0 || axis.pad_upper < 0) {
             return Err("padding cannot be negative; use --truncation".into());
         }
-        case.validate().map(|()| case)
+        crate::format::validate(&case).map(|()| case)
     }
 
     fn take_options(&mut self) -> Parsed<(Option<Dtype>, Option<PlanOptions>)> {

@@ -77,7 +77,8 @@ fn flags(case: &Case) -> Vec<String> {
         let phase = match case.pass {
             Pass::Fwd => "fwd",
             Pass::BwdData => "bwd",
-            Pass::BwdWeights => "wu",
+            Pass::BwdWeights | Pass::BwdBias => "wu",
+            Pass::Training => "all",
         };
         flags.push(format!("--single-phase={phase}"));
     }

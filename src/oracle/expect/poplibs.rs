@@ -20,8 +20,10 @@ pub fn ci_test_rules(constraints: [Option<&Value>; 3]) -> Vec<Rule> {
         ..Rule::default()
     };
     let mut rules = Vec::new();
-    for ((&pass, logged), constraints) in
-        Pass::ALL.iter().zip(["FWD", "BWD", "WU"]).zip(constraints)
+    for ((&pass, logged), constraints) in Pass::OF_LAYER
+        .iter()
+        .zip(["FWD", "BWD", "WU"])
+        .zip(constraints)
     {
         let rule = |field: &str, equals: Value| Rule {
             name: format!("{field} in the {logged} pass"),

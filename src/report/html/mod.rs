@@ -37,6 +37,10 @@ pub fn render(summary: &Summary, record: &Record, scripts: &[Script]) -> String 
         [] => "<p>The target declares everything, and refused nothing.</p>".into(),
         notes => list(notes),
     };
+    let precision = match notes::precision(summary).as_slice() {
+        [] => "<p>No result on real data was large enough to measure.</p>".into(),
+        notes => list(notes),
+    };
     let findings: String = summary
         .findings
         .iter()
@@ -78,6 +82,8 @@ pub fn render(summary: &Summary, record: &Record, scripts: &[Script]) -> String 
 {overview}
 {notes}
 {findings}
+<h2 id="precision">Precision</h2>
+{precision}
 <h2 id="not-tested">Not tested</h2>
 {not_tested}
 <h2 id="throughput">Throughput</h2>

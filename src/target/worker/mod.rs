@@ -8,7 +8,7 @@ use super::protocol::Status;
 use super::{Identity, Launch, Manner, Scratch, Session, Target, TargetSpec};
 use crate::base::ended::Ended;
 use crate::base::error::{Error, Result};
-use crate::oracle::{Call, Ending, Observation};
+use crate::oracle::{Call, Ending, Observation, Reply};
 use link::{Answer, Link};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -74,10 +74,11 @@ fn ending_of(
     }: Answer,
 ) -> Ending {
     match response.status {
-        Status::Ok => Ending::Returned {
+        Status::Ok => Ending::Returned(Reply {
             result,
+            outputs: response.outputs,
             damaged: response.damaged,
-        },
+        }),
         Status::Unsupported => Ending::Declined(response.message),
         Status::Error => Ending::Raised(response.message),
         Status::Crashed => {

@@ -10,7 +10,7 @@ use crate::base::error::{Error, Result};
 use crate::base::machine::Machine;
 use crate::base::text;
 use crate::format::native;
-use crate::oracle::{FailureKind, Test};
+use crate::oracle::{FailureKind, Test, WRONG_TYPE};
 use crate::target::{Identity, Program, TargetSpec};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -128,6 +128,16 @@ fn changes_an_input(finding: &Finding) -> bool {
     failure.kind == FailureKind::WrongResult && failure.fingerprint == "wrote outside its result"
 }
 
+fn has_wrong_type(finding: &Finding) -> bool {
+    let failure = &finding.failure;
+    failure.kind == FailureKind::WrongResult && failure.fingerprint == WRONG_TYPE
+}
+
+fn has_wrong_part(finding: &Finding) -> bool {
+    let failure = &finding.failure;
+    failure.kind == FailureKind::WrongShape && failure.case().outputs().len() > 1
+}
+
 fn instead_of_python(finding: &Finding, setting: &Setting, problem: Option<String>) -> Script {
     Script {
         problem,
@@ -205,6 +215,10 @@ fn reproducer(finding: &Finding, setting: &Setting, sources: Sources) -> Script 
         _ if bytes > MAX_STANDALONE_BYTES => shell::through_replay(finding, setting),
         Program::Library { .. } | Program::Adapter { .. } | Program::Kernel { .. } => {
             return in_python(finding, setting, sources, runs.max(calls));
+        }
+        // The shell script sees only the values and the shape of the whole result.
+        _ if has_wrong_type(finding) || has_wrong_part(finding) => {
+            shell::through_replay(finding, setting)
         }
         Program::Builtin => for_worker(&crate::base::shell::join(&[&setting.program, "worker"])),
         Program::Worker { command } => for_worker(command),

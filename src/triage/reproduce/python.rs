@@ -2,7 +2,7 @@
 //!
 //! Only the adapter knows its lines, so `convfuzz_repro.py` writes the script. We run it, and keep it if it fails.
 
-use super::{File, RUNS_IF_FLAKY, Script, Setting, changes_an_input, title};
+use super::{File, RUNS_IF_FLAKY, Script, Setting, changes_an_input, has_wrong_type, title};
 use crate::base::ended::Ended;
 use crate::base::error::{Error, Result};
 use crate::base::text;
@@ -77,10 +77,15 @@ fn call(test: &Test, suffix: &str, directory: &Path) -> Result<Value> {
         Tolerance::Uniform(tolerance) => json!(tolerance),
         Tolerance::Each(tolerances) => tensor("tolerance", &shape, tolerances)?,
     };
+    let outputs = test.case.outputs().iter();
+    let shapes: Vec<_> = outputs
+        .map(|&output| test.case.output_shape(output))
+        .collect();
     Ok(json!({
         "case": EveryKey(&test.case),
         "tensors": tensors,
         "want": tensor("want", &shape, &expected.want)?,
+        "shapes": shapes,
         "tolerance": tolerance,
         "may_be_nan": [expected.may_be_special.start, expected.may_be_special.end],
     }))
@@ -110,6 +115,8 @@ fn job(
         "kind": failure.kind,
         "message": failure.message,
         "changes_input": changes_an_input(finding),
+        "wrong_type": has_wrong_type(finding),
+        "typed_results": setting.identity.supports.typed_results,
         "is_own_adapter": matches!(spec.program, Program::Adapter { .. }),
         "options": serde_json::from_str::<Value>(&options).unwrap_or_default(),
         "timeout": spec.timeout_seconds,

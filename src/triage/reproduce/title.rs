@@ -1,6 +1,6 @@
 //! A finding in one sentence, such as "Conv with groups and a fused Add gives wrong values".
 
-use super::{Setting, changes_an_input};
+use super::{Setting, changes_an_input, has_wrong_type};
 use crate::base::text;
 use crate::case::tags::{LARGE, Role, Tag, Tags};
 use crate::case::{Case, Dtype, Op, Pass};
@@ -56,6 +56,10 @@ fn is_implied(tag: Tag, tags: Tags) -> bool {
         Tag::Conv | Tag::Transposed | Tag::AutoPad | Tag::PostOps | Tag::Layouts => true,
         Tag::XLayout | Tag::WLayout | Tag::DyLayout => true,
         Tag::Padding => tags.has(Tag::AsymmetricPadding),
+        Tag::Special => tags.has(Tag::SpecialWeights),
+        Tag::ZeroInBias => tags.has(Tag::ZeroBias),
+        Tag::SmallValues => tags.has(Tag::Subnormal),
+        Tag::ZeroInW => tags.has(Tag::TwoOfFour) || tags.has(Tag::ZeroFilter),
         _ => false,
     }
 }
@@ -90,6 +94,7 @@ fn features(case: &Case, terms: Terms) -> Vec<String> {
 
 fn outcome(finding: &Finding) -> &'static str {
     match finding.failure.kind {
+        _ if has_wrong_type(finding) => "gives the wrong type",
         FailureKind::WrongResult if changes_an_input(finding) => "writes outside its result",
         FailureKind::WrongResult => "gives wrong values",
         FailureKind::WrongShape => "gives the wrong shape",
@@ -112,6 +117,8 @@ pub fn of(finding: &Finding, setting: &Setting) -> String {
         Pass::Fwd => String::new(),
         Pass::BwdData => "The input gradient of ".into(),
         Pass::BwdWeights => "The weight gradient of ".into(),
+        Pass::BwdBias => "The bias gradient of ".into(),
+        Pass::Training => "A training step of ".into(),
     };
     title += &operator(case, terms);
     if case.dtype != Dtype::F32 {

@@ -1,0 +1,167 @@
+//! How large and how dense a case's operands may be, so that the check on them stays sharp.
+
+use super::form::Form;
+use super::rounding::Rounding;
+use crate::case::{Case, MAX_INTEGER, Output, Pass, Pattern, Repeats, Sign, Supports};
+
+/// A wrong term costs at least 1, and `f32` rounding in a fast algorithm far less than this.
+pub const INTEGER_TOLERANCE: f32 = 0.25;
+/// With `transforms`: as much as still tells a wrong term from the right one.
+const TRANSFORM_TOLERANCE: f32 = 0.49;
+/// Sums stay below this where they can, so that Winograd and FFT rounding is far under 0.25.
+const COMFORTABLE_SUM: usize = 1 << 16;
+/// The same where terms do not cancel, so that sums come near their bound.
+const COMFORTABLE_SUM_OF_ONE_SIGN: usize = 1 << 12;
+/// More terms of up to 1 could overflow `f16`, and more of up to 255 · 128 could overflow `i32`.
+const MAX_FULL_RANGE_TERMS: usize = 60_000;
+/// The share of a typical answer that a derived bound may reach.
+const USEFUL_BOUND: f64 = 0.25;
+/// With fewer terms, a sum is hardly one.
+const LEAST_TERMS: usize = 2;
+
+#[derive(Clone, Copy)]
+pub enum Base {
+    /// Up to `second` in the last factor of each product, and up to `first` in the other.
+    Integers { first: usize, second: usize },
+    /// The whole mantissa, or the whole range of an 8-bit type.
+    FullRange,
+}
+
+#[derive(Clone, Copy)]
+pub enum Check {
+    /// Sums are exact, and a result may be off by this share of the smallest term.
+    Exact(f32),
+    /// A result may be off by what rounding can add up to.
+    Derived,
+}
+
+pub struct Recipe {
+    pub base: Base,
+    pub check: Check,
+    pub rounding: Rounding,
+    /// The most non-zero products in one sum. Longer sums are thinned out.
+    kept: usize,
+    /// The same for the bias gradient.
+    kept_in_db: usize,
+    /// Whether operands of mixed sign are made positive, so that the answer outgrows its bound.
+    pub is_positive: bool,
+}
+
+/// The products that can disturb one result: a transform mixes in even those that meet only padding.
+fn terms(form: &Form, rounding: &Rounding) -> usize {
+    if rounding.transform > 0.0 {
+        form.terms_with_padding()
+    } else {
+        form.terms()
+    }
+}
+
+fn products_have_one_sign(case: &Case) -> bool {
+    let mut factors = case.outputs().iter().flat_map(|output| output.factors());
+    factors.all(|&input| case.data.of(input).sign != Sign::Mixed)
+}
+
+/// The most terms for which the derived bound stays well below a typical answer.
+fn useful_terms(rounding: &Rounding, has_one_sign: bool) -> usize {
+    let mut terms = MAX_FULL_RANGE_TERMS;
+    // Terms of mixed sign add up to about the root of their number.
+    let cancellation = |terms: usize| {
+        if has_one_sign {
+            1.0
+        } else {
+            (terms as f64).sqrt()
+        }
+    };
+    while terms > LEAST_TERMS && rounding.of_sum(terms) * cancellation(terms) > USEFUL_BOUND {
+        terms = terms * 7 / 8;
+    }
+    terms
+}
+
+impl Recipe {
+    pub fn new(case: &Case, promises: &Supports, forms: &[Form]) -> Self {
+        let rounding = Rounding::of(case, promises);
+        let longest = forms.iter().map(|form| terms(form, &rounding)).max();
+        let exact = Self::exact(case, rounding, longest.unwrap_or(1));
+        let is_exact_possible = exact.kept >= LEAST_TERMS;
+        let has_subnormals = case.data.has_subnormals();
+        let is_full_range = case.data.pattern == Pattern::Reals || !is_exact_possible;
+        if !is_full_range && !has_subnormals {
+            return exact;
+        }
+        let useful = useful_terms(
+            &rounding,
+            !is_exact_possible || products_have_one_sign(case),
+        );
+        let (base, kept) = if is_full_range {
+            (Base::FullRange, useful)
+        } else {
+            (exact.base, useful.min(exact.kept))
+        };
+        // Thinning `dy` out that far would empty the other gradients, or undo a broadcast.
+        let keeps_dy = case.pass == Pass::Training || case.layout.dy.is_broadcast();
+        let kept_in_db = if keeps_dy { exact.kept_in_db } else { kept };
+        Self {
+            base,
+            check: Check::Derived,
+            rounding,
+            kept,
+            kept_in_db: kept_in_db.min(exact.kept_in_db),
+            is_positive: !is_exact_possible,
+        }
+    }
+
+    /// Keeps Σ|products| + |bias| + |residual| exact in the result's type, so order cannot matter.
+    fn exact(case: &Case, rounding: Rounding, terms: usize) -> Self {
+        let limit = case.exact_sum_limit();
+        let may_not_cancel = case
+            .data
+            .any(|values| values.sign != Sign::Mixed || values.repeats == Repeats::Constant);
+        let comfortable = if may_not_cancel {
+            COMFORTABLE_SUM_OF_ONE_SIGN
+        } else {
+            COMFORTABLE_SUM
+        };
+        let mut largest_product = limit.min(comfortable) / terms;
+        let mut kept = limit;
+        let mut tolerance = INTEGER_TOLERANCE;
+        if rounding.transform > 0.0 {
+            tolerance = TRANSFORM_TOLERANCE;
+            // The products' errors are independent, so their squares add up.
+            let squares = (f64::from(tolerance) / rounding.transform).powi(2).round() as usize;
+            kept = kept.min(squares);
+            largest_product = largest_product.min((squares / terms).isqrt());
+        }
+        let largest_product = largest_product.max(1);
+        let second = largest_product.isqrt().min(MAX_INTEGER);
+        let first = (largest_product / second).min(MAX_INTEGER);
+        Self {
+            base: Base::Integers { first, second },
+            check: Check::Exact(tolerance),
+            rounding,
+            kept,
+            kept_in_db: limit,
+            is_positive: false,
+        }
+    }
+
+    pub fn kept(&self, output: Output) -> usize {
+        if output == Output::Db {
+            self.kept_in_db
+        } else {
+            self.kept
+        }
+    }
+
+    pub fn must_thin(&self, form: &Form, output: Output) -> bool {
+        terms(form, &self.rounding) > self.kept(output)
+    }
+
+    /// The bounds on the magnitude of a non-zero product of floats, before scaling.
+    pub fn products(&self) -> std::ops::RangeInclusive<f64> {
+        match self.base {
+            Base::Integers { first, second } => 1.0..=(first * second) as f64,
+            Base::FullRange => 1.0 / 16.0..=1.0,
+        }
+    }
+}
