@@ -106,10 +106,13 @@ static FIXED: LazyLock<Vec<Candidate>> = LazyLock::new(|| {
             clause: Clause::Has(tag),
             cost: 1.0 + for_relation,
         });
-        candidates.push(Candidate {
-            clause: Clause::Lacks(tag),
-            cost: 1.5 + for_relation,
-        });
+        // Such data can hide a bug, but its absence causes none.
+        if !tag.is_about_values() {
+            candidates.push(Candidate {
+                clause: Clause::Lacks(tag),
+                cost: 1.5 + for_relation,
+            });
+        }
     }
     let same_axis = |key| {
         Operand::Term(Term {

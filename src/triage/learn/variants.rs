@@ -3,7 +3,7 @@
 use crate::base::error::Result;
 use crate::case::condition::{Comparison, Where};
 use crate::case::params::{self, COUNTS};
-use crate::case::{Axis, Case, Supports};
+use crate::case::{Axis, Case, Output, Pass, Supports};
 use crate::sample::random::{ChaCha, Draw, Stream, chacha};
 use crate::sample::sizes::Dimension;
 use crate::sample::{Sampler, Selection, Space};
@@ -129,6 +129,16 @@ impl Part {
     }
 }
 
+/// Zeros, an empty batch and the bias gradient hide most bugs, and a pass for that reason says
+/// nothing of the cause. So donors have them only if the witness may need them.
+fn unmask(donor: &mut Case, witness: &Case) -> bool {
+    if witness.data == witness.data.plain() {
+        donor.data = donor.data.plain();
+    }
+    let has_db = witness.outputs().contains(&Output::Db);
+    (donor.batch > 0 || witness.batch == 0) && (donor.pass != Pass::BwdBias || has_db)
+}
+
 pub struct Variants {
     donors: Vec<Case>,
     pub rng: ChaCha,
@@ -149,6 +159,7 @@ impl Variants {
         // A target may support too little for the space, and then the witness is all that there is.
         let trials = (0..DONORS).map_while(|seed| sampler.trial(seed).ok());
         let mut donors: Vec<Case> = trials.flat_map(|trial| trial.cases).collect();
+        donors.retain_mut(|donor| unmask(donor, witness));
         donors.push(witness.clone());
         Ok(Self {
             donors,
