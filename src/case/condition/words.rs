@@ -1,6 +1,7 @@
 //! A clause as words that complete the sentence "The bug needs …".
 
 use super::{Choice, Clause, Comparison, Operand, Operator, Term, Where};
+use crate::case::Pass;
 use crate::case::tags::Tag;
 
 impl Clause {
@@ -32,6 +33,13 @@ fn absence(tag: Tag) -> String {
 fn choice_words(choice: &Choice) -> String {
     let (key, values) = choice.key_and_values();
     match choice {
+        Choice::Pass(passes)
+            if Pass::ALL
+                .iter()
+                .all(|pass| passes.contains(pass) == (*pass != Pass::BwdBias)) =>
+        {
+            "any pass but the bias gradient".into()
+        }
         // Each of these values is the name of a tag too.
         Choice::Op(_) | Choice::Pass(_) | Choice::Dtype(_) => {
             let tags = values.iter().filter_map(|value| value.parse::<Tag>().ok());
