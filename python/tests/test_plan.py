@@ -16,6 +16,13 @@ from convfuzz_probe import Prober
 from convfuzz_worker import BadAdapter
 
 
+@pytest.fixture(autouse=True)
+def without_forks(monkeypatch):
+    """No kernel here crashes, and each fork would load PyTorch's lazy modules again."""
+    monkeypatch.setattr("convfuzz_probe.can_fork", lambda: False)
+    torch.set_num_threads(1)
+
+
 def plan_of(kernel, title="kernel", **options):
     with tempfile.TemporaryDirectory() as directory:
         return make_plan(kernel, title, "kernel", options, Prober(Path(directory, "answers.json")))
