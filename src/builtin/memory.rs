@@ -139,6 +139,7 @@ impl Output {
                 shape: self.shape,
             },
             damaged,
+            unfitting_bytes: None,
         })
     }
 }

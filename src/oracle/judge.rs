@@ -121,6 +121,7 @@ pub fn judge_result(test: &Test, reply: &Reply) -> Verdict {
         result,
         outputs,
         damaged,
+        unfitting_bytes,
     } = reply;
     if !damaged.is_empty() {
         let message = format!("it wrote outside its result, to {}", text::list(damaged));
@@ -136,10 +137,10 @@ pub fn judge_result(test: &Test, reply: &Reply) -> Verdict {
             let wanted = case.result_shape();
             let message = if result.shape == wanted {
                 let count: usize = wanted.iter().product();
-                format!(
-                    "wanted {count} values for shape {wanted:?}, got {}",
-                    result.data.len()
-                )
+                let got = unfitting_bytes.map_or(result.data.len().to_string(), |bytes| {
+                    text::count(bytes, "byte")
+                });
+                format!("wanted {count} values for shape {wanted:?}, got {got}")
             } else {
                 format!("wanted shape {wanted:?}, got {:?}", result.shape)
             };

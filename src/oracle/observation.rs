@@ -48,6 +48,8 @@ pub struct Reply {
     pub outputs: Vec<Returned>,
     /// The inputs and guards that were written to.
     pub damaged: Vec<String>,
+    /// The size of a payload that was left unread because it does not fit the shape.
+    pub unfitting_bytes: Option<usize>,
 }
 
 impl From<Tensor> for Reply {

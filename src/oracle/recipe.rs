@@ -10,8 +10,8 @@ pub const INTEGER_TOLERANCE: f32 = 0.25;
 const TRANSFORM_TOLERANCE: f32 = 0.49;
 /// Sums stay below this where they can, so that Winograd and FFT rounding is far under 0.25.
 const COMFORTABLE_SUM: usize = 1 << 16;
-/// The same where terms do not cancel, so that sums come near their bound.
-const COMFORTABLE_SUM_OF_ONE_SIGN: usize = 1 << 12;
+/// Terms of one sign make sums as large as their bound and errors that add up, so their sums must stay below this.
+const MAX_SUM_OF_ONE_SIGN: usize = 1 << 10;
 /// More terms of up to 1 could overflow `f16`, and more of up to 255 · 128 could overflow `i32`.
 const MAX_FULL_RANGE_TERMS: usize = 60_000;
 /// The share of a typical answer that a derived bound may reach.
@@ -56,9 +56,13 @@ fn terms(form: &Form, rounding: &Rounding) -> usize {
     }
 }
 
-fn products_have_one_sign(case: &Case) -> bool {
-    let mut factors = case.outputs().iter().flat_map(|output| output.factors());
-    factors.all(|&input| case.data.of(input).sign != Sign::Mixed)
+fn has_terms_of_one_sign(case: &Case, output: Output) -> bool {
+    output.factors().iter().all(|&input| {
+        let values = case.data.of(input);
+        values.sign != Sign::Mixed
+            || values.repeats == Repeats::Constant
+            || case.layout_of(input).is_broadcast()
+    })
 }
 
 /// The most terms for which the derived bound stays well below a typical answer.
@@ -89,10 +93,9 @@ impl Recipe {
         if !is_full_range && !has_subnormals {
             return exact;
         }
-        let useful = useful_terms(
-            &rounding,
-            !is_exact_possible || products_have_one_sign(case),
-        );
+        let mut outputs = case.outputs().iter();
+        let never_cancels = outputs.all(|&output| has_terms_of_one_sign(case, output));
+        let useful = useful_terms(&rounding, never_cancels || !is_exact_possible);
         let (base, kept) = if is_full_range {
             (Base::FullRange, useful)
         } else {
@@ -114,16 +117,17 @@ impl Recipe {
     /// Keeps Σ|products| + |bias| + |residual| exact in the result's type, so order cannot matter.
     fn exact(case: &Case, rounding: Rounding, terms: usize) -> Self {
         let limit = case.exact_sum_limit();
-        let may_not_cancel = case
-            .data
-            .any(|values| values.sign != Sign::Mixed || values.repeats == Repeats::Constant);
-        let comfortable = if may_not_cancel {
-            COMFORTABLE_SUM_OF_ONE_SIGN
-        } else {
-            COMFORTABLE_SUM
-        };
-        let mut largest_product = limit.min(comfortable) / terms;
+        let mut convolutions = case
+            .outputs()
+            .iter()
+            .filter(|&&output| output != Output::Db);
         let mut kept = limit;
+        if !case.dtype.is_integer()
+            && convolutions.any(|&output| has_terms_of_one_sign(case, output))
+        {
+            kept = kept.min(MAX_SUM_OF_ONE_SIGN);
+        }
+        let mut largest_product = kept.min(COMFORTABLE_SUM) / terms;
         let mut tolerance = INTEGER_TOLERANCE;
         if rounding.transform > 0.0 {
             tolerance = TRANSFORM_TOLERANCE;

@@ -158,6 +158,7 @@ pub fn serve(
                 result,
                 outputs,
                 damaged,
+                ..
             }) => {
                 response.outputs = outputs;
                 let is_whole = result.data.len() == result.shape.iter().product::<usize>();

@@ -70,7 +70,9 @@ impl Worker {
 
 fn ending_of(
     Answer {
-        response, result, ..
+        response,
+        result,
+        is_in_step,
     }: Answer,
 ) -> Ending {
     match response.status {
@@ -78,6 +80,7 @@ fn ending_of(
             result,
             outputs: response.outputs,
             damaged: response.damaged,
+            unfitting_bytes: (!is_in_step).then_some(response.bytes),
         }),
         Status::Unsupported => Ending::Declined(response.message),
         Status::Error => Ending::Raised(response.message),
