@@ -8,7 +8,7 @@ use super::shrink::{self, OTHER_DATA_SEEDS, reseeded};
 use super::{Claim, edits};
 use crate::base::error::Result;
 use crate::case::tags::{Role, Tag, Tags};
-use crate::case::{Case, Data};
+use crate::case::{Case, Data, Pass};
 use crate::oracle::Failure;
 
 const DATA_ATTEMPTS: u64 = 4;
@@ -98,11 +98,12 @@ fn fails_without(prober: &mut Prober, tag: Tag, failure: &Failure) -> Result<boo
     let mut variants =
         shrink::simpler_variants(&failure.cases, &edits::groups(case).concat(), prober);
     variants.retain(|cases| cases.last().is_some_and(|case| !tag.holds(case)));
-    // Any one of the axes may be the one that is not needed.
-    let tries = if tag.role() == Role::Rank {
-        case.rank() + 1
-    } else {
-        1
+    let tries = match tag.role() {
+        // Any one of the axes may be the one that is not needed.
+        Role::Rank => case.rank() + 1,
+        // Any one gradient of a training step may be the wrong one.
+        Role::Pass if tag == Tag::Training => Pass::ALL.len(),
+        _ => 1,
     };
     for nearest in variants.iter().rev().take(tries) {
         if fails_on_some_data(prober, nearest)? {
