@@ -107,15 +107,37 @@ fn run_nights(fault: &str, known: &Path, row: &mut Row) {
     }
 }
 
+/// A fault, with a seed on which it shows. Starting there spares each pair the search.
+struct Second<'a> {
+    fault: &'a str,
+    seed: u64,
+}
+
+fn find_seed(fault: &str) -> Second<'_> {
+    let out = tempfile::tempdir().expect("a temporary directory");
+    let (_, summary) = run(
+        &[fault],
+        &format!("--seed 77000000 --cases {CASES_TO_FIND} --max-findings 1"),
+        out.path(),
+    );
+    Second {
+        fault,
+        seed: summary["findings"][0]["seed"]
+            .as_u64()
+            .expect("the fault is found"),
+    }
+}
+
 /// Whether a run with these faults fails, with a finding that `second` has a part in.
-fn is_caught(faults: &[&str], second: &str, known: &Path) -> bool {
+fn is_caught(faults: &[&str], second: &Second, known: &Path) -> bool {
     let out = tempfile::tempdir().expect("a temporary directory");
     let flags = format!(
-        "--known {} --seed 77000000 --cases {CASES_TO_FIND} --max-findings 1",
-        known.display()
+        "--known {} --seed {} --cases {CASES_TO_FIND} --max-findings 1",
+        known.display(),
+        second.seed
     );
     let (status, summary) = run(faults, &flags, out.path());
-    if status != 1 || faults == [second] {
+    if status != 1 || faults.len() == 1 {
         return status == 1;
     }
     // A duplicate of the accepted fault would also turn the run red, and prove nothing.
@@ -129,24 +151,24 @@ fn is_caught(faults: &[&str], second: &str, known: &Path) -> bool {
         "replay",
         out.path(),
         "--fault",
-        second,
+        second.fault,
         "--timeout",
         "1s"
     );
     has_broken_evidence || replay.stdout_null().stderr_null().run().is_err()
 }
 
-fn run_pairs(fault: &str, others: &[&str], known: &Path, row: &mut Row) {
-    for &second in others
+fn run_pairs(fault: &str, seconds: &[Second], known: &Path, row: &mut Row) {
+    for second in seconds
         .iter()
-        .filter(|&&second| second != fault && ![fault, second].contains(&BINARY_ONLY))
+        .filter(|second| second.fault != fault && fault != BINARY_ONLY)
     {
         row.pairs += 1;
-        if !is_caught(&[second], second, known) {
-            row.hidden_alone.push(second.into());
+        if !is_caught(&[second.fault], second, known) {
+            row.hidden_alone.push(second.fault.into());
         }
-        if !is_caught(&[fault, second], second, known) {
-            row.hidden_beside.push(second.into());
+        if !is_caught(&[fault, second.fault], second, known) {
+            row.hidden_beside.push(second.fault.into());
         }
     }
 }
@@ -168,6 +190,12 @@ fn main() {
             .filter(|fault| chosen.is_empty() || chosen.iter().any(|name| name == *fault)),
     );
     let rows = Mutex::new(Vec::new());
+    let runs_pairs = only_pairs || !only_nights;
+    let seconds: Vec<Second> = faults
+        .iter()
+        .filter(|&&fault| runs_pairs && fault != BINARY_ONLY)
+        .map(|fault| find_seed(fault))
+        .collect();
 
     println!(
         "| Accepted | Entries | Failures in its nights | Red nights | Hides alone | Hides beside it |"
@@ -189,9 +217,7 @@ fn main() {
             if only_nights || !only_pairs {
                 run_nights(fault, &known, &mut row);
             }
-            if only_pairs || !only_nights {
-                run_pairs(fault, &faults, &known, &mut row);
-            }
+            run_pairs(fault, &seconds, &known, &mut row);
             println!(
                 "| `{fault}` | {entries} | {} | {} | {} | {} |",
                 row.known_failures,

@@ -9,7 +9,7 @@ use crate::triage::{Claim, Complexity, Rate};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
 
-/// Before a bug is called fixed, its witnesses must pass this many times, or for this long.
+/// Before a bug that may come and go is called fixed, its witnesses must pass this often, or this long.
 const ROUNDS_TO_BE_FIXED: u32 = 50;
 const TIME_TO_BE_FIXED: Duration = Duration::from_secs(3);
 
@@ -88,8 +88,10 @@ pub fn replay(tester: &mut Tester, entry: &KnownFinding, others: &[Claim]) -> Re
     loop {
         replay_witnesses(tester, entry, others, &mut replayed)?;
         replayed.rate.count(replayed.confirmation.is_some());
-        let is_sure =
-            replayed.rate.tried >= ROUNDS_TO_BE_FIXED || began.elapsed() >= TIME_TO_BE_FIXED;
+        // A witness has an output only if it failed alike every time.
+        let is_sure = entry.witnesses[0].output.is_some()
+            || replayed.rate.tried >= ROUNDS_TO_BE_FIXED
+            || began.elapsed() >= TIME_TO_BE_FIXED;
         if replayed.standing != Standing::Fixed || is_sure {
             break;
         }
