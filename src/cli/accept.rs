@@ -249,10 +249,10 @@ impl<'a> Session<'a> {
 
     /// One bug can give several findings, and learning the first may take in the others.
     fn is_covered_by_new_entry(&self, finding: &Finding, seen: &[Failure]) -> bool {
-        let added = self
-            .known
-            .iter()
-            .filter(|entry| !self.record.info.known.contains(entry));
+        let info = &self.record.info;
+        let added = self.known.iter().filter(|entry| {
+            entry.applies_to(&info.setting.identity) && !info.known.contains(entry)
+        });
         added.filter_map(KnownFinding::claim).any(|claim| {
             finding.is_reproduced()
                 && claim.covers(&finding.failure)

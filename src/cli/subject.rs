@@ -6,8 +6,9 @@ use crate::base::error::{Result, reject};
 use crate::base::{interrupt, text};
 use crate::campaign::{RunDirectory, RunInfo};
 use crate::format;
+use crate::oracle::FailureKind;
 use crate::sample::{Selection, Space, Trial};
-use crate::target::{self, Kind, Scratch, TargetSpec, Tester};
+use crate::target::{self, Scratch, TargetSpec, Tester};
 use crate::triage::reproduce::{RUNS_IF_FLAKY, Stored};
 use std::path::{Path, PathBuf};
 
@@ -56,7 +57,7 @@ impl Args {
                             finding, setting, ..
                         }: &Stored| {
             finding.is_flaky()
-                || (finding.failure.kind == Kind::Crash
+                || (finding.failure.kind == FailureKind::Crash
                     && setting.target.binary_options().is_none())
         };
         let runs = if stored.as_ref().is_some_and(may_hide) {

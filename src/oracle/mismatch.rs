@@ -212,7 +212,11 @@ impl Mismatch {
 
 /// Whether the value is what a poisoned heap holds, in a block that is new or was freed.
 fn is_poison(value: f32) -> bool {
-    matches!(value.to_bits() >> 16, 0x7f7f | 0x8080)
+    // As f32 and as bf16. The largest f32 starts with the same bytes, and is a real result.
+    matches!(
+        value.to_bits(),
+        0x7f7f_7f7f | 0x7f7f_0000 | 0x8080_8080 | 0x8080_0000
+    )
 }
 
 fn show(value: f32) -> String {

@@ -17,7 +17,6 @@ mod sticky;
 mod tester;
 mod worker;
 
-pub use crate::oracle::FailureKind as Kind;
 pub use crate::oracle::Reply;
 pub use adapters::{DEFAULT_PYTHON, Entry, LIBRARIES, Terms, library};
 pub use binary::{BinaryOptions, Constraints};

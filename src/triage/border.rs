@@ -7,6 +7,7 @@ use super::probe::Prober;
 use super::shrink::{self, OTHER_DATA_SEEDS, reseeded};
 use super::{Claim, edits};
 use crate::base::error::Result;
+use crate::case::condition::{Clause, Where};
 use crate::case::tags::{Role, Tag, Tags};
 use crate::case::{Case, Data, Pass};
 use crate::oracle::Failure;
@@ -80,6 +81,15 @@ pub fn shrinks_into<'c>(
         Role::Size,
     ];
     let lost = (Tags::of(outside.case()) - Tags::of(inside.case())) & Tags::with_roles(&roles);
+    // With an axis gone, another one takes its position, and may meet this claim's bug there.
+    let has_lost_an_axis = inside.case().rank() < outside.case().rank();
+    let nearest = claim.trigger.nearest(outside.case());
+    let mut broken = nearest
+        .iter()
+        .flat_map(|condition| condition.broken_by(outside.case()));
+    if has_lost_an_axis && broken.any(is_about_one_position) {
+        return Ok(None);
+    }
     for tag in lost.iter() {
         // A case that small can stop failing from any change at all, so the original gets a try too.
         if !fails_without(prober, tag, outside)? && !fails_without(prober, tag, original)? {
@@ -87,6 +97,10 @@ pub fn shrinks_into<'c>(
         }
     }
     Ok(Some(claim))
+}
+
+fn is_about_one_position(clause: &Clause) -> bool {
+    matches!(clause, Clause::Comparison(comparison) if matches!(comparison.left.axes, Where::At(_)))
 }
 
 /// Whether it still fails with the tag taken away, and as little else changed as can be.

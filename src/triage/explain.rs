@@ -63,8 +63,13 @@ pub fn explain(prober: &mut Prober, finding: &mut Finding) -> Result<()> {
     }
     prober.allow(prober.limits.steps, MAX_TIME.min(prober.limits.time));
     let anchors = [finding.failure.cases.clone()];
-    let mut condition =
-        Learner::new(prober, &anchors[0])?.learn(prober, &anchors, Effort::QUICK)?;
+    // Each of these failures costs a new process.
+    let effort = if finding.failure.kind.is_fatal() || finding.needs_history() {
+        Effort::BRIEF
+    } else {
+        Effort::QUICK
+    };
+    let mut condition = Learner::new(prober, &anchors[0])?.learn(prober, &anchors, effort)?;
     let failed = prober
         .experiments
         .iter()

@@ -23,6 +23,7 @@ enum Part {
     Dtype,
     AutoPad,
     Bias,
+    Unbatched,
     PostOps,
     /// By its position in `Layouts::each_mut`.
     Layout(usize),
@@ -60,6 +61,7 @@ impl Part {
             Self::Dtype => case.dtype = donor.dtype,
             Self::AutoPad => case.auto_pad = donor.auto_pad,
             Self::Bias => case.bias = donor.bias,
+            Self::Unbatched => case.unbatched = donor.unbatched,
             Self::PostOps => case.post_ops.clone_from(&donor.post_ops),
             Self::Layout(index) => {
                 *case.layout.each_mut()[index] = *{ donor.layout }.each_mut()[index]
@@ -187,6 +189,7 @@ impl Variants {
             Part::Dtype,
             Part::AutoPad,
             Part::Bias,
+            Part::Unbatched,
             Part::PostOps,
             Part::Partials,
             Part::Plan,
