@@ -3,16 +3,20 @@
 use crate::base::error::Result;
 use crate::case::Case;
 use crate::case::condition::{Condition, Quantity};
+use crate::case::tags::{Tag, Tags};
 use crate::oracle::{Failure, Symptom};
 use crate::sample::{Sampler, Selection, Space};
 use crate::triage::learn::{self, Effort, Learner, Stretched};
 use crate::triage::{Claim, Complexity, Experiment, Prober, Trigger, border, shrink};
+use std::collections::HashMap;
 use std::time::Instant;
 
 /// The campaign-like cases that are looked at. Only those near the condition are run.
 const DRAWS: u64 = 40_000;
 const DRAWS_INSIDE: usize = 400;
 const DRAWS_PER_CLAUSE: usize = 200;
+const DRAWS_PER_TAG: usize = 100;
+const SMALL_MACS: u64 = 1 << 14;
 /// Far from the seeds that people type, so that these cases add to what their runs have shown.
 const FIRST_SEED: u64 = 1 << 62;
 const MAX_STRAYS: usize = 24;
@@ -40,29 +44,39 @@ impl Region {
     }
 }
 
-/// Admits some number of cases, and after them only those with a record in some number, since a
-/// rare form of a bug tends to lie at an extreme.
+/// Admits some number of cases. A rare form of a bug tends to need a rare feature or to lie at an
+/// extreme, so it then admits small cases with a tag that few had, and those with a record number.
 #[derive(Clone)]
 struct Quota {
     left: usize,
+    per_tag: usize,
+    admitted: HashMap<Tag, usize>,
     records: Vec<i64>,
 }
 
 impl Quota {
-    fn new(cases: usize) -> Self {
+    fn new(cases: usize, per_tag: usize) -> Self {
         Self {
             left: cases,
+            per_tag,
+            admitted: HashMap::new(),
             records: vec![0; Quantity::all().count()],
         }
     }
 
     fn admits(&mut self, case: &Case) -> bool {
-        let mut is_admitted = self.left > 0;
+        let tags = Tags::of(case);
+        let is_rare = |tag: Tag| self.admitted.get(&tag).copied().unwrap_or(0) < self.per_tag;
+        let mut is_admitted =
+            self.left > 0 || (case.macs() <= SMALL_MACS && tags.iter().any(is_rare));
         self.left = self.left.saturating_sub(1);
         for (record, quantity) in self.records.iter_mut().zip(Quantity::all()) {
             let value = quantity.get(case, case.rank() - 1);
             is_admitted |= value > *record;
             *record = value.max(*record);
+        }
+        for tag in tags.iter().filter(|_| is_admitted) {
+            *self.admitted.entry(tag).or_default() += 1;
         }
         is_admitted
     }
@@ -151,8 +165,9 @@ impl Survey<'_, '_, '_> {
             sampler = sampler.with_plan_options();
         }
         let condition = &self.region.alternatives[0].condition;
-        let mut inside = Quota::new(DRAWS_INSIDE);
-        let mut outside = vec![Quota::new(DRAWS_PER_CLAUSE); condition.clauses.len()];
+        let mut inside = Quota::new(DRAWS_INSIDE, 0);
+        let mut outside =
+            vec![Quota::new(DRAWS_PER_CLAUSE, DRAWS_PER_TAG); condition.clauses.len()];
         for trial in (0..DRAWS).map_while(|index| sampler.trial(index).ok()) {
             if self.prober.is_spent() {
                 break;

@@ -67,6 +67,10 @@ fn clauses_read_as_words() {
         ("kernel == stride", "kernel = stride on every axis"),
         ("not groups", "groups = 1"),
         (
+            "kernel[-2] != kernel[-1]",
+            "kernel on axis -2 ≠ kernel on the last axis",
+        ),
+        (
             "pass=fwd,bwd_data",
             "the forward pass or the input gradient",
         ),

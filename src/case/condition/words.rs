@@ -145,5 +145,12 @@ fn comparison_words(comparison: &Comparison) -> String {
         (Some(modulus), Operator::Equal, _) => format!("{values} over a multiple of {modulus}"),
         (Some(modulus), ..) => format!("modulo {modulus} {symbol} {values}"),
     };
-    format!("{} {test}{}", noun(*left), place(*left))
+    // After a term with a place of its own, this place would seem to be that term's too.
+    let has_place =
+        |operand: &Operand| matches!(operand, Operand::Term(term) if term.axes != Where::Each);
+    if right.iter().any(has_place) {
+        format!("{}{} {test}", noun(*left), place(*left))
+    } else {
+        format!("{} {test}{}", noun(*left), place(*left))
+    }
 }
