@@ -142,17 +142,18 @@ fn another_class_of_wrong_values_inside_a_claim_is_another_bug() {
 
 #[test]
 fn a_rare_form_joins_an_earlier_finding_and_another_bug_does_not() {
-    let rare_form = "stride and batch == 3 and dilation";
+    let common_form = "stride and batch >= 2 and batch != 7";
+    let rare_form = "stride and batch == 7 and dilation";
     let mut tester = tester(&[
-        ("stride and batch >= 4", ADDS_100),
+        (common_form, ADDS_100),
         (rare_form, ADDS_100),
         ("stride and groups", ADDS_100),
     ]);
     let strided = |keys: &str| format!(r#"{{"field": [9], "kernel": 2, "stride": 2, {keys}}}"#);
     let mut earlier = examination(&mut tester, &strided(r#""batch": 4"#), &[]).findings;
-    earlier[0].trigger = "stride and batch >= 4".parse::<Condition>().unwrap().into();
+    earlier[0].trigger = common_form.parse::<Condition>().unwrap().into();
     for (keys, joins) in [
-        (r#""batch": 3, "dilation": 2"#, true),
+        (r#""batch": 7, "dilation": 2"#, true),
         (r#""groups": 2"#, false),
     ] {
         let suspect = Suspect::new(0, failure(&mut tester, &strided(keys)));
