@@ -96,6 +96,13 @@ impl Symptom {
                 .any(|class| class.name() == self.fingerprint)
     }
 
+    /// Whether some elements are no numbers that a sum could have given.
+    pub fn lacks_values(&self) -> bool {
+        let classes = [WrongValues::NeverWritten, WrongValues::NotFinite];
+        self.kind == FailureKind::WrongResult
+            && classes.iter().any(|class| class.name() == self.fingerprint)
+    }
+
     /// The symptom without its class of wrong values. One mistake shows several of those, as the
     /// sizes and the data change, so searches keep to the family and only the gate to the class.
     pub fn family(&self) -> Self {

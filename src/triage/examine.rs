@@ -127,7 +127,7 @@ pub fn examine(
             examination.is_owner_new = examination
                 .findings
                 .iter()
-                .any(|finding| finding.claim() == *claim);
+                .any(|finding| finding.id == claim.id && finding.trigger == claim.trigger);
             examination.wider = claim.trigger.without_clauses_broken_by(&smallest);
             break;
         }
@@ -144,7 +144,11 @@ pub fn examine(
         }
         prober.stay_outside(&claims, &finding.failure);
         explain(&mut prober, &mut finding)?;
-        let claim = finding.claim();
+        let mut claim = finding.claim();
+        // A mistake that leaves a small case without values would hardly give a large one all of them.
+        if finding.failure.symptom().lacks_values() && !confirmed.symptom().lacks_values() {
+            claim.symptoms = vec![finding.failure.symptom()];
+        }
         let is_sure = finding.is_minimal && !finding.is_flaky() && !finding.needs_history();
         earlier.push(finding.clone());
         examination.add(
