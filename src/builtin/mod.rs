@@ -142,7 +142,8 @@ impl Builtin {
 /// Applies the bias and the post-ops, and rounds to the result's type.
 fn finish(case: &Case, operands: &Operands, mut sums: Vec<f64>, result: &mut [f32]) {
     if case.bias {
-        let positions: usize = case.y_shape()[2..].iter().product();
+        // Not from the case's shape, which a fault may have changed.
+        let positions = sums.len() / (case.batch as usize * operands.bias.len()).max(1);
         sums.iter_mut().enumerate().for_each(|(index, sum)| {
             *sum += f64::from(operands.bias[index / positions % operands.bias.len()])
         });
