@@ -87,7 +87,7 @@ enum Command {
     #[command(
         after_help = "Example:\n  convfuzz accept convfuzz.out --known known.json --reason 'reported upstream'"
     )]
-    Accept(accept::Args),
+    Accept(Box<accept::Args>),
     /// Predict a campaign's time and speedup from a recorded run
     #[command(after_help = "Example:\n  convfuzz plan convfuzz.out --cases 100M --jobs 8 --fit 2h")]
     Plan(plan::Args),

@@ -111,7 +111,11 @@ fn fails_without(prober: &mut Prober, tag: Tag, failure: &Failure) -> Result<boo
     }
     let mut variants =
         shrink::simpler_variants(&failure.cases, &edits::groups(case).concat(), prober);
-    variants.retain(|cases| cases.last().is_some_and(|case| !tag.holds(case)));
+    // Moving a size elsewhere, as from groups to batch, may give another bug what it needs.
+    let needs = |case: &Case| Tags::of(case) & Tags::with_roles(&[Role::Feature, Role::Size]);
+    let only_loses =
+        |variant: &Case| !tag.holds(variant) && (needs(variant) - needs(case)).is_empty();
+    variants.retain(|cases| cases.last().is_some_and(only_loses));
     let tries = match tag.role() {
         // Any one of the axes may be the one that is not needed.
         Role::Rank => case.rank() + 1,

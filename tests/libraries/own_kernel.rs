@@ -68,7 +68,7 @@ fn a_crash_is_shrunk_without_a_restart_at_each_step() {
     place
         .run("shrink case.json --target mine.py")
         .exits(1)
-        .says("needs stride > 1")
+        .says("needs stride ≥ 2 on the last axis")
         .says("SIGABRT");
     assert!(place.read("starts").len() * 2 < place.read("crashes").len());
 }
@@ -120,7 +120,7 @@ fn check_heap_shows_a_write_one_byte_past_a_block() {
     place
         .run("shrink case.json --target mine.py --check-heap --out found")
         .exits(1)
-        .says("needs stride > 1");
+        .says("needs stride ≥ 2 on the last axis");
     place.run("replay found/*").exits(1).says("--check-heap");
     assert_ne!(
         place.sh(&format!("{} found/*/repro.py", python())).status,
