@@ -11,6 +11,7 @@ pub struct Catalog(Vec<Finding>);
 fn cover_each_other(one: &Finding, other: &Finding) -> bool {
     one.accepted.is_none()
         && other.accepted.is_none()
+        && one.failure.symptom().lacks_values() == other.failure.symptom().lacks_values()
         && one.claim().covers(&other.failure)
         && other.claim().covers(&one.failure)
 }

@@ -127,7 +127,7 @@ pub fn examine(
             examination.is_owner_new = examination
                 .findings
                 .iter()
-                .any(|finding| finding.id == claim.id && finding.trigger == claim.trigger);
+                .any(|finding| finding.claim() == *claim);
             examination.wider = claim.trigger.without_clauses_broken_by(&smallest);
             break;
         }
@@ -148,6 +148,7 @@ pub fn examine(
         // A mistake that leaves a small case without values would hardly give a large one all of them.
         if finding.failure.symptom().lacks_values() && !confirmed.symptom().lacks_values() {
             claim.symptoms = vec![finding.failure.symptom()];
+            claim.trigger = Condition::default().into();
         }
         let is_sure = finding.is_minimal && !finding.is_flaky() && !finding.needs_history();
         earlier.push(finding.clone());
