@@ -67,12 +67,18 @@ fn catches(library: &str, plant: &str) {
     let place = Place::new();
     place.write("sitecustomize.py", plant);
     place.write("case.json", r#"{"field":[3],"kernel":2}"#);
-    place
+    let shrunk = place
         .sh(&format!(
             "PYTHONPATH=. convfuzz shrink case.json --target {library} --out found"
         ))
-        .exits(1)
-        .says("kernel > 1");
+        .exits(1);
+    // The second is followed by the axis, where the library has more than one.
+    let causes = ["kernel > 1", "kernel ≥ 2"];
+    assert!(
+        causes.iter().any(|cause| shrunk.err.contains(cause)),
+        "{}",
+        shrunk.err
+    );
     place
         .sh(&format!("PYTHONPATH=. {} found/*/repro.py", python()))
         .exits(1)
