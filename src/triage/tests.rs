@@ -129,6 +129,15 @@ fn a_failure_that_only_slides_into_a_claim_is_another_bug() {
 }
 
 #[test]
+fn a_bug_that_needs_groups_is_not_one_that_needs_a_batch() {
+    let mut tester = tester(&[("batch", ADDS_100), ("groups", ADDS_100)]);
+    let known = claim(&mut tester, BUSY, "batch");
+    let grouped = r#"{"field": [9], "kernel": 2, "groups": 2}"#;
+    let found = examination(&mut tester, grouped, &[known]);
+    assert!(found.is_owner_new, "{}", found.reason);
+}
+
+#[test]
 fn another_class_of_wrong_values_inside_a_claim_is_another_bug() {
     let mut tester = tester(&[("stride", ADDS_100), ("stride and batch", ZEROS)]);
     let known = claim(
@@ -147,14 +156,14 @@ fn a_rare_form_joins_an_earlier_finding_and_another_bug_does_not() {
     let mut tester = tester(&[
         (common_form, ADDS_100),
         (rare_form, ADDS_100),
-        ("stride and groups", ADDS_100),
+        ("stride and groups == 5", ADDS_100),
     ]);
     let strided = |keys: &str| format!(r#"{{"field": [9], "kernel": 2, "stride": 2, {keys}}}"#);
     let mut earlier = examination(&mut tester, &strided(r#""batch": 4"#), &[]).findings;
     earlier[0].trigger = common_form.parse::<Condition>().unwrap().into();
     for (keys, joins) in [
         (r#""batch": 7, "dilation": 2"#, true),
-        (r#""groups": 2"#, false),
+        (r#""groups": 5"#, false),
     ] {
         let suspect = Suspect::new(0, failure(&mut tester, &strided(keys)));
         let found = examine(&mut tester, &suspect, &[], &earlier, limits()).unwrap();

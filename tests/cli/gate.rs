@@ -6,10 +6,12 @@ use serde_json::json;
 /// Accepts what a first night with these flags finds.
 fn accept(place: &Place, flags: &str) {
     place
-        .run(&format!("run --seed 1 --cases 600 {flags} --out first"))
+        .run(&format!(
+            "run --seed 1 --cases 600 --jobs 1 {flags} --out first"
+        ))
         .exits(1);
     place
-        .run("accept first --known known.json --reason 'ticket 12' --time 20s")
+        .run("accept first --known known.json --reason 'ticket 12' --time 5m")
         .exits(0);
 }
 

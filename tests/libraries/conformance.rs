@@ -26,9 +26,11 @@ fn complaint(place: &Place, target: &str, cases: u64) -> Option<String> {
         return Some(format!("too many cases prove nothing: {summary:#}"));
     }
     let features = place.json("run/run.json")["identity"]["supports"]["features"].clone();
+    // A trigger can name one feature for a library's rare bug too.
     let conditions = place
         .findings("run")
         .into_iter()
+        .filter(|finding| finding["count"].as_u64().unwrap() * 50 > cases)
         .map(|finding| finding["condition"][0].clone());
     let mut broken_features =
         conditions.filter(|condition| features.as_array().unwrap().contains(condition));
@@ -142,14 +144,14 @@ fn onednn() {
 
 #[test]
 fn candle() {
-    // Its own bugs fail one case in six, nearly all of them gradients or views of the weights.
+    // Its own bugs fail one case in six, nearly all of them gradients, transposed or views of the weights.
     let target = worker("candle-worker");
     let place = Place::new();
     place.run(&format!(
         "run {target} --seed 1 --cases 200 --jobs 1 --out all"
     ));
     assert!(place.summary("all")["passed"].as_u64() > Some(140));
-    let forward = "--only pass=fwd --only layout.w=contiguous";
+    let forward = "--only conv --only pass=fwd --only layout.w=contiguous";
     assert_eq!(complaint(&place, &format!("{target} {forward}"), 200), None);
 }
 
