@@ -1,12 +1,15 @@
 //! A run's temporary directory, and a guard that cleans up even if we are killed.
 
 use crate::base::error::{Error, Result};
+use rand::TryRng;
+use rand::rngs::SysRng;
+use std::fs::DirBuilder;
 use std::io::{PipeWriter, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use tempfile::TempDir;
 
 /// Tracks process groups by `+ ID` and `- ID` lines. Its input ends when we do, however that happens.
 const GUARD: &str = r#"
@@ -19,20 +22,44 @@ while read -r change id; do
   esac
 done
 for id in $groups; do kill -s KILL -- "-$id"; done
-if [ -d "$1" ]; then rm -rf -- "$1"; fi
+# A process that is dying may still add a file, which makes the first try fail.
+if [ -d "$1" ]; then rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }; fi
 "#;
 
 struct Shared {
-    directory: TempDir,
+    directory: PathBuf,
     next_name: AtomicUsize,
     to_guard: PipeWriter,
     // Last, so that the guard's input has ended before we wait for it.
-    _guard: Waited,
+    _guard: Guard,
 }
 
-struct Waited(duct::Handle);
+impl Drop for Shared {
+    fn drop(&mut self) {
+        _ = std::fs::remove_dir_all(&self.directory);
+    }
+}
 
-impl Drop for Waited {
+struct Guard(duct::Handle);
+
+impl Guard {
+    fn start(directory: &Path) -> std::io::Result<(Self, PipeWriter)> {
+        let (reader, writer) = std::io::pipe()?;
+        let handle = duct::cmd!("/bin/sh", "-c", GUARD, "convfuzz-guard", directory)
+            .stdin_file(reader)
+            .stdout_null()
+            .stderr_null()
+            .before_spawn(|command| {
+                command.process_group(0);
+                Ok(())
+            })
+            .unchecked()
+            .start()?;
+        Ok((Self(handle), writer))
+    }
+}
+
+impl Drop for Guard {
     fn drop(&mut self) {
         _ = self.0.wait();
     }
@@ -43,32 +70,25 @@ pub struct Scratch(Arc<Shared>);
 
 impl Scratch {
     pub fn new() -> Result<Self> {
-        let directory = tempfile::Builder::new()
-            .prefix("convfuzz-")
-            .tempdir()
+        let parent = std::path::absolute(std::env::temp_dir())
             .map_err(|cause| Error::writing(&std::env::temp_dir(), cause))?;
-        let start = || {
-            let (reader, writer) = std::io::pipe()?;
-            let guard = duct::cmd!("/bin/sh", "-c", GUARD, "convfuzz-guard", directory.path())
-                .stdin_file(reader)
-                .stdout_null()
-                .stderr_null();
-            let in_own_group = guard.before_spawn(|command| {
-                command.process_group(0);
-                Ok(())
-            });
-            in_own_group
-                .unchecked()
-                .start()
-                .map(|handle| (writer, Waited(handle)))
-        };
-        let (to_guard, _guard) = start()
+        let name = SysRng
+            .try_next_u64()
+            .map_err(|cause| Error::Environment(format!("cannot draw a random name: {cause}")))?;
+        let directory = parent.join(format!("convfuzz-{name:016x}"));
+        // The guard comes first, or a kill between the two would leave the directory behind.
+        let (guard, to_guard) = Guard::start(&directory)
             .map_err(|cause| Error::Environment(format!("cannot start /bin/sh: {cause}")))?;
+        if let Err(cause) = DirBuilder::new().mode(0o700).create(&directory) {
+            // Whatever has that name is not ours for the guard to remove.
+            _ = guard.0.kill();
+            return Err(Error::writing(&parent, cause));
+        }
         Ok(Self(Arc::new(Shared {
             directory,
             next_name: AtomicUsize::new(0),
             to_guard,
-            _guard,
+            _guard: guard,
         })))
     }
 
@@ -77,7 +97,6 @@ impl Scratch {
         let path = self
             .0
             .directory
-            .path()
             .join(self.0.next_name.fetch_add(1, Ordering::Relaxed).to_string());
         std::fs::create_dir(&path).map_err(|cause| Error::writing(&path, cause))?;
         Ok(path)
@@ -98,7 +117,7 @@ impl Scratch {
 }
 
 /// Removes what the last case left, so that a stale file cannot satisfy a rule.
-pub fn empty(directory: &std::path::Path) {
+pub fn empty(directory: &Path) {
     for entry in directory.read_dir().into_iter().flatten().flatten() {
         _ = std::fs::remove_file(entry.path());
     }
