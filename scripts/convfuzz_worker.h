@@ -33,15 +33,23 @@
 #error "the protocol's tensors are little-endian"
 #endif
 
-enum { CF_MAX_RANK = 6, CF_MAX_POST_OPS = 8 };
+enum { CF_MAX_RANK = 6, CF_MAX_PRE_OPS = 3, CF_MAX_POST_OPS = 8 };
 
 typedef enum { CF_OK, CF_UNSUPPORTED, CF_ERROR } cf_status;
 typedef enum { CF_FWD, CF_BWD_DATA, CF_BWD_WEIGHTS, CF_BWD_BIAS, CF_TRAINING } cf_pass;
 typedef enum { CF_F64, CF_F32, CF_F16, CF_BF16, CF_FP8, CF_I8, CF_U8 } cf_dtype;
+typedef enum { CF_TO_I32, CF_TO_F32, CF_TO_U8, CF_TO_I8 } cf_quantized_result;
 /* CF_VIEW is any layout that needs a feature of its own. cf_place builds them all. */
 typedef enum { CF_CONTIGUOUS, CF_CHANNELS_LAST, CF_STRIDED, CF_VIEW } cf_layout;
-typedef enum { CF_EXPLICIT, CF_SAME_UPPER, CF_SAME_LOWER, CF_VALID } cf_auto_pad;
-typedef enum { CF_ADD, CF_RELU } cf_post_op;
+typedef enum { CF_EXPLICIT, CF_SAME_UPPER, CF_SAME_LOWER, CF_VALID, CF_OUTPUT_SHAPE } cf_auto_pad;
+typedef enum { CF_PAD_ZEROS, CF_PAD_CONSTANT, CF_PAD_REFLECT, CF_PAD_EDGE, CF_PAD_CIRCULAR, CF_SCALE, CF_SHIFT } cf_pre_op;
+/* All but the first two need the feature `neighbours`. */
+typedef enum {
+  CF_ADD, CF_RELU, CF_BATCH_NORM, CF_CLIP, CF_LEAKY_RELU, CF_PRELU,
+  CF_ADD_SCALAR, CF_ADD_CHANNEL, CF_MUL_SCALAR, CF_MUL_CHANNEL, CF_MUL,
+  CF_SCALAR_ADD, CF_CHANNEL_ADD, CF_TENSOR_ADD, CF_SCALAR_MUL, CF_CHANNEL_MUL, CF_TENSOR_MUL,
+  CF_SECOND_READER, CF_SECOND_OUTPUT
+} cf_post_op;
 
 /* Dense and in logical order, whatever the case's type and layout. `data` is NULL if the call has no such tensor. */
 typedef struct {
@@ -50,6 +58,13 @@ typedef struct {
   int ndim;
   int64_t shape[CF_MAX_RANK + 2];
 } cf_tensor;
+
+typedef struct {
+  cf_dtype weights;
+  cf_quantized_result result;
+  int64_t x_zero_point, w_zero_point, y_zero_point;
+  bool per_channel;
+} cf_quantization;
 
 /* One convolution. The members have the names of the case's keys, and per-axis ones have `rank` entries. */
 typedef struct {
@@ -66,6 +81,15 @@ typedef struct {
   cf_layout x_layout, w_layout, dy_layout;
   bool unbatched;
   cf_tensor x, w, dy, bias, residual;
+  /* The feature `neighbours`. `pre` and `post` have each stage's constant. `field` counts a pad, and `x` does not. */
+  int pre_op_count;
+  cf_pre_op pre_ops[CF_MAX_PRE_OPS];
+  int64_t pre_pad_lower[CF_MAX_RANK], pre_pad_upper[CF_MAX_RANK];
+  cf_tensor pre[CF_MAX_PRE_OPS], post[CF_MAX_POST_OPS];
+  /* The feature `quantized`. */
+  bool quantized;
+  cf_quantization quantization;
+  cf_tensor x_scale, w_scale, y_scale;
   /* y, dx, dw or db, to be filled. If the implementation gives another shape, set `ndim` and `shape` to that. */
   cf_tensor result;
   /* For CF_TRAINING, the parts of `result` to fill. */
@@ -232,16 +256,47 @@ static inline cf_view cf_place(const cf_call *call, const char *name, const cf_t
   return view;
 }
 
+static inline cf_dtype cf_dtype_(const char *at) {
+  static const char *const dtypes[] = {"f64", "f32", "f16", "bf16", "fp8", "i8", "u8", NULL};
+  return (cf_dtype)cf_choice_(at, dtypes);
+}
+
+static inline void cf_read_stages_(cf_call *call, const char *json) {
+  static const char *const pre_ops[] = {"pad_zeros",    "pad_constant", "pad_reflect", "pad_edge",
+                                        "pad_circular", "scale",        "shift",       NULL};
+  static const char *const post_ops[] = {
+      "add", "relu", "batch_norm", "clip", "leaky_relu", "prelu",
+      "add_scalar", "add_channel", "mul_scalar", "mul_channel", "mul",
+      "scalar_add", "channel_add", "tensor_add", "scalar_mul", "channel_mul", "tensor_mul",
+      "second_reader", "second_output", NULL};
+  const char *before = cf_find_(json, "pre_ops"), *at = before ? cf_token_(before + 1) : "";
+  for (; cf_more_(at) && call->pre_op_count < CF_MAX_PRE_OPS; at = cf_next_(at))
+    call->pre_ops[call->pre_op_count++] = (cf_pre_op)cf_choice_(at, pre_ops);
+  at = cf_token_(cf_get_(json, "post_ops") + 1);
+  for (; cf_more_(at) && call->post_op_count < CF_MAX_POST_OPS; at = cf_next_(at))
+    call->post_ops[call->post_op_count++] = (cf_post_op)cf_choice_(at, post_ops);
+  cf_axis_values(call, "pre_pad_lower", call->pre_pad_lower);
+  cf_axis_values(call, "pre_pad_upper", call->pre_pad_upper);
+}
+
+static inline void cf_read_quantization_(cf_quantization *quantization, const char *json) {
+  static const char *const results[] = {"i32", "f32", "u8", "i8", NULL};
+  quantization->weights = cf_dtype_(cf_get_(json, "weights"));
+  quantization->result = (cf_quantized_result)cf_choice_(cf_get_(json, "result"), results);
+  quantization->x_zero_point = cf_number_(json, "x_zero_point");
+  quantization->w_zero_point = cf_number_(json, "w_zero_point");
+  quantization->y_zero_point = cf_number_(json, "y_zero_point");
+  quantization->per_channel = *cf_get_(json, "per_channel") == 't';
+}
+
 static inline void cf_read_case_(cf_call *call, const char *json) {
   static const char *const passes[] = {"fwd", "bwd_data", "bwd_weights", "bwd_bias", "training", NULL};
-  static const char *const dtypes[] = {"f64", "f32", "f16", "bf16", "fp8", "i8", "u8", NULL};
-  static const char *const auto_pads[] = {"none", "same_upper", "same_lower", "valid", NULL};
-  static const char *const post_ops[] = {"add", "relu", NULL};
-  const char *at = cf_token_(cf_get_(json, "post_ops") + 1);
+  static const char *const auto_pads[] = {"none", "same_upper", "same_lower", "valid", "output_shape", NULL};
+  const char *quantization = cf_find_(json, "quantization");
   call->case_ = json;
   call->transposed = cf_is_(cf_get_(json, "op"), "transposed");
   call->pass = (cf_pass)cf_choice_(cf_get_(json, "pass"), passes);
-  call->dtype = (cf_dtype)cf_choice_(cf_get_(json, "dtype"), dtypes);
+  call->dtype = cf_dtype_(cf_get_(json, "dtype"));
   call->auto_pad = (cf_auto_pad)cf_choice_(cf_get_(json, "auto_pad"), auto_pads);
   call->batch = cf_number_(json, "batch");
   call->groups = cf_number_(json, "groups");
@@ -259,8 +314,9 @@ static inline void cf_read_case_(cf_call *call, const char *json) {
   call->w_layout = cf_layout_(call, "w");
   call->dy_layout = cf_layout_(call, "dy");
   call->unbatched = cf_find_(json, "unbatched") != NULL;
-  for (; cf_more_(at) && call->post_op_count < CF_MAX_POST_OPS; at = cf_next_(at))
-    call->post_ops[call->post_op_count++] = (cf_post_op)cf_choice_(at, post_ops);
+  cf_read_stages_(call, json);
+  call->quantized = quantization != NULL;
+  if (quantization) cf_read_quantization_(&call->quantization, quantization);
 }
 
 /* ---- The channels. Plain descriptors, since strict C99 hides fdopen. ---- */
@@ -344,7 +400,7 @@ static inline int64_t cf_nanoseconds_(void) {
 
 /* ---- Tensors between guards. ---- */
 
-enum { CF_INPUTS_ = 5, CF_GUARD_ = 1024, CF_ALIGNMENT_ = 64 };
+enum { CF_INPUTS_ = 8 + CF_MAX_PRE_OPS + CF_MAX_POST_OPS, CF_GUARD_ = 1024, CF_ALIGNMENT_ = 64 };
 
 /* A signalling NaN. Arithmetic changes its bits, so even `+= 0` on a guard shows. */
 static const uint32_t CF_POISON_ = 0x7fa5a5a5;
@@ -446,10 +502,15 @@ static inline void cf_put_outputs_(cf_buffer_ *reply, const cf_call *call) {
 }
 
 static inline void cf_answer_(cf_kernel kernel, const char *request, const char *payload, cf_buffer_ *reply) {
-  static const char *const names[] = {"x", "w", "dy", "bias", "residual", NULL};
+  static const char *const names[] = {
+      "x", "w", "dy", "bias", "residual", "x_scale", "w_scale", "y_scale", "pre0", "pre1", "pre2",
+      "post0", "post1", "post2", "post3", "post4", "post5", "post6", "post7", NULL};
   cf_call call;
   cf_block_ blocks[CF_INPUTS_ + 1], *result = &blocks[CF_INPUTS_];
-  cf_tensor *const inputs[] = {&call.x, &call.w, &call.dy, &call.bias, &call.residual};
+  cf_tensor *const inputs[] = {
+      &call.x, &call.w, &call.dy, &call.bias, &call.residual, &call.x_scale, &call.w_scale, &call.y_scale,
+      &call.pre[0], &call.pre[1], &call.pre[2], &call.post[0], &call.post[1], &call.post[2], &call.post[3],
+      &call.post[4], &call.post[5], &call.post[6], &call.post[7]};
   memset(&call, 0, sizeof call);
   memset(blocks, 0, sizeof blocks);
   cf_read_case_(&call, cf_get_(request, "case"));

@@ -10,8 +10,9 @@ python=$dir/bin/python
 
 if [ ! -x "$python" ]; then
   # PyPI's Linux wheel of PyTorch pulls in gigabytes of CUDA, so prefer conda-forge's CPU build.
+  # Only that way brings oneDNN 3, for examples/onednn.
   if conda=$(command -v micromamba || command -v mamba || command -v conda); then
-    "$conda" create -y -q -p "$dir" --override-channels -c conda-forge python=3.12 pip pytorch-cpu
+    "$conda" create -y -q -p "$dir" --override-channels -c conda-forge python=3.12 pip pytorch-cpu 'onednn=3'
   else
     python3 -m venv "$dir"
   fi

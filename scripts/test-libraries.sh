@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # The tests on real libraries and in a real browser. Whatever is missing is an error, never a skip.
 #
-# Needs scripts/install-libraries.sh to have run, and Debian's g++, libdnnl-dev and chromium.
+# Needs scripts/install-libraries.sh to have run, and Debian's g++ and chromium.
 # Arguments go to `cargo test`, and leave out the Python package's tests.
-# CONVFUZZ_CHROMIUM names another browser binary.
+# CONVFUZZ_CHROMIUM names another browser binary, and CONVFUZZ_ONEDNN another prefix with oneDNN 3.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -17,7 +17,7 @@ export CONVFUZZ_WORKERS=$PWD/target/workers
 mkdir -p "$CONVFUZZ_WORKERS"
 strict=(-O1 -Wall -Wextra -Werror -I scripts)
 cc -std=c99 -pedantic "${strict[@]}" examples/c/conv1d.c -o "$CONVFUZZ_WORKERS/conv1d"
-c++ -std=c++17 -fopenmp "${strict[@]}" examples/onednn/worker.cpp -ldnnl -o "$CONVFUZZ_WORKERS/onednn-worker"
+examples/onednn/build.sh "${CONVFUZZ_ONEDNN:-$(dirname "$CONVFUZZ_PYTHON")/..}" "$CONVFUZZ_WORKERS/onednn-worker" "${strict[@]}"
 cargo build --locked --manifest-path examples/candle/Cargo.toml --target-dir target
 cp target/debug/candle-worker "$CONVFUZZ_WORKERS"
 

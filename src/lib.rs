@@ -62,7 +62,8 @@ mod api;
 
 pub use api::{Report, fuzz, serve};
 pub use case::{
-    AutoPad, Axis, Case, Dtype, Inputs, Layout, Layouts, Op, Pass, PostOp, Supports, Tensor, View,
+    AutoPad, Axis, Case, Dtype, Inputs, Layout, Layouts, Op, Pass, PostOp, PreOp, Quantization,
+    QuantizedResult, Supports, Tensor, View,
 };
 pub use target::Refusal;
 

@@ -1,6 +1,6 @@
-// oneDNN 2.x on the CPU, as a convfuzz worker. Options: threads=1, verbose=off.
+// oneDNN 3 on the CPU, as a convfuzz worker. Options: threads=1, verbose=off.
 //
-//   c++ -O1 -std=c++17 -fopenmp -I scripts examples/onednn/worker.cpp -ldnnl -o onednn-worker
+//   examples/onednn/build.sh PREFIX onednn-worker
 //   convfuzz run --worker ./onednn-worker
 #include "convfuzz_worker.h"
 
@@ -9,12 +9,13 @@
 
 #include <algorithm>
 #include <numeric>
+#include <stdexcept>
 #include <string>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
-static_assert(DNNL_VERSION_MAJOR == 2, "this example uses the operation descriptors of oneDNN 2");
+static_assert(DNNL_VERSION_MAJOR == 3, "this example needs oneDNN 3");
 
 namespace {
 
@@ -27,8 +28,8 @@ bool has(dnnl::cpu_isa isa) {
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
 }
 
-// The CPU engine has no f16 or f64, and no 8-bit training. Its bf16 needs AVX-512. Without VNNI it
-// documents that pairs of u8 products saturate, and that i8 weights are halved and rounded.
+// The CPU engine has no f64, no 8-bit training, and only symmetric i8 weights. Its bf16 needs AVX-512.
+// Without VNNI it documents that pairs of u8 products saturate, and that i8 weights are halved and rounded.
 std::string supports() {
   const bool has_vnni = has(dnnl::cpu_isa::avx512_core_vnni) || has(dnnl::cpu_isa::avx2_vnni);
   return std::string(R"({"dtypes": ["f32", "u8")") + (has_vnni ? R"(, "i8")" : "") +
@@ -36,8 +37,10 @@ std::string supports() {
     "ranks": [1, 2, 3],
     "passes": ["fwd", "bwd_data", "bwd_weights", "training"],
     "features": ["groups", "stride", "dilation", "padding", "asymmetric_padding", "bias", "post_ops",
-                 "transposed", "output_padding", "layouts"],
-    "excludes": [["dtype=i8,u8", "pass=bwd_data,bwd_weights,training"], ["strided"]],
+                 "transposed", "output_padding", "layouts", "quantized", "neighbours"],
+    "excludes": [["dtype=i8,u8", "pass=bwd_data,bwd_weights,training"], ["strided"],
+                 ["u8_weights"], ["w_zero_point"], ["pre_pad"], ["pre_scale"], ["pre_shift"],
+                 ["batch_norm"], ["operand_first"], ["second_reader"]],
     "saturates_pairs": )" + (has_vnni ? "false}" : "true}");
 }
 
@@ -93,6 +96,10 @@ Operand weights(const cf_call &call, Type type) {
   return {given, dense(dims, type, order)};
 }
 
+Type result_type(cf_quantized_result result) {
+  return result == CF_TO_U8 ? Type::u8 : result == CF_TO_I8 ? Type::s8 : result == CF_TO_F32 ? Type::f32 : Type::s32;
+}
+
 struct Problem {
   Operand x, w, y, bias;
   Dims stride, dilation, lower, upper;
@@ -109,9 +116,9 @@ struct Problem {
     const bool may_choose = !call.x_layout && !call.w_layout && !call.dy_layout;
     const cf_layout x_layout = call.pass == CF_BWD_DATA ? call.dy_layout : call.x_layout;
     x = activations(x_dims, call.dtype == CF_U8 ? Type::u8 : type, x_layout, may_choose);
-    y = activations(y_dims, sums, call.pass == CF_FWD ? call.x_layout : call.dy_layout, may_choose);
+    y = activations(y_dims, call.quantized ? result_type(call.quantization.result) : sums, call.pass == CF_FWD ? call.x_layout : call.dy_layout, may_choose);
     w = weights(call, type);
-    if (call.bias.data) bias = activations({y_dims[1]}, sums, CF_CONTIGUOUS, false);
+    if (call.bias.data) bias = activations({y_dims[1]}, call.x_scale.data ? Type::f32 : sums, CF_CONTIGUOUS, false);
     for (int axis = 0; axis < call.rank; axis++) {
       stride.push_back(call.stride[axis]);
       dilation.push_back(call.dilation[axis] - 1);
@@ -133,33 +140,115 @@ void store(const memory &computed, const Operand &operand, const cf_tensor &tens
   copy(computed, memory(operand.given, engine(), tensor.data));
 }
 
+// What is fused into the forward pass, and the tensors that this reads.
+class Fusion {
+public:
+  dnnl::primitive_attr attributes;
+  std::unordered_map<int, memory> arguments;
+  // Whether the result must start as the residual.
+  bool has_sum = false;
+
+  explicit Fusion(const cf_call &call) : call(call) {
+    for (int index = 0; index < call.post_op_count; index++) append(index);
+    attributes.set_post_ops(post_ops);
+    if (!call.quantized) return;
+    const cf_quantization &quantization = call.quantization;
+    scale(DNNL_ARG_SRC, call.x_scale, 0);
+    scale(DNNL_ARG_WEIGHTS, call.w_scale, !quantization.per_channel ? 0 : call.groups > 1 ? 0b11 : 0b1);
+    scale(DNNL_ARG_DST, call.y_scale, 0);
+    zero_point(DNNL_ARG_SRC, quantization.x_zero_point);
+    zero_point(DNNL_ARG_DST, quantization.y_zero_point);
+  }
+
+private:
+  const cf_call &call;
+  dnnl::post_ops post_ops;
+
+  // The tensor, shaped to broadcast against the result.
+  memory broadcast(const cf_tensor &tensor) const {
+    Dims dims(call.rank + 2, 1);
+    if (tensor.ndim == 1) dims[1] = tensor.shape[0];
+    else dims.assign(tensor.shape, tensor.shape + tensor.ndim);
+    return {activations(dims, Type::f32, CF_CONTIGUOUS, false).given, engine(), tensor.data};
+  }
+
+  void binary(int index, dnnl::algorithm algorithm, const cf_tensor &tensor) {
+    const memory operand = broadcast(tensor);
+    post_ops.append_binary(algorithm, operand.get_desc());
+    arguments[DNNL_ARG_ATTR_MULTIPLE_POST_OP(index) | DNNL_ARG_SRC_1] = operand;
+  }
+
+  void append(int index) {
+    using dnnl::algorithm;
+    const cf_tensor &constant = call.post[index];
+    switch (call.post_ops[index]) {
+    case CF_ADD:
+      // A sum reads the destination, which has room for one residual, in the result's own type.
+      if (has_sum || call.quantized) return binary(index, algorithm::binary_add, call.residual);
+      has_sum = true;
+      return post_ops.append_sum();
+    case CF_RELU: return post_ops.append_eltwise(algorithm::eltwise_relu, 0, 0);
+    case CF_LEAKY_RELU: return post_ops.append_eltwise(algorithm::eltwise_relu, constant.data[0], 0);
+    case CF_CLIP: return post_ops.append_eltwise(algorithm::eltwise_clip, constant.data[0], constant.data[1]);
+    case CF_PRELU:
+      arguments[DNNL_ARG_ATTR_MULTIPLE_POST_OP(index) | DNNL_ARG_WEIGHTS] = broadcast(constant);
+      return post_ops.append_prelu(0b10);
+    case CF_ADD_SCALAR:
+    case CF_ADD_CHANNEL: return binary(index, algorithm::binary_add, constant);
+    case CF_MUL_SCALAR:
+    case CF_MUL_CHANNEL:
+    case CF_MUL: return binary(index, algorithm::binary_mul, constant);
+    default: throw std::logic_error("this post-op is excluded");
+    }
+  }
+
+  void scale(int argument, const cf_tensor &tensor, int mask) {
+    if (!tensor.data) return;
+    attributes.set_scales_mask(argument, mask);
+    arguments[DNNL_ARG_ATTR_SCALES | argument] = {dense({tensor.shape[0]}, Type::f32, {0}), engine(), tensor.data};
+  }
+
+  void zero_point(int argument, int64_t value) {
+    if (value == 0) return;
+    attributes.set_zero_points_mask(argument, 0);
+    const memory held(dense({1}, Type::s32, {0}), engine());
+    *static_cast<int32_t *>(held.get_data_handle()) = static_cast<int32_t>(value);
+    arguments[DNNL_ARG_ATTR_ZERO_POINTS | argument] = held;
+  }
+};
+
+// oneDNN adds the bias after the scales, so it wants real numbers.
+memory load_bias(const cf_call &call, const Operand &operand, const memory::desc &chosen) {
+  const memory bias = load(call.bias, operand, chosen);
+  if (!call.x_scale.data) return bias;
+  float *values = static_cast<float *>(bias.get_data_handle());
+  for (size_t channel = 0; channel < call.bias.count; channel++)
+    values[channel] *= call.x_scale.data[0] * call.w_scale.data[channel % call.w_scale.count];
+  return bias;
+}
+
 template <class Forward, class BackwardData, class BackwardWeights>
 void compute(const cf_call &call, dnnl::algorithm algorithm) {
   const Problem p(call);
-  dnnl::post_ops post_ops;
-  for (int index = 0; index < call.post_op_count; index++) {
-    if (call.post_ops[index] == CF_ADD) post_ops.append_sum();
-    else post_ops.append_eltwise(1, dnnl::algorithm::eltwise_relu, 0, 0);
-  }
-  dnnl::primitive_attr attributes;
-  attributes.set_post_ops(post_ops);
-  const typename Forward::primitive_desc forward({dnnl::prop_kind::forward_training, algorithm, p.x.asked, p.w.asked,
-                                                  p.bias.asked, p.y.asked, p.stride, p.dilation, p.lower, p.upper},
-                                                 attributes, engine());
+  const Fusion fusion(call);
+  const auto kind = call.pass == CF_FWD ? dnnl::prop_kind::forward_inference : dnnl::prop_kind::forward_training;
+  const typename Forward::primitive_desc forward(engine(), kind, algorithm, p.x.asked, p.w.asked, p.bias.asked,
+                                                 p.y.asked, p.stride, p.dilation, p.lower, p.upper, fusion.attributes);
   // Each output starts as the NaN that it is given with, unless a sum needs the residual there.
   if (call.pass == CF_FWD) {
-    const memory y = load(call.residual.data ? call.residual : call.result, p.y, forward.dst_desc());
-    std::unordered_map<int, memory> arguments{{DNNL_ARG_SRC, load(call.x, p.x, forward.src_desc())},
-                                              {DNNL_ARG_WEIGHTS, load(call.w, p.w, forward.weights_desc())},
-                                              {DNNL_ARG_DST, y}};
-    if (call.bias.data) arguments[DNNL_ARG_BIAS] = load(call.bias, p.bias, forward.bias_desc());
+    const memory y = load(fusion.has_sum ? call.residual : call.result, p.y, forward.dst_desc());
+    std::unordered_map<int, memory> arguments = fusion.arguments;
+    arguments[DNNL_ARG_SRC] = load(call.x, p.x, forward.src_desc());
+    arguments[DNNL_ARG_WEIGHTS] = load(call.w, p.w, forward.weights_desc());
+    arguments[DNNL_ARG_DST] = y;
+    if (call.bias.data) arguments[DNNL_ARG_BIAS] = load_bias(call, p.bias, forward.bias_desc());
     execute(Forward(forward), arguments);
     store(y, p.y, call.result);
   }
   const bool is_training = call.pass == CF_TRAINING;
   if (call.pass == CF_BWD_DATA || is_training) {
     const typename BackwardData::primitive_desc backward(
-        {algorithm, p.x.asked, p.w.asked, p.y.asked, p.stride, p.dilation, p.lower, p.upper}, engine(), forward);
+        engine(), algorithm, p.x.asked, p.w.asked, p.y.asked, p.stride, p.dilation, p.lower, p.upper, forward);
     const cf_tensor &output = is_training ? call.dx : call.result;
     const memory dx = load(output, p.x, backward.diff_src_desc());
     execute(BackwardData(backward), {{DNNL_ARG_DIFF_DST, load(call.dy, p.y, backward.diff_dst_desc())},
@@ -169,7 +258,7 @@ void compute(const cf_call &call, dnnl::algorithm algorithm) {
   }
   if (call.pass == CF_BWD_WEIGHTS || is_training) {
     const typename BackwardWeights::primitive_desc backward(
-        {algorithm, p.x.asked, p.w.asked, p.bias.asked, p.y.asked, p.stride, p.dilation, p.lower, p.upper}, engine(),
+        engine(), algorithm, p.x.asked, p.w.asked, p.bias.asked, p.y.asked, p.stride, p.dilation, p.lower, p.upper,
         forward);
     const cf_tensor &output = is_training ? call.dw : call.result;
     std::unordered_map<int, memory> arguments{{DNNL_ARG_DIFF_DST, load(call.dy, p.y, backward.diff_dst_desc())},

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from convfuzz_program import Case, Lines
-from convfuzz_signature import PER_AXIS, Slot, argument_list, slots_of
+from convfuzz_signature import NO_DEFAULT, PER_AXIS, Slot, argument_list, slots_of
 from convfuzz_torch import settings
 from convfuzz_worker import BadAdapter
 
@@ -51,7 +51,9 @@ class Kernel:
         return self.slot("bias") is not None
 
     def values(self, case: Case) -> dict[str, Any]:
-        return {"output_padding": [0] * len(case["field"]), **settings(case)}
+        slot = self.slot("padding_mode")
+        mode = "zeros" if slot is None or slot.default is NO_DEFAULT else slot.default
+        return {"output_padding": [0] * len(case["field"]), "padding_mode": mode, **settings(case)}
 
     def style(self, case: Case) -> str:
         return STYLES[case["data"]["seed"] % len(STYLES)]

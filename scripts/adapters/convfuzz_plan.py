@@ -11,7 +11,7 @@ import torch
 from convfuzz_kernel import Kernel, ModuleKernel, is_module_class
 from convfuzz_probe import Answer, Prober
 from convfuzz_signature import PER_AXIS
-from convfuzz_torch import DTYPES, EXCLUDES, LAYOUT_FEATURES, PASSES
+from convfuzz_torch import DTYPES, EXCLUDES, LAYOUT_FEATURES, ONLY_PADDING_MODE, PADDING_MODES, PASSES
 from convfuzz_worker import BadAdapter
 
 Options = dict[str, str]
@@ -47,6 +47,8 @@ class Plan:
     options: Options
     dtypes: list[str] = field(default_factory=list)
     passes: list[str] = field(default_factory=list)
+    # Those that its padding_mode takes.
+    pads: list[str] = field(default_factory=list)
     # Combinations of those that the kernel lacks.
     gaps: list[list[str]] = field(default_factory=list)
     # What is left out and why, for the user to read.
@@ -74,6 +76,8 @@ class Plan:
         features = [feature for feature in self.offered_features() if self.has(feature)]
         if self.takes_same_padding():
             features.append("auto_pad")
+        if self.pads:
+            features.append("padding_mode")
         # A kernel for contiguous operands can still meet one at an offset.
         layouts = ["offset"] if "layouts" in self.excluded() else LAYOUT_FEATURES
         return [feature for feature in [*features, *layouts] if feature not in self.excluded()]
@@ -86,12 +90,17 @@ class Plan:
         excludes = [*self.gaps, *([condition] for condition in self.excluded())]
         if "auto_pad" in features:
             excludes += EXCLUDES
+        if "padding_mode" in features:
+            features[features.index("padding_mode")] = "neighbours"
+            excludes += [ONLY_PADDING_MODE, *([pad] for pad in PADDING_MODES if pad not in self.pads)]
         if self.kernel.op == "transposed":
             features.append("transposed")
             excludes.append(["conv"])
         for role in self.restricted_to("number"):
             key = CASE_KEYS.get(role, role)
             excludes.append([f"{key}[any] != {key}[0]"])
+            if role == "padding" and self.pads:
+                excludes.append(["pre_pad_lower[any] != pre_pad_lower[0]"])
         supports = {"ranks": self.ranks, "passes": self.passes, "dtypes": self.dtypes, "typed_results": True}
         return {
             **supports,
@@ -195,6 +204,14 @@ def choose_passes(plan: Plan, prober: Prober) -> None:
         plan.omissions.append("the bias gradient (a plain layer gave none)")
 
 
+def choose_pads(plan: Plan, prober: Prober) -> None:
+    if plan.kernel.op == "transposed" or not (plan.has("padding") and plan.has("padding_mode")):
+        return
+    plan.pads = [pad for pad in PADDING_MODES if prober.takes_pad(plan.kernel, plan.ranks[0], plan.dtypes[0], pad)]
+    if refused := [mode for pad, mode in PADDING_MODES.items() if pad not in plan.pads]:
+        plan.omissions.append(f"padding_mode {', '.join(refused)} (a plain layer gave no result)")
+
+
 def make_plan(loaded: Any, title: str, variable: str, options: Options, prober: Prober) -> Plan:
     """`title` is the kernel's name, and `variable` the one that the lines use."""
     if isinstance(loaded, torch.nn.Module):
@@ -213,6 +230,7 @@ def make_plan(loaded: Any, title: str, variable: str, options: Options, prober: 
         prober.device = plan.device
     choose_dtypes(plan, prober)
     choose_passes(plan, prober)
+    choose_pads(plan, prober)
     return plan
 
 

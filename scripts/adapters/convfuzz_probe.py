@@ -94,6 +94,12 @@ class Prober:
 
         return self.remembered(f"{self.device} {kernel.op} {rank} {dtype} {wanting}", question)
 
+    def takes_pad(self, kernel: Kernel, rank: int, dtype: str, pad: str) -> bool:
+        """Many kernels have `padding_mode` only to refuse all but zeros."""
+        case = {**sample_case(kernel.op, rank, *LAYERS[0]), "pre_ops": [pad], "pre_pad_lower": [0] * rank}
+        answer = self.remembered(f"{self.device} {rank} {dtype} {pad}", lambda: self.call(kernel, case, dtype, None))
+        return answer != Answer.REFUSES
+
     def has_cuda(self) -> bool:
         # Asking in this process would start the driver, after which it could not fork.
         is_built_in = torch.backends.cuda.is_built()

@@ -29,6 +29,12 @@ RESULT_TYPES |= {"fp8": "float16", "i8": "int32", "u8": "int32"}
 HERE = "os.path.dirname(os.path.abspath(__file__))"
 
 
+def result_type(case: Case) -> str:
+    if "quantization" in case:
+        return {"i32": "int32", "f32": "float32", "u8": "uint8", "i8": "int8"}[case["quantization"]["result"]]
+    return RESULT_TYPES[case["dtype"]]
+
+
 def number(value: np.float32) -> str:
     if not np.isfinite(value):
         return str(value).replace("nan", "np.nan").replace("inf", "np.inf")
@@ -130,7 +136,7 @@ class Writer:
         outputs = self.program.outputs(call["case"])
         if self.job["wrong_type"]:
             types = ", ".join(f"str({output}.dtype)" for output in outputs.values())
-            wanted = RESULT_TYPES[call["case"]["dtype"]]
+            wanted = result_type(call["case"])
             right = f'all(name.split(".")[-1] == {wanted!r} for name in types)'
             return [f"types = [{types}]", f'assert {right}, f"FAILED: wanted {wanted}, got {{types}}"']
         if self.job["kind"] == "wrong_shape" and len(outputs) > 1:

@@ -24,6 +24,7 @@ SPELLINGS = {
     "output_padding": ("out_padding", "output_pad"),
     "dilation": ("dilations", "d"),
     "groups": ("group", "g"),
+    "padding_mode": ("pad_mode",),
 }
 ROLES = {spelling: role for role, others in SPELLINGS.items() for spelling in (role, *others)}
 SHAPES = ["in_channels", "out_channels", "kernel_size"]
@@ -143,7 +144,8 @@ def slots_of(kernel: Callable[..., Any], is_module: bool, op: str) -> list[Slot]
         if len(operands) < 2 and Parameter.VAR_POSITIONAL not in kinds:
             raise BadAdapter("it must take the input and the weight first, as torch.nn.functional.conv2d does")
         named = named[len(operands) :]
-    slots = [slot_of(parameter, (MODULE_ORDER if is_module else FUNCTION_ORDER)["transposed"]) for parameter in named]
+    known_roles = [*(MODULE_ORDER if is_module else FUNCTION_ORDER)["transposed"], "padding_mode"]
+    slots = [slot_of(parameter, known_roles) for parameter in named]
 
     # A catch-all stands for the whole convention. After some of the sizes, it is more likely for tuning.
     roles = [slot.role for slot in slots]

@@ -11,13 +11,23 @@ from convfuzz_layouts import view
 from convfuzz_program import Case, Data, Lines, Operand, Program, operand_shape, output_names
 
 DTYPES = {"f64": "torch.float64", "f32": "torch.float32", "f16": "torch.float16", "bf16": "torch.bfloat16"}
+INTEGER_TYPES = {"u8": "torch.uint8", "i8": "torch.int8"}
 PASSES = ["fwd", "bwd_data", "bwd_weights", "training"]
 # The features that `arrange` serves.
 LAYOUT_FEATURES = ["layouts", "offset", "channel_slice", "permuted", "odd_strides", "broadcast"]
 # padding="same" puts the odd element last, and is documented for unstrided conv only.
 EXCLUDES = [["same_lower"], ["same_upper", "stride"], ["auto_pad", "transposed"]]
+# Of all that may stand beside a convolution, a module has only this.
+ONLY_PADDING_MODE = ["neighbours", "not padding_mode"]
+PADDING_MODES = {"pad_reflect": "reflect", "pad_edge": "replicate", "pad_circular": "circular"}
 # The operand that each gradient is for.
 OPERANDS = {"dx": "x", "dw": "w", "db": "bias"}
+
+
+def type_of(case: Case, name: str) -> str:
+    if "quantization" not in case or name == "x":
+        return case["dtype"]
+    return case["quantization"]["weights"] if name == "w" else "f32"
 
 
 def arrange(case: Case, name: str, shape: list[int]) -> Lines:
@@ -27,14 +37,15 @@ def arrange(case: Case, name: str, shape: list[int]) -> Lines:
         return []
     if layout == "channels_last":
         return [f"{name} = {name}.movedim(1, -1).contiguous().movedim(-1, 1)  # channels-last"]
+    filler = "99" if "quantization" in case else "np.nan"
     if layout == "strided":
         around = [*shape[:-1], 2 * shape[-1] + 1]
-        return [f"{name} = {name}.new_full({around}, np.nan)[..., 1::2].copy_({name})  # a view with gaps"]
+        return [f"{name} = {name}.new_full({around}, {filler})[..., 1::2].copy_({name})  # a view with gaps"]
     offset, strides, size = view(case, name, shape)
     if layout.startswith("broadcast"):
         distinct = ", ".join(":" if stride else ":1" for stride in strides)
         return [f"{name} = {name}[{distinct}].clone().expand({shape})"]
-    placed = f"{name}.new_full([{size}], np.nan).as_strided({shape}, {strides}, {offset})"
+    placed = f"{name}.new_full([{size}], {filler}).as_strided({shape}, {strides}, {offset})"
     return [f"{name} = {placed}.copy_({name})  # {layout.replace('_', ' ')}"]
 
 
@@ -44,6 +55,8 @@ def settings(case: Case) -> dict[str, Any]:
     values = {"stride": case["stride"], "padding": padding, "dilation": case["dilation"], "groups": case["groups"]}
     if case["op"] == "transposed":
         values["output_padding"] = case["output_padding"]
+    if "pre_ops" in case:
+        values |= {"padding": case["pre_pad_lower"], "padding_mode": PADDING_MODES[case["pre_ops"][0]]}
     return values
 
 
@@ -73,8 +86,8 @@ class TorchProgram(Program):
 
     def place(self, case: Case, name: str, operand: Operand) -> Lines:
         conversions = [] if self.device == "cpu" else [repr(self.device)]
-        if case["dtype"] != "f32":
-            conversions.append(DTYPES[case["dtype"]])
+        if (dtype := type_of(case, name)) != "f32":
+            conversions.append({**DTYPES, **INTEGER_TYPES}[dtype])
         cast = f".to({', '.join(conversions)})" if conversions else ""
         return [f"{name} = torch.from_numpy({operand.source}){cast}", *arrange(case, name, operand.shape)]
 

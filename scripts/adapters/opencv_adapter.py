@@ -1,24 +1,28 @@
-"""OpenCV's DNN module. Options: threads=1."""
+"""OpenCV's DNN module. Options: threads=1, verbose=off."""
 
-from convfuzz_onnx import IMPORT, build_model
+from convfuzz_onnx import EXCLUDES, FEATURES, IMPORT, build_model
 from convfuzz_program import Case, Data, Lines, Program
+
+SETTINGS = {"threads": "1", "verbose": "off"}
 
 
 def setup(options: dict[str, str]) -> None:
-    if options.keys() - {"threads"}:
-        raise ValueError(f"cannot use {options}; the only option is threads=N")
-    PROGRAM.prepare(f"cv2.setNumThreads({int(options.get('threads', '1'))})")
+    if options.keys() - SETTINGS.keys() or options.get("verbose", "off") not in ("on", "off"):
+        raise ValueError(f"cannot use {options}; the options are threads=N and verbose=on|off")
+    SETTINGS.update(options)
+    PROGRAM.prepare(f"cv2.setNumThreads({int(SETTINGS['threads'])})")
 
 
 def call(case: Case, data: Data) -> Lines:
-    lines, feeds = build_model(case, data)
-    return [
-        *lines,
-        "net = cv2.dnn.readNetFromONNX(np.frombuffer(model.SerializeToString(), np.uint8))",
+    model = build_model(case, data)
+    lines = [*model.lines, "net = cv2.dnn.readNetFromONNX(np.frombuffer(model.SerializeToString(), np.uint8))"]
+    for feeds in model.feeds:
         # Without the Mat, a 3-D array is taken for an image with channels.
-        f"for name, array in {feeds}.items(): net.setInput(cv2.Mat(array, wrap_channels=False), name)",
-        "got = net.forward()",
-    ]
+        lines.append(f"for name, array in {feeds}.items(): net.setInput(cv2.Mat(array, wrap_channels=False), name)")
+        lines.append(f"outputs = net.forward({model.outputs})")
+    if SETTINGS["verbose"] == "on":
+        lines.append("for name in net.getLayerNames(): print('kernel', net.getLayer(name).type)")
+    return [*lines, model.result("outputs")]
 
 
 PROGRAM = Program(call, "import cv2", IMPORT)
@@ -28,10 +32,7 @@ SUPPORTS = {
     "ranks": [1, 2, 3],
     "passes": ["fwd"],
     "dtypes": ["f32", "f16", "i8", "u8"],
-    "features": [
-        *("groups", "stride", "dilation", "padding", "asymmetric_padding", "auto_pad"),
-        *("bias", "transposed", "output_padding", "post_ops"),
-    ],
-    # ONNX's ConvInteger has no bias and no transposed form, and OpenCV's Relu layer lists no int32 input.
-    "excludes": [[dtype, feature] for dtype in ("i8", "u8") for feature in ("bias", "transposed", "relu")],
+    "features": FEATURES,
+    # Its Relu layer lists no int32 input.
+    "excludes": [*EXCLUDES, ["dtype=i8,u8", "relu", "not requantized", "not f32_result"]],
 }

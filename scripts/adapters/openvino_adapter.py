@@ -1,14 +1,18 @@
-"""OpenVINO. Options: device=CPU, threads=1."""
+"""OpenVINO. Options: device=CPU, threads=1, verbose=off."""
 
-from convfuzz_onnx import IMPORT, build_model
+from convfuzz_onnx import EXCLUDES, FEATURES, IMPORT, build_model
 from convfuzz_program import Case, Data, Lines, Program, arguments
 
-SETTINGS = {"device": "CPU", "threads": "1"}
+SETTINGS = {"device": "CPU", "threads": "1", "verbose": "off"}
+PRINT_KERNELS = [
+    "for operation in compiled.get_runtime_model().get_ordered_ops():",
+    "    print('kernel', *(operation.get_rt_info()[key].astype(str) for key in ('layerType', 'runtimePrecision')))",
+]
 
 
 def setup(options: dict[str, str]) -> None:
-    if options.keys() - SETTINGS.keys():
-        raise ValueError(f"cannot use {options}; the options are device=NAME and threads=N")
+    if options.keys() - SETTINGS.keys() or options.get("verbose", "off") not in ("on", "off"):
+        raise ValueError(f"cannot use {options}; the options are device=NAME, threads=N and verbose=on|off")
     SETTINGS.update(options, device=options.get("device", "CPU").upper())
     # Without the hint it lowers precision wherever the hardware can.
     properties: dict[str, object] = {"INFERENCE_PRECISION_HINT": "f32"}
@@ -20,10 +24,12 @@ def setup(options: dict[str, str]) -> None:
 def call(case: Case, data: Data) -> Lines:
     # Its bf16 kernels are reached by running an f32 model at that precision.
     is_bf16 = case["dtype"] == "bf16"
-    lines, feeds = build_model({**case, "dtype": "f32"} if is_bf16 else case, data)
+    model = build_model({**case, "dtype": "f32"} if is_bf16 else case, data)
     config = {"INFERENCE_PRECISION_HINT": "bf16"} if is_bf16 else None
     given = arguments("core.read_model(model.SerializeToString())", repr(SETTINGS["device"]), config=config)
-    return [*lines, f"got = core.compile_model({given})({feeds})[0]"]
+    *earlier, last = (f"compiled({feeds}).to_tuple()" for feeds in model.feeds)
+    lines = [*model.lines, f"compiled = core.compile_model({given})", *earlier, model.result(last)]
+    return [*lines, *(PRINT_KERNELS if SETTINGS["verbose"] == "on" else [])]
 
 
 NO_TELEMETRY = 'sys.modules["openvino_telemetry"] = None  # Keeps its telemetry from loading.'
@@ -34,10 +40,6 @@ SUPPORTS = {
     "ranks": [1, 2, 3],
     "passes": ["fwd"],
     "dtypes": ["f32", "f16", "bf16", "i8", "u8"],
-    "features": [
-        *("groups", "stride", "dilation", "padding", "asymmetric_padding", "auto_pad"),
-        *("bias", "transposed", "output_padding", "post_ops"),
-    ],
-    # ONNX's ConvInteger has no bias and no transposed form.
-    "excludes": [[dtype, feature] for dtype in ("i8", "u8") for feature in ("bias", "transposed")],
+    "features": FEATURES,
+    "excludes": EXCLUDES,
 }

@@ -125,11 +125,11 @@ pub fn run(
                 let buffer = buffer_of(&mut local, which);
                 buffer.clear();
                 share.each(which, |index| {
-                    buffer.push(
-                        index
-                            .filter(|_| which != produce)
-                            .map_or(0.0, |index| tensor[index].into()),
-                    )
+                    buffer.push(match index {
+                        _ if which == produce => 0.0,
+                        Some(index) => tensor[index].into(),
+                        None => operands.stages.padding.into(),
+                    })
                 });
             }
             kernels::run(plan, produce, dim, &mut local);

@@ -1,5 +1,6 @@
 //! Operands in the layouts that the case asks for, and a result buffer with guards.
 
+use super::stages::Stages;
 use crate::case::{Case, Inputs, Layout, Tensor, View};
 use crate::oracle::Returned;
 use crate::target::{Refusal, Reply};
@@ -60,6 +61,7 @@ pub struct Operands {
     pub dy: Vec<f32>,
     pub bias: Vec<f32>,
     pub residual: Vec<f32>,
+    pub stages: Stages,
 }
 
 impl Stored {
@@ -72,13 +74,14 @@ impl Stored {
         }
     }
 
-    pub fn load(&self, inputs: &Inputs) -> Operands {
+    pub fn load(&self, case: &Case, inputs: &Inputs) -> Operands {
         Operands {
             x: self.x.load(&inputs.x),
             w: self.w.load(&inputs.w),
             dy: self.dy.load(&inputs.dy),
             bias: inputs.bias.data.clone(),
             residual: inputs.residual.data.clone(),
+            stages: Stages::new(case, inputs),
         }
     }
 }

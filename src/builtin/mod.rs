@@ -11,12 +11,13 @@ pub mod layer;
 mod memory;
 mod placement;
 mod plan;
+mod stages;
 
-use crate::case::{Case, Dtype, Inputs, Pass, PostOp, Supports};
+use crate::case::{Case, Dtype, Inputs, Pass, Supports};
 use crate::target::{Refusal, Reply};
 use faults::{Faults, Hook};
 use geometry::Dim;
-use memory::{Operands, Output, Stored};
+use memory::{Output, Stored};
 use plan::Plan;
 use std::borrow::Cow;
 
@@ -100,7 +101,7 @@ impl Builtin {
 
         let mut stored = Stored::new(case, inputs);
         tamper!(faults, case, Layouts, &mut stored);
-        let mut operands = stored.load(inputs);
+        let mut operands = stored.load(case, inputs);
         tamper!(faults, case, Operands, case, &mut operands);
         if faults.needs_history() {
             if let Some((earlier, earlier_inputs)) = &self.previous {
@@ -116,6 +117,8 @@ impl Builtin {
             self.previous = Some((case.clone(), inputs.clone()));
         }
 
+        stages::prepare(case, &mut operands);
+
         let mut dims: Vec<Dim> = understood
             .axes
             .iter()
@@ -126,38 +129,19 @@ impl Builtin {
         let mut tiles = plan.tiles(case);
         tamper!(faults, case, Tiles, case, &mut tiles);
 
-        let sums = if case.pass == Pass::BwdBias {
+        let mut sums = if case.pass == Pass::BwdBias {
             execute::sum_channels(case, &tiles, &operands.dy)
         } else {
             execute::run(case, plan, &dims, &tiles, &operands)
         };
         let mut output = Output::new(case);
-        finish(&understood, &operands, sums, output.values());
+        stages::finish(&understood, &operands, &mut sums);
+        for (value, sum) in output.values().iter_mut().zip(sums) {
+            *value = round_to(understood.dtype.output(), sum) as f32;
+        }
         tamper!(faults, case, Shortcut, case, &operands, output.values());
         tamper!(faults, case, Output, case, &mut output);
         output.into_reply()
-    }
-}
-
-/// Applies the bias and the post-ops, and rounds to the result's type.
-fn finish(case: &Case, operands: &Operands, mut sums: Vec<f64>, result: &mut [f32]) {
-    if case.bias {
-        // Not from the case's shape, which a fault may have changed.
-        let positions = sums.len() / (case.batch as usize * operands.bias.len()).max(1);
-        sums.iter_mut().enumerate().for_each(|(index, sum)| {
-            *sum += f64::from(operands.bias[index / positions % operands.bias.len()])
-        });
-    }
-    for post_op in &case.post_ops {
-        for (index, sum) in sums.iter_mut().enumerate() {
-            *sum = match post_op {
-                PostOp::Add => *sum + f64::from(operands.residual[index]),
-                PostOp::Relu => sum.max(0.0),
-            };
-        }
-    }
-    for (value, sum) in result.iter_mut().zip(sums) {
-        *value = round_to(case.dtype.output(), sum) as f32;
     }
 }
 

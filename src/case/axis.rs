@@ -10,7 +10,7 @@ use super::{AutoPad, Op};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Axis {
-    /// The size of `x`.
+    /// The size of the input that the convolution reads: that of `x`, with any pre-op's padding.
     pub field: i64,
     /// The number of taps.
     pub kernel: i64,
@@ -46,6 +46,10 @@ pub struct Axis {
     pub result_pad_lower: i64,
     /// Zeros after the strided result.
     pub result_pad_upper: i64,
+    /// What a pad among the pre-ops adds before `x`, or crops if negative.
+    pub pre_pad_lower: i64,
+    /// The same at the end.
+    pub pre_pad_upper: i64,
     /// Whether the padded input is reversed.
     pub flip_input: bool,
     /// Whether the padded kernel is reversed.
@@ -73,6 +77,8 @@ impl Axis {
             result_truncation_upper: 0,
             result_pad_lower: 0,
             result_pad_upper: 0,
+            pre_pad_lower: 0,
+            pre_pad_upper: 0,
             flip_input: false,
             flip_kernel: false,
         }
@@ -148,6 +154,8 @@ impl Axis {
         let total = match (mode, op) {
             (AutoPad::None, _) => return Some((self.pad_lower, self.pad_upper)),
             (AutoPad::Valid, _) => 0,
+            (AutoPad::OutputShape, Op::Conv) => return None,
+            (AutoPad::OutputShape, _) => (self.pad_lower + self.pad_upper).max(0),
             (_, Op::Conv) => {
                 ((self.field - 1) / self.stride * self.stride + self.span() - self.field).max(0)
             }
@@ -157,11 +165,13 @@ impl Axis {
             (_, Op::Transposed) => self.span() - self.stride,
         };
         let (less, more) = (total / 2, total - total / 2);
-        Some(if mode == AutoPad::SameLower {
-            (more, less)
-        } else {
-            (less, more)
-        })
+        Some(
+            if matches!(mode, AutoPad::SameLower | AutoPad::OutputShape) {
+                (more, less)
+            } else {
+                (less, more)
+            },
+        )
     }
 
     /// The smallest larger field that gives an output and outlasts every crop.

@@ -118,7 +118,10 @@ impl Case {
     }
 
     pub(crate) fn is_unsigned(&self, input: Input) -> bool {
-        self.dtype == Dtype::U8 && matches!(input, Input::X | Input::Dy)
+        // A quantised operand is drawn as a distance from its zero point.
+        self.dtype == Dtype::U8
+            && self.quantization.is_none()
+            && matches!(input, Input::X | Input::Dy)
     }
 
     /// Resets the data that this pass, type and layout cannot have.
@@ -135,11 +138,13 @@ impl Case {
         // Libraries differ, legitimately, on what ReLU makes of NaN.
         let has_no_place_for_nan = is_eight_bit
             || self.post_ops.contains(&PostOp::Relu)
+            || self.has_neighbours()
             || (is_broadcast && self.special_input() == Some(Input::Dy));
         if self.special_input().is_some() && has_no_place_for_nan {
             self.data.pattern = Pattern::Integers;
         }
-        if is_eight_bit {
+        // A neighbour's constants have magnitudes near 1.
+        if is_eight_bit || self.has_neighbours() {
             self.data.drop_scales();
         }
         if is_broadcast {

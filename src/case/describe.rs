@@ -53,8 +53,16 @@ impl fmt::Display for Case {
                 write!(f, " {name}={layout}")?;
             }
         }
-        if self.unbatched {
-            f.write_str(" unbatched")?;
+        for (key, is_on) in self.switches() {
+            if is_on {
+                write!(f, " {key}")?;
+            }
+        }
+        if let Some(quantization) = self.quantization {
+            write!(f, " {quantization}")?;
+        }
+        for pre_op in &self.pre_ops {
+            write!(f, " {pre_op}")?;
         }
         if let Some(partials) = self.partials {
             write!(f, " partials={partials}")?;

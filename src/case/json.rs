@@ -1,8 +1,11 @@
 //! The case's JSON: neutral defaults and loose spellings in, fixed keys out.
 
-use super::params::{self, AXIS_PARAMS, COMMON_AXIS_PARAMS, COUNTS, FLIPS, Param};
+use super::params::{
+    self, AXIS_PARAMS, COMMON_AXIS_PARAMS, COUNTS, FLIPS, Param, REQUEST_AXIS_PARAMS,
+};
 use super::{
-    AutoPad, Axis, Case, Data, Input, Layout, Layouts, MAX_RANK, Pass, Pattern, PlanOptions, View,
+    AutoPad, Axis, Case, Data, Input, Layout, Layouts, MAX_RANK, Pass, Pattern, PlanOptions, PreOp,
+    Quantization, View,
 };
 use crate::base::error::check_version;
 use crate::base::text::excerpt;
@@ -35,8 +38,13 @@ fn write<S: Serializer>(case: &Case, every_key: bool, serializer: S) -> Result<S
     for param in &COUNTS {
         map.serialize_entry(param.key, &(param.get)(case))?;
     }
+    let always_written = if every_key {
+        REQUEST_AXIS_PARAMS
+    } else {
+        COMMON_AXIS_PARAMS
+    };
     for (index, param) in AXIS_PARAMS.iter().enumerate() {
-        if every_key || index < COMMON_AXIS_PARAMS || param.is_used(case) {
+        if index < always_written || param.is_used(case) {
             map.serialize_entry(param.key, &Along(&case.axes, param, |value| value))?;
         }
     }
@@ -48,10 +56,18 @@ fn write<S: Serializer>(case: &Case, every_key: bool, serializer: S) -> Result<S
     }
     map.serialize_entry("auto_pad", &case.auto_pad)?;
     map.serialize_entry("bias", &case.bias)?;
+    if !case.pre_ops.is_empty() {
+        map.serialize_entry("pre_ops", &case.pre_ops)?;
+    }
     map.serialize_entry("post_ops", &case.post_ops)?;
+    if let Some(quantization) = &case.quantization {
+        map.serialize_entry("quantization", quantization)?;
+    }
     map.serialize_entry("layout", &case.layout)?;
-    if case.unbatched {
-        map.serialize_entry("unbatched", &true)?;
+    for (key, is_on) in case.switches() {
+        if is_on {
+            map.serialize_entry(key, &true)?;
+        }
     }
     if every_key && case.has_later_layout() {
         map.serialize_entry("views", &views(case))?;
@@ -112,6 +128,15 @@ impl<'de> Deserialize<'de> for Case {
 }
 
 impl Case {
+    /// The keys that are written only when they are true.
+    pub(super) fn switches(&self) -> [(&'static str, bool); 3] {
+        [
+            ("unbatched", self.unbatched),
+            ("weights_as_inputs", self.weights_as_inputs),
+            ("dynamic_sizes", self.dynamic_sizes),
+        ]
+    }
+
     fn has_later_layout(&self) -> bool {
         let mut layouts = Input::ALL.iter().map(|&input| self.layout_of(input));
         layouts.any(|layout| !Layout::BASIC.contains(&layout))
@@ -121,7 +146,10 @@ impl Case {
     pub(crate) fn version(&self) -> u32 {
         let fits_version_1 = Pass::OF_LAYER.contains(&self.pass)
             && self.batch > 0
-            && !self.unbatched
+            && self.switches().iter().all(|(_, is_on)| !is_on)
+            && !self.has_neighbours()
+            && self.quantization.is_none()
+            && self.auto_pad != AutoPad::OutputShape
             && !self.has_later_layout()
             && self.data == data_of_version_1(self.data);
         if fits_version_1 { 1 } else { CASE_VERSION }
@@ -136,7 +164,18 @@ impl Case {
                 let full = Self {
                     plan: Some(PlanOptions::default()),
                     unbatched: true,
-                    ..Self::new(vec![Axis::new(1, 1)])
+                    weights_as_inputs: true,
+                    dynamic_sizes: true,
+                    pre_ops: vec![PreOp::PadZeros],
+                    quantization: Some(Quantization {
+                        qdq: true,
+                        ..Quantization::default()
+                    }),
+                    ..Self::new(vec![Axis {
+                        pre_pad_lower: 1,
+                        pre_pad_upper: 1,
+                        ..Axis::new(3, 1)
+                    }])
                 };
                 keep_keys_of(&serde_json::json!(EveryKey(&full)), &mut json);
                 typed(json)
@@ -224,7 +263,11 @@ impl Draft {
             "dtype" => case.dtype = typed(value)?,
             "auto_pad" => case.auto_pad = typed(value)?,
             "bias" => case.bias = typed(value)?,
+            "pre_ops" => case.pre_ops = typed(value)?,
             "post_ops" => case.post_ops = typed(value)?,
+            "quantization" => case.quantization = typed(value)?,
+            "weights_as_inputs" => case.weights_as_inputs = typed(value)?,
+            "dynamic_sizes" => case.dynamic_sizes = typed(value)?,
             "layout" if value.is_string() => case.layout = Layouts::all(typed(value)?),
             "layout" => case.layout = typed(value)?,
             "unbatched" => case.unbatched = typed(value)?,

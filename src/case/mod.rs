@@ -7,7 +7,9 @@ mod describe;
 mod json;
 mod names;
 pub mod params;
+pub mod quantization;
 mod signature;
+pub mod stages;
 mod supports;
 pub mod tags;
 mod tensor;
@@ -19,8 +21,10 @@ pub use axis::Axis;
 pub use data::{Data, Values};
 pub use json::EveryKey;
 pub use names::{
-    AutoPad, Dtype, Layout, Magnitude, Op, Pass, Pattern, PostOp, Repeats, Sign, Zeros,
+    AutoPad, Dtype, Layout, Magnitude, Op, Pass, Pattern, PostOp, PreOp, Promise, QuantizedResult,
+    Repeats, Sign, Zeros,
 };
+pub use quantization::Quantization;
 pub use signature::{Input, Output};
 pub use supports::Supports;
 pub use tensor::{Inputs, Tensor, recycle, spare_buffer};
@@ -59,8 +63,16 @@ pub struct Case {
     pub auto_pad: AutoPad,
     /// Whether `bias` is added to each output channel. Forward pass and training step only.
     pub bias: bool,
+    /// What happens to `x` first, in order. Forward pass only.
+    pub pre_ops: Vec<PreOp>,
     /// What follows the bias, in order. Forward pass only.
     pub post_ops: Vec<PostOp>,
+    /// The zero points and types, if the integers stand for real numbers. Forward pass only.
+    pub quantization: Option<Quantization>,
+    /// Whether a model takes `w` and `bias` as inputs, and not as constants.
+    pub weights_as_inputs: bool,
+    /// Whether a model leaves its batch and field open, and is run at another size first.
+    pub dynamic_sizes: bool,
     /// How to hold the operands in memory.
     pub layout: Layouts,
     /// Whether to pass the one sample without a batch axis. Tensors still travel with theirs.
@@ -153,7 +165,11 @@ impl Case {
             axes,
             auto_pad: AutoPad::None,
             bias: false,
+            pre_ops: Vec::new(),
             post_ops: Vec::new(),
+            quantization: None,
+            weights_as_inputs: false,
+            dynamic_sizes: false,
             layout: Layouts::default(),
             unbatched: false,
             partials: None,
@@ -163,12 +179,12 @@ impl Case {
         }
     }
 
-    /// `[batch, groups·in, field…]`
+    /// `[batch, groups·in, field…]`, less what a pre-op pads.
     pub fn x_shape(&self) -> Vec<usize> {
         self.shape(
             self.batch,
             self.groups * self.in_channels_per_group,
-            |axis| axis.field,
+            Axis::x_size,
         )
     }
 
@@ -234,15 +250,16 @@ impl Case {
         product(self.axes.iter().map(|axis| axis.kernel))
     }
 
-    /// The elements of `x`, `w` and `y`.
+    /// The elements of `x`, `w` and `y`. Each axis of `x` counts at its longest, padded or not.
     pub(crate) fn elements(&self) -> [u64; 3] {
         let (inputs, outputs) = (self.in_channels_per_group, self.out_channels_per_group);
         [
-            product(self.axes.iter().map(|axis| axis.field).chain([
-                self.batch,
-                self.groups,
-                inputs,
-            ])),
+            product(
+                self.axes
+                    .iter()
+                    .map(|axis| axis.field.max(axis.x_size()))
+                    .chain([self.batch, self.groups, inputs]),
+            ),
             product(
                 self.axes
                     .iter()
@@ -300,9 +317,10 @@ impl Case {
     /// Resets what has no meaning in this pass and type, so that equal cases compare equal.
     pub(crate) fn drop_unused(&mut self) {
         self.bias &= self.pass.takes_bias();
-        if self.pass != Pass::Fwd {
-            self.post_ops.clear();
-        }
+        self.weights_as_inputs &= self.pass == Pass::Fwd;
+        self.dynamic_sizes &= self.pass == Pass::Fwd;
+        self.drop_unused_quantization();
+        self.drop_unused_stages();
         if !matches!(self.dtype, Dtype::F32 | Dtype::F16 | Dtype::Fp8) {
             self.partials = None;
         }
@@ -310,15 +328,11 @@ impl Case {
         self.drop_unused_data();
     }
 
-    /// How many operands are added to each sum, at most.
-    pub(crate) fn addends(&self) -> usize {
-        usize::from(self.bias) + self.post_ops.len()
-    }
-
     /// Whole products whose magnitudes add up to no more than this sum exactly, in any order.
     pub(crate) fn exact_sum_limit(&self) -> usize {
         let exact = MAX_EXACT_SUM.min(1 << self.dtype.output().precision().min(24));
-        exact.saturating_sub(self.addends() * MAX_INTEGER + 1)
+        let before_post_ops = exact >> self.bits_added_after();
+        before_post_ops.saturating_sub(self.addends() * MAX_INTEGER + 1) >> self.bits_added_before()
     }
 
     /// The accumulator that PopLibs uses: half for 8-bit input, else no narrower than the result.

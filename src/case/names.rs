@@ -153,6 +153,8 @@ named_enum! {
         SameLower = "same_lower",
         /// No padding.
         Valid = "valid",
+        /// Transposed only: crops to a given output size, with the odd element at the start.
+        OutputShape = "output_shape",
     }
 }
 
@@ -164,6 +166,77 @@ named_enum! {
         Add = "add" | "sum",
         /// Replaces negative values with zero.
         Relu = "relu",
+        /// `scale · (y − mean) / √(variance + ¼) + shift`. Its constant has four rows: scale, shift,
+        /// mean and variance.
+        BatchNorm = "batch_norm",
+        /// Clamps between the two values of its constant.
+        Clip = "clip",
+        /// Multiplies negative values by its constant.
+        LeakyRelu = "leaky_relu",
+        /// The same, with a value for each channel.
+        Prelu = "prelu",
+        /// `y + scalar`
+        AddScalar = "add_scalar",
+        /// `y + one value per channel`
+        AddChannel = "add_channel",
+        /// `y · scalar`
+        MulScalar = "mul_scalar",
+        /// `y · one value per channel`
+        MulChannel = "mul_channel",
+        /// `y · tensor`
+        Mul = "mul",
+        /// `scalar + y`
+        ScalarAdd = "scalar_add",
+        /// `one value per channel + y`
+        ChannelAdd = "channel_add",
+        /// `residual + y`
+        TensorAdd = "tensor_add",
+        /// `scalar · y`
+        ScalarMul = "scalar_mul",
+        /// `one value per channel · y`
+        ChannelMul = "channel_mul",
+        /// `tensor · y`
+        TensorMul = "tensor_mul",
+        /// The value here is also added to the result, after the last post-op.
+        SecondReader = "second_reader",
+        /// The same, but the model returns both values, and its caller adds them.
+        SecondOutput = "second_output",
+    }
+}
+
+named_enum! {
+    /// An operation on `x` before the forward pass. A pad's amounts are in the axes.
+    PreOp, "pre-op" {
+        /// Pads with zeros.
+        #[default]
+        PadZeros = "pad_zeros",
+        /// Pads with its constant.
+        PadConstant = "pad_constant",
+        /// Pads with a mirror image that does not repeat the edge.
+        PadReflect = "pad_reflect",
+        /// Pads with copies of the edge.
+        PadEdge = "pad_edge" | "pad_replicate",
+        /// Pads with the other end.
+        PadCircular = "pad_circular" | "pad_wrap",
+        /// Multiplies by one value per channel.
+        Scale = "scale",
+        /// Adds one value per channel.
+        Shift = "shift",
+    }
+}
+
+named_enum! {
+    /// The type of a quantised convolution's result.
+    QuantizedResult, "result type" {
+        /// The integer sums.
+        #[default]
+        I32 = "i32" | "int32" | "s32",
+        /// The sums times their scales.
+        F32 = "f32" | "float32",
+        /// Requantised, with saturation.
+        U8 = "u8" | "uint8",
+        /// The same.
+        I8 = "i8" | "int8" | "s8",
     }
 }
 
@@ -231,6 +304,16 @@ named_enum! {
         Small = "small",
         /// Small, with some elements below the type's smallest normal number.
         Subnormal = "subnormal",
+    }
+}
+
+named_enum! {
+    /// A key of `SUPPORTS` that makes the data or the check weaker.
+    Promise, "promise" {
+        #[default]
+        SaturatesPairs = "saturates_pairs",
+        F32RoundsTo = "f32_rounds_to",
+        Transforms = "transforms",
     }
 }
 

@@ -40,7 +40,10 @@ pub const COUNTS: [Param<Case>; 4] = [
 /// How many of `AXIS_PARAMS` every printed case has. The others appear only when used.
 pub const COMMON_AXIS_PARAMS: usize = 8;
 
-pub const AXIS_PARAMS: [Param<Axis>; 18] = [
+/// How many of them every request has. A worker gets the others only if it declares their feature.
+pub const REQUEST_AXIS_PARAMS: usize = 18;
+
+pub const AXIS_PARAMS: [Param<Axis>; 20] = [
     param!(field, 1, 1, MAX_SIZE),
     param!(kernel, 1, 1, MAX_SIZE),
     param!(stride, 1, 1, MAX_STEP),
@@ -59,6 +62,8 @@ pub const AXIS_PARAMS: [Param<Axis>; 18] = [
     param!(result_truncation_upper, 0, 0, MAX_SIZE),
     param!(result_pad_lower, 0, 0, MAX_SIZE),
     param!(result_pad_upper, 0, 0, MAX_SIZE),
+    param!(pre_pad_lower, 0, -MAX_SIZE, MAX_SIZE),
+    param!(pre_pad_upper, 0, -MAX_SIZE, MAX_SIZE),
 ];
 
 pub const FLIPS: [Param<Axis>; 2] = [

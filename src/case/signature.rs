@@ -1,6 +1,7 @@
 //! The tensors that each pass reads and returns.
 
-use super::{Case, Pass, PostOp};
+use super::stages::{Action, Extent};
+use super::{Case, Pass};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Input {
@@ -98,7 +99,7 @@ impl Case {
     pub(crate) fn reads(&self, input: Input) -> bool {
         match input {
             Input::Bias => self.bias,
-            Input::Residual => self.post_ops.contains(&PostOp::Add),
+            Input::Residual => self.has_action(|action| action == Action::Add(Extent::Tensor)),
             Input::X | Input::W | Input::Dy => {
                 let mut outputs = self.outputs().iter();
                 outputs.any(|output| output.factors().contains(&input))
@@ -146,7 +147,9 @@ impl Case {
 
     /// The name of the type that every output has.
     pub(crate) fn result_type(&self) -> &'static str {
-        if self.dtype.is_integer() {
+        if let Some(quantization) = self.quantization {
+            quantization.result.name()
+        } else if self.dtype.is_integer() {
             "i32"
         } else {
             self.dtype.output().name()

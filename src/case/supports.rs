@@ -1,8 +1,9 @@
 //! What an implementation says it can run, and what it promises about its arithmetic.
 
 use super::condition::Condition;
+use super::quantization::seven_bit_range;
 use super::tags::{Role, Tag, Tags};
-use super::{Case, Dtype, MAX_RANK, Pass, is_default};
+use super::{Case, Dtype, MAX_RANK, Pass, Promise, is_default};
 use serde::{Deserialize, Serialize};
 use std::str::FromStr;
 use std::sync::LazyLock;
@@ -115,6 +116,12 @@ impl Supports {
         if !undeclared.is_empty() {
             return Some(undeclared.names().join(", "));
         }
+        if let Some(quantization) = case.quantization
+            && self.saturates_pairs
+            && !seven_bit_range(quantization.weights).contains(&quantization.w_zero_point)
+        {
+            return Some("weights beyond 7 bits, by saturates_pairs".into());
+        }
         let excluded = self.excludes.iter().find(|excluded| excluded.holds(case))?;
         Some(excluded.clause_texts().join(" with "))
     }
@@ -148,6 +155,15 @@ impl Supports {
             promises.push("transforms: narrow types get sparse data or a wider bound".to_owned());
         }
         promises
+    }
+
+    /// Tests the implementation as if it had not made this promise.
+    pub(crate) fn ignore(&mut self, promise: Promise) {
+        match promise {
+            Promise::SaturatesPairs => self.saturates_pairs = false,
+            Promise::F32RoundsTo => self.f32_rounds_to = None,
+            Promise::Transforms => self.transforms = false,
+        }
     }
 
     pub(crate) fn allows(&self, case: &Case) -> bool {

@@ -1,9 +1,10 @@
 //! Named properties of a case: one vocabulary for what a target supports, what a run covered and
 //! what a bug needs. Names are stored in findings, so they never change; positions are not stored.
 
+use super::stages::{Action, Extent};
 use super::{
-    AutoPad, Axis, Case, Dtype, Layout, Magnitude, Op, Pass, Pattern, PlanOptions, PostOp, Repeats,
-    Sign, Zeros,
+    AutoPad, Axis, Case, Dtype, Input, Layout, Magnitude, Op, Pass, Pattern, PlanOptions, PostOp,
+    PreOp, Quantization, QuantizedResult, Repeats, Sign, Zeros,
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::str::FromStr;
@@ -89,6 +90,10 @@ fn steps(axis: &Axis) -> [i64; 5] {
     ]
 }
 
+fn quantized(case: &Case, holds: fn(Quantization) -> bool) -> bool {
+    case.quantization.is_some_and(holds)
+}
+
 fn plan_has(case: &Case, holds: fn(PlanOptions) -> bool) -> bool {
     case.plan.is_some_and(holds)
 }
@@ -124,7 +129,7 @@ tags! {
     Truncation = "truncation", Feature, "truncation", |c| c.any_axis(Axis::has_truncation);
     Flip = "flip", Feature, "a flip", |c| c.any_axis(|a| a.flip_input || a.flip_kernel);
     Bias = "bias", Feature, "a bias", |c| c.bias;
-    PostOps = "post_ops", Feature, "a post-op", |c| !c.post_ops.is_empty();
+    PostOps = "post_ops", Feature, "a post-op", |c| c.post_ops.iter().any(|op| PostOp::BASIC.contains(op));
     Layouts = "layouts", Feature, "a non-contiguous operand", |c| has_layout(c, Layout::ChannelsLast) || has_layout(c, Layout::Strided);
     Offset = "offset", Feature, "a dense operand at an offset", |c| has_layout(c, Layout::Offset);
     ChannelSlice = "channel_slice", Feature, "a channel slice of a channels-last tensor", |c| has_layout(c, Layout::ChannelSlice);
@@ -134,12 +139,44 @@ tags! {
     EmptyBatch = "empty_batch", Feature, "an empty batch", |c| c.batch == 0;
     Unbatched = "unbatched", Feature, "an unbatched input", |c| c.unbatched;
     Partials = "partials", Feature, "a partials type", |c| c.partials.is_some();
+    Quantized = "quantized", Feature, "quantisation", |c| c.quantization.is_some();
+    Qdq = "qdq", Feature, "the Q/DQ pattern", |c| quantized(c, |q| q.qdq);
+    Neighbours = "neighbours", Feature, "a neighbouring operation", Case::has_neighbours;
+    WeightsAsInputs = "weights_as_inputs", Feature, "weights as inputs", |c| c.weights_as_inputs;
+    DynamicSizes = "dynamic_sizes", Feature, "dynamic sizes", |c| c.dynamic_sizes;
+    OutputShape = "output_shape", Feature, "a given output shape", |c| c.auto_pad == AutoPad::OutputShape;
     Conv = "conv", Setting, "an ordinary convolution", |c| c.op == Op::Conv;
     SameUpper = "same_upper", Setting, "auto_pad same_upper", |c| c.auto_pad == AutoPad::SameUpper;
     SameLower = "same_lower", Setting, "auto_pad same_lower", |c| c.auto_pad == AutoPad::SameLower;
     Valid = "valid", Setting, "auto_pad valid", |c| c.auto_pad == AutoPad::Valid;
-    Add = "add", Setting, "a fused add", |c| c.post_ops.contains(&PostOp::Add);
+    Add = "add", Setting, "a fused add", |c| c.reads(Input::Residual);
     Relu = "relu", Setting, "a fused ReLU", |c| c.post_ops.contains(&PostOp::Relu);
+    BatchNorm = "batch_norm", Setting, "a batch norm", |c| c.post_ops.contains(&PostOp::BatchNorm);
+    Clip = "clip", Setting, "a clip", |c| c.post_ops.contains(&PostOp::Clip);
+    LeakyRelu = "leaky_relu", Setting, "a leaky ReLU", |c| c.post_ops.contains(&PostOp::LeakyRelu);
+    Prelu = "prelu", Setting, "a PReLU", |c| c.post_ops.contains(&PostOp::Prelu);
+    AddConstant = "add_constant", Setting, "an added constant", |c| c.has_action(|a| matches!(a, Action::Add(Extent::Scalar | Extent::Channel)));
+    Multiply = "multiply", Setting, "a multiply", |c| c.has_action(|a| matches!(a, Action::Multiply(_)));
+    OperandFirst = "operand_first", Setting, "the convolution as second operand", |c| c.post_ops.iter().any(|op| op.has_operand_first());
+    SecondReader = "second_reader", Setting, "a second reader", |c| c.has_action(|a| a == Action::Branch);
+    SecondOutput = "second_output", Setting, "an intermediate result as an output", |c| c.post_ops.contains(&PostOp::SecondOutput);
+    PrePad = "pre_pad", Setting, "a pad before", |c| c.pre_pad().is_some();
+    PreCrop = "pre_crop", Setting, "a negative pad before", |c| c.any_axis(|a| a.pre_pad_lower.min(a.pre_pad_upper) < 0);
+    PadConstant = "pad_constant", Setting, "a non-zero constant pad", |c| c.pre_pad() == Some(PreOp::PadConstant);
+    PadReflect = "pad_reflect", Setting, "a reflect pad", |c| c.pre_pad() == Some(PreOp::PadReflect);
+    PadEdge = "pad_edge", Setting, "an edge pad", |c| c.pre_pad() == Some(PreOp::PadEdge);
+    PadCircular = "pad_circular", Setting, "a circular pad", |c| c.pre_pad() == Some(PreOp::PadCircular);
+    PreScale = "pre_scale", Setting, "a scale before", |c| c.pre_ops.contains(&PreOp::Scale);
+    PreShift = "pre_shift", Setting, "a shift before", |c| c.pre_ops.contains(&PreOp::Shift);
+    U8Weights = "u8_weights", Setting, "u8 weights", |c| quantized(c, |q| q.weights == Dtype::U8);
+    F32Result = "f32_result", Setting, "a dequantised result", |c| quantized(c, |q| q.result == QuantizedResult::F32);
+    Requantized = "requantized", Setting, "an 8-bit result", |c| quantized(c, |q| q.result.byte_type().is_some());
+    OtherResult = "other_result", Setting, "a result of the other 8-bit type", |c| c.quantization.and_then(|q| q.result.byte_type()).is_some_and(|dtype| dtype != c.dtype);
+    XZeroPoint = "x_zero_point", Setting, "a zero point for x", |c| quantized(c, |q| q.x_zero_point != 0);
+    WZeroPoint = "w_zero_point", Setting, "a zero point for w", |c| quantized(c, |q| q.w_zero_point != 0);
+    YZeroPoint = "y_zero_point", Setting, "a zero point for y", |c| quantized(c, |q| q.y_zero_point != 0);
+    PerChannel = "per_channel", Setting, "per-channel scales", |c| quantized(c, |q| q.per_channel);
+    ArbitraryScales = "arbitrary_scales", Setting, "arbitrary scales", |c| quantized(c, |q| q.arbitrary_scales);
     ChannelsLast = "channels_last", Setting, "a channels-last operand", |c| has_layout(c, Layout::ChannelsLast);
     Strided = "strided", Setting, "a strided view", |c| has_layout(c, Layout::Strided);
     XLayout = "x_layout", Setting, "x not contiguous", |c| c.layout.x != Layout::Contiguous;
@@ -188,7 +225,8 @@ tags! {
     WidePadding = "wide_padding", Relation, "padding as wide as the kernel", |c| c.any_axis(|a| a.pad_lower.max(a.pad_upper) >= a.span());
     WideOutputPadding = "wide_output_padding", Relation, "output padding ≥ stride", |c| c.any_axis(|a| a.output_padding >= a.stride);
     SingleOutput = "single_output", Relation, "an output axis of size 1", |c| c.any_axis(|a| a.output(c.op) == 1);
-    UnequalSteps = "unequal_steps", Relation, "axes that differ in stride, dilation or padding", |c| c.any_axis(|a| steps(a) != steps(&c.axes[0]));
+    PaddingMode = "padding_mode", Relation, "a pad as PyTorch's padding_mode makes it", Case::has_padding_mode;
+    UnequalSteps =  "unequal_steps", Relation, "axes that differ in stride, dilation or padding", |c| c.any_axis(|a| steps(a) != steps(&c.axes[0]));
     UnequalAxes = "unequal_axes", Relation, "axes that differ", |c| c.any_axis(|a| *a != c.axes[0]);
 }
 
@@ -220,7 +258,13 @@ impl FromStr for Tag {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let tag = Self::ALL.iter().find(|tag| tag.name() == name);
+        let spelling = name.trim().to_ascii_lowercase().replace('-', "_");
+        let spelling = match spelling.as_str() {
+            "quantised" => "quantized",
+            "neighbors" => "neighbours",
+            spelling => spelling,
+        };
+        let tag = Self::ALL.iter().find(|tag| tag.name() == spelling);
         tag.copied()
             .ok_or_else(|| format!("unknown tag {name:?}; docs/cases.md lists them"))
     }
@@ -228,9 +272,9 @@ impl FromStr for Tag {
 
 /// A set of tags.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Tags(u128);
+pub struct Tags([u64; WORDS]);
 
-const _: () = assert!(Tag::ALL.len() <= u128::BITS as usize);
+const WORDS: usize = Tag::ALL.len().div_ceil(64);
 
 impl Tags {
     pub fn new(tags: &[Tag]) -> Self {
@@ -254,24 +298,25 @@ impl Tags {
     }
 
     pub fn has(self, tag: Tag) -> bool {
-        self.0 >> tag as u32 & 1 != 0
+        self.0[tag as usize / 64] >> (tag as usize % 64) & 1 != 0
     }
 
     pub fn contains(self, other: Self) -> bool {
-        self.0 & other.0 == other.0
+        self & other == other
     }
 
     pub fn is_empty(self) -> bool {
-        self.0 == 0
+        self == Self::default()
     }
 
     /// In the order of `Tag::ALL`.
     pub fn iter(self) -> impl Iterator<Item = Tag> + Clone {
-        let mut bits = self.0;
+        let mut words = self.0;
         std::iter::from_fn(move || {
-            let lowest = Tag::ALL.get(bits.trailing_zeros() as usize)?;
-            bits &= bits - 1;
-            Some(*lowest)
+            let index = words.iter().position(|&word| word != 0)?;
+            let lowest = words[index].trailing_zeros() as usize;
+            words[index] &= words[index] - 1;
+            Some(Tag::ALL[64 * index + lowest])
         })
     }
 
@@ -282,7 +327,11 @@ impl Tags {
 
 impl FromIterator<Tag> for Tags {
     fn from_iter<I: IntoIterator<Item = Tag>>(tags: I) -> Self {
-        Self(tags.into_iter().fold(0, |bits, tag| bits | 1 << tag as u32))
+        let mut words = [0; WORDS];
+        for tag in tags {
+            words[tag as usize / 64] |= 1 << (tag as usize % 64);
+        }
+        Self(words)
     }
 }
 
@@ -292,8 +341,10 @@ macro_rules! set_operator {
             type Output = Self;
 
             fn $method(self, other: Self) -> Self {
-                let bits: fn(u128, u128) -> u128 = $bits;
-                Self(bits(self.0, other.0))
+                let bits: fn(u64, u64) -> u64 = $bits;
+                Self(std::array::from_fn(|index| {
+                    bits(self.0[index], other.0[index])
+                }))
             }
         }
     };

@@ -2,6 +2,7 @@
 
 use super::Input;
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 
 /// A dense tensor in row-major order.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -26,6 +27,9 @@ pub struct Inputs {
     pub bias: Tensor,
     /// The tensor that the post-op `add` adds, shaped like the output.
     pub residual: Tensor,
+    /// The scales `x_scale`, `w_scale` and `y_scale`, and the stages' constants: `pre0`, `post0`,
+    /// `post1` and so on, by their positions in the case's lists.
+    pub constants: BTreeMap<String, Tensor>,
 }
 
 impl Inputs {
@@ -49,11 +53,29 @@ impl Inputs {
         }
     }
 
+    /// Empty if there is none of that name.
+    pub(crate) fn constant(&self, name: &str) -> &[f32] {
+        self.constants.get(name).map_or(&[], |tensor| &tensor.data)
+    }
+
     /// The operands in use, with their names in the protocol.
-    pub(crate) fn named(&self) -> impl Iterator<Item = (&'static str, &Tensor)> {
-        let all = Input::ALL.map(|input| (input.name(), self.get(input)));
-        all.into_iter()
+    pub(crate) fn named(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+        let operands = Input::ALL.map(|input| (input.name(), self.get(input)));
+        let constants = self
+            .constants
+            .iter()
+            .map(|(name, tensor)| (name.as_str(), tensor));
+        operands
+            .into_iter()
             .filter(|(_, tensor)| !tensor.shape.is_empty())
+            .chain(constants)
+    }
+
+    pub(crate) fn insert(&mut self, name: &str, tensor: Tensor) {
+        match Input::ALL.into_iter().find(|input| input.name() == name) {
+            Some(input) => *self.get_mut(input) = tensor,
+            None => _ = self.constants.insert(name.into(), tensor),
+        }
     }
 }
 

@@ -8,7 +8,6 @@ pub const MAX_RANK: usize = 6;
 /// Far above any memory, and low enough that byte counts cannot overflow.
 const MAX_ELEMENTS: u64 = 1 << 48;
 const MAX_MACS: u64 = 1 << 62;
-const MAX_POST_OPS: usize = 8;
 
 fn require(holds: bool, message: &str) -> Result<(), String> {
     if holds {
@@ -25,9 +24,11 @@ impl Case {
             self.check_axis(axis)
                 .map_err(|cause| format!("axis {index}: {cause}"))?;
         }
+        self.check_quantization()?;
+        self.check_stages()?;
         require(
-            self.pass == Pass::Fwd || self.post_ops.is_empty(),
-            "post_ops apply to fwd only",
+            self.pass == Pass::Fwd || !(self.weights_as_inputs || self.dynamic_sizes),
+            "weights_as_inputs and dynamic_sizes apply to fwd only",
         )?;
         require(
             self.pass.takes_bias() || !self.bias,
@@ -41,10 +42,7 @@ impl Case {
             self.pass == Pass::Fwd || !self.all_passes,
             "all_passes needs pass to be fwd",
         )?;
-        require(
-            self.post_ops.len() <= MAX_POST_OPS,
-            "post_ops is over the limit of 8",
-        )?;
+
         require(
             matches!(self.partials, None | Some(Dtype::F16 | Dtype::F32)),
             "partials must be f16 or f32",
@@ -128,6 +126,9 @@ impl Case {
             "auto_pad combines only with stride and dilation",
         )?;
         match axis.automatic_padding(self.op, self.auto_pad) {
+            None if self.op == Op::Conv => {
+                Err("auto_pad output_shape needs op to be transposed".into())
+            }
             None => Err(
                 "auto_pad is ambiguous with output_padding or a kernel shorter than the stride"
                     .into(),
@@ -150,6 +151,12 @@ impl Case {
     /// Brings dependent values into line after an edit. `None` if that is not enough.
     pub(crate) fn repaired(mut self) -> Option<Self> {
         self.check_ranges().ok()?;
+        if self.op == Op::Conv && self.auto_pad == AutoPad::OutputShape {
+            self.auto_pad = AutoPad::None;
+        }
+        self.drop_unused_quantization();
+        self.drop_unused_stages();
+        self.repair_pre_pad();
         for axis in &mut self.axes {
             axis.kernel += (1 - axis.kept_taps()).max(0);
             let most = if self.op == Op::Transposed {

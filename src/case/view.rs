@@ -181,7 +181,7 @@ impl Case {
             Input::X => {
                 self.batch == 1
                     || (is_ungrouped && has_one_input)
-                    || self.any_axis(|axis| axis.field == 1)
+                    || self.any_axis(|axis| axis.x_size() == 1)
             }
             Input::W => {
                 let (outer, inner) = self.filter_axes();

@@ -47,6 +47,10 @@ pub fn arguments(case: &Case) -> Option<Vec<String>> {
         || case.unbatched
         || case.batch == 0
         || case.partials.is_some()
+        || case.weights_as_inputs
+        || case.dynamic_sizes
+        || case.quantization.is_some()
+        || !case.pre_ops.is_empty()
         || !case.post_ops.is_empty();
     if !matches!(case.rank(), 2 | 3)
         || !case.axes.iter().all(is_plain)

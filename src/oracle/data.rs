@@ -4,7 +4,7 @@ use super::form::{Form, Unknown};
 use super::recipe::{Base, Recipe};
 use super::scales::Scales;
 use super::simd::vectorised;
-use super::values;
+use super::{quantized, stages, values};
 use crate::base::hash::mix;
 use crate::case::{
     Case, Dtype, Input, Inputs, MAX_INTEGER, Magnitude, Op, Output, Pass, Sign, Supports, Tensor,
@@ -71,6 +71,17 @@ impl Operands {
             if case.data.of(input).magnitude == Magnitude::Subnormal {
                 add_subnormals(case.dtype, &mut inputs.get_mut(input).data, &mut values_rng);
             }
+        }
+        let stages_rng = || chacha(seed, Stream::Stages);
+        if let Some(quantization) = case.quantization {
+            quantized::quantize(case, quantization, promises, &mut stages_rng(), &mut inputs);
+        } else if case.has_neighbours() {
+            stages::draw_constants(
+                case,
+                recipe.typical_sum(&forms[0]),
+                &mut stages_rng(),
+                &mut inputs,
+            );
         }
         let special = case.special_input().map(|input| {
             let operand = &mut inputs.get_mut(input).data;
@@ -176,6 +187,11 @@ fn fill_full_range(
     values: &mut [f32],
     rng: &mut ChaCha,
 ) {
+    if let Some(quantization) = case.quantization {
+        let (least, most) = quantized::distances(case, quantization, promises, input).into_inner();
+        values.fill_with(|| rng.between(least, most) as f32);
+        return;
+    }
     let mantissa_mask = 0x7f_ffff & !((1u32 << (24 - case.dtype.precision().min(24))) - 1);
     let value: &dyn Fn(u32) -> f32 = if !case.dtype.is_integer() {
         // Magnitudes from 1/4 to 1: no product is subnormal, and none is lost among the others.

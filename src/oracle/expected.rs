@@ -3,14 +3,15 @@
 use super::blocked::contract;
 use super::data::{Operands, Special, smallest_normal};
 use super::form::{Form, Knowns};
-use super::gemm::Element;
+use super::quantized;
 use super::recipe::{Check, INTEGER_TOLERANCE};
 use super::scales::Units;
-use crate::case::{Case, Dtype, Input, Inputs, Output, PostOp, Repeats};
+use super::stages::{self, Carry};
+use crate::case::{Case, Dtype, Input, Inputs, Output, Repeats};
 use std::ops::Range;
 
 /// Winograd and FFT in `f32` spread the error of a tile's largest sums over the whole tile.
-const TRANSFORM_ROUNDINGS: f64 = 256.0;
+pub(super) const TRANSFORM_ROUNDINGS: f64 = 256.0;
 /// A little over the smallest normal `f16`. Hardware may flush anything less.
 const FLUSHED: f64 = 6.2e-5;
 /// A typical product among many, as a share of the largest.
@@ -28,6 +29,9 @@ pub struct Expected {
     /// Where a special value may spread: a zero times NaN is NaN, so padding can carry it.
     pub may_be_special: Range<usize>,
     pub(super) units: Units,
+    /// The value that stands for zero.
+    pub(super) zero: f32,
+    pub(super) is_mostly_saturated: bool,
 }
 
 /// One output of a case, to be computed from any operands.
@@ -38,7 +42,21 @@ struct Reference<'a> {
 }
 
 impl Expected {
+    pub(super) fn new(want: Vec<f32>, tolerance: Tolerance, units: Units) -> Self {
+        Self {
+            want,
+            tolerance,
+            may_be_special: 0..0,
+            units,
+            zero: 0.0,
+            is_mostly_saturated: false,
+        }
+    }
+
     pub(super) fn compute(case: &Case, output: Output, operands: &Operands) -> Self {
+        if let Some(quantization) = case.quantization {
+            return quantized::expected(case, quantization, &operands.inputs);
+        }
         let reference = Reference {
             case,
             output,
@@ -74,10 +92,8 @@ impl Expected {
             want.extend(part.want);
         }
         Self {
-            want,
-            tolerance: Tolerance::Each(tolerances),
             may_be_special,
-            units: Units::one(),
+            ..Self::new(want, Tolerance::Each(tolerances), Units::one())
         }
     }
 
@@ -103,26 +119,48 @@ impl Reference<'_> {
     fn of_finite(&self, inputs: &Inputs, operands: &Operands) -> Expected {
         let units = operands.scales.units(self.case, self.output);
         let (want, tolerance) = match operands.recipe.check {
-            Check::Exact(share) => {
-                let mut want = Knowns::with(self.case, self.output, inputs, |knowns| {
-                    contract(&self.form, knowns)
-                });
-                self.finish(inputs, &mut want, |value| value, true);
-                let each = (0..want.len()).map(|index| share * units.at(index));
-                let tolerance = match units.uniform() {
-                    Some(unit) => Tolerance::Uniform(share * unit),
-                    None => Tolerance::Each(each.collect()),
-                };
-                (want, tolerance)
-            }
+            Check::Exact(share) => (
+                self.exact(inputs),
+                self.share_of_a_term(share, inputs, &units),
+            ),
             Check::Derived => self.with_bound(inputs, operands, &units),
         };
-        Expected {
-            want,
-            tolerance,
-            may_be_special: 0..0,
-            units,
+        Expected::new(want, tolerance, units)
+    }
+
+    /// In `f32`, which holds every step and is twice as fast.
+    fn exact(&self, inputs: &Inputs) -> Vec<f32> {
+        let case = self.case;
+        let mut want = if case.pre_ops.is_empty() {
+            Knowns::with(case, self.output, inputs, |knowns| {
+                contract(&self.form, knowns)
+            })
+        } else {
+            let sums = self.convolve(inputs, Carry::Values, f64::from);
+            sums.into_iter().map(|sum| sum as f32).collect()
+        };
+        if self.output == Output::Y && case.addends() > 0 {
+            let mut result: Vec<f64> = want.iter().copied().map(f64::from).collect();
+            self.finish(inputs, Carry::Values, &mut result);
+            for (want, value) in want.iter_mut().zip(result) {
+                *want = value as f32;
+            }
         }
+        want
+    }
+
+    fn share_of_a_term(&self, share: f32, inputs: &Inputs, units: &Units) -> Tolerance {
+        if let Some(unit) = units.uniform()
+            && self.case.bits_added_after() == 0
+        {
+            return Tolerance::Uniform(share * unit);
+        }
+        let indices = 0..self.form.result_len();
+        let mut errors: Vec<f64> = indices
+            .map(|index| f64::from(share * units.at(index)))
+            .collect();
+        self.finish(inputs, Carry::Errors, &mut errors);
+        Tolerance::Each(errors.into_iter().map(|error| error as f32).collect())
     }
 
     fn spread(&self, special: Special, mut inputs: Inputs, expected: &mut Expected) {
@@ -131,7 +169,7 @@ impl Reference<'_> {
         let sample = special.index * batch / operand.len();
         operand.fill(0.0);
         operand[special.index] = 1.0;
-        let reach = self.convolve(&inputs, f32::abs);
+        let reach = self.convolve(&inputs, Carry::Magnitudes, |value| value.abs().into());
         for (want, reach) in expected.want.iter_mut().zip(reach) {
             if reach > 0.0 {
                 *want = f32::NAN;
@@ -154,14 +192,16 @@ impl Reference<'_> {
     ) -> (Vec<f32>, Tolerance) {
         let (case, recipe) = (self.case, &operands.recipe);
         let magnitude = |value: f32| f64::from(value.abs());
-        let mut want = self.convolve(inputs, f64::from);
+        let mut want = self.convolve(inputs, Carry::Values, f64::from);
         // The largest value that the result's type has to hold at any step.
         let mut stored: Vec<f64> = want.iter().map(|value| value.abs()).collect();
-        let mut sums = self.convolve(inputs, magnitude);
+        let mut sums = self.convolve(inputs, Carry::Magnitudes, magnitude);
         let flushable = self.subnormal_terms(inputs, &sums);
-        self.finish(inputs, &mut want, f64::from, true);
-        self.finish(inputs, &mut stored, magnitude, false);
-        self.finish(inputs, &mut sums, magnitude, false);
+        self.finish(inputs, Carry::Values, &mut want);
+        self.finish(inputs, Carry::Magnitudes, &mut stored);
+        self.finish(inputs, Carry::Magnitudes, &mut sums);
+        let mut gains = vec![1.0; sums.len()];
+        self.finish(inputs, Carry::Errors, &mut gains);
 
         let terms = self.form.terms().min(recipe.kept(self.output));
         let per_sum = recipe.rounding.of_sum(terms + case.addends());
@@ -174,7 +214,7 @@ impl Reference<'_> {
         let tolerance = |index: usize| {
             let rounding = per_sum * sums[index] + per_stored * stored[index];
             let flushing = flushed + flushable.get(index).unwrap_or(&0.0);
-            (floor * f64::from(units.at(index)) + rounding + flushing) as f32
+            ((floor * f64::from(units.at(index)) + flushing) * gains[index] + rounding) as f32
         };
         (
             want.into_iter().map(|value| value as f32).collect(),
@@ -188,7 +228,7 @@ impl Reference<'_> {
             return Vec::new();
         }
         let smallest = smallest_normal(self.case.dtype);
-        let normal = self.convolve(inputs, |value| match value.abs() {
+        let normal = self.convolve(inputs, Carry::Magnitudes, |value| match value.abs() {
             magnitude if magnitude < smallest => 0.0,
             magnitude => f64::from(magnitude),
         });
@@ -203,7 +243,7 @@ impl Reference<'_> {
             return f64::from(INTEGER_TOLERANCE);
         }
         let terms = self.form.terms_with_padding().min(recipe.kept(self.output)) as f64;
-        let product = *recipe.products().end();
+        let product = recipe.products().end() * f64::from(1 << case.bits_added_before());
         // A transform mixes in the inputs that no window meets, even if those are all there is.
         let mut largest = product * terms.sqrt();
         for (index, sum) in sums.iter().enumerate() {
@@ -224,51 +264,29 @@ impl Reference<'_> {
             + recipe.rounding.transform * TYPICAL_PRODUCT * product * errors
     }
 
-    fn convolve<T: Element>(&self, inputs: &Inputs, map: impl Fn(f32) -> T) -> Vec<T> {
+    /// The sums, with `map` applied to every operand first.
+    fn convolve(&self, inputs: &Inputs, carry: Carry, map: impl Fn(f32) -> f64) -> Vec<f64> {
+        let mapped = |values: &[f32]| values.iter().copied().map(&map).collect::<Vec<_>>();
+        if self.output == Output::Y {
+            let x = stages::before(self.case, inputs, carry, mapped(&inputs.x.data));
+            let w = mapped(&inputs.w.data);
+            return contract(&self.form, Knowns::forward(self.case, &x, &w));
+        }
         Knowns::with(self.case, self.output, inputs, |knowns| {
-            let [image, weights, response] = [knowns.image, knowns.weights, knowns.response]
-                .map(|values| values.iter().copied().map(&map).collect::<Vec<T>>());
-            let mapped = Knowns {
-                image: &image,
-                weights: &weights,
-                response: &response,
+            let knowns = Knowns {
+                image: &mapped(knowns.image),
+                weights: &mapped(knowns.weights),
+                response: &mapped(knowns.response),
             };
-            contract(&self.form, mapped)
+            contract(&self.form, knowns)
         })
     }
 
     /// Applies the bias and the post-ops.
-    fn finish<T: Element + PartialOrd>(
-        &self,
-        inputs: &Inputs,
-        result: &mut [T],
-        map: impl Fn(f32) -> T,
-        with_relu: bool,
-    ) {
-        let case = self.case;
-        if self.output != Output::Y {
-            return;
-        }
-        if case.bias {
-            let channels = result.chunks_mut(case.y_shape()[2..].iter().product());
-            for (channel, &bias) in channels.zip(inputs.bias.data.iter().cycle()) {
-                channel
-                    .iter_mut()
-                    .for_each(|value| *value = value.plus(map(bias)));
-            }
-        }
-        for post_op in &case.post_ops {
-            match post_op {
-                PostOp::Add => result
-                    .iter_mut()
-                    .zip(&inputs.residual.data)
-                    .for_each(|(value, &residual)| *value = value.plus(map(residual))),
-                PostOp::Relu if with_relu => result
-                    .iter_mut()
-                    .filter(|value| **value < T::default())
-                    .for_each(|value| *value = T::default()),
-                PostOp::Relu => {}
-            }
+    fn finish(&self, inputs: &Inputs, carry: Carry, result: &mut [f64]) {
+        if self.output == Output::Y {
+            stages::add_bias(self.case, inputs, carry, result);
+            stages::after(self.case, inputs, carry, result);
         }
     }
 }

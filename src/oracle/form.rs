@@ -30,6 +30,21 @@ pub struct Knowns<'a, T> {
     pub response: &'a [T],
 }
 
+impl<'a, T> Knowns<'a, T> {
+    pub fn forward(case: &Case, x: &'a [T], w: &'a [T]) -> Self {
+        let (image, response) = if case.op == Op::Conv {
+            (x, &[][..])
+        } else {
+            (&[][..], x)
+        };
+        Self {
+            image,
+            weights: w,
+            response,
+        }
+    }
+}
+
 impl<'a> Knowns<'a, f32> {
     pub fn of(case: &Case, inputs: &'a Inputs) -> Self {
         let (x, dy) = (&inputs.x.data[..], &inputs.dy.data[..]);

@@ -4,6 +4,7 @@ use super::recipe::{Check, Recipe};
 use super::{Expected, WrongValues, precision};
 use crate::base::hash::mix;
 use crate::base::text;
+use crate::case::stages::Action;
 use crate::case::{Case, Output};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -128,7 +129,10 @@ impl Comparison<'_> {
     fn describe_output(&self) -> Option<String> {
         const MAX_LISTED: usize = 8;
         let is_exact = matches!(self.recipe.check, Check::Exact(_));
-        if !is_exact || !self.expected.may_be_special.is_empty() {
+        let has_fractions = self
+            .case
+            .has_action(|action| matches!(action, Action::LeakyRelu | Action::Prelu));
+        if !is_exact || has_fractions || !self.expected.may_be_special.is_empty() {
             return None;
         }
         let rounded = self.got.iter().enumerate().map(|(index, &value)| {

@@ -16,10 +16,12 @@ mod plain;
 mod planes;
 mod precision;
 mod projection;
+mod quantized;
 mod recipe;
 mod rounding;
 mod scales;
 mod simd;
+mod stages;
 mod symptom;
 #[cfg(test)]
 mod tests;
@@ -170,10 +172,12 @@ impl Drop for Test {
     }
 }
 
-/// Whether in every output the answer is nearly all zeros, or no larger than its bound.
+/// Whether in every output the answer is nearly all zeros, mostly saturated, or no larger than its bound.
 fn are_weak(outputs: &[Expected]) -> bool {
-    let is_weak =
-        |expected: &Expected| is_rare(expected.want.len(), |index| !expected.accepts(index, 0.0));
+    let is_weak = |expected: &Expected| {
+        let tells = |index| !expected.accepts(index, expected.zero);
+        expected.is_mostly_saturated || is_rare(expected.want.len(), tells)
+    };
     outputs.iter().all(is_weak)
 }
 

@@ -14,14 +14,12 @@ use crate::sample::random::{ChaCha, Draw, Stream, chacha};
 const MAX_FOLDED_ELEMENTS: u64 = 1 << 26;
 
 pub fn applies(case: &Case, operands: &Operands) -> bool {
-    let is_linear = |post_op: &PostOp| match post_op {
-        PostOp::Add => true,
-        PostOp::Relu => false,
-    };
     matches!(operands.recipe.check, Check::Exact(_))
         && operands.special.is_none()
         && operands.scales.are_all_one()
-        && case.post_ops.iter().all(is_linear)
+        && case.quantization.is_none()
+        && case.pre_ops.is_empty()
+        && case.post_ops.iter().all(|&post_op| post_op == PostOp::Add)
         && folds_small(case)
 }
 
@@ -140,11 +138,11 @@ fn project(
                 .for_each(|sum| *sum = sum.wrapping_add(bias.wrapping_mul(samples)));
         }
     }
-    for post_op in &case.post_ops {
-        let residual = match post_op {
-            PostOp::Add => fold_twice(&inputs.residual.data, &by_sample, by_channel, positions)?,
-            PostOp::Relu => return None,
-        };
+    for &post_op in &case.post_ops {
+        if post_op != PostOp::Add {
+            return None;
+        }
+        let residual = fold_twice(&inputs.residual.data, &by_sample, by_channel, positions)?;
         want.iter_mut()
             .zip(residual)
             .for_each(|(sum, residual)| *sum = sum.wrapping_add(residual));

@@ -2,7 +2,9 @@
 
 use super::form::Form;
 use super::rounding::Rounding;
-use crate::case::{Case, MAX_INTEGER, Output, Pass, Pattern, Repeats, Sign, Supports};
+use crate::case::{
+    Case, MAX_INTEGER, Output, Pass, Pattern, Quantization, Repeats, Sign, Supports,
+};
 
 /// A wrong term costs at least 1, and `f32` rounding in a fast algorithm far less than this.
 pub const INTEGER_TOLERANCE: f32 = 0.25;
@@ -16,6 +18,10 @@ const MAX_SUM_OF_ONE_SIGN: usize = 1 << 10;
 const MAX_FULL_RANGE_TERMS: usize = 60_000;
 /// The share of a typical answer that a derived bound may reach.
 const USEFUL_BOUND: f64 = 0.25;
+/// This many products of up to 255 · 255 sum exactly in `f32`, as a dequantised convolution needs.
+const MAX_QUANTIZED_TERMS: usize = 256;
+/// Small quantised data keeps its sums near this, so that 8 bits resolve each unit of them.
+const TYPICAL_QUANTIZED_SUM: usize = 32;
 /// With fewer terms, a sum is hardly one.
 const LEAST_TERMS: usize = 2;
 
@@ -25,6 +31,15 @@ pub enum Base {
     Integers { first: usize, second: usize },
     /// The whole mantissa, or the whole range of an 8-bit type.
     FullRange,
+}
+
+impl Base {
+    fn integers(largest_product: usize) -> Self {
+        let largest_product = largest_product.max(1);
+        let second = largest_product.isqrt().min(MAX_INTEGER);
+        let first = (largest_product / second).min(MAX_INTEGER);
+        Self::Integers { first, second }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -86,6 +101,9 @@ impl Recipe {
     pub fn new(case: &Case, promises: &Supports, forms: &[Form]) -> Self {
         let rounding = Rounding::of(case, promises);
         let longest = forms.iter().map(|form| terms(form, &rounding)).max();
+        if let Some(quantization) = case.quantization {
+            return Self::quantized(case, quantization, rounding, longest.unwrap_or(1));
+        }
         let exact = Self::exact(case, rounding, longest.unwrap_or(1));
         let is_exact_possible = exact.kept >= LEAST_TERMS;
         let has_subnormals = case.data.has_subnormals();
@@ -95,7 +113,9 @@ impl Recipe {
         }
         let mut outputs = case.outputs().iter();
         let never_cancels = outputs.all(|&output| has_terms_of_one_sign(case, output));
-        let useful = useful_terms(&rounding, never_cancels || !is_exact_possible);
+        let finite = MAX_FULL_RANGE_TERMS >> (case.bits_added_before() + case.bits_added_after());
+        let useful =
+            useful_terms(&rounding, never_cancels || !is_exact_possible).min(finite.max(1));
         let (base, kept) = if is_full_range {
             (Base::FullRange, useful)
         } else {
@@ -114,6 +134,33 @@ impl Recipe {
         }
     }
 
+    fn quantized(
+        case: &Case,
+        quantization: Quantization,
+        rounding: Rounding,
+        terms: usize,
+    ) -> Self {
+        let is_full_range = case.data.pattern == Pattern::Reals;
+        // Terms of mixed sign add up to about the root of their number.
+        let largest_product = TYPICAL_QUANTIZED_SUM / terms.min(MAX_QUANTIZED_TERMS).isqrt();
+        Self {
+            base: if is_full_range {
+                Base::FullRange
+            } else {
+                Base::integers(largest_product)
+            },
+            check: if is_full_range || quantization.arbitrary_scales {
+                Check::Derived
+            } else {
+                Check::Exact(INTEGER_TOLERANCE)
+            },
+            rounding,
+            kept: MAX_QUANTIZED_TERMS,
+            kept_in_db: 0,
+            is_positive: false,
+        }
+    }
+
     /// Keeps Σ|products| + |bias| + |residual| exact in the result's type, so order cannot matter.
     fn exact(case: &Case, rounding: Rounding, terms: usize) -> Self {
         let limit = case.exact_sum_limit();
@@ -127,20 +174,18 @@ impl Recipe {
         {
             kept = kept.min(MAX_SUM_OF_ONE_SIGN);
         }
-        let mut largest_product = kept.min(COMFORTABLE_SUM) / terms;
+        let mut largest_product = kept.min(COMFORTABLE_SUM >> case.bits_added_before()) / terms;
         let mut tolerance = INTEGER_TOLERANCE;
         if rounding.transform > 0.0 {
             tolerance = TRANSFORM_TOLERANCE;
             // The products' errors are independent, so their squares add up.
             let squares = (f64::from(tolerance) / rounding.transform).powi(2).round() as usize;
+            let squares = squares >> (2 * case.bits_added_before());
             kept = kept.min(squares);
             largest_product = largest_product.min((squares / terms).isqrt());
         }
-        let largest_product = largest_product.max(1);
-        let second = largest_product.isqrt().min(MAX_INTEGER);
-        let first = (largest_product / second).min(MAX_INTEGER);
         Self {
-            base: Base::Integers { first, second },
+            base: Base::integers(largest_product),
             check: Check::Exact(tolerance),
             rounding,
             kept,
@@ -159,6 +204,11 @@ impl Recipe {
 
     pub fn must_thin(&self, form: &Form, output: Output) -> bool {
         terms(form, &self.rounding) > self.kept(output)
+    }
+
+    /// About the size of a sum of terms of mixed sign.
+    pub fn typical_sum(&self, form: &Form) -> f64 {
+        (form.terms().min(self.kept) as f64).sqrt() * self.products().end() / 3.0
     }
 
     /// The bounds on the magnitude of a non-zero product of floats, before scaling.

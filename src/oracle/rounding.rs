@@ -1,6 +1,6 @@
 //! The error that a correct implementation may make, from its types and its promises.
 
-use crate::case::{Axis, Case, Dtype, Supports};
+use crate::case::{Axis, Case, Dtype, PreOp, Supports};
 
 /// Roundings beyond one per term: of the operands' products, and of sums split into parts.
 const SPARE_ROUNDINGS: f64 = 8.0;
@@ -69,6 +69,9 @@ impl Rounding {
         if case.dtype == Dtype::F32 && promises.f32_rounds_to.is_some() {
             // Hardware may truncate operands, which costs twice what rounding does.
             rounding.operand = 2.0 * roundoff(narrowest);
+        }
+        if case.pre_ops.contains(&PreOp::Shift) {
+            rounding.operand += case.bits_added_before() as f64 * rounding.result;
         }
         if promises.transforms {
             rounding.transform = TRANSFORM_MARGIN * transform_gain(case) * roundoff(narrowest);

@@ -28,7 +28,7 @@ pub struct Scales {
     out_channels: Vec<i32>,
 }
 
-/// The power of two by which each element of a result was scaled.
+/// The factor by which each element of a result was scaled.
 pub struct Units {
     run: usize,
     of_runs: Vec<f32>,
@@ -39,6 +39,14 @@ impl Units {
         Self {
             run: 1,
             of_runs: vec![1.0],
+        }
+    }
+
+    /// For `y`, from one value for each channel or one for all.
+    pub fn of_channels(case: &Case, of_runs: Vec<f32>) -> Self {
+        Self {
+            run: case.y_shape()[2..].iter().product(),
+            of_runs,
         }
     }
 

@@ -6,7 +6,36 @@ use crate::case::condition::Condition;
 use crate::case::tags::{Role, Tag, Tags};
 
 /// No valid case has a tag from both sides.
-const CONFLICTS: [(&[Tag], &[Tag]); 10] = [
+const CONFLICTS: [(&[Tag], &[Tag]); 13] = [
+    (
+        &[
+            Tag::Quantized,
+            Tag::Qdq,
+            Tag::Neighbours,
+            Tag::WeightsAsInputs,
+            Tag::DynamicSizes,
+        ],
+        &[
+            Tag::BwdData,
+            Tag::BwdWeights,
+            Tag::BwdBias,
+            Tag::Training,
+            Tag::Broadcast,
+        ],
+    ),
+    (
+        &[Tag::Quantized, Tag::Qdq],
+        &[
+            Tag::F64,
+            Tag::F32,
+            Tag::F16,
+            Tag::Bf16,
+            Tag::Fp8,
+            Tag::Partials,
+            Tag::Special,
+        ],
+    ),
+    (&[Tag::Neighbours], &[Tag::Fp8, Tag::Special]),
     (
         &[Tag::BwdData, Tag::BwdWeights, Tag::BwdBias],
         &[Tag::Bias, Tag::PostOps],
@@ -18,7 +47,12 @@ const CONFLICTS: [(&[Tag], &[Tag]); 10] = [
         &[Tag::Unbatched, Tag::Broadcast, Tag::Reals, Tag::Special],
     ),
     (
-        &[Tag::Transposed, Tag::OutputPadding, Tag::AutoPad],
+        &[
+            Tag::Transposed,
+            Tag::OutputPadding,
+            Tag::AutoPad,
+            Tag::OutputShape,
+        ],
         &[
             Tag::InputDilation,
             Tag::KernelPadding,
@@ -28,11 +62,11 @@ const CONFLICTS: [(&[Tag], &[Tag]); 10] = [
         ],
     ),
     (
-        &[Tag::Transposed, Tag::OutputPadding],
+        &[Tag::Transposed, Tag::OutputPadding, Tag::OutputShape],
         &[Tag::StrideRemainder],
     ),
     (
-        &[Tag::AutoPad],
+        &[Tag::AutoPad, Tag::OutputShape],
         &[Tag::Padding, Tag::AsymmetricPadding, Tag::NegativePadding],
     ),
     (&[Tag::Partials], &[Tag::F64, Tag::Bf16, Tag::I8, Tag::U8]),

@@ -4,7 +4,7 @@ use super::bounds::Bounds;
 use super::features::Switches;
 use super::random::{ChaCha, Draw};
 use super::sizes::{self, Dimension, boundary};
-use super::{dressing, families};
+use super::{dressing, families, stages};
 use crate::case::{Axis, Case, Op, Pattern, PostOp};
 
 pub const MIN_MACS: u64 = 100_000_000;
@@ -53,6 +53,8 @@ pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
         case.data.drop_scales();
         case.data.pattern = Pattern::Integers;
         case.post_ops.retain(|&post_op| post_op != PostOp::Relu);
+    } else {
+        stages::deploy(&mut case, bounds);
     }
     // Refusing cases far below their budget keeps the costs spread over the whole range.
     bounds

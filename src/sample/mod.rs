@@ -13,6 +13,7 @@ pub mod random;
 mod sampler;
 mod selection;
 pub mod sizes;
+mod stages;
 mod wide;
 
 pub use only::Only;

@@ -85,6 +85,7 @@ fn impose_choice(choice: &Choice, case: &mut Case, rng: &mut ChaCha) {
         Choice::Dtype(dtypes) => case.dtype = rng.pick(dtypes),
         Choice::AutoPad(modes) => case.auto_pad = rng.pick(modes),
         Choice::Bias(values) => case.bias = rng.pick(values),
+        Choice::PreOps(chains) => case.pre_ops = chains[rng.index(chains.len())].clone(),
         Choice::PostOps(chains) => case.post_ops = chains[rng.index(chains.len())].clone(),
         Choice::Layout(layouts) => {
             for layout in case.layout.each_mut() {

@@ -17,6 +17,7 @@ pub enum Stream {
     Triage = 5,
     Values = 6,
     Dressing = 7,
+    Stages = 8,
 }
 
 pub type ChaCha = ChaCha8Rng;

@@ -4,7 +4,7 @@ use super::bounds::Bounds;
 use super::features::Switches;
 use super::random::{ChaCha, Draw};
 use super::sizes::{self, Dimension, boundary, tiny};
-use super::{dressing, families};
+use super::{dressing, families, stages};
 use crate::case::{Axis, Case, Op, Pass};
 
 pub const DEFAULT_MAX_MACS: u64 = 1 << 22;
@@ -56,6 +56,7 @@ pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
         relate(&mut case, is_family, rng);
     }
     dressing::dress(&mut case, bounds);
+    stages::deploy(&mut case, bounds);
     let case = bounds.finish(case, rng)?;
     // Results that are nearly all zeros prove little, but some bugs need them.
     (is_small_enough(&case, bounds) && (reach(&case) >= 0.15 || rng.percent(8))).then_some(case)

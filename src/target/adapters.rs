@@ -24,6 +24,7 @@ const MODULES: &[(&str, &str)] = &[
     embedded!("convfuzz_onnx.py"),
     embedded!("convfuzz_layouts.py"),
     embedded!("convfuzz_torch.py"),
+    embedded!("convfuzz_torch_quantized.py"),
     embedded!("convfuzz_locate.py"),
     embedded!("convfuzz_signature.py"),
     embedded!("convfuzz_kernel.py"),

@@ -1,7 +1,7 @@
 //! The worker's side of the protocol, for implementations written in Rust.
 
 use super::protocol::{self, Hello, Request, Response, Status};
-use crate::case::{Case, Input, Inputs, Supports, Tensor};
+use crate::case::{Case, Inputs, Supports, Tensor};
 use crate::oracle::Reply;
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -124,15 +124,8 @@ pub fn serve(
                 }
                 None => requests.read_exact(bytemuck::cast_slice_mut(&mut data))?,
             }
-            if let Some(input) = Input::ALL
-                .into_iter()
-                .find(|input| input.name() == place.name)
-            {
-                *inputs.get_mut(input) = Tensor {
-                    shape: place.shape.clone(),
-                    data,
-                };
-            }
+            let shape = place.shape.clone();
+            inputs.insert(&place.name, Tensor { shape, data });
         }
         let started = Instant::now();
         let reply = match Case::from_known_keys(request.case) {

@@ -3,8 +3,10 @@
 use super::{BinaryOptions, Entry, Launch, adapters, heap};
 use crate::base::error::{Error, Result};
 use crate::base::shell;
+use crate::case::Promise;
 use crate::oracle::expect::{Expectations, Rule};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -51,6 +53,8 @@ pub struct TargetSpec {
     pub poisons_heap: bool,
     #[serde(default)]
     pub checks_heap: bool,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub ignored_promises: BTreeSet<Promise>,
     pub rules: Vec<Rule>,
     /// Where the rules came from, for the commands that we print.
     pub rule_files: Vec<String>,
@@ -74,6 +78,7 @@ impl TargetSpec {
             memory_limit: None,
             poisons_heap: true,
             checks_heap: false,
+            ignored_promises: BTreeSet::new(),
             rules: Vec::new(),
             rule_files: Vec::new(),
         }
@@ -175,6 +180,9 @@ impl TargetSpec {
                 .into_iter()
                 .flat_map(|bytes| ["--memory-limit".into(), bytes.to_string()]),
         );
+        for promise in &self.ignored_promises {
+            flags.extend(["--ignore-promise".into(), promise.to_string()]);
+        }
         flags.extend((!self.poisons_heap).then(|| "--no-poison".into()));
         flags.extend(self.checks_heap.then(|| "--check-heap".into()));
         flags

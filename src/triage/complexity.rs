@@ -29,7 +29,8 @@ fn features(case: &Case) -> u64 {
         + 4 * u64::from(case.all_passes)
         + 3 * u64::from(case.op == Op::Transposed);
     let auto_pad = 3 * u64::from(case.auto_pad != AutoPad::None) + case.auto_pad as u64;
-    switches + kind + auto_pad + case.post_ops.len() as u64 + operand_features(case)
+    let stages = (case.pre_ops.len() + case.post_ops.len()) as u64;
+    switches + kind + auto_pad + stages + operand_features(case)
 }
 
 /// One tag may stand for several operands, so these count each.
@@ -45,6 +46,19 @@ fn operand_features(case: &Case) -> u64 {
     count
 }
 
+/// Each list of names has the plainer ones first.
+fn stage_values(case: &Case) -> u64 {
+    let before: u64 = case.pre_ops.iter().map(|&pre_op| pre_op as u64).sum();
+    let after: u64 = case.post_ops.iter().map(|&post_op| post_op as u64).sum();
+    let mut total = before + after;
+    if let Some(mut quantization) = case.quantization {
+        for zero_point in quantization.zero_points_mut() {
+            total += zero_point.unsigned_abs();
+        }
+    }
+    total
+}
+
 fn values(case: &Case) -> u64 {
     let default_tiles = PlanOptions::default().tiles;
     let mut total = case
@@ -52,6 +66,7 @@ fn values(case: &Case) -> u64 {
         .map_or(0, |plan| plan.tiles.abs_diff(default_tiles));
     total =
         total.saturating_add(case.layout.x as u64 + case.layout.w as u64 + case.layout.dy as u64);
+    total = total.saturating_add(stage_values(case));
     for axis in &case.axes {
         for param in params::per_axis() {
             total = total.saturating_add((param.get)(axis).abs_diff(param.neutral));

@@ -1,5 +1,6 @@
 //! The ways in which a case can be made simpler.
 
+use super::stage_edits;
 use crate::case::params::{self, COUNTS, Param};
 
 use crate::case::{
@@ -13,7 +14,7 @@ use std::rc::Rc;
 /// Changes a case, which may then need repair. The same edit suits each case of a sequence.
 pub type Edit = Rc<dyn Fn(&mut Case)>;
 
-fn edit(change: impl Fn(&mut Case) + 'static) -> Edit {
+pub(super) fn edit(change: impl Fn(&mut Case) + 'static) -> Edit {
     Rc::new(change)
 }
 
@@ -64,7 +65,7 @@ pub fn adjoint(case: &Case) -> Option<Case> {
 }
 
 /// Values from `neutral` towards `value`: the smallest, block boundaries, and steps back from it.
-fn simpler_values(value: i64, neutral: i64) -> Vec<i64> {
+pub(super) fn simpler_values(value: i64, neutral: i64) -> Vec<i64> {
     let size = value.abs();
     let powers = (0..=size.max(1).ilog2()).map(|exponent| 1i64 << exponent);
     let near_boundaries = powers.flat_map(|power| [power, power + 1, power * 2 - 1, size - power]);
@@ -115,6 +116,7 @@ fn refitted(change: Edit) -> [Edit; 3] {
 pub fn groups(case: &Case) -> Vec<Vec<Edit>> {
     let mut groups = vec![many_at_once(), kinds(), axes_dropped(case.rank())];
     groups.extend(settings().into_iter().map(|edit| vec![edit]));
+    groups.extend(stage_edits::groups(case));
     for param in &COUNTS {
         groups.push(
             simpler_values((param.get)(case), 1)
@@ -303,9 +305,11 @@ fn plainer_layout(layout: Layout) -> Layout {
 fn settings() -> Vec<Edit> {
     let mut edits = vec![
         edit(|case| case.layout = Layouts::default()),
+        edit(|case| case.pre_ops.clear()),
         edit(|case| case.post_ops.clear()),
-        edit(|case| _ = case.post_ops.pop()),
-        edit(|case| _ = case.post_ops.drain(..case.post_ops.len().min(1))),
+        edit(|case| case.quantization = None),
+        edit(|case| case.weights_as_inputs = false),
+        edit(|case| case.dynamic_sizes = false),
         edit(|case| case.bias = false),
         edit(|case| case.unbatched = false),
         edit(|case| case.batch = case.batch.max(1)),

@@ -13,6 +13,7 @@ pub mod legacy;
 mod probe;
 pub mod reproduce;
 pub mod shrink;
+mod stage_edits;
 #[cfg(test)]
 pub mod tests;
 mod trigger;

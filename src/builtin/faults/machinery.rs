@@ -241,7 +241,7 @@ pub const FAULTS: &[Fault] = &[
         class: "fusion",
         mistake: "the fused kernel always adds before the activation",
         when: |c| c.post_ops.len() > 1,
-        hook: Hook::Request(|c| c.post_ops.sort()),
+        hook: Hook::Operands(|_, operands| operands.stages.after.sort_by_key(|stage| stage.op)),
     },
     Fault {
         name: "int8-saturation",

@@ -2,6 +2,7 @@
 
 mod geometry;
 mod machinery;
+mod stages;
 mod tensors;
 mod values;
 
@@ -52,6 +53,7 @@ pub fn all() -> impl Iterator<Item = &'static Fault> {
         machinery::FAULTS,
         values::FAULTS,
         tensors::FAULTS,
+        stages::FAULTS,
     ]
     .into_iter()
     .flatten()

@@ -1,6 +1,6 @@
 //! A clause on a key whose values are names, such as `dtype=f16,bf16`.
 
-use crate::case::{AutoPad, Case, Dtype, Input, Layout, Op, Pass, Pattern, PostOp};
+use crate::case::{AutoPad, Case, Dtype, Input, Layout, Op, Pass, Pattern, PostOp, PreOp};
 use std::fmt;
 use std::str::FromStr;
 
@@ -12,6 +12,7 @@ pub enum Choice {
     Dtype(Vec<Dtype>),
     AutoPad(Vec<AutoPad>),
     Bias(Vec<bool>),
+    PreOps(Vec<Vec<PreOp>>),
     PostOps(Vec<Vec<PostOp>>),
     /// For every operand that the pass reads.
     Layout(Vec<Layout>),
@@ -43,7 +44,7 @@ pub(super) fn number(text: &str) -> Result<i64, String> {
     }
 }
 
-fn chain(text: &str) -> Result<Vec<PostOp>, String> {
+fn chain<T: FromStr<Err = String>>(text: &str) -> Result<Vec<T>, String> {
     if matches!(text, "none" | "") {
         return Ok(Vec::new());
     }
@@ -62,6 +63,17 @@ fn texts<T: ToString>(values: &[T]) -> Vec<String> {
     values.iter().map(T::to_string).collect()
 }
 
+fn chain_texts<T: ToString>(chains: &[Vec<T>]) -> Vec<String> {
+    let text = |chain: &Vec<T>| {
+        if chain.is_empty() {
+            "none".into()
+        } else {
+            texts(chain).join("+")
+        }
+    };
+    chains.iter().map(text).collect()
+}
+
 impl Choice {
     /// `None` if the key is no choice.
     pub(super) fn parse(key: &str, values: &str) -> Result<Option<Self>, String> {
@@ -71,6 +83,7 @@ impl Choice {
             "dtype" => Self::Dtype(names(values)?),
             "auto_pad" => Self::AutoPad(names(values)?),
             "bias" => Self::Bias(each(values, |text| Ok(number(text)? != 0))?),
+            "pre_ops" => Self::PreOps(each(values, chain)?),
             "post_ops" => Self::PostOps(each(values, chain)?),
             "layout" => Self::Layout(names(values)?),
             "layout.x" => Self::XLayout(names(values)?),
@@ -89,6 +102,7 @@ impl Choice {
             Self::Dtype(dtypes) => dtypes.contains(&case.dtype),
             Self::AutoPad(modes) => modes.contains(&case.auto_pad),
             Self::Bias(values) => values.contains(&case.bias),
+            Self::PreOps(chains) => chains.contains(&case.pre_ops),
             Self::PostOps(chains) => chains.contains(&case.post_ops),
             Self::Layout(layouts) => layouts_in_use(case)
                 .iter()
@@ -104,20 +118,14 @@ impl Choice {
     }
 
     pub(super) fn key_and_values(&self) -> (&'static str, Vec<String>) {
-        let chain = |chain: &Vec<PostOp>| {
-            if chain.is_empty() {
-                "none".into()
-            } else {
-                texts(chain).join("+")
-            }
-        };
         match self {
             Self::Op(ops) => ("op", texts(ops)),
             Self::Pass(passes) => ("pass", texts(passes)),
             Self::Dtype(dtypes) => ("dtype", texts(dtypes)),
             Self::AutoPad(modes) => ("auto_pad", texts(modes)),
             Self::Bias(values) => ("bias", texts(values)),
-            Self::PostOps(chains) => ("post_ops", chains.iter().map(chain).collect()),
+            Self::PreOps(chains) => ("pre_ops", chain_texts(chains)),
+            Self::PostOps(chains) => ("post_ops", chain_texts(chains)),
             Self::Layout(layouts) => ("layout", texts(layouts)),
             Self::XLayout(layouts) => ("layout.x", texts(layouts)),
             Self::WLayout(layouts) => ("layout.w", texts(layouts)),

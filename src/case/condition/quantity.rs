@@ -27,7 +27,7 @@ const fn of_axis(key: &'static str, get: fn(&Case, &Axis) -> i64) -> Derived {
     }
 }
 
-const DERIVED: [Derived; 14] = [
+const DERIVED: [Derived; 17] = [
     of_case("rank", |case, _| case.rank() as i64),
     of_case("in_channels", |case, _| {
         case.groups.saturating_mul(case.in_channels_per_group)
@@ -46,6 +46,15 @@ const DERIVED: [Derived; 14] = [
     of_case("w_elements", |case, _| case.elements()[1] as i64),
     of_case("y_elements", |case, _| case.elements()[2] as i64),
     of_case("terms", terms),
+    of_case("x_zero_point", |case, _| {
+        case.quantization.map_or(0, |q| q.x_zero_point)
+    }),
+    of_case("w_zero_point", |case, _| {
+        case.quantization.map_or(0, |q| q.w_zero_point)
+    }),
+    of_case("y_zero_point", |case, _| {
+        case.quantization.map_or(0, |q| q.y_zero_point)
+    }),
     of_axis("output", |case, axis| axis.output(case.op)),
     of_axis("span", |_, axis| axis.span()),
     of_axis("remainder", |case, axis| axis.remainder(case.op)),

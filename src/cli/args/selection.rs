@@ -5,6 +5,8 @@ use crate::base::error::{Error, Result, reject};
 use crate::base::hash;
 use crate::campaign::Shard;
 use crate::case::Supports;
+use crate::case::condition::Clause;
+use crate::case::tags::Tag;
 use crate::format;
 use crate::sample::{Sampler, Selection, Space, Trial};
 use rand::TryRng;
@@ -29,6 +31,12 @@ pub struct SelectionArgs {
     /// Keep to these values of rank or of a key of the case, such as dtype=f16,bf16
     #[arg(long, value_name = "KEY=A,B")]
     only: Vec<String>,
+    /// Every case has all of these tags, such as quantized or neighbours
+    #[arg(long, value_name = "TAG,…", value_delimiter = ',')]
+    with: Vec<Tag>,
+    /// No case has any of these tags
+    #[arg(long, value_name = "TAG,…", value_delimiter = ',')]
+    without: Vec<Tag>,
     /// The most multiply-accumulates in one case, such as 1e6 or 2G
     #[arg(long, value_name = "N", value_parser = values::count)]
     max_macs: Option<u64>,
@@ -60,6 +68,18 @@ fn random_seed() -> Result<u64> {
 }
 
 impl SelectionArgs {
+    /// `--with` and `--without` are short for clauses of `--only`.
+    fn conditions(&self) -> Vec<String> {
+        let mut conditions = self.only.clone();
+        conditions.extend(self.with.iter().map(|&tag| Clause::Has(tag).to_string()));
+        conditions.extend(
+            self.without
+                .iter()
+                .map(|&tag| Clause::Lacks(tag).to_string()),
+        );
+        conditions
+    }
+
     /// The selection, and the cases of `--from`. `seed` stands in for a missing `--seed`.
     pub fn resolve(
         &self,
@@ -104,7 +124,7 @@ impl SelectionArgs {
         let selection = Selection {
             cases: self.cases,
             seconds: self.time.map(|time| time.as_secs_f64()),
-            only: self.only.clone(),
+            only: self.conditions(),
             max_macs: self.max_macs,
             memory_budget: self.memory_budget,
             huge: self.huge,
@@ -145,6 +165,8 @@ impl SelectionArgs {
                 .seconds
                 .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
             only: selection.only.clone(),
+            with: Vec::new(),
+            without: Vec::new(),
             max_macs: selection.max_macs,
             memory_budget: selection.memory_budget,
             huge: selection.huge,

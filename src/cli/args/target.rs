@@ -3,6 +3,7 @@
 use super::{BinaryArgs, values};
 use crate::base::error::{Error, Result, reject};
 use crate::builtin;
+use crate::case::Promise;
 use crate::oracle::expect;
 use crate::target::{DEFAULT_PYTHON, LIBRARIES, Program, TargetSpec, heap, library};
 use std::path::{Path, PathBuf};
@@ -77,6 +78,9 @@ pub struct TargetArgs {
     /// Rules on the target's log, or on a JSON file that it writes
     #[arg(long, value_name = "FILE")]
     expect: Vec<PathBuf>,
+    /// Test as if the target had not declared this: saturates_pairs, f32_rounds_to or transforms
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    ignore_promise: Vec<Promise>,
     /// Leave the target's heap unpoisoned
     #[arg(long)]
     no_poison: bool,
@@ -227,6 +231,7 @@ impl TargetArgs {
             .timeout
             .map_or(spec.timeout_seconds, |timeout| timeout.as_secs_f64());
         spec.memory_limit = self.memory_limit.or(spec.memory_limit);
+        spec.ignored_promises.extend(&self.ignore_promise);
         spec.poisons_heap &= !self.no_poison;
         spec.checks_heap |= self.check_heap;
         if spec.checks_heap {

@@ -1,7 +1,7 @@
 //! The options of a batch file, which stay in force from one descriptor to the next.
 
-use super::{descriptor, layout_of, post_ops_of, source_type};
-use crate::case::{Case, Dtype, Layout, Op, Pass, PostOp};
+use super::{attributes, descriptor, layout_of, post_ops_of, source_type};
+use crate::case::{Case, Dtype, Layout, Op, Pass, PostOp, QuantizedResult};
 use crate::format::{Parsed, whole_number};
 use regex::Regex;
 
@@ -22,12 +22,28 @@ enum Driver {
     Other,
 }
 
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Types {
+    source: Dtype,
+    /// For a problem with scales or zero points. Any float counts as `f32`.
+    result: QuantizedResult,
+}
+
+#[derive(Clone, Default)]
+struct Arithmetic<'a> {
+    types: Types,
+    scales: &'a str,
+    zero_points: &'a str,
+}
+
 /// An empty list stands for the option's default.
 #[derive(Default)]
 pub struct Options {
     driver: Option<Driver>,
     directions: Vec<(Pass, bool)>,
-    dtypes: Vec<Dtype>,
+    types: Vec<Types>,
+    scales: Vec<String>,
+    zero_points: Vec<String>,
     has_bias: Vec<bool>,
     sources: Vec<Layout>,
     destinations: Vec<Layout>,
@@ -64,23 +80,38 @@ fn direction(name: &str) -> Parsed<(Pass, bool)> {
     }
 }
 
-/// The source's type from `u8s8f32`.
-fn configuration(name: &str) -> Parsed<Dtype> {
-    source_type(
-        ["f64", "f32", "f16", "bf16", "u8", "s8"]
-            .into_iter()
-            .find(|first| name.starts_with(first))
-            .unwrap_or(name),
-    )
+/// From `u8:s8:f32`, or from one name for all three.
+fn types(names: &str) -> Parsed<Types> {
+    let last = names.rsplit(':').next().unwrap_or(names);
+    Ok(Types {
+        source: source_type(names.split(':').next().unwrap_or(names))?,
+        result: last.parse().unwrap_or(QuantizedResult::F32),
+    })
 }
 
-fn multiply<T>(cases: &mut Vec<Case>, values: &[T], set: impl Fn(&mut Case, &T)) -> Parsed<()> {
+/// From `u8s8f32`.
+fn configuration(name: &str) -> Parsed<Types> {
+    const NAMES: [&str; 7] = ["f64", "f32", "bf16", "f16", "u8", "s8", "s32"];
+    let first = NAMES.into_iter().find(|first| name.starts_with(first));
+    let last = NAMES.into_iter().find(|last| name.ends_with(last));
+    types(&format!(
+        "{}:{}",
+        first.unwrap_or(name),
+        last.unwrap_or(name)
+    ))
+}
+
+fn multiply<'a, C: Clone, T>(
+    cases: &mut Vec<C>,
+    values: &'a [T],
+    set: impl Fn(&mut C, &'a T),
+) -> Parsed<()> {
     if cases.len() * values.len() > MAX_COMBINATIONS {
         return Err(format!(
             "the options in force multiply to over the limit of {MAX_COMBINATIONS} cases"
         ));
     }
-    let with = |case: &Case, value: &T| {
+    let with = |case: &C, value: &'a T| {
         let mut case = case.clone();
         set(&mut case, value);
         case
@@ -127,22 +158,31 @@ impl Options {
     fn set(&mut self, name: &str, values: &str) -> Parsed<()> {
         match name {
             "dir" => self.directions = list(values, direction)?,
-            "dt" => {
-                self.dtypes = list(values, |types| {
-                    source_type(types.split(':').next().unwrap_or(types))
-                })?
-            }
-            "cfg" => self.dtypes = list(values, configuration)?,
+            "dt" => self.types = list(values, types)?,
+            "cfg" => self.types = list(values, configuration)?,
             "bia-dt" => self.has_bias = list(values, |dtype| Ok(dtype != "undef"))?,
             "stag" => self.sources = list(values, |tag| Ok(layout_of(tag)))?,
             "dtag" => self.destinations = list(values, |tag| Ok(layout_of(tag)))?,
             "mb" => self.batches = list(values, |batch| whole_number("the batch", batch))?,
             // An empty entry means no post-ops, as in `--attr-post-ops=,sum`.
             "attr-post-ops" => self.post_ops = values.split(',').map(post_ops_of).collect(),
+            "attr-scales" => self.scales = values.split(',').map(String::from).collect(),
+            "attr-zero-points" => self.zero_points = values.split(',').map(String::from).collect(),
             "match" => self.pattern = Some(Regex::new(values).map_err(|cause| cause.to_string())?),
             _ => {}
         }
         Ok(())
+    }
+
+    /// Every combination of the types, the scales and the zero points.
+    fn arithmetics(&self) -> Parsed<Vec<Arithmetic<'_>>> {
+        let mut all = vec![Arithmetic::default()];
+        multiply(&mut all, &self.types, |one, &types| one.types = types)?;
+        multiply(&mut all, &self.scales, |one, list| one.scales = list)?;
+        multiply(&mut all, &self.zero_points, |one, list| {
+            one.zero_points = list
+        })?;
+        Ok(all)
     }
 
     fn expand(&self, token: &str) -> Parsed<Action> {
@@ -167,7 +207,11 @@ impl Options {
         multiply(&mut cases, &self.has_bias, |case, &has_bias| {
             case.bias |= has_bias
         })?;
-        multiply(&mut cases, &self.dtypes, |case, &dtype| case.dtype = dtype)?;
+        multiply(&mut cases, &self.arithmetics()?, |case, arithmetic| {
+            case.dtype = arithmetic.types.source;
+            attributes::add_scales(case, arithmetic.types.result, arithmetic.scales);
+            attributes::add_zero_points(case, arithmetic.types.result, arithmetic.zero_points);
+        })?;
         multiply(&mut cases, &self.sources, |case, &layout| {
             case.layout.x = layout
         })?;

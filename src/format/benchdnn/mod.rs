@@ -1,18 +1,29 @@
 //! The problems of oneDNN's benchdnn.
 
+mod attributes;
 mod batch;
 pub mod descriptor;
 
+pub(super) use attributes::post_ops_of;
 pub use batch::{Action, Options};
 
-use crate::case::{Case, Dtype, Layout, Op, Pass, PostOp};
+use crate::case::{Case, Dtype, Layout, Op, Pass, QuantizedResult};
+
+/// Whether the case has something that neither a primitive nor its attributes can have.
+fn has_no_counterpart(case: &Case) -> bool {
+    case.all_passes
+        || case.partials.is_some()
+        || case.unbatched
+        || case.batch == 0
+        || case.weights_as_inputs
+        || case.dynamic_sizes
+        || !case.pre_ops.is_empty()
+}
 
 /// The arguments for an equivalent problem, starting with the driver.
 pub fn arguments(case: &Case) -> Option<Vec<String>> {
     let direction = match (case.pass, case.bias) {
-        _ if case.all_passes || case.partials.is_some() || case.unbatched || case.batch == 0 => {
-            return None;
-        }
+        _ if has_no_counterpart(case) => return None,
         (Pass::Fwd, true) => "FWD_B",
         (Pass::Fwd, false) => "FWD_D",
         _ if case.dtype.is_integer() => return None,
@@ -20,11 +31,17 @@ pub fn arguments(case: &Case) -> Option<Vec<String>> {
         (Pass::BwdWeights, _) => "BWD_W",
         (Pass::BwdBias | Pass::Training, _) => return None,
     };
+    let result = match case.quantization.unwrap_or_default().result {
+        QuantizedResult::I32 => "s32",
+        QuantizedResult::F32 => "f32",
+        QuantizedResult::U8 => "u8",
+        QuantizedResult::I8 => "s8",
+    };
     let types = match case.dtype {
-        Dtype::I8 => "s8:s8:s32",
-        Dtype::U8 => "u8:s8:s32",
-        Dtype::Fp8 => "f8_e4m3:f8_e4m3:f16",
-        dtype => dtype.name(),
+        Dtype::I8 => format!("s8:s8:{result}"),
+        Dtype::U8 => format!("u8:s8:{result}"),
+        Dtype::Fp8 => "f8_e4m3:f8_e4m3:f16".into(),
+        dtype => dtype.to_string(),
     };
     let driver = if case.op == Op::Conv {
         "--conv"
@@ -47,17 +64,7 @@ pub fn arguments(case: &Case) -> Option<Vec<String>> {
             _ => return None,
         }
     }
-    if !case.post_ops.is_empty() {
-        let names: Vec<&str> = case
-            .post_ops
-            .iter()
-            .map(|post_op| match post_op {
-                PostOp::Add => "sum",
-                PostOp::Relu => "relu",
-            })
-            .collect();
-        arguments.push(format!("--attr-post-ops={}", names.join("+")));
-    }
+    arguments.extend(attributes::write(case)?);
     arguments.push(descriptor::write(case)?);
     Some(arguments)
 }
@@ -117,14 +124,4 @@ pub(super) fn layout_of(tag: &str) -> Layout {
     } else {
         Layout::Contiguous
     }
-}
-
-/// The post-ops that a case has a word for, from a list such as `sum:0.5+eltwise_relu`.
-pub(super) fn post_ops_of(list: &str) -> Vec<PostOp> {
-    let post_op = |item: &str| match item.trim_matches('\'').split(':').collect::<Vec<_>>()[..] {
-        ["sum" | "add" | "binary_add", ..] => Some(PostOp::Add),
-        ["relu" | "eltwise_relu"] | ["relu" | "eltwise_relu", "0", ..] => Some(PostOp::Relu),
-        _ => None,
-    };
-    list.split(['+', ';']).filter_map(post_op).collect()
 }

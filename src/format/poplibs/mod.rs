@@ -31,6 +31,12 @@ pub fn supports() -> Supports {
                 Tag::Broadcast,
                 Tag::EmptyBatch,
                 Tag::Unbatched,
+                Tag::Quantized,
+                Tag::Qdq,
+                Tag::Neighbours,
+                Tag::WeightsAsInputs,
+                Tag::DynamicSizes,
+                Tag::OutputShape,
             ]),
         excludes: vec![Condition::of_tags(&[Tag::Fp8, Tag::BwdWeights])],
         ..everything

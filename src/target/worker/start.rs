@@ -65,7 +65,10 @@ pub fn start(spec: &TargetSpec, launch: &Launch, scratch: &Scratch) -> Result<St
             .map_err(|cause| cause.to_string())
             .and_then(|supports| supports.validate().map(|()| supports))
         {
-            Ok(supports) => {
+            Ok(mut supports) => {
+                for &promise in &spec.ignored_promises {
+                    supports.ignore(promise);
+                }
                 let identity = Identity {
                     name: text::excerpt(&hello.name, 100),
                     version: text::excerpt(&hello.version, 200),

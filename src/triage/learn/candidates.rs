@@ -276,6 +276,15 @@ fn choices(anchors: &[&Case], failing: &[&Case]) -> Vec<Candidate> {
         growing_sets(
             anchors,
             failing,
+            |case| case.pre_ops.clone(),
+            Choice::PreOps,
+        ),
+        1.6,
+    );
+    add(
+        growing_sets(
+            anchors,
+            failing,
             |case| case.post_ops.clone(),
             Choice::PostOps,
         ),

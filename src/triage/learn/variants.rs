@@ -3,7 +3,8 @@
 use crate::base::error::Result;
 use crate::case::condition::{Comparison, Where};
 use crate::case::params::{self, COUNTS};
-use crate::case::{Axis, Case, Output, Pass, Supports};
+use crate::case::tags::Tag;
+use crate::case::{Axis, Case, Output, Pass, Quantization, Supports};
 use crate::sample::random::{ChaCha, Draw, Stream, chacha};
 use crate::sample::sizes::Dimension;
 use crate::sample::{Sampler, Selection, Space};
@@ -15,6 +16,19 @@ const DONORS: u64 = 256;
 const MAX_GROWTH: u64 = 4;
 const DONORS_PER_SEARCH: usize = 12;
 
+const QUANTIZATION_MEMBERS: [fn(Quantization, &mut Quantization); 7] = [
+    |donor, own| {
+        own.weights = donor.weights;
+        own.w_zero_point = donor.w_zero_point;
+    },
+    |donor, own| own.result = donor.result,
+    |donor, own| own.x_zero_point = donor.x_zero_point,
+    |donor, own| own.y_zero_point = donor.y_zero_point,
+    |donor, own| own.per_channel = donor.per_channel,
+    |donor, own| own.arbitrary_scales = donor.arbitrary_scales,
+    |donor, own| own.qdq = donor.qdq,
+];
+
 /// One respect in which a case can be changed.
 #[derive(Clone, Copy)]
 enum Part {
@@ -24,7 +38,15 @@ enum Part {
     AutoPad,
     Bias,
     Unbatched,
+    WeightsAsInputs,
+    DynamicSizes,
+    /// With the amounts of any pad.
+    PreOps,
     PostOps,
+    /// With the input's type.
+    Quantization,
+    /// One member of the quantisation, where both cases have one.
+    QuantizationMember(fn(Quantization, &mut Quantization)),
     /// By its position in `Layouts::each_mut`.
     Layout(usize),
     Partials,
@@ -62,6 +84,26 @@ impl Part {
             Self::AutoPad => case.auto_pad = donor.auto_pad,
             Self::Bias => case.bias = donor.bias,
             Self::Unbatched => case.unbatched = donor.unbatched,
+            Self::WeightsAsInputs => case.weights_as_inputs = donor.weights_as_inputs,
+            Self::DynamicSizes => case.dynamic_sizes = donor.dynamic_sizes,
+            Self::PreOps => {
+                case.pre_ops.clone_from(&donor.pre_ops);
+                for (from_end, axis) in case.axes.iter_mut().rev().enumerate() {
+                    axis.pre_pad_lower = donor_axis(from_end).pre_pad_lower;
+                    axis.pre_pad_upper = donor_axis(from_end).pre_pad_upper;
+                }
+            }
+            Self::Quantization => {
+                case.quantization = donor.quantization;
+                if donor.quantization.is_some() {
+                    case.dtype = donor.dtype;
+                }
+            }
+            Self::QuantizationMember(copy) => {
+                if let Some((given, own)) = donor.quantization.zip(case.quantization.as_mut()) {
+                    copy(given, own);
+                }
+            }
             Self::PostOps => case.post_ops.clone_from(&donor.post_ops),
             Self::Layout(index) => {
                 *case.layout.each_mut()[index] = *{ donor.layout }.each_mut()[index]
@@ -154,13 +196,31 @@ impl Variants {
             max_macs: Some(DONOR_MACS),
             ..Selection::new(Space::Wide, 0)
         };
-        let mut sampler = Sampler::new(selection, supports.clone(), Vec::new())?;
-        if witness.plan.is_some() {
-            sampler = sampler.with_plan_options();
+        let sampler = Sampler::new(selection.clone(), supports.clone(), Vec::new())?;
+        let mut samplers = vec![sampler];
+        // Ordinary cases seldom have these, so they would hardly vary what lies within them.
+        for tag in [Tag::Quantized, Tag::Neighbours] {
+            if tag.holds(witness) {
+                let only = vec![tag.name().into()];
+                samplers.push(Sampler::new(
+                    Selection {
+                        only,
+                        ..selection.clone()
+                    },
+                    supports.clone(),
+                    Vec::new(),
+                )?);
+            }
         }
-        // A target may support too little for the space, and then the witness is all that there is.
-        let trials = (0..DONORS).map_while(|seed| sampler.trial(seed).ok());
-        let mut donors: Vec<Case> = trials.flat_map(|trial| trial.cases).collect();
+        let mut donors = Vec::new();
+        for mut sampler in samplers {
+            if witness.plan.is_some() {
+                sampler = sampler.with_plan_options();
+            }
+            // A target may support too little for the space, and then the witness is all that there is.
+            let trials = (0..DONORS).map_while(|seed| sampler.trial(seed).ok());
+            donors.extend(trials.flat_map(|trial| trial.cases));
+        }
         donors.retain_mut(|donor| unmask(donor, witness));
         donors.push(witness.clone());
         Ok(Self {
@@ -190,12 +250,17 @@ impl Variants {
             Part::AutoPad,
             Part::Bias,
             Part::Unbatched,
+            Part::WeightsAsInputs,
+            Part::DynamicSizes,
+            Part::PreOps,
             Part::PostOps,
+            Part::Quantization,
             Part::Partials,
             Part::Plan,
             Part::Data,
             Part::DataSeed,
         ];
+        parts.extend(QUANTIZATION_MEMBERS.map(Part::QuantizationMember));
         parts.extend((0..3).map(Part::Layout));
         parts.extend((0..COUNTS.len()).map(Part::Count));
         for from_end in 0..USUAL_RANK {

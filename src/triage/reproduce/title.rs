@@ -16,6 +16,8 @@ fn operator(case: &Case, terms: Terms) -> String {
     match (terms, case.op) {
         (Terms::Torch, Op::Conv) => format!("conv{rank}d"),
         (Terms::Torch, Op::Transposed) => format!("conv_transpose{rank}d"),
+        (Terms::Onnx, Op::Conv) if Tag::Qdq.holds(case) => "Conv".into(),
+        (Terms::Onnx, Op::Conv) if Tag::Requantized.holds(case) => "QLinearConv".into(),
         (Terms::Onnx, Op::Conv) if case.dtype.is_integer() => "ConvInteger".into(),
         (Terms::Onnx, Op::Conv) => "Conv".into(),
         (Terms::Onnx, Op::Transposed) => "ConvTranspose".into(),
@@ -54,6 +56,20 @@ fn term(tag: Tag, terms: Terms) -> Option<&'static str> {
 fn is_implied(tag: Tag, tags: Tags) -> bool {
     match tag {
         Tag::Conv | Tag::Transposed | Tag::AutoPad | Tag::PostOps | Tag::Layouts => true,
+        Tag::Neighbours => true,
+        Tag::Quantized | Tag::Requantized => {
+            tags.has(Tag::Qdq) || tags.has(Tag::PerChannel) || tags.has(Tag::XZeroPoint)
+        }
+        Tag::SecondReader => tags.has(Tag::SecondOutput),
+        Tag::PrePad => !(tags
+            & Tags::new(&[
+                Tag::PreCrop,
+                Tag::PadConstant,
+                Tag::PadReflect,
+                Tag::PadEdge,
+                Tag::PadCircular,
+            ]))
+        .is_empty(),
         Tag::XLayout | Tag::WLayout | Tag::DyLayout => true,
         Tag::Padding => tags.has(Tag::AsymmetricPadding),
         Tag::Special => tags.has(Tag::SpecialWeights),

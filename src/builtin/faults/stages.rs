@@ -1,0 +1,66 @@
+//! Mistakes in quantising, and in folding a convolution's neighbours into it.
+
+use super::{Fault, Hook};
+use crate::case::stages::Action;
+use crate::case::tags::Tag;
+use crate::case::{Op, PostOp, PreOp};
+
+pub const FAULTS: &[Fault] = &[
+    Fault {
+        name: "scale-axis",
+        class: "quantisation",
+        mistake: "per-channel scales are read along the weights' first axis, even when transposed",
+        when: |c| Tag::PerChannel.holds(c) && c.op == Op::Transposed,
+        hook: Hook::Operands(|c, operands| {
+            let scales = operands.stages.scales.clone();
+            let outputs = c.out_channels_per_group as usize;
+            for (channel, scale) in operands.stages.scales.iter_mut().enumerate() {
+                let first_input = channel / outputs * c.in_channels_per_group as usize;
+                *scale = scales[first_input % scales.len()];
+            }
+        }),
+    },
+    Fault {
+        name: "zero-for-zero-point",
+        class: "quantisation",
+        mistake: "the padding holds 0, and not the input's zero point",
+        when: |c| Tag::XZeroPoint.holds(c) && c.op == Op::Conv,
+        hook: Hook::Operands(|c, operands| {
+            let zero_point = c.quantization.map_or(0, |q| q.x_zero_point);
+            operands.stages.padding = -zero_point as f32;
+        }),
+    },
+    Fault {
+        name: "bias-scale",
+        class: "quantisation",
+        mistake: "every channel's bias is taken to have the first channel's scale",
+        when: |c| Tag::PerChannel.holds(c) && c.bias,
+        hook: Hook::Operands(|_, operands| {
+            let scales = &operands.stages.scales;
+            for (bias, scale) in operands.bias.iter_mut().zip(scales) {
+                *bias *= (scales[0] / scale) as f32;
+            }
+        }),
+    },
+    Fault {
+        name: "folded-pad",
+        class: "fusion",
+        mistake: "a constant pad is folded into the convolution's padding whatever its value",
+        when: |c| c.pre_ops.last() == Some(&PreOp::PadConstant),
+        hook: Hook::Operands(|_, operands| {
+            if let Some(pad) = operands.stages.before.last_mut() {
+                pad.constant.clear();
+            }
+        }),
+    },
+    Fault {
+        name: "second-reader",
+        class: "fusion",
+        mistake: "a ReLU or a batch norm is fused although something else reads the convolution",
+        when: |c| {
+            matches!(c.post_ops[..], [first, PostOp::Relu | PostOp::BatchNorm, ..]
+                if first.action() == Action::Branch)
+        },
+        hook: Hook::Operands(|_, operands| operands.stages.after.swap(0, 1)),
+    },
+];

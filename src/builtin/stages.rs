@@ -1,0 +1,183 @@
+//! The work around the kernels: pads, zero points, fused operations and requantising.
+
+use super::memory::Operands;
+use crate::case::quantization::{W_SCALE, X_SCALE, Y_SCALE, byte_range};
+use crate::case::stages::{Action, BATCH_NORM_EPSILON, Extent, post_constant, pre_constant};
+use crate::case::{Axis, Case, Inputs, PostOp, PreOp};
+
+/// One pre-op or post-op, with its constant if it has one.
+pub struct Stage<Op> {
+    pub op: Op,
+    pub constant: Vec<f32>,
+}
+
+/// All that a call has besides the convolution's own operands.
+pub struct Stages {
+    pub before: Vec<Stage<PreOp>>,
+    pub after: Vec<Stage<PostOp>>,
+    /// What the kernels read outside `x`, once its zero point is taken away.
+    pub padding: f32,
+    /// From a sum to a real number: for each output channel, or one for all.
+    pub scales: Vec<f64>,
+    pub y_scale: Option<f32>,
+}
+
+fn with_constants<Op: Copy>(
+    ops: &[Op],
+    name: fn(usize) -> String,
+    inputs: &Inputs,
+) -> Vec<Stage<Op>> {
+    let stage = |(position, &op): (usize, &Op)| Stage {
+        op,
+        constant: inputs.constant(&name(position)).to_vec(),
+    };
+    ops.iter().enumerate().map(stage).collect()
+}
+
+impl Stages {
+    pub fn new(case: &Case, inputs: &Inputs) -> Self {
+        let mut scales = vec![1.0];
+        if let &[x_scale] = inputs.constant(X_SCALE) {
+            let product = |&w_scale: &f32| f64::from(x_scale) * f64::from(w_scale);
+            scales = inputs.constant(W_SCALE).iter().map(product).collect();
+        }
+        Self {
+            before: with_constants(&case.pre_ops, pre_constant, inputs),
+            after: with_constants(&case.post_ops, post_constant, inputs),
+            padding: 0.0,
+            scales,
+            y_scale: inputs.constant(Y_SCALE).first().copied(),
+        }
+    }
+}
+
+/// Pads one row of blocks, each `inner` long.
+fn pad_row(row: &[f32], inner: usize, axis: &Axis, stage: &Stage<PreOp>) -> Vec<f32> {
+    let blocks: Vec<&[f32]> = row.chunks(inner).collect();
+    let size = blocks.len();
+    let lower = axis.pre_pad_lower.max(0) as usize;
+    let upper = axis.pre_pad_upper.max(0) as usize;
+    let filler = vec![stage.constant.first().copied().unwrap_or(0.0); inner];
+    let (head, tail): (Vec<&[f32]>, Vec<&[f32]>) = match stage.op {
+        PreOp::PadReflect => (
+            (1..=lower).rev().map(|step| blocks[step]).collect(),
+            (1..=upper).map(|step| blocks[size - 1 - step]).collect(),
+        ),
+        PreOp::PadEdge => (vec![blocks[0]; lower], vec![blocks[size - 1]; upper]),
+        PreOp::PadCircular => (blocks[size - lower..].to_vec(), blocks[..upper].to_vec()),
+        PreOp::PadZeros | PreOp::PadConstant | PreOp::Scale | PreOp::Shift => {
+            (vec![&filler; lower], vec![&filler; upper])
+        }
+    };
+    let start = (-axis.pre_pad_lower).max(0) as usize;
+    let end = size - (-axis.pre_pad_upper).max(0) as usize;
+    [&head, &blocks[start..end], &tail].concat().concat()
+}
+
+fn pad(case: &Case, stage: &Stage<PreOp>, mut x: Vec<f32>) -> Vec<f32> {
+    let mut inner = 1;
+    for axis in case.axes.iter().rev() {
+        let rows = x.chunks(inner * axis.x_size() as usize);
+        x = rows
+            .flat_map(|row| pad_row(row, inner, axis, stage))
+            .collect();
+        inner *= axis.field as usize;
+    }
+    x
+}
+
+/// Calls `change` on each element with the value of its channel.
+fn by_channel(case: &Case, x: &mut [f32], values: &[f32], change: fn(f32, f32) -> f32) {
+    let planes = (case.batch as usize * values.len()).max(1);
+    let length = (x.len() / planes).max(1);
+    for (plane, &value) in x.chunks_mut(length).zip(values.iter().cycle()) {
+        plane.iter_mut().for_each(|x| *x = change(*x, value));
+    }
+}
+
+/// Leaves `x` and `w` as the kernels read them.
+pub fn prepare(case: &Case, operands: &mut Operands) {
+    let Operands { x, w, stages, .. } = operands;
+    for stage in &stages.before {
+        match stage.op {
+            PreOp::Scale => by_channel(case, x, &stage.constant, |x, scale| x * scale),
+            PreOp::Shift => by_channel(case, x, &stage.constant, |x, shift| x + shift),
+            PreOp::PadZeros
+            | PreOp::PadConstant
+            | PreOp::PadReflect
+            | PreOp::PadEdge
+            | PreOp::PadCircular => *x = pad(case, stage, std::mem::take(x)),
+        }
+    }
+    if let Some(quantization) = case.quantization {
+        x.iter_mut()
+            .for_each(|x| *x -= quantization.x_zero_point as f32);
+        w.iter_mut()
+            .for_each(|w| *w -= quantization.w_zero_point as f32);
+    }
+}
+
+/// Where an element of `y` is.
+#[derive(Clone, Copy)]
+struct Place {
+    index: usize,
+    channel: usize,
+}
+
+fn run_post_ops(operands: &Operands, place: Place, mut y: f64) -> f64 {
+    let mut kept = 0.0;
+    for Stage { op, constant } in &operands.stages.after {
+        let at = |index: usize| f64::from(constant[index]);
+        y = match op.action() {
+            Action::Add(Extent::Scalar) => y + at(0),
+            Action::Add(Extent::Channel) => y + at(place.channel),
+            Action::Add(Extent::Tensor) => y + f64::from(operands.residual[place.index]),
+            Action::Multiply(Extent::Scalar) => y * at(0),
+            Action::Multiply(Extent::Channel) => y * at(place.channel),
+            Action::Multiply(Extent::Tensor) => y * at(place.index),
+            Action::BatchNorm => {
+                let row = |row: usize| at(row * constant.len() / 4 + place.channel);
+                let deviation = (row(3) + f64::from(BATCH_NORM_EPSILON)).sqrt();
+                (y - row(2)) / deviation * row(0) + row(1)
+            }
+            Action::Relu => y.max(0.0),
+            Action::Clip => y.max(at(0)).min(at(1)),
+            Action::LeakyRelu => y.max(0.0) + at(0) * y.min(0.0),
+            Action::Prelu => y.max(0.0) + at(place.channel) * y.min(0.0),
+            Action::Branch => {
+                kept = y;
+                y
+            }
+        };
+    }
+    y + kept
+}
+
+/// Turns the sums into the result, before that is rounded to a float type.
+pub fn finish(case: &Case, operands: &Operands, sums: &mut [f64]) {
+    let stages = &operands.stages;
+    if !case.bias && stages.after.is_empty() && case.quantization.is_none() {
+        return;
+    }
+    let channels = (case.groups * case.out_channels_per_group) as usize;
+    // Not from the case's shape, which a fault may have changed.
+    let positions = sums.len() / (case.batch as usize * channels).max(1);
+    for (index, sum) in sums.iter_mut().enumerate() {
+        let channel = index / positions % channels;
+        if case.bias {
+            *sum += f64::from(operands.bias[channel]);
+        }
+        let real = *sum * stages.scales[channel % stages.scales.len()];
+        *sum = run_post_ops(operands, Place { index, channel }, real);
+    }
+    if let Some(quantization) = case.quantization
+        && let Some(dtype) = quantization.result.byte_type()
+        && let Some(y_scale) = stages.y_scale
+    {
+        let (least, most) = byte_range(dtype).into_inner();
+        for sum in sums {
+            let steps = (*sum / f64::from(y_scale)).round_ties_even();
+            *sum = (steps + quantization.y_zero_point as f64).clamp(least as f64, most as f64);
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! The types and zero points of a quantised convolution. Its scales are data.
+
+use super::{Case, Dtype, Pass, QuantizedResult, is_default};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::ops::RangeInclusive;
+
+/// How a case's integers stand for real numbers: `scale · (integer − zero point)`.
+///
+/// The case's `dtype` is that of `x`. The scales are among the [constants](crate::Inputs::constants).
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Quantization {
+    /// The type of `w`: `i8` or `u8`.
+    pub weights: Dtype,
+    /// The type of `y`.
+    pub result: QuantizedResult,
+    /// The integer that stands for 0 in `x`, and so fills the padding.
+    pub x_zero_point: i64,
+    /// The same in `w`.
+    pub w_zero_point: i64,
+    /// The same in an 8-bit `y`.
+    pub y_zero_point: i64,
+    /// Whether `w_scale` has a value for each output channel.
+    pub per_channel: bool,
+    /// Whether the scales are other than powers of two.
+    pub arbitrary_scales: bool,
+    /// Whether to build it as a float convolution between dequantise and quantise operators.
+    #[serde(skip_serializing_if = "is_default")]
+    pub qdq: bool,
+}
+
+impl Default for Quantization {
+    fn default() -> Self {
+        Self {
+            weights: Dtype::I8,
+            result: QuantizedResult::I32,
+            x_zero_point: 0,
+            w_zero_point: 0,
+            y_zero_point: 0,
+            per_channel: false,
+            arbitrary_scales: false,
+            qdq: false,
+        }
+    }
+}
+
+pub const X_SCALE: &str = "x_scale";
+pub const W_SCALE: &str = "w_scale";
+pub const Y_SCALE: &str = "y_scale";
+
+/// The values of `i8`, or else of `u8`.
+pub fn byte_range(dtype: Dtype) -> RangeInclusive<i64> {
+    if dtype == Dtype::I8 {
+        -128..=127
+    } else {
+        0..=255
+    }
+}
+
+/// 0 for `i8` and 128 for `u8`.
+pub fn middle(dtype: Dtype) -> i64 {
+    byte_range(dtype).start() + 128
+}
+
+/// The weights whose products with a byte cannot saturate 16 bits in pairs.
+pub fn seven_bit_range(dtype: Dtype) -> RangeInclusive<i64> {
+    middle(dtype) - 64..=middle(dtype) + 63
+}
+
+/// A zero point that was meant for the other 8-bit type keeps its place in the range.
+fn moved_into(dtype: Dtype, zero_point: i64) -> i64 {
+    let range = byte_range(dtype);
+    if zero_point < *range.start() {
+        zero_point + 128
+    } else if zero_point > *range.end() {
+        zero_point - 128
+    } else {
+        zero_point
+    }
+}
+
+impl QuantizedResult {
+    /// The type that it is requantised to, if it is.
+    pub(crate) fn byte_type(self) -> Option<Dtype> {
+        match self {
+            Self::I8 => Some(Dtype::I8),
+            Self::U8 => Some(Dtype::U8),
+            Self::I32 | Self::F32 => None,
+        }
+    }
+}
+
+impl Quantization {
+    pub(crate) fn zero_points_mut(&mut self) -> [&mut i64; 3] {
+        [
+            &mut self.x_zero_point,
+            &mut self.w_zero_point,
+            &mut self.y_zero_point,
+        ]
+    }
+
+    fn without_unused(mut self, input: Dtype) -> Self {
+        if self.result == QuantizedResult::I32 {
+            self.per_channel = false;
+            self.arbitrary_scales = false;
+            self.qdq = false;
+        }
+        self.x_zero_point = moved_into(input, self.x_zero_point);
+        self.w_zero_point = moved_into(self.weights, self.w_zero_point);
+        self.y_zero_point = match self.result.byte_type() {
+            Some(dtype) => moved_into(dtype, self.y_zero_point),
+            None => 0,
+        };
+        self
+    }
+
+    fn check(self, input: Dtype) -> Result<(), String> {
+        if !self.weights.is_integer() {
+            return Err("weights must be i8 or u8".into());
+        }
+        let has_scales = self.per_channel || self.arbitrary_scales || self.qdq;
+        if self.result == QuantizedResult::I32 && has_scales {
+            return Err(
+                "an i32 result has no scales, so no per_channel, arbitrary_scales or qdq".into(),
+            );
+        }
+        let y_range = self.result.byte_type().map_or(0..=0, byte_range);
+        for (key, value, range) in [
+            ("x_zero_point", self.x_zero_point, byte_range(input)),
+            ("w_zero_point", self.w_zero_point, byte_range(self.weights)),
+            ("y_zero_point", self.y_zero_point, y_range),
+        ] {
+            if !range.contains(&value) {
+                let (least, most) = range.into_inner();
+                return Err(format!(
+                    "{key} is {value}, and must be from {least} to {most}"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Quantization {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "quantized w={} y={}", self.weights, self.result)?;
+        for (key, value) in [
+            ("x_zero_point", self.x_zero_point),
+            ("w_zero_point", self.w_zero_point),
+            ("y_zero_point", self.y_zero_point),
+        ] {
+            if value != 0 {
+                write!(f, " {key}={value}")?;
+            }
+        }
+        for (key, is_on) in [
+            ("per_channel", self.per_channel),
+            ("arbitrary_scales", self.arbitrary_scales),
+            ("qdq", self.qdq),
+        ] {
+            if is_on {
+                write!(f, " {key}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Case {
+    pub(crate) fn can_be_quantized(&self) -> bool {
+        self.pass == Pass::Fwd && self.dtype.is_integer()
+    }
+
+    pub(super) fn drop_unused_quantization(&mut self) {
+        let usable = self.quantization.filter(|_| self.can_be_quantized());
+        self.quantization = usable.map(|quantization| quantization.without_unused(self.dtype));
+    }
+
+    pub(super) fn check_quantization(&self) -> Result<(), String> {
+        match self.quantization {
+            None => Ok(()),
+            Some(_) if !self.can_be_quantized() => {
+                Err("quantization needs pass to be fwd, and dtype to be i8 or u8".into())
+            }
+            Some(quantization) => quantization
+                .check(self.dtype)
+                .map_err(|cause| format!("quantization: {cause}")),
+        }
+    }
+}

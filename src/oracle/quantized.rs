@@ -1,0 +1,251 @@
+//! Operands, scales and the reference for a quantised convolution.
+//!
+//! Operands are drawn as distances from their zero points, so the sums are those of any integer case.
+
+use super::blocked::contract;
+use super::expected::{Expected, TRANSFORM_ROUNDINGS, Tolerance};
+use super::form::{Form, Knowns};
+use super::recipe::INTEGER_TOLERANCE;
+use super::scales::Units;
+use super::stages::{self, Carry};
+use crate::case::quantization::{W_SCALE, X_SCALE, Y_SCALE, byte_range, seven_bit_range};
+use crate::case::stages::{Action, post_constant};
+use crate::case::{Case, Input, Inputs, Output, Quantization, QuantizedResult, Supports, Tensor};
+use crate::sample::random::{ChaCha, Draw};
+use std::ops::RangeInclusive;
+
+/// At this many steps for each unit of a sum, a wrong term shows even where one step is allowed.
+const MAX_MULTIPLIER: f64 = 4.0;
+/// A zero point this close to an end of its range stands for a ReLU, which is meant to saturate.
+const LEAST_ROOM: f64 = 16.0;
+/// Each channel's scale is the largest times one of these.
+const CHANNEL_FACTORS: [f32; 3] = [1.0, 0.5, 0.25];
+
+/// The distances from its zero point that an operand's values may have.
+pub fn distances(
+    case: &Case,
+    quantization: Quantization,
+    promises: &Supports,
+    input: Input,
+) -> RangeInclusive<i64> {
+    /// Leaves the longest sum with its bias exact in `f32`.
+    const MAX_BIAS: i64 = 1 << 13;
+    let (range, zero_point) = match input {
+        Input::X => (byte_range(case.dtype), quantization.x_zero_point),
+        Input::W if promises.saturates_pairs => (
+            seven_bit_range(quantization.weights),
+            quantization.w_zero_point,
+        ),
+        Input::W => (byte_range(quantization.weights), quantization.w_zero_point),
+        Input::Bias => (-MAX_BIAS..=MAX_BIAS, 0),
+        Input::Dy | Input::Residual => (-16..=16, 0),
+    };
+    range.start() - zero_point..=range.end() - zero_point
+}
+
+/// Turns the distances in `x` and `w` into values, and adds scales that suit the sums.
+pub fn quantize(
+    case: &Case,
+    quantization: Quantization,
+    promises: &Supports,
+    rng: &mut ChaCha,
+    inputs: &mut Inputs,
+) {
+    for (input, zero_point) in [
+        (Input::X, quantization.x_zero_point),
+        (Input::W, quantization.w_zero_point),
+    ] {
+        let allowed = distances(case, quantization, promises, input);
+        for value in &mut inputs.get_mut(input).data {
+            let mut distance = *value as i64;
+            if !allowed.contains(&distance) {
+                distance = (-distance).clamp(*allowed.start(), *allowed.end());
+            }
+            *value = (zero_point + distance) as f32;
+        }
+    }
+    let sums = sums(case, quantization, inputs, Carry::Values);
+    let step = draw_scales(case, quantization, &sums, rng, inputs);
+
+    // What the post-ops add and compare with is a whole number of the result's steps.
+    for value in &mut inputs.residual.data {
+        *value *= step.size;
+    }
+    let typical = nearly_largest(sums.iter().map(|sum| sum.abs()).collect()) * step.per_unit;
+    for (position, post_op) in case.post_ops.iter().enumerate() {
+        if post_op.action() == Action::Clip {
+            let mut bounds = stages::clip_bounds(typical / 2.0, rng);
+            bounds.data.iter_mut().for_each(|bound| *bound *= step.size);
+            inputs.constants.insert(post_constant(position), bounds);
+        }
+    }
+}
+
+/// The integer sums with their bias, or the sums of the magnitudes of their terms.
+fn sums(case: &Case, quantization: Quantization, inputs: &Inputs, carry: Carry) -> Vec<f64> {
+    let centred = |tensor: &Tensor, zero_point: i64| -> Vec<f32> {
+        let distances = tensor.data.iter().map(|value| value - zero_point as f32);
+        match carry {
+            Carry::Values => distances.collect(),
+            Carry::Magnitudes | Carry::Errors => distances.map(f32::abs).collect(),
+        }
+    };
+    let x = centred(&inputs.x, quantization.x_zero_point);
+    let w = centred(&inputs.w, quantization.w_zero_point);
+    let sums = contract(&Form::of(case, Output::Y), Knowns::forward(case, &x, &w));
+    let mut sums: Vec<f64> = sums.into_iter().map(f64::from).collect();
+    stages::add_bias(case, inputs, carry, &mut sums);
+    sums
+}
+
+/// The value that nine in ten do not exceed, or 0.
+fn nearly_largest(mut values: Vec<f64>) -> f64 {
+    if values.is_empty() {
+        return 0.0;
+    }
+    let index = values.len() * 9 / 10;
+    *values.select_nth_unstable_by(index, f64::total_cmp).1
+}
+
+/// The most steps for each unit of a sum at which few results saturate.
+fn fitting_multiplier(sums: &[f64], range: RangeInclusive<i64>, zero_point: i64) -> f64 {
+    let mut shares = Vec::new();
+    for &sum in sums {
+        let end = if sum < 0.0 {
+            range.start()
+        } else {
+            range.end()
+        };
+        let room = end.abs_diff(zero_point) as f64;
+        if room >= LEAST_ROOM {
+            shares.push(sum.abs() / room);
+        }
+    }
+    1.0 / nearly_largest(shares)
+}
+
+fn power_of_two_below(value: f64) -> f64 {
+    f64::from_bits(value.to_bits() >> 52 << 52)
+}
+
+/// The distance between two neighbouring results.
+struct Step {
+    /// As a real number.
+    size: f32,
+    /// How many of them one unit of a sum makes, in the channels with the largest scale.
+    per_unit: f64,
+}
+
+fn draw_scales(
+    case: &Case,
+    quantization: Quantization,
+    sums: &[f64],
+    rng: &mut ChaCha,
+    inputs: &mut Inputs,
+) -> Step {
+    if quantization.result == QuantizedResult::I32 {
+        return Step {
+            size: 1.0,
+            per_unit: 1.0,
+        };
+    }
+    let mantissa = |rng: &mut ChaCha| {
+        let fraction = rng.between(0, (1 << 23) - 1) as f32 / (1 << 25) as f32;
+        if quantization.arbitrary_scales {
+            1.0 - fraction
+        } else {
+            1.0
+        }
+    };
+    let x_scale = mantissa(rng) / (1 << rng.between(1, 7)) as f32;
+    let w_scale = mantissa(rng) / (1 << rng.between(2, 9)) as f32;
+    // Without this, a tiny case would never saturate.
+    let excess = rng.pick(&[1.0, 1.0, 2.0]);
+    let per_unit = match quantization.result.byte_type() {
+        None => 1.0,
+        Some(dtype) => {
+            let fitting = fitting_multiplier(sums, byte_range(dtype), quantization.y_zero_point);
+            power_of_two_below((fitting * excess).min(MAX_MULTIPLIER)) * f64::from(mantissa(rng))
+        }
+    };
+    let size = (f64::from(x_scale) * f64::from(w_scale) / per_unit) as f32;
+
+    let mut w_scales = vec![w_scale];
+    if quantization.per_channel {
+        let factors = stages::varied(case.y_shape()[1], &CHANNEL_FACTORS, rng);
+        let scale = |factor: f32| w_scale * factor * mantissa(rng);
+        w_scales = factors.into_iter().map(scale).collect();
+    }
+    let constants = &mut inputs.constants;
+    constants.insert(X_SCALE.into(), stages::vector(vec![x_scale]));
+    constants.insert(W_SCALE.into(), stages::vector(w_scales));
+    if quantization.result.byte_type().is_some() {
+        constants.insert(Y_SCALE.into(), stages::vector(vec![size]));
+    }
+    Step { size, per_unit }
+}
+
+/// The real number that one unit of each channel's sums stands for.
+fn units_of_sums(case: &Case, inputs: &Inputs) -> Units {
+    let &[x_scale] = inputs.constant(X_SCALE) else {
+        return Units::one();
+    };
+    let w_scales = inputs.constant(W_SCALE).iter();
+    Units::of_channels(case, w_scales.map(|w_scale| x_scale * w_scale).collect())
+}
+
+pub fn expected(case: &Case, quantization: Quantization, inputs: &Inputs) -> Expected {
+    let units = units_of_sums(case, inputs);
+    let mut reals = sums(case, quantization, inputs, Carry::Values);
+    for (index, real) in reals.iter_mut().enumerate() {
+        *real *= f64::from(units.at(index));
+    }
+    stages::after(case, inputs, Carry::Values, &mut reals);
+    if quantization.result == QuantizedResult::I32 {
+        let want = reals.into_iter().map(|sum| sum as f32).collect();
+        return Expected::new(want, Tolerance::Uniform(INTEGER_TOLERANCE), units);
+    }
+
+    // A library may dequantise and convolve in f32, by any algorithm.
+    let magnitudes = sums(case, quantization, inputs, Carry::Magnitudes);
+    let largest = magnitudes.into_iter().fold(1.0, f64::max);
+    let slack = TRANSFORM_ROUNDINGS * f64::from(f32::EPSILON) * largest;
+    let error = |index: usize| slack * f64::from(units.at(index));
+    let Some(dtype) = quantization.result.byte_type() else {
+        let tolerance = |index: usize| {
+            let rounding = 4.0 * f64::from(f32::EPSILON) * reals[index].abs();
+            (error(index) + rounding) as f32 + INTEGER_TOLERANCE * units.at(index)
+        };
+        let tolerances = (0..reals.len()).map(tolerance).collect();
+        let want = reals.iter().map(|&real| real as f32).collect();
+        return Expected::new(want, Tolerance::Each(tolerances), units);
+    };
+
+    let y_scale = f64::from(inputs.constant(Y_SCALE)[0]);
+    let (least, most) = byte_range(dtype).into_inner();
+    let zero_point = quantization.y_zero_point;
+    let saturated = |steps: f64| (steps as i64 + zero_point).clamp(least, most);
+    let mut want = Vec::new();
+    let mut tolerances = Vec::new();
+    let mut saturated_count = 0;
+    for (index, real) in reals.iter().enumerate() {
+        let steps = real / y_scale;
+        let nearest = saturated(steps.round());
+        saturated_count += usize::from([least, most].contains(&nearest) && nearest != zero_point);
+        if quantization.arbitrary_scales {
+            want.push(nearest as f32);
+            tolerances.push(1.0);
+        } else {
+            // At a tie the wanted value lies midway, so that both neighbours pass.
+            let lowest = saturated((steps - error(index) / y_scale).round());
+            let highest = saturated((steps + error(index) / y_scale).round());
+            want.push((lowest + highest) as f32 / 2.0);
+            tolerances.push((highest - lowest) as f32 / 2.0);
+        }
+    }
+    Expected {
+        zero: zero_point as f32,
+        is_mostly_saturated: 2 * saturated_count > want.len(),
+        ..Expected::new(want, Tolerance::Each(tolerances), Units::one())
+    }
+}

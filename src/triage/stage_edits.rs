@@ -1,0 +1,76 @@
+//! The ways in which a case's stages and quantisation can be made simpler.
+
+use super::edits::{Edit, edit, simpler_values};
+use crate::case::quantization::middle;
+use crate::case::{Case, Dtype, PostOp, PreOp, Quantization, QuantizedResult};
+
+/// Groups of alternatives, as in `edits::groups`.
+pub fn groups(case: &Case) -> Vec<Vec<Edit>> {
+    let mut groups = Vec::new();
+    for position in (0..case.pre_ops.len()).rev() {
+        groups.push(replacements(position, PreOp::ALL, |case| &mut case.pre_ops));
+    }
+    for position in (0..case.post_ops.len()).rev() {
+        groups.push(replacements(position, PostOp::ALL, |case| {
+            &mut case.post_ops
+        }));
+    }
+    if let Some(quantization) = case.quantization {
+        groups.extend(plainer_quantization(case.dtype, quantization));
+    }
+    groups
+}
+
+/// Removes one stage, or puts another in its place.
+fn replacements<Op: Copy + 'static>(
+    position: usize,
+    all: &[Op],
+    list: fn(&mut Case) -> &mut Vec<Op>,
+) -> Vec<Edit> {
+    let replace = |replacement: Option<Op>| {
+        edit(move |case| {
+            let stages = list(case);
+            if position < stages.len() {
+                stages.splice(position..=position, replacement);
+            }
+        })
+    };
+    all.iter()
+        .copied()
+        .map(Some)
+        .chain([None])
+        .map(replace)
+        .collect()
+}
+
+fn quantized(change: impl Fn(&mut Quantization) + 'static) -> Edit {
+    edit(move |case| case.quantization.iter_mut().for_each(&change))
+}
+
+fn plainer_quantization(input: Dtype, mut quantization: Quantization) -> Vec<Vec<Edit>> {
+    let with_result = |&result: &QuantizedResult| quantized(move |q| q.result = result);
+    let mut groups = vec![
+        vec![quantized(|q| q.qdq = false)],
+        vec![quantized(|q| q.per_channel = false)],
+        vec![quantized(|q| q.arbitrary_scales = false)],
+        vec![quantized(|q| {
+            q.w_zero_point -= middle(q.weights);
+            q.weights = Dtype::I8;
+        })],
+        QuantizedResult::ALL.iter().map(with_result).collect(),
+        // Some operators want their input and result to have one type.
+        vec![edit(move |case| {
+            if let Some(q) = &mut case.quantization
+                && q.result.byte_type() == Some(input)
+            {
+                case.dtype = Dtype::I8;
+                q.result = QuantizedResult::I8;
+            }
+        })],
+    ];
+    for (index, &mut zero_point) in quantization.zero_points_mut().into_iter().enumerate() {
+        let set = |value| quantized(move |q| *q.zero_points_mut()[index] = value);
+        groups.push(simpler_values(zero_point, 0).into_iter().map(set).collect());
+    }
+    groups
+}
