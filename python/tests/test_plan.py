@@ -129,3 +129,16 @@ class WithNorm(torch.nn.Sequential):
 def test_what_is_no_kernel_gets_the_reason(kernel, said):
     with pytest.raises(BadAdapter, match=said):
         plan_of(kernel)
+
+
+def test_padding_mode_is_tested_in_the_modes_that_the_kernel_takes():
+    def conv2d(x, w, padding=0, padding_mode="zeros"):
+        assert padding_mode in ("zeros", "reflect")
+        return F.conv2d(x, w, None, 1, padding)
+
+    plan = plan_of(conv2d, "conv2d")
+    assert "neighbours" in plan.supports()["features"] and ["pad_edge"] in plan.supports()["excludes"]
+    assert "padding_mode replicate, circular" in plan.description()
+    reflected = calls(conv2d, pre_ops=["pad_reflect"], pre_pad_lower=[2, 2])[0]
+    assert reflected == "kernel(x, w, padding=2, padding_mode='reflect')"
+    assert "neighbours" not in plan_of(F.conv2d, "conv2d").supports()["features"]

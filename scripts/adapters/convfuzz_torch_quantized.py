@@ -13,8 +13,8 @@ EXCLUDES = [
     ["post_ops", "not quantized"],
     ["add"],
     ["relu", "transposed"],
-    # No one axis of such weights counts the output channels.
-    ["per_channel", "transposed", "groups"],
+    # It checks for this, and says "Per Channel Quantization is currently disabled for transposed conv".
+    ["per_channel", "transposed"],
 ]
 
 
@@ -33,7 +33,7 @@ def forward(case: Case) -> Lines:
     x_zero, w_zero, y_zero = (quantization[f"{name}_zero_point"] for name in "xwy")
     if quantization["per_channel"]:
         zeros = f"torch.full(w_scale.shape, {w_zero})"
-        w = f"torch._make_per_channel_quantized_tensor(w, w_scale.double(), {zeros}, {int(is_transposed)})"
+        w = f"torch._make_per_channel_quantized_tensor(w, w_scale.double(), {zeros}, 0)"
     else:
         w = f"torch._make_per_tensor_quantized_tensor(w, w_scale.item(), {w_zero})"
     sizes = [case["stride"], case["pad_lower"], *([case["output_padding"]] if is_transposed else []), case["dilation"]]

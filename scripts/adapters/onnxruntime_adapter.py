@@ -32,7 +32,13 @@ def call(case: Case, data: Data) -> Lines:
     model = build_model(case, data)
     *earlier, last = (f"session.run(None, {feeds})" for feeds in model.feeds)
     session = f"session = ort.InferenceSession(model.SerializeToString(), options, [{SETTINGS['provider']!r}])"
-    return [*model.lines, session, *earlier, model.result(last), *(PRINT_KERNELS if SETTINGS["verbose"] == "on" else [])]
+    return [
+        *model.lines,
+        session,
+        *earlier,
+        model.result(last),
+        *(PRINT_KERNELS if SETTINGS["verbose"] == "on" else []),
+    ]
 
 
 # It reads the variable as it loads.

@@ -41,5 +41,6 @@ SUPPORTS = {
     "passes": ["fwd"],
     "dtypes": ["f32", "f16", "bf16", "i8", "u8"],
     "features": FEATURES,
-    "excludes": EXCLUDES,
+    # It checks for this, and says "Unsupported padding mode: [wrap]".
+    "excludes": [*EXCLUDES, ["pad_circular"]],
 }

@@ -64,11 +64,6 @@ pub fn middle(dtype: Dtype) -> i64 {
     byte_range(dtype).start() + 128
 }
 
-/// The weights whose products with a byte cannot saturate 16 bits in pairs.
-pub fn seven_bit_range(dtype: Dtype) -> RangeInclusive<i64> {
-    middle(dtype) - 64..=middle(dtype) + 63
-}
-
 /// A zero point that was meant for the other 8-bit type keeps its place in the range.
 fn moved_into(dtype: Dtype, zero_point: i64) -> i64 {
     let range = byte_range(dtype);
@@ -93,6 +88,16 @@ impl QuantizedResult {
 }
 
 impl Quantization {
+    /// The weights whose products with the input cannot saturate 16 bits in pairs.
+    pub(crate) fn unsaturating_weights(self, input: Dtype) -> RangeInclusive<i64> {
+        match (input, self.weights) {
+            (_, Dtype::I8) => -64..=63,
+            (Dtype::U8, _) => 64..=191,
+            // A library may multiply these as they are, or move them into i8 first.
+            _ => 64..=127,
+        }
+    }
+
     pub(crate) fn zero_points_mut(&mut self) -> [&mut i64; 3] {
         [
             &mut self.x_zero_point,

@@ -1,7 +1,7 @@
 //! What an implementation says it can run, and what it promises about its arithmetic.
 
 use super::condition::Condition;
-use super::quantization::seven_bit_range;
+
 use super::tags::{Role, Tag, Tags};
 use super::{Case, Dtype, MAX_RANK, Pass, Promise, is_default};
 use serde::{Deserialize, Serialize};
@@ -118,7 +118,9 @@ impl Supports {
         }
         if let Some(quantization) = case.quantization
             && self.saturates_pairs
-            && !seven_bit_range(quantization.weights).contains(&quantization.w_zero_point)
+            && !quantization
+                .unsaturating_weights(case.dtype)
+                .contains(&quantization.w_zero_point)
         {
             return Some("weights beyond 7 bits, by saturates_pairs".into());
         }

@@ -140,7 +140,7 @@ tags! {
     Unbatched = "unbatched", Feature, "an unbatched input", |c| c.unbatched;
     Partials = "partials", Feature, "a partials type", |c| c.partials.is_some();
     Quantized = "quantized", Feature, "quantisation", |c| c.quantization.is_some();
-    Qdq = "qdq", Feature, "the Q/DQ pattern", |c| quantized(c, |q| q.qdq);
+    Qdq = "qdq", Feature, "a Q/DQ pattern", |c| quantized(c, |q| q.qdq);
     Neighbours = "neighbours", Feature, "a neighbouring operation", Case::has_neighbours;
     WeightsAsInputs = "weights_as_inputs", Feature, "weights as inputs", |c| c.weights_as_inputs;
     DynamicSizes = "dynamic_sizes", Feature, "dynamic sizes", |c| c.dynamic_sizes;

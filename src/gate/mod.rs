@@ -45,7 +45,8 @@ pub struct Replay {
 /// A known finding whose witnesses still fail.
 struct InForce {
     claim: Claim,
-    guards_hold: bool,
+    /// Whether every guard and witness does what it did.
+    is_unchanged: bool,
     has_stored_guards: bool,
 }
 
@@ -151,7 +152,7 @@ impl Gate {
 
     /// The claims that a failure may shrink into.
     pub fn claims(&self) -> Vec<Claim> {
-        let trusted = self.in_force.iter().filter(|entry| entry.guards_hold);
+        let trusted = self.in_force.iter().filter(|entry| entry.is_unchanged);
         trusted.map(|entry| entry.claim.clone()).collect()
     }
 
@@ -202,7 +203,7 @@ impl Opening {
         });
         self.gate.in_force.push(InForce {
             claim,
-            guards_hold: replayed.standing == Standing::StillFails,
+            is_unchanged: replayed.standing == Standing::StillFails && !replayed.has_lost_a_witness,
             has_stored_guards: !entry.guards.is_empty(),
         });
     }

@@ -59,6 +59,8 @@ pub struct Replayed {
     /// How often the witnesses had to be run for that.
     pub rate: Rate,
     pub contradictions: Vec<Contradiction>,
+    /// Whether a witness that always failed passes now. What still fails may then be another bug.
+    pub has_lost_a_witness: bool,
 }
 
 impl Replayed {
@@ -68,6 +70,7 @@ impl Replayed {
             confirmation: None,
             rate: Rate::default(),
             contradictions: Vec::new(),
+            has_lost_a_witness: false,
         }
     }
 }
@@ -235,10 +238,12 @@ fn replay_witnesses(
             |failure: &Failure| !is_as_accepted(failure) && !is_another_entrys(failure);
         match run_fairly(tester, exhibit, is_contrary)? {
             Verdict::Unsupported(_) => {}
-            Verdict::Pass { .. } if replayed.standing == Standing::Unsupported => {
-                replayed.standing = Standing::Fixed
+            Verdict::Pass { .. } => {
+                replayed.has_lost_a_witness |= exhibit.output.is_some();
+                if replayed.standing == Standing::Unsupported {
+                    replayed.standing = Standing::Fixed;
+                }
             }
-            Verdict::Pass { .. } => {}
             Verdict::Failed(failure) if is_contrary(&failure) => {
                 replayed.contradictions.push(Contradiction {
                     exhibit: exhibit.clone(),

@@ -22,6 +22,8 @@ mod rounding;
 mod scales;
 mod simd;
 mod stages;
+#[cfg(test)]
+mod stages_tests;
 mod symptom;
 #[cfg(test)]
 mod tests;

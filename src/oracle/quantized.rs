@@ -8,7 +8,7 @@ use super::form::{Form, Knowns};
 use super::recipe::INTEGER_TOLERANCE;
 use super::scales::Units;
 use super::stages::{self, Carry};
-use crate::case::quantization::{W_SCALE, X_SCALE, Y_SCALE, byte_range, seven_bit_range};
+use crate::case::quantization::{W_SCALE, X_SCALE, Y_SCALE, byte_range};
 use crate::case::stages::{Action, post_constant};
 use crate::case::{Case, Input, Inputs, Output, Quantization, QuantizedResult, Supports, Tensor};
 use crate::sample::random::{ChaCha, Draw};
@@ -33,7 +33,7 @@ pub fn distances(
     let (range, zero_point) = match input {
         Input::X => (byte_range(case.dtype), quantization.x_zero_point),
         Input::W if promises.saturates_pairs => (
-            seven_bit_range(quantization.weights),
+            quantization.unsaturating_weights(case.dtype),
             quantization.w_zero_point,
         ),
         Input::W => (byte_range(quantization.weights), quantization.w_zero_point),

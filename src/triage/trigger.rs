@@ -3,7 +3,7 @@
 use super::legacy::LegacyTrigger;
 use crate::base::text;
 use crate::case::Case;
-use crate::case::condition::{Clause, Condition};
+use crate::case::condition::{Choice, Clause, Condition};
 use crate::oracle::{Failure, Symptom};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use std::fmt;
@@ -72,6 +72,18 @@ impl Trigger {
     /// An alternative that would take in the case.
     pub fn without_clauses_broken_by(&self, case: &Case) -> Option<Condition> {
         let mut wider = self.nearest(case)?.clone();
+        for clause in &mut wider.clauses {
+            // There are so many chains of stages that one more says little of the rest.
+            match clause {
+                Clause::Choice(Choice::PreOps(chains)) if !chains.contains(&case.pre_ops) => {
+                    chains.push(case.pre_ops.clone())
+                }
+                Clause::Choice(Choice::PostOps(chains)) if !chains.contains(&case.post_ops) => {
+                    chains.push(case.post_ops.clone())
+                }
+                _ => {}
+            }
+        }
         wider.clauses.retain(|clause| clause.holds(case));
         Some(wider)
     }

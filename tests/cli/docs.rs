@@ -41,7 +41,7 @@ fn links_lead_somewhere_and_listings_match_their_files() {
     let tag = Regex::new(r#"\w+ = "(\w+)", "#).unwrap();
     for name in tag.captures_iter(&read("src/case/tags.rs")) {
         assert!(
-            read("docs/cases.md").contains(&format!("`{}`", &name[1])),
+            (read("docs/cases.md") + &read("docs/stages.md")).contains(&format!("`{}`", &name[1])),
             "{}",
             &name[1]
         );

@@ -45,6 +45,13 @@ fn an_accepted_fault_hides_no_other_alone_or_beside_it() {
 }
 
 #[test]
+fn another_fault_that_fails_only_some_witnesses_does_not_shrink_into_the_entry() {
+let place = Place::new();
+accept(&place, "--fault patch-path-dilation");
+night(&place, 5000, "--fault gradient-dilation --max-findings 1").exits(1);
+}
+
+#[test]
 fn a_fault_with_many_forms_stays_known_on_other_nights() {
     for fault in ["guessed-layout", "empty-work-skips-bias", "int8-saturation"] {
         let place = Place::new();

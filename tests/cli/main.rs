@@ -17,5 +17,6 @@ mod reports;
 mod resume;
 mod script;
 mod shards;
+mod stages;
 mod stored;
 mod triage;

@@ -12,6 +12,7 @@ mod gate;
 mod logs;
 mod own_kernel;
 mod reproducers;
+mod stages;
 
 fn required(variable: &str) -> String {
     std::env::var(variable)

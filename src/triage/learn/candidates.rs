@@ -51,6 +51,7 @@ const ACROSS_AXES: [&str; 5] = ["field", "kernel", "stride", "dilation", "pad_lo
 const PLACES: [Where; 4] = [Where::Any, Where::Each, Where::At(-1), Where::At(0)];
 /// Beside the most extreme failing value, a bound may leave this many out, as another bug's.
 const MAX_OUTLIERS: usize = 2;
+const MAX_CHAINS: usize = 3;
 
 pub struct Candidate {
     pub clause: Clause,
@@ -272,24 +273,23 @@ fn choices(anchors: &[&Case], failing: &[&Case]) -> Vec<Candidate> {
         growing_sets(anchors, failing, |case| case.auto_pad, Choice::AutoPad),
         1.4,
     );
-    add(
-        growing_sets(
-            anchors,
-            failing,
-            |case| case.pre_ops.clone(),
-            Choice::PreOps,
-        ),
-        1.6,
+    // A long list of chains would only repeat the experiments, where a tag says what they share.
+    let mut pre_ops = growing_sets(
+        anchors,
+        failing,
+        |case| case.pre_ops.clone(),
+        Choice::PreOps,
     );
-    add(
-        growing_sets(
-            anchors,
-            failing,
-            |case| case.post_ops.clone(),
-            Choice::PostOps,
-        ),
-        1.6,
+    let mut post_ops = growing_sets(
+        anchors,
+        failing,
+        |case| case.post_ops.clone(),
+        Choice::PostOps,
     );
+    pre_ops.truncate(MAX_CHAINS);
+    post_ops.truncate(MAX_CHAINS);
+    add(pre_ops, 1.6);
+    add(post_ops, 1.6);
     candidates
 }
 

@@ -1,0 +1,185 @@
+//! Worked examples for the stages and for quantisation, and the promises that their data makes.
+
+use super::stages::{self, Carry, vector};
+use super::{Expected, Judgement, Test, quantized};
+use crate::case::{Case, Inputs, Supports, Tensor};
+use crate::sample::{Sampler, Selection, Space};
+
+fn case(keys: &str) -> Case {
+    serde_json::from_str(&format!("{{{keys}}}")).unwrap()
+}
+
+fn inputs(tensors: &[(&str, &[f32])]) -> Inputs {
+    let mut inputs = Inputs::default();
+    for (name, values) in tensors {
+        inputs.insert(name, vector(values.to_vec()));
+    }
+    inputs
+}
+
+fn drawn(count: u64, only: &str) -> impl Iterator<Item = Case> + use<> {
+    let selection = Selection {
+        only: vec![only.into()],
+        max_macs: Some(100_000),
+        ..Selection::new(Space::Wide, 0)
+    };
+    let sampler = Sampler::new(selection, Supports::everything(), Vec::new()).unwrap();
+    (0..count).map(move |index| sampler.trial(index).unwrap().cases.remove(0))
+}
+
+#[test]
+fn each_pad_matches_a_worked_example() {
+    let examples: [(&str, i64, i64, &[f64]); 7] = [
+        ("pad_zeros", 2, 1, &[0., 0., 1., 2., 3., 0.]),
+        ("pad_constant", 1, -1, &[9., 1., 2.]),
+        ("pad_reflect", 2, 1, &[3., 2., 1., 2., 3., 2.]),
+        ("pad_reflect", -1, 1, &[2., 3., 2.]),
+        ("pad_edge", 2, 1, &[1., 1., 1., 2., 3., 3.]),
+        ("pad_circular", 2, 1, &[2., 3., 1., 2., 3., 1.]),
+        ("pad_circular", -1, -1, &[2.]),
+    ];
+    for (pad, lower, upper, want) in examples {
+        let field = want.len();
+        let case = case(&format!(
+            r#""field":[{field}],"kernel":1,"pre_ops":["{pad}"],"pre_pad_lower":{lower},"pre_pad_upper":{upper}"#
+        ));
+        let constants = inputs(&[("pre0", &[9.])]);
+        let got = stages::before(&case, &constants, Carry::Values, vec![1., 2., 3.]);
+        assert_eq!(got, want, "{pad}");
+    }
+}
+
+#[test]
+fn each_post_op_matches_a_worked_example() {
+    let examples: [(&str, &[f32], [f64; 2]); 7] = [
+        (r#""clip""#, &[-1., 3.], [-1., 3.]),
+        (r#""leaky_relu""#, &[0.5], [-2., 6.]),
+        (r#""prelu""#, &[-2., 9.], [8., 6.]),
+        (r#""channel_add""#, &[1., 2.], [-3., 8.]),
+        (r#""mul_scalar""#, &[-2.], [8., -12.]),
+        (
+            r#""batch_norm""#,
+            &[2., -2., 1., 1., 2., 3., 3.75, 0.75],
+            [-5., -5.],
+        ),
+        (r#""second_reader","relu""#, &[], [-4., 12.]),
+    ];
+    for (post_ops, constant, want) in examples {
+        let case = case(&format!(
+            r#""field":[1],"kernel":1,"out_channels_per_group":2,"post_ops":[{post_ops}]"#
+        ));
+        let mut y = [-4., 6.];
+        stages::after(
+            &case,
+            &inputs(&[("post0", constant)]),
+            Carry::Values,
+            &mut y,
+        );
+        assert_eq!(y, want, "{post_ops}");
+    }
+}
+
+/// Sums of 0, 3, 4 and 300, at half a step each, around a zero point of 120.
+fn requantized(more_keys: &str) -> Expected {
+    let case = case(&format!(
+        r#""field":[3],"kernel":1,"pad_lower":1,"dtype":"u8",
+        "quantization":{{"result":"u8","x_zero_point":100,"w_zero_point":2,"y_zero_point":120{more_keys}}}"#
+    ));
+    let inputs = inputs(&[
+        ("x", &[101., 102., 200.]),
+        ("w", &[5.]),
+        ("x_scale", &[0.5]),
+        ("w_scale", &[0.25]),
+        ("y_scale", &[0.25]),
+    ]);
+    quantized::expected(&case, case.quantization.unwrap(), &inputs)
+}
+
+#[test]
+fn only_a_tie_is_open_with_powers_of_two_and_one_step_with_other_scales() {
+    let accepted = |expected: &Expected, index| -> Vec<i32> {
+        let values = 0..=255;
+        values
+            .filter(|&value| expected.accepts(index, value as f32))
+            .collect()
+    };
+    let exact = requantized("");
+    let all: Vec<_> = (0..4).map(|index| accepted(&exact, index)).collect();
+    assert_eq!(all, [vec![120], vec![121, 122], vec![123], vec![255]]);
+    let arbitrary = requantized(r#","arbitrary_scales":true"#);
+    assert_eq!(accepted(&arbitrary, 2), [122, 123, 124]);
+}
+
+#[test]
+fn a_mostly_saturated_result_is_weak() {
+    let case = case(r#""field":[3],"kernel":1,"dtype":"i8","quantization":{"result":"i8"}"#);
+    let is_weak = |x: &[f32]| {
+        let one: &[f32] = &[1.];
+        let inputs = inputs(&[
+            ("x", x),
+            ("w", &[4.]),
+            ("x_scale", one),
+            ("w_scale", one),
+            ("y_scale", one),
+        ]);
+        super::are_weak(&[quantized::expected(
+            &case,
+            case.quantization.unwrap(),
+            &inputs,
+        )])
+    };
+    assert!(is_weak(&[100., -100., 1.]));
+    assert!(!is_weak(&[100., -1., 1.]));
+}
+
+#[test]
+fn a_quantized_case_nearly_always_shows_one_dropped_weight() {
+    let mut tried = 0;
+    let mut shown = 0;
+    for case in drawn(
+        600,
+        "requantized and pattern=integers and not padding and post_ops=none",
+    ) {
+        let test = Test::new(&case, &Supports::everything());
+        let quantization = case.quantization.unwrap();
+        let zero = quantization.w_zero_point as f32;
+        let mut inputs = test.inputs().clone();
+        let Some(weight) = inputs.w.data.iter_mut().find(|weight| **weight != zero) else {
+            continue;
+        };
+        *weight = zero;
+        let changed = quantized::expected(&case, quantization, &inputs).want;
+        if changed == test.expected().want
+            && !case
+                .axes
+                .iter()
+                .all(|axis| axis.triples(case.op).live_taps() == axis.kernel as usize)
+        {
+            continue;
+        }
+        let result = Tensor {
+            shape: case.y_shape(),
+            data: changed,
+        };
+        tried += 1;
+        shown += usize::from(!matches!(test.judge(&result), Judgement::Right { .. }));
+    }
+    assert!(
+        tried > 400 && shown * 100 >= tried * 85,
+        "{shown} of {tried}"
+    );
+}
+
+#[test]
+fn neighbours_keep_the_answer_exact_in_a_narrow_type() {
+    let mut exact = 0;
+    for case in drawn(500, "neighbours and dtype=bf16 and pattern=integers") {
+        let test = Test::new(&case, &Supports::everything());
+        if matches!(test.operands.recipe.check, super::Check::Exact(_)) {
+            exact += 1;
+            let is_held = |&value: &f32| half::bf16::from_f32(value).to_f32() == value;
+            assert!(test.expected().want.iter().all(is_held), "{case}");
+        }
+    }
+    assert!(exact > 400, "{exact}");
+}

@@ -1,0 +1,79 @@
+//! Quantised convolutions and their neighbours, on real libraries and on an adapter of our own.
+
+use crate::common::Place;
+use crate::{python, worker};
+
+const ONNX_TARGETS: [&str; 3] = ["onnxruntime", "openvino", "opencv"];
+const LAYER: &str = r#""field":[6,5],"kernel":3,"pad_lower":1,"pad_upper":1,"in_channels_per_group":8,"out_channels_per_group":8,"bias":true"#;
+const QUANTIZED: &str =
+    r#""dtype":"u8","quantization":{"result":"u8","x_zero_point":9,"y_zero_point":100"#;
+
+#[test]
+fn a_python_adapter_gets_every_stage_and_its_reproducer_stands_alone() {
+    let run = "run --target fixtures/kernels/stages.py --seed 1 --cases 1500 --max-macs 100k --max-findings 1";
+    Place::new().run(run).exits(0);
+    let place = Place::new();
+    place
+        .run(&format!("{run} --target-opt fault=on --out run"))
+        .exits(1)
+        .says("a zero point for x");
+    let script = format!("{} {}/repro.py", python(), place.first_finding("run"));
+    place.sh(&script).exits(1).says("FAILED");
+    let fixed = place
+        .read("fixtures/kernels/stages.py")
+        .replace("OPTIONS.update(options)", "pass");
+    place.write("fixed.py", fixed);
+    place.sh(&format!("{script} fixed.py")).exits(0);
+}
+
+#[test]
+fn every_library_gets_a_deployed_layer_right() {
+    let place = Place::new();
+    place.write("operator.json", format!("{{{LAYER},{QUANTIZED}}}}}"));
+    place.write(
+        "qdq.json",
+        format!(r#"{{{LAYER},{QUANTIZED},"qdq":true,"per_channel":true}}}}"#),
+    );
+    let fused = r#""pre_ops":["pad_reflect"],"pre_pad_lower":1,"post_ops":["batch_norm","clip"]"#;
+    place.write("fused.json", format!("{{{LAYER},{fused}}}"));
+    for target in ONNX_TARGETS {
+        let replay = format!("replay operator.json qdq.json fused.json --target {target}");
+        place.run(&replay).exits(0).says("pass: ");
+    }
+    let engines = ["x86", "fbgemm", "onednn", "qnnpack"];
+    let mut targets = engines
+        .map(|name| format!("--target torch --target-opt engine={name}"))
+        .to_vec();
+    targets.push(worker("onednn-worker"));
+    for target in targets {
+        place
+            .run(&format!("replay operator.json {target}"))
+            .exits(0)
+            .says("pass: ");
+    }
+}
+
+#[test]
+fn the_librarys_own_profile_shows_an_integer_kernel() {
+    let place = Place::new();
+    place.write("operator.json", format!("{{{LAYER},{QUANTIZED}}}}}"));
+    place.write(
+        "qdq.json",
+        format!(r#"{{{LAYER},{QUANTIZED},"qdq":true}}}}"#),
+    );
+    let rule = "--target-opt verbose=on --expect examples/rules/integer-kernels.json";
+    let mut targets = ONNX_TARGETS.map(|name| format!("--target {name}")).to_vec();
+    targets.push(worker("onednn-worker"));
+    for target in targets {
+        place
+            .run(&format!("replay operator.json {target} {rule}"))
+            .exits(0)
+            .says("pass: ");
+    }
+    let qdq = format!("replay qdq.json --target onnxruntime {rule}");
+    place.run(&qdq).exits(0);
+    place
+        .run(&format!("{qdq} --target-opt optimize=off"))
+        .exits(1)
+        .says("an integer kernel ran");
+}
