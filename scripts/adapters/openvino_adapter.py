@@ -43,4 +43,6 @@ SUPPORTS = {
     "features": FEATURES,
     # It checks for this, and says "Unsupported padding mode: [wrap]".
     "excludes": [*EXCLUDES, ["pad_circular"]],
+    # Its quantiser, NNCF, documents this overflow for x86 without VNNI.
+    "saturates_pairs": True,
 }
