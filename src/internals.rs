@@ -32,6 +32,11 @@ pub fn time_oracle(case: &Case) -> (f64, f64) {
 
 /// Imports any bytes. Whatever is read must be valid, and must survive every exporter.
 pub fn fuzz_import(bytes: &[u8]) {
+    fuzz_file("input", bytes);
+}
+
+/// The same, for a file with this name.
+pub fn fuzz_file(name: &str, bytes: &[u8]) {
     let mut check = |trial: Trial| {
         for case in &trial.cases {
             assert_eq!(case.validate(), Ok(()));
@@ -49,8 +54,7 @@ pub fn fuzz_import(bytes: &[u8]) {
         }
         Ok(())
     };
-    _ = Importer::new(false, &mut check)
-        .read_text(Path::new("input"), &mut crate::base::text::decode(bytes));
+    _ = Importer::new(false, &mut check).read_bytes(Path::new(name), &mut { bytes }, false);
 }
 
 /// Reads the first line as a rule, and checks the rest as a log against it.

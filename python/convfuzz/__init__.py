@@ -8,6 +8,7 @@ def test_conv2d():
 """
 
 from ._check import Result, check
+from ._collect import collect
 from ._errors import CannotTest, KernelFailure
 
-__all__ = ["CannotTest", "KernelFailure", "Result", "check"]
+__all__ = ["CannotTest", "KernelFailure", "Result", "check", "collect"]

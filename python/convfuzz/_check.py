@@ -100,7 +100,8 @@ def check(
     excludes: str | Iterable[str] | None = None,
     only: str | Iterable[str] | None = None,
     supports: Mapping[str, Any] | None = None,
-    max_macs: int = DEFAULT_MAX_MACS,
+    layers: Iterable[Mapping[str, Any]] | None = None,
+    max_macs: int | None = None,
     timeout: float | str | None = None,
     jobs: int = 1,
     directory: str | os.PathLike[str] = ".convfuzz",
@@ -124,7 +125,8 @@ def check(
         excludes: Conditions that the kernel does not support, such as "layouts" or "kernel[any] != 3".
         only: Conditions that every drawn case meets, such as "groups=8". Shrinking may leave them.
         supports: Keys of an adapter's SUPPORTS, such as {"f32_rounds_to": "f16"} for TF32.
-        max_macs: The most multiply-accumulates in one case.
+        layers: What `collect` returned. These cases are then run, and none are drawn.
+        max_macs: The most multiply-accumulates in one case. For drawn cases, a million by default.
         timeout: The time limit for one case, 60 seconds by default.
         jobs: How many workers to run at once.
         directory: Where failing cases and reports are kept.
@@ -136,8 +138,10 @@ def check(
     __tracebackhide__ = True
     if "CONVFUZZ_KERNEL" in os.environ:
         raise CannotTest('check was called as its worker imported the kernel; put it under `if __name__ == "__main__"`')
-    if cases is None and time is None:
+    if layers is None and cases is None and time is None:
         cases, time = DEFAULT_CASES, DEFAULT_SECONDS
+    if layers is None and max_macs is None:
+        max_macs = DEFAULT_MAX_MACS
     options = target_options(
         passes=passes,
         dtypes=dtypes,
@@ -164,6 +168,10 @@ def check(
 
         selection = flags(cases=cases, time=time, seed=seed, max_macs=max_macs, jobs=jobs)
         selection += [f"--only={condition}" for condition in items(only)]
+        if layers is not None:
+            listed = store.directory / "layers.jsonl"
+            listed.write_text("".join(f"{json.dumps(layer)}\n" for layer in layers), "utf-8")
+            selection.append(f"--from={listed}")
         run = _command.run([*common, *selection], store.directory / "run")
         description = description or announce(run, name)
         if run.status in (PASSED, FOUND):  # So the kernel loads, and the kept cases no longer fail.

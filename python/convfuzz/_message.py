@@ -56,6 +56,8 @@ def describe_finding(run: Run, finding: dict[str, Any]) -> list[str]:
         lines += section("The shrunk case:", textwrap.wrap(json.dumps(finding["case"]), 110))
     symptom = finding["message"].partition("\n")[0]
     lines += ["", f"Symptom: {symptom}", f"Trigger: {finding['trigger']}"]
+    if finding.get("layers"):
+        lines.append(f"Layers: {', '.join(finding['layers'])}")
     if finding["kind"] in ("error", "crash"):
         lines += section("Its output:", log_lines(directory))
     lines.append("")

@@ -57,6 +57,8 @@ SUPPORTS = {
         ["i8", "u8_weights", "requantized", "not qdq"],
         # It checks for this, and says "Dilation not supported for AutoPadType::SAME_UPPER or ...".
         *(["conv", "dilation", mode] for mode in ("same_upper", "same_lower")),
+        # And for this, with "output_padding (1) may be too large for stride (1)".
+        ["wide_output_padding"],
     ],
     # Its guide to quantization warns of this for u8 by i8 on x86 without VNNI.
     "saturates_pairs": True,

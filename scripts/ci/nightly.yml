@@ -16,7 +16,7 @@ jobs:
       - run: rustup update stable && cargo install --locked --root . --git "$CONVFUZZ_GIT" convfuzz
         env:
           CONVFUZZ_GIT: ${{ vars.CONVFUZZ_GIT }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: binary
           path: bin/convfuzz
@@ -30,11 +30,11 @@ jobs:
       matrix:
         shard: [1, 2, 3, 4]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v5
+      - uses: actions/download-artifact@v7
         with:
           name: binary
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - name: Install the target
@@ -48,7 +48,7 @@ jobs:
         env:
           SHARD: ${{ matrix.shard }}
           SHARDS: ${{ strategy.job-total }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: shard-${{ matrix.shard }}
@@ -59,7 +59,7 @@ jobs:
     if: ${{ !cancelled() }}
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
       - name: Merge
         run: |
           chmod +x binary/convfuzz
@@ -67,7 +67,7 @@ jobs:
           binary/convfuzz report shard-*/ --out merged || status=$?
           cat merged/report.md >> "$GITHUB_STEP_SUMMARY"
           exit "$status"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: report

@@ -1,5 +1,6 @@
 //! The little that a bug report needs to know about this machine.
 
+use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,6 +13,23 @@ pub struct Machine {
 
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// The bytes that can be allocated without swapping, where the system says.
+pub fn available_memory() -> Option<u64> {
+    let read = |path: &str| std::fs::read_to_string(path).ok();
+    let info = read("/proc/meminfo")?;
+    let line = info
+        .lines()
+        .find_map(|line| line.strip_prefix("MemAvailable:"))?;
+    let kibibytes: u64 = line.split_whitespace().next()?.parse().ok()?;
+    let container = read("/sys/fs/cgroup/memory.max").and_then(|limit| limit.trim().parse().ok());
+    let own_limits = [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current);
+    own_limits
+        .into_iter()
+        .chain([container, Some(kibibytes << 10)])
+        .flatten()
+        .min()
 }
 
 impl Machine {

@@ -200,12 +200,18 @@ impl<'a, 't> Job<'a, 't> {
                 progress.count_reason(&reason, 1);
             }
             Verdict::Failed(failure) => {
-                self.record_failure(position, trial.seed, *failure, passed_retry)
+                self.record_failure(position, trial, *failure, passed_retry)
             }
         }
     }
 
-    fn record_failure(&mut self, position: u64, seed: u64, failure: Failure, passed_retry: bool) {
+    fn record_failure(
+        &mut self,
+        position: u64,
+        trial: &Trial,
+        failure: Failure,
+        passed_retry: bool,
+    ) {
         self.progress.failed += 1;
         let history = Some(self.history.iter().copied().collect());
         if failure.kind.is_fatal() {
@@ -213,7 +219,8 @@ impl<'a, 't> Job<'a, 't> {
         }
         let failed = FailedSeed {
             position,
-            seed,
+            seed: trial.seed,
+            layer: trial.name.clone(),
             finding: None,
             passed_retry,
             history,

@@ -6,12 +6,15 @@ use crate::gate::Replay;
 use crate::oracle::Failure;
 use crate::triage::{Catalog, Finding};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct FailedSeed {
     pub position: u64,
     pub seed: u64,
+    /// The name of the listed case.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layer: Option<String>,
     /// Absent while it waits for triage.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finding: Option<String>,
@@ -69,11 +72,25 @@ impl JournalEntry {
 }
 
 /// The failures of one finding.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Tally {
     pub count: u64,
     /// The lowest.
     pub seed: u64,
+    /// The names of listed cases among them: the first few, in alphabetical order.
+    pub layers: BTreeSet<String>,
+}
+
+impl Tally {
+    const MAX_LAYERS: usize = 200;
+
+    pub fn of(failed: &FailedSeed) -> Self {
+        Self {
+            count: 1,
+            seed: failed.seed,
+            layers: failed.layer.iter().cloned().collect(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -82,8 +99,8 @@ pub struct Ledger {
     pub replays: Vec<Replay>,
     pub catalog: Catalog,
     pub tallies: BTreeMap<String, Tally>,
-    /// The seed of each failure that waits for triage, by position.
-    pub waiting: BTreeMap<u64, u64>,
+    /// Each failure that waits for triage, by position.
+    pub waiting: BTreeMap<u64, Tally>,
     pub finished: bool,
 }
 
@@ -100,31 +117,30 @@ impl Ledger {
         }
         for failed in &entry.failures {
             match &failed.finding {
-                Some(id) => self.count(
-                    id,
-                    Tally {
-                        count: 1,
-                        seed: failed.seed,
-                    },
-                ),
-                None => _ = self.waiting.insert(failed.position, failed.seed),
+                Some(id) => self.count(id, Tally::of(failed)),
+                None => _ = self.waiting.insert(failed.position, Tally::of(failed)),
             }
         }
         for (position, id) in &entry.assigned {
-            if let Some(seed) = self.waiting.remove(position) {
-                self.count(id, Tally { count: 1, seed });
+            if let Some(tally) = self.waiting.remove(position) {
+                self.count(id, tally);
             }
         }
         self.finished |= entry.finished;
     }
 
     pub fn count(&mut self, id: &str, more: Tally) {
-        let tally = self
-            .tallies
-            .entry(id.into())
-            .or_insert(Tally { count: 0, ..more });
+        let tally = self.tallies.entry(id.into()).or_insert(Tally {
+            count: 0,
+            seed: more.seed,
+            layers: BTreeSet::new(),
+        });
         tally.count += more.count;
         tally.seed = tally.seed.min(more.seed);
+        tally.layers.extend(more.layers);
+        while tally.layers.len() > Tally::MAX_LAYERS {
+            tally.layers.pop_last();
+        }
     }
 
     pub fn failures_of(&self, id: &str) -> u64 {

@@ -188,8 +188,8 @@ fn join(merged: &mut Ledger, mut shard: Ledger, first_job: usize) {
         } else {
             merged.catalog.add(finding).id.clone()
         };
-        if let Some(&tally) = shard.tallies.get(&finding.id) {
-            merged.count(&id, tally);
+        if let Some(tally) = shard.tallies.get(&finding.id) {
+            merged.count(&id, tally.clone());
         }
     }
     for replay in shard.replays {

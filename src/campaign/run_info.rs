@@ -178,6 +178,9 @@ fn selection_flags(selection: &Selection) -> Vec<String> {
         .iter()
         .flat_map(|path| flag("from", path.display()))
         .collect();
+    for size in &selection.models.sizes {
+        flags.extend(flag("size", size));
+    }
     if flags.is_empty() {
         flags.extend(flag("space", selection.space.name()));
     }
@@ -200,10 +203,14 @@ fn selection_flags(selection: &Selection) -> Vec<String> {
             .flat_map(|bytes| flag("memory-budget", bytes)),
     );
     flags.extend(
-        [(selection.mutate, "--mutate"), (selection.huge, "--huge")]
-            .into_iter()
-            .filter(|(is_set, _)| *is_set)
-            .map(|(_, name)| name.into()),
+        [
+            (selection.mutate, "--mutate"),
+            (selection.huge, "--huge"),
+            (selection.models.own_weights, "--own-weights"),
+        ]
+        .into_iter()
+        .filter(|(is_set, _)| *is_set)
+        .map(|(_, name)| name.into()),
     );
     flags
 }

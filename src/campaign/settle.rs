@@ -67,7 +67,7 @@ pub fn read(directory: &Path, info: &RunInfo, known: &[KnownFinding]) -> Result<
         ledger.waiting.clear();
         ledger.tallies.retain(|id, _| recorded.contains(id));
         journal::each_failure(directory, |failed| {
-            let id = match failed.finding.filter(|id| recorded.contains(id)) {
+            let id = match failed.finding.clone().filter(|id| recorded.contains(id)) {
                 Some(id) => id,
                 None => {
                     let id = match ledger
@@ -81,13 +81,7 @@ pub fn read(directory: &Path, info: &RunInfo, known: &[KnownFinding]) -> Result<
                             .id
                             .clone(),
                     };
-                    ledger.count(
-                        &id,
-                        Tally {
-                            count: 1,
-                            seed: failed.seed,
-                        },
-                    );
+                    ledger.count(&id, Tally::of(&failed));
                     id
                 }
             };

@@ -83,6 +83,9 @@ pub struct FindingSummary<'a> {
     pub trigger: String,
     /// The trigger's alternatives, each as `--only` takes it.
     pub condition: Vec<String>,
+    /// The names of the listed cases that failed in this way.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<&'a str>,
     pub command: Option<String>,
     pub macs: u64,
     pub case: &'a Case,
@@ -128,6 +131,11 @@ impl<'a> FindingSummary<'a> {
                 .alternatives
                 .iter()
                 .map(|condition| condition.clause_texts().join(" and "))
+                .collect(),
+            layers: tally
+                .iter()
+                .flat_map(|tally| &tally.layers)
+                .map(String::as_str)
                 .collect(),
             // No seed is sure to give a finding that only a guard or a shrink has met.
             command: info.command_for(finding, seed).filter(|_| count > 0),

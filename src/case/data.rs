@@ -126,6 +126,14 @@ impl Case {
 
     /// Resets the data that this pass, type and layout cannot have.
     pub(super) fn drop_unused_data(&mut self) {
+        self.own_weights = self
+            .own_weights
+            .take()
+            .filter(|weights| self.can_use(weights));
+        if self.own_weights.is_some() {
+            self.data = Data::new(self.data.seed, Pattern::Reals);
+            return;
+        }
         if self.batch == 0 {
             self.data = Data::new(self.data.seed, Pattern::Integers);
             return;

@@ -81,6 +81,9 @@ impl fmt::Display for Case {
                 write!(f, " {}.{key}={value}", input.name())?;
             }
         }
+        if self.own_weights.is_some() {
+            f.write_str(" own_weights")?;
+        }
         if self.data.channel_scales {
             f.write_str(" channel_scales")?;
         }

@@ -87,6 +87,9 @@ fn write<S: Serializer>(case: &Case, every_key: bool, serializer: S) -> Result<S
         case.data
     };
     map.serialize_entry("data", &data)?;
+    if let Some(weights) = case.own_weights.as_ref().filter(|_| !every_key) {
+        map.serialize_entry("own_weights", weights)?;
+    }
     map.end()
 }
 
@@ -149,6 +152,7 @@ impl Case {
             && self.switches().iter().all(|(_, is_on)| !is_on)
             && !self.has_neighbours()
             && self.quantization.is_none()
+            && self.own_weights.is_none()
             && self.auto_pad != AutoPad::OutputShape
             && !self.has_later_layout()
             && self.data == data_of_version_1(self.data);
@@ -277,6 +281,7 @@ impl Draft {
             "all_passes" => case.all_passes = typed(value)?,
             "plan" => case.plan = typed(value)?,
             "data" => case.data = typed(value)?,
+            "own_weights" => case.own_weights = typed(value)?,
             _ => return self.set_number(key, &value),
         }
         Ok(())

@@ -6,6 +6,7 @@ mod data;
 mod describe;
 mod json;
 mod names;
+mod own_weights;
 pub mod params;
 pub mod quantization;
 mod signature;
@@ -24,6 +25,7 @@ pub use names::{
     AutoPad, Dtype, Layout, Magnitude, Op, Pass, Pattern, PostOp, PreOp, Promise, QuantizedResult,
     Repeats, Sign, Zeros,
 };
+pub use own_weights::OwnWeights;
 pub use quantization::Quantization;
 pub use signature::{Input, Output};
 pub use supports::Supports;
@@ -83,6 +85,7 @@ pub struct Case {
     pub(crate) all_passes: bool,
     pub(crate) plan: Option<PlanOptions>,
     pub(crate) data: Data,
+    pub(crate) own_weights: Option<OwnWeights>,
 }
 
 /// The memory layout of each operand.
@@ -176,6 +179,7 @@ impl Case {
             all_passes: false,
             plan: None,
             data: Data::default(),
+            own_weights: None,
         }
     }
 

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 
 /// How a case's integers stand for real numbers: `scale · (integer − zero point)`.
 ///
-/// The case's `dtype` is that of `x`. The scales are among the [constants](crate::Inputs::constants).
+/// The case's `dtype` is that of `x`. The scales are among the constants of [`Inputs`](super::Inputs).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]

@@ -118,6 +118,7 @@ impl Supports {
         }
         if let Some(quantization) = case.quantization
             && self.saturates_pairs
+            && case.own_weights.is_none()
             && !quantization
                 .unsaturating_weights(case.dtype)
                 .contains(&quantization.w_zero_point)

@@ -183,6 +183,7 @@ tags! {
     WLayout = "w_layout", Setting, "w not contiguous", |c| c.layout.w != Layout::Contiguous;
     DyLayout = "dy_layout", Setting, "dy not contiguous", |c| c.layout.dy != Layout::Contiguous;
     Reals = "reals", Setting, "full-range data", |c| c.data.pattern == Pattern::Reals;
+    OwnWeights = "own_weights", Setting, "the model's own weights", |c| c.own_weights.is_some();
     Special = "special", Setting, "a NaN or infinity in the input", |c| c.special_input().is_some();
     SpecialWeights = "special_weights", Setting, "a NaN or infinity in w", |c| c.data.pattern == Pattern::SpecialWeights;
     ZeroInX = "zero_in_x", Setting, "a zero in x", |c| c.data.x.zeros != Zeros::None;

@@ -4,31 +4,55 @@ use super::generate::{Format, Printer};
 use super::{console, status};
 use crate::base::error::Result;
 use crate::base::text;
-use crate::format::Importer;
+use crate::case::Op;
+use crate::format::{self, Importer, Notes};
+use crate::sample::{ModelOptions, Trial};
 use crate::target::{Program, TargetSpec};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// benchdnn problems, ONEDNN_VERBOSE or MIOpen logs, PopLibs command lines, or JSON; - is standard input
+    /// ONNX models, PyTorch traces, logs of oneDNN, cuDNN or MIOpen, benchdnn or PopLibs commands, or JSON; - is standard input
     #[arg(value_name = "FILE", default_value = "-")]
     files: Vec<PathBuf>,
     /// Print a case every time that it occurs
     #[arg(long)]
     keep_duplicates: bool,
+    /// Read benchdnn problems as transposed convolutions [default: if the file or its directory is named for deconv]
+    #[arg(long)]
+    deconv: bool,
+    #[command(flatten)]
+    models: ModelOptions,
     /// How to print the cases
     #[arg(long, default_value = "jsonl", ignore_case = true)]
     format: Format,
 }
 
+fn tell(notes: &Notes) {
+    for note in notes.lines() {
+        console::note(&format!("note: {note}"));
+    }
+}
+
+/// Every distinct case in these files. It says what was left out or changed.
+pub fn read_list(paths: &[PathBuf], models: &ModelOptions) -> Result<Vec<Trial>> {
+    let (list, notes) = format::read_list(paths, models)?;
+    tell(&notes);
+    Ok(list)
+}
+
 pub fn run(args: &Args) -> Result<u8> {
     let mut printer = Printer::new(args.format, TargetSpec::new(Program::Builtin))?;
     let mut print = |trial| printer.print(&trial);
-    let mut importer = Importer::new(args.keep_duplicates, &mut print);
+    let mut importer = Importer::new(args.keep_duplicates, &mut print).with_models(&args.models)?;
+    if args.deconv {
+        importer.default_op = Op::Transposed;
+    }
     args.files
         .iter()
         .try_for_each(|path| importer.read_path(path))?;
     let (counts, verdict) = (importer.counts(), importer.verdict(&args.files));
+    tell(&counts.notes);
     let (read, duplicates) = (
         text::count(counts.read, "convolution"),
         text::count(counts.duplicates, "duplicate"),

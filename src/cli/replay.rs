@@ -30,7 +30,10 @@ pub fn run(args: &Args) -> Result<u8> {
                 )
             }
         };
-        console::say(&text::printable(&line));
+        let layer = trial
+            .name
+            .map_or(String::new(), |name| format!("\n  layer: {name}"));
+        console::say(&text::printable(&(line + &layer)));
     }
     match (passed, failed) {
         (0, 0) => Err(Error::Environment(

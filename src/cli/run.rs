@@ -5,6 +5,7 @@ use super::progress::Display;
 use super::publish::Scripts;
 use super::{console, publish};
 use crate::base::error::{Error, Result, reject};
+use crate::base::machine;
 use crate::base::{interrupt, text};
 use crate::campaign::{self, Campaign, Event, Options, RunDirectory, RunInfo, Shard, Wanted};
 use crate::case::Supports;
@@ -111,6 +112,20 @@ pub fn run(mut args: Args) -> Result<u8> {
     outcome.and(published)
 }
 
+fn check_memory_for_huge(selection: &Selection) -> Result<()> {
+    // The harness holds the tensors and shares a copy, and the target has another.
+    const COPIES: u64 = 3;
+    let needed = selection.max_bytes().saturating_mul(COPIES);
+    match machine::available_memory() {
+        Some(available) if available < needed => Err(Error::Environment(format!(
+            "--huge needs up to {} GiB of memory, and {} GiB are available; it takes {COPIES} times --memory-budget",
+            needed >> 30,
+            available >> 30
+        ))),
+        _ => Ok(()),
+    }
+}
+
 /// What the flags leave open is taken from the run that is resumed, or else has its default.
 fn options(args: &Args, spec: &TargetSpec, earlier: Option<&RunInfo>) -> Result<Options> {
     let has_binary = spec.binary_options().is_some();
@@ -118,6 +133,9 @@ fn options(args: &Args, spec: &TargetSpec, earlier: Option<&RunInfo>) -> Result<
     let (selection, list) =
         args.selection
             .resolve(has_binary, &args.target.binary_args, earlier_seed)?;
+    if selection.huge {
+        check_memory_for_huge(&selection)?;
+    }
     let mut options = Options::new(selection);
     if let Some(earlier) = earlier {
         options.window = earlier.window;

@@ -78,6 +78,13 @@ pub fn run(args: &Args) -> Result<u8> {
     args.expect
         .iter()
         .try_for_each(|path| spec.add_rules(&path.to_string_lossy(), expect::read_rules(path)?))?;
+    if args
+        .fault
+        .iter()
+        .any(|name| name.trim_matches(',').is_empty())
+    {
+        console::warn("--fault names no fault, so none is planted");
+    }
     let classic = args.draw.options(&args.passed_on);
     let cases = classic.draw(&args.seed, &|_| true)?;
     args.passed_on.warn_of_repeated_flags(&classic);

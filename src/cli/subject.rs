@@ -1,13 +1,13 @@
 //! What `replay` and `shrink` work on: stored cases, and the target to run them on.
 
 use super::args::{TargetArgs, values};
-use super::console;
+use super::{console, import};
 use crate::base::error::{Result, reject};
 use crate::base::{interrupt, text};
 use crate::campaign::{RunDirectory, RunInfo};
-use crate::format;
+
 use crate::oracle::FailureKind;
-use crate::sample::{Selection, Space, Trial};
+use crate::sample::{ModelOptions, Selection, Space, Trial};
 use crate::target::{self, Scratch, TargetSpec, Tester};
 use crate::triage::reproduce::{RUNS_IF_FLAKY, Stored};
 use std::path::{Path, PathBuf};
@@ -25,6 +25,8 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", value_parser = values::bytes)]
     memory_budget: Option<u64>,
     #[command(flatten)]
+    models: ModelOptions,
+    #[command(flatten)]
     target: TargetArgs,
 }
 
@@ -38,7 +40,7 @@ pub struct Subject {
 
 impl Args {
     pub fn open(&self) -> Result<Subject> {
-        let mut trials = format::read_list(std::slice::from_ref(&self.path))?;
+        let mut trials = import::read_list(std::slice::from_ref(&self.path), &self.models)?;
         let directory = if self.path.is_dir() {
             &self.path
         } else {

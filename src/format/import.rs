@@ -1,22 +1,22 @@
-//! Streams files of any known notation, deciding line by line, so that logs can come as they are.
+//! Reads files of every known kind, and hands on each distinct case.
 
-use super::benchdnn::{Action, Options};
-use super::native::{self, Nesting};
-use super::{Parsed, miopen, poplibs, verbose};
+use super::benchdnn::Options;
+use super::onnx::{self, Sizes};
+use super::sniff::{self, FileKind};
+use super::{Notes, Parsed, trace};
 use crate::base::error::{Error, Result, reject};
-use crate::base::text::{self, MAX_DOCUMENT_BYTES, MAX_LINE_BYTES};
-use crate::case::Case;
-use crate::sample::Trial;
-use regex::Regex;
-use std::collections::HashSet;
+use crate::base::text;
+use crate::case::{Case, Op};
+use crate::sample::{ModelOptions, Trial};
+use flate2::read::MultiGzDecoder;
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
-use std::io::BufRead;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
-/// oneDNN's own files nest four deep and include a few hundred others.
-const MAX_INCLUDE_DEPTH: usize = 16;
-const MAX_INCLUDES: usize = 10_000;
+/// Room for the names of a few dozen equal layers.
+const MAX_NAME: usize = 2000;
 /// A list is held in memory, at up to 1.3 kB a case. oneDNN ships about 35,000.
 const MAX_LISTED_CASES: usize = 500_000;
 const MAX_DISTINCT_CASES: usize = 10_000_000;
@@ -36,6 +36,7 @@ pub struct Counts {
     pub unreadable: u64,
     /// The first few unreadable lines, each with its file, line and cause.
     pub problems: Vec<String>,
+    pub notes: Notes,
 }
 
 pub struct Importer<'a> {
@@ -43,47 +44,58 @@ pub struct Importer<'a> {
     keeps_duplicates: bool,
     seen: HashSet<u64>,
     hasher: RandomState,
-    options: Options,
-    open_files: Vec<PathBuf>,
-    includes: usize,
-    counts: Counts,
+    pub(super) options: Options,
+    /// What a benchdnn problem is, if nothing says otherwise.
+    pub default_op: Op,
+    pub(super) open_files: Vec<PathBuf>,
+    pub(super) includes: usize,
+    pub(super) counts: Counts,
+    sizes: Sizes,
+    wants_own_weights: bool,
+    has_read_a_model: bool,
 }
 
-/// Text that continues on the next line.
-#[derive(Default)]
-enum Pending {
-    #[default]
-    Nothing,
-    Json(String, Nesting),
-    Command(String),
-    Token(String),
-}
-
-struct Place<'a> {
-    path: &'a Path,
-    line: u64,
+pub(super) struct Place<'a> {
+    pub path: &'a Path,
+    pub line: u64,
 }
 
 impl<'a> Importer<'a> {
     pub fn new(keeps_duplicates: bool, sink: &'a mut dyn FnMut(Trial) -> Result<()>) -> Self {
-        let (seen, hasher, options, open_files, counts) = Default::default();
         Self {
             sink,
             keeps_duplicates,
-            seen,
-            hasher,
-            options,
-            open_files,
+            seen: HashSet::new(),
+            hasher: RandomState::new(),
+            options: Options::default(),
+            default_op: Op::Conv,
+            open_files: Vec::new(),
             includes: 0,
-            counts,
+            counts: Counts::default(),
+            sizes: Sizes::default(),
+            wants_own_weights: false,
+            has_read_a_model: false,
         }
+    }
+
+    pub fn with_models(self, options: &ModelOptions) -> Result<Self> {
+        Ok(Self {
+            sizes: Sizes::parse(&options.sizes).map_err(Error::Input)?,
+            wants_own_weights: options.own_weights,
+            ..self
+        })
     }
 
     /// Reads a file, standard input for `-`, a finding's directory, or every finding of a run.
     pub fn read_path(&mut self, path: &Path) -> Result<()> {
-        self.options = Options::default();
+        self.options = Options::for_driver(self.default_op);
+        if path == Path::new("-") {
+            return self.read_bytes(path, &mut io::stdin(), false);
+        }
         if !path.is_dir() {
-            return self.read_text(path, &mut text::open(path)?);
+            self.guess_driver(path);
+            let mut file = File::open(path).map_err(|cause| Error::reading(path, cause))?;
+            return self.read_bytes(path, &mut file, false);
         }
         let findings = if path.join("findings").is_dir() {
             path.join("findings")
@@ -104,246 +116,98 @@ impl<'a> Importer<'a> {
         files.iter().try_for_each(|file| self.read_path(file))
     }
 
-    pub fn read_text(&mut self, path: &Path, reader: &mut dyn BufRead) -> Result<()> {
-        let (mut bytes, mut pending, mut is_json_file) = (Vec::new(), Pending::Nothing, None);
-        let mut place = Place { path, line: 0 };
-        for number in 1.. {
-            if !text::read_line(reader, &mut bytes)
-                .map_err(|cause| Error::reading(path, format!("line {number}: {cause}")))?
-            {
-                break;
-            }
-            let decoded = String::from_utf8_lossy(&bytes);
-            let line = text::strip_colour(&decoded);
-            let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-            if matches!(pending, Pending::Nothing | Pending::Token(_)) {
-                place.line = number;
-            }
-            // A comment or a Markdown fence may come before a case that spans lines.
-            let is_preamble = is_json_file.is_none()
-                && ["#", "//", "```"].iter().any(|mark| line.starts_with(mark));
-            if !(line.is_empty() || is_preamble) || matches!(pending, Pending::Json(..)) {
-                let opens_json = line.starts_with('{')
-                    || line
-                        .strip_prefix('[')
-                        .is_some_and(|rest| rest.is_empty() || rest.trim_start().starts_with('{'));
-                pending = self.line(
-                    line,
-                    pending,
-                    opens_json,
-                    *is_json_file.get_or_insert(opens_json),
-                    &place,
-                )?;
-            }
-        }
-        match pending {
-            Pending::Nothing => Ok(()),
-            Pending::Json(document, _) => self.json(&document, true, &place),
-            Pending::Command(command) => self.command(&command, &place).map(drop),
-            Pending::Token(token) => self.token(&token, &place),
-        }
-    }
-
-    fn line(
-        &mut self,
-        line: &str,
-        pending: Pending,
-        opens_json: bool,
-        is_json_file: bool,
-        place: &Place,
-    ) -> Result<Pending> {
-        static WORTH_READING: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"_verbose,|MIOpenDriver|conv_layer|--|[ik][cdhw]-?[0-9]|oc[0-9]")
-                .expect("valid pattern")
-        });
-        let (text, is_command) = match pending {
-            Pending::Json(document, nesting) => {
-                return self.json_line(document + "\n" + line, line, nesting, place);
-            }
-            Pending::Token(start) => return self.batch_line(line, start, place),
-            Pending::Command(start) => (std::borrow::Cow::Owned(format!("{start} {line}")), true),
-            Pending::Nothing
-                if opens_json && !line.contains("_verbose,") && !line.contains("MIOpenDriver") =>
-            {
-                // In a log, an unclosed bracket must not swallow the lines that follow.
-                return if is_json_file {
-                    self.json_line(line.into(), line, Nesting::default(), place)
-                } else {
-                    self.json(line, false, place).map(|()| Pending::Nothing)
-                };
-            }
-            Pending::Nothing if line.starts_with('#') || !WORTH_READING.is_match(line) => {
-                return Ok(Pending::Nothing);
-            }
-            Pending::Nothing => (
-                line.into(),
-                line.contains("MIOpenDriver") || line.contains("conv_layer"),
-            ),
-        };
-        match text.strip_suffix('\\') {
-            Some(start) if is_command && start.len() < MAX_LINE_BYTES => {
-                Ok(Pending::Command(start.to_owned()))
-            }
-            _ if self.command(&text, place)? => Ok(Pending::Nothing),
-            _ => self.batch_line(&text, String::new(), place),
-        }
-    }
-
-    fn json_line(
-        &mut self,
-        document: String,
-        line: &str,
-        mut nesting: Nesting,
-        place: &Place,
-    ) -> Result<Pending> {
-        if document.len() as u64 > MAX_DOCUMENT_BYTES {
-            return Err(Error::reading(
-                place.path,
-                format!(
-                    "the JSON at line {} is over the limit of 8 MiB; put one case on each line",
-                    place.line
-                ),
-            ));
-        }
-        if !nesting.feed(line) {
-            return Ok(Pending::Json(document, nesting));
-        }
-        self.json(
-            &document,
-            self.counts.read > 0 && place.path.extension().is_some_and(|end| end == "jsonl"),
-            place,
-        )
-        .map(|()| Pending::Nothing)
-    }
-
-    fn json(&mut self, document: &str, must_be_case: bool, place: &Place) -> Result<()> {
-        if !must_be_case && !native::looks_like_case(document) {
-            return Ok(());
-        }
-        match native::read(document) {
-            Ok(entries) => entries.into_iter().try_for_each(|entry| self.emit(entry)),
-            Err(cause) => self.deliver(Err(cause), None, place),
-        }
-    }
-
-    /// Returns whether the line was a verbose line or a command of a tool other than benchdnn.
-    fn command(&mut self, line: &str, place: &Place) -> Result<bool> {
-        let is_poplibs = line.contains("--input-channels")
-            || (line.contains("--conv") && line.contains("inputFieldShape"));
-        let cases = match line {
-            _ if line.contains("_verbose,") => {
-                verbose::read(line).map(|case| case.map(|case| vec![case]))
-            }
-            _ if line.contains("MIOpenDriver") => miopen::read(line),
-            // The script repeats a failed command in this line, with other quoting.
-            _ if line.contains("TestFailure:") => None,
-            _ if is_poplibs || (line.contains("conv_layer") && line.contains("--field")) => {
-                Some(poplibs::read_command(line))
-            }
-            _ => return Ok(false),
-        };
-        cases
-            .map_or(Ok(()), |cases| self.deliver(cases, None, place))
-            .map(|()| true)
-    }
-
-    fn batch_line(&mut self, line: &str, mut joined: String, place: &Place) -> Result<Pending> {
-        let words: Vec<&str> = line
-            .split_whitespace()
-            .take_while(|word| !word.starts_with('#'))
-            .collect();
-        let program = words.iter().position(|word| {
-            word.ends_with("benchdnn") || word.ends_with("benchdnn.exe") || *word == "__REPRO:"
-        });
-        if program.is_some() {
-            self.options = Options::default();
-        }
-        let is_ours = |word: &&str| {
-            word.starts_with("--") || super::benchdnn::descriptor::is_descriptor(word)
-        };
-        // Amid other output, flags belong to some other program.
-        let reads_options =
-            program.is_some() || !joined.is_empty() || words.first().is_some_and(is_ours);
-        for (index, word) in words
-            .iter()
-            .enumerate()
-            .filter(|(_, word)| reads_options || !word.starts_with("--"))
+    /// benchdnn takes its driver from the command line, and keeps the files for each in a directory of that name.
+    pub(super) fn guess_driver(&mut self, path: &Path) {
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        let names = path.iter().rev().take(2);
+        if names
+            .filter_map(|name| name.to_str())
+            .any(|name| name.split(['_', '.']).any(|word| word == "deconv"))
         {
-            joined += word.strip_suffix('\\').unwrap_or(word);
-            if joined.len() > MAX_LINE_BYTES {
-                return Err(Error::reading(
-                    place.path,
-                    format!(
-                        "line {}: the joined word is over the limit of 1 MiB",
-                        place.line
-                    ),
-                ));
-            }
-            // In a batch file a lone backslash joins its neighbours. In a shell command it does not.
-            let goes_on = word.ends_with('\\')
-                || (words.get(index + 1) == Some(&"\\")
-                    && (joined.ends_with([',', '='])
-                        || program.is_none() && !joined.starts_with("--")));
-            if !goes_on {
-                self.token(&std::mem::take(&mut joined), place)?;
-            }
-        }
-        Ok(if joined.is_empty() {
-            Pending::Nothing
-        } else {
-            Pending::Token(joined)
-        })
-    }
-
-    fn token(&mut self, token: &str, place: &Place) -> Result<()> {
-        match self.options.token(token.trim_matches('\'')) {
-            Ok(Action::Nothing) => Ok(()),
-            Ok(Action::Include(name)) => self.include(&name, place),
-            Ok(Action::Cases(cases, name)) => self.deliver(Ok(cases), name, place),
-            Err(cause) => self.deliver(Err(cause), None, place),
+            self.options.guess_transposed();
         }
     }
 
-    fn include(&mut self, name: &str, place: &Place) -> Result<()> {
-        let beside = place.path.parent().unwrap_or(Path::new("")).join(name);
-        let Some(path) = [beside, name.into()]
-            .into_iter()
-            .find(|path: &PathBuf| path.is_file())
-        else {
-            return self.deliver(
-                Err(format!(
-                    "cannot find the batch file {:?}",
-                    text::excerpt(name, 200)
-                )),
-                None,
-                place,
-            );
-        };
-        let identity = path
-            .canonicalize()
-            .map_err(|cause| Error::reading(&path, cause))?;
-        self.includes += 1;
-        let refusal = match () {
-            () if self.open_files.contains(&identity) => {
-                format!("{name} includes itself, in a cycle")
+    pub fn read_bytes(
+        &mut self,
+        path: &Path,
+        reader: &mut dyn Read,
+        is_unpacked: bool,
+    ) -> Result<()> {
+        let mut start = Vec::new();
+        reader
+            .take(sniff::LENGTH)
+            .read_to_end(&mut start)
+            .map_err(|cause| Error::reading(path, cause))?;
+        let kind = sniff::kind_of(path, &start);
+        let mut whole = start.chain(reader);
+        match kind {
+            FileKind::Text => self.read_text(path, &mut text::decode(whole)),
+            FileKind::Gzip if is_unpacked => {
+                Err(Error::reading(path, "it is packed twice; unpack it"))
             }
-            () if self.open_files.len() >= MAX_INCLUDE_DEPTH => {
-                format!("batch files nest deeper than the limit of {MAX_INCLUDE_DEPTH}")
-            }
-            () if self.includes > MAX_INCLUDES => {
-                format!("batch files include more than the limit of {MAX_INCLUDES} others")
-            }
-            () => {
-                self.open_files.push(identity);
-                return self
-                    .read_text(&path, &mut text::open(&path)?)
-                    .map(|()| _ = self.open_files.pop());
-            }
-        };
-        reject!("{}:{}: {refusal}", place.path.display(), place.line)
+            FileKind::Gzip => self.read_bytes(path, &mut MultiGzDecoder::new(whole), true),
+            FileKind::Trace => self.read_trace(path, text::decode(whole)),
+            FileKind::Onnx => self.read_model(path, &mut whole, is_unpacked),
+            FileKind::Foreign(what, advice) => Err(Error::reading(
+                path,
+                format!("it is {what}, which convfuzz does not read; {advice}"),
+            )),
+        }
     }
 
-    fn deliver(
+    fn read_trace(&mut self, path: &Path, reader: impl Read) -> Result<()> {
+        let mut delivered = Ok(());
+        let mut deliver = |event: trace::Event| {
+            let cases = event.cases(&mut self.counts.notes);
+            delivered = self.deliver(cases, None, &Place { path, line: 0 });
+            delivered.is_ok()
+        };
+        let read = trace::each_event(io::BufReader::new(reader), &mut deliver);
+        delivered.and(read.map_err(|cause| Error::reading(path, cause)))
+    }
+
+    fn read_model(&mut self, path: &Path, reader: &mut dyn Read, is_unpacked: bool) -> Result<()> {
+        let mut contents = Vec::new();
+        reader
+            .take(onnx::MAX_BYTES)
+            .read_to_end(&mut contents)
+            .map_err(|cause| Error::reading(path, cause))?;
+        let file = std::path::absolute(path)
+            .ok()
+            .filter(|path| path.is_file() && !is_unpacked);
+        self.has_read_a_model = true;
+        let layers = onnx::read(
+            contents,
+            file,
+            &mut self.sizes,
+            self.wants_own_weights,
+            &mut self.counts.notes,
+        )
+        .map_err(|cause| Error::reading(path, cause))?;
+
+        // Equal layers become one case, which keeps all their names.
+        let mut names: HashMap<&Case, Vec<&str>> = HashMap::new();
+        for (name, case) in &layers {
+            if let Ok(case) = case
+                && !self.keeps_duplicates
+            {
+                names.entry(case).or_default().push(name);
+            }
+        }
+        for (name, case) in &layers {
+            let all_names = case.as_ref().ok().and_then(|case| names.get(case));
+            let cases = case
+                .clone()
+                .map(|case| vec![case])
+                .map_err(|cause| format!("{name}: {cause}"));
+            let name = all_names.map_or(name.clone(), |names| names.join(", "));
+            self.deliver(cases, Some(name), &Place { path, line: 0 })?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn deliver(
         &mut self,
         cases: Parsed<Vec<Case>>,
         name: Option<String>,
@@ -360,18 +224,23 @@ impl<'a> Importer<'a> {
                 });
             }
             Err(_) if self.counts.problems.len() >= MAX_KEPT_PROBLEMS => {}
-            Err(cause) => self.counts.problems.push(format!(
-                "{}:{}: {}",
-                place.path.display(),
-                place.line,
-                text::excerpt(&cause, 400)
-            )),
+            Err(cause) => {
+                let line = if place.line > 0 {
+                    format!(":{}", place.line)
+                } else {
+                    String::new()
+                };
+                let cause = text::excerpt(&cause, 400);
+                self.counts
+                    .problems
+                    .push(format!("{}{line}: {cause}", place.path.display()));
+            }
         }
         self.counts.unreadable += 1;
         Ok(())
     }
 
-    fn emit(&mut self, Imported { seed, name, cases }: Imported) -> Result<()> {
+    pub(super) fn emit(&mut self, Imported { seed, name, cases }: Imported) -> Result<()> {
         let position = self.counts.read - self.counts.duplicates;
         self.counts.read += 1;
         // Our own lines with a seed are a campaign's cases, and each one counts.
@@ -386,7 +255,7 @@ impl<'a> Importer<'a> {
         }
         (self.sink)(Trial {
             seed: seed.unwrap_or(position),
-            name: name.map(|name| text::excerpt(&name, 200)),
+            name: name.map(|name| text::excerpt(&name, MAX_NAME)),
             cases,
         })
     }
@@ -406,6 +275,17 @@ impl<'a> Importer<'a> {
                 problems.join("\n")
             );
         }
+        if !self.has_read_a_model && (self.wants_own_weights || self.sizes.unused().is_some()) {
+            reject!("--size and --own-weights apply only to ONNX models");
+        }
+        if let Some(name) = self.sizes.unused() {
+            reject!(
+                "--size {name}: the model has no input or open size of that name; `convfuzz import` names those that it has"
+            );
+        }
+        if *read == 0 && self.has_read_a_model {
+            reject!("the model has no convolution");
+        }
         if *read == 0 {
             let names: Vec<String> = paths
                 .iter()
@@ -418,8 +298,8 @@ impl<'a> Importer<'a> {
                 })
                 .collect();
             reject!(
-                "found no convolution in {}; expected cases as JSON with \"field\" and \"kernel\", benchdnn problems, \
-                 an ONEDNN_VERBOSE log, or MIOpenDriver or PopLibs command lines",
+                "found no convolution in {}; expected an ONNX model, cases as JSON with \"field\" and \"kernel\", \
+                 benchdnn problems, a log of oneDNN, cuDNN or MIOpen, a PyTorch trace, or PopLibs command lines",
                 text::list(&names)
             );
         }
@@ -431,8 +311,19 @@ impl<'a> Importer<'a> {
     }
 }
 
-/// Every distinct case in these files.
-pub fn read_list(paths: &[PathBuf]) -> Result<Vec<Trial>> {
+/// The cases of one line. There are none if it is unreadable.
+pub(super) fn read_line(line: &str) -> Vec<Case> {
+    let mut cases = Vec::new();
+    let mut keep = |trial: Trial| {
+        cases.extend(trial.cases);
+        Ok(())
+    };
+    _ = Importer::new(true, &mut keep).read_text(Path::new("-"), &mut line.as_bytes());
+    cases
+}
+
+/// Every distinct case in these files, and what was left out or changed.
+pub fn read_list(paths: &[PathBuf], models: &ModelOptions) -> Result<(Vec<Trial>, Notes)> {
     let (mut list, mut cases) = (Vec::new(), 0);
     let mut keep = |trial: Trial| {
         cases += trial.cases.len();
@@ -444,8 +335,12 @@ pub fn read_list(paths: &[PathBuf]) -> Result<Vec<Trial>> {
         list.push(trial);
         Ok(())
     };
-    let mut importer = Importer::new(false, &mut keep);
+    let mut importer = Importer::new(false, &mut keep).with_models(models)?;
     paths.iter().try_for_each(|path| importer.read_path(path))?;
-    importer.verdict(paths)?;
-    Ok(list)
+    let notes = importer.counts.notes.clone();
+    importer.verdict(paths).map_err(|error| {
+        let reasons: String = notes.lines().map(|note| format!("\n{note}")).collect();
+        Error::Input(format!("{error}{reasons}"))
+    })?;
+    Ok((list, notes))
 }

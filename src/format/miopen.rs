@@ -41,8 +41,11 @@ pub fn arguments(case: &Case) -> Option<Vec<String>> {
     let is_plain = |axis: &Axis| {
         !axis.has_extra_transforms() && axis.pad_lower == axis.pad_upper && axis.pad_lower >= 0
     };
-    let has_kernel =
-        case.dtype != Dtype::I8 || (case.pass, case.op, case.bias) == (Pass::Fwd, Op::Conv, false);
+    let has_kernel = match case.dtype {
+        Dtype::I8 => (case.pass, case.op, case.bias) == (Pass::Fwd, Op::Conv, false),
+        Dtype::Bf16 => !case.bias,
+        _ => true,
+    };
     let has_extras = case.all_passes
         || case.unbatched
         || case.batch == 0
@@ -142,12 +145,42 @@ impl<'a> Flags<'a> {
     }
 
     fn layout(&self, short: &str, long: &str) -> Layout {
-        if matches!(self.text(short, long), Some("NHWC" | "NDHWC")) {
-            Layout::ChannelsLast
-        } else {
-            Layout::Contiguous
-        }
+        layout_named(self.text(short, long))
     }
+}
+
+pub(super) fn layout_named(name: Option<&str>) -> Layout {
+    match name.unwrap_or_default().to_ascii_uppercase().as_str() {
+        "NHWC" | "NDHWC" => Layout::ChannelsLast,
+        _ => Layout::Contiguous,
+    }
+}
+
+/// Makes the padding symmetric, after a padding mode has had its say.
+pub(super) fn pad(case: &mut Case, mode: &str) -> Parsed<()> {
+    if !["default", "same", "valid"].contains(&mode) {
+        return Err(format!(
+            "the pad mode is {:?}; use default, same or valid",
+            excerpt(mode, 40)
+        ));
+    }
+    let is_dilated =
+        case.any_axis(|axis| axis.dilation > 1) && case.any_axis(|axis| axis.kernel > 1);
+    let mode = if case.op == Op::Transposed || is_dilated {
+        "default"
+    } else {
+        mode
+    };
+    for axis in &mut case.axes {
+        axis.pad_lower = match mode {
+            "valid" => 0,
+            // MIOpen rounds down to stay symmetric.
+            "same" => (axis.kernel - ((axis.field - 1) % axis.stride + 1)).max(0) / 2,
+            _ => axis.pad_lower,
+        };
+        axis.pad_upper = axis.pad_lower;
+    }
+    Ok(())
 }
 
 /// One case per direction. `None` for a line that runs no convolution.
@@ -164,15 +197,21 @@ pub fn read(line: &str) -> Option<Parsed<Vec<Case>>> {
         None if driver.ends_with("fp8") => Dtype::Fp8,
         None => return Some(Err(format!("unknown driver {:?}", excerpt(driver, 40)))),
     };
-    Some(Flags::parse(words).and_then(|flags| read_flags(dtype, &flags)))
+    let is_logged = line.contains("Command [");
+    Some(Flags::parse(words).and_then(|flags| read_flags(dtype, &flags, is_logged)))
 }
 
-fn read_flags(dtype: Dtype, flags: &Flags) -> Parsed<Vec<Case>> {
+fn read_flags(dtype: Dtype, flags: &Flags, is_logged: bool) -> Parsed<Vec<Case>> {
     let rank = flags.number("-_", "spatial_dim", 2)?;
     if !matches!(rank, 2 | 3) {
         return Err(format!("--spatial_dim is {rank}; use 2 or 3"));
     }
-    let groups = flags.number("-g", "group_count", 1)?;
+    let groups = flags.number("-g", "group_count", 1)?.max(1);
+    let mut outputs = flags.number("-k", "out_channels", 32)?;
+    // The library logs the second axis of the weights there, which counts one group.
+    if is_logged && flags.text("-m", "mode") == Some("trans") {
+        outputs = outputs.saturating_mul(groups);
+    }
     let mut case = Case {
         op: match flags.text("-m", "mode").unwrap_or("conv") {
             "conv" => Op::Conv,
@@ -188,7 +227,7 @@ fn read_flags(dtype: Dtype, flags: &Flags) -> Parsed<Vec<Case>> {
         batch: flags.number("-n", "batchsize", 100)?,
         groups,
         in_channels_per_group: per_group("-c", flags.number("-c", "in_channels", 3)?, groups)?,
-        out_channels_per_group: per_group("-k", flags.number("-k", "out_channels", 32)?, groups)?,
+        out_channels_per_group: per_group("-k", outputs, groups)?,
         bias: flags.number("-b", "bias", 0)? != 0,
         ..Case::new(vec![Axis::new(1, 1); rank as usize])
     };
@@ -212,21 +251,7 @@ fn read_flags(dtype: Dtype, flags: &Flags) -> Parsed<Vec<Case>> {
             .ok_or(key)?
             .spread(&mut case.axes, &values.collect::<Parsed<Vec<_>>>()?)?;
     }
-    for axis in &mut case.axes {
-        axis.pad_lower = match (flags.text("-z", "pad_mode").unwrap_or("default"), case.op) {
-            ("default", _) | ("same" | "valid", Op::Transposed) => axis.pad_lower,
-            ("valid", _) => 0,
-            // The driver leaves dilation out, and rounds down to stay symmetric.
-            ("same", _) => (axis.kernel - ((axis.field - 1) % axis.stride + 1)).max(0) / 2,
-            (other, _) => {
-                return Err(format!(
-                    "-z (--pad_mode) is {:?}; use default, same or valid",
-                    excerpt(other, 40)
-                ));
-            }
-        };
-        axis.pad_upper = axis.pad_lower;
-    }
+    pad(&mut case, flags.text("-z", "pad_mode").unwrap_or("default"))?;
     crate::format::validate(&case)?;
     let mask = flags.number("-F", "forw", 0)?;
     if !(0..=7).contains(&mask) {

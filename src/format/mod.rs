@@ -1,15 +1,24 @@
 //! Cases to and from other tools' notations, and our own case files.
 
 pub mod benchdnn;
+mod cudnn;
 mod import;
+mod layer;
+mod lines;
 pub mod miopen;
+mod miopen_test;
 pub mod native;
+mod notes;
+mod onnx;
 pub mod poplibs;
+mod sniff;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod verbose;
 
 pub use import::{Imported, Importer, read_list};
+pub use notes::Notes;
 
 use crate::base::shell;
 use crate::case::{Case, Data};
@@ -38,6 +47,16 @@ pub fn equivalent_commands(case: &Case) -> Vec<(&'static str, String)> {
         .collect()
 }
 
+/// Those of the commands that keep all that `shows_bug` needs. None can say what the data is.
+pub fn commands_showing(case: &Case, shows_bug: impl Fn(&Case) -> bool) -> Vec<String> {
+    let commands = equivalent_commands(case)
+        .into_iter()
+        .map(|(_, command)| command);
+    commands
+        .filter(|command| import::read_line(command).iter().any(&shows_bug))
+        .collect()
+}
+
 /// Whether reading gave back the case, apart from its data, which no other tool can express.
 fn is_same_problem(read: Parsed<Vec<Case>>, case: &Case) -> bool {
     read.is_ok_and(|cases| {
@@ -49,7 +68,7 @@ fn is_same_problem(read: Parsed<Vec<Case>>, case: &Case) -> bool {
     })
 }
 
-/// Only our own notation has empty batches.
+/// For a tool that takes no empty batch.
 fn validate(case: &Case) -> Parsed<()> {
     if case.batch == 0 {
         return Err("batch is 0, and must be at least 1".into());

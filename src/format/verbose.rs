@@ -1,7 +1,7 @@
 //! oneDNN's verbose log. Its leading columns change with the version, so fields are found by content.
 
-use super::Parsed;
-use super::benchdnn::{descriptor, layout_of, post_ops_of, source_type};
+use super::benchdnn::{descriptor, finish, layout_of, post_ops_of, source_type};
+use super::{Notes, Parsed};
 use crate::case::{Case, Dtype, Layout, Op, Pass};
 use regex::Regex;
 use std::sync::LazyLock;
@@ -48,7 +48,7 @@ fn operand<'a>(tensors: &'a str, name: &str) -> Option<Operand<'a>> {
 }
 
 /// `None` for a line about anything but creating or running a convolution.
-pub fn read(line: &str) -> Option<Parsed<Case>> {
+pub fn read(line: &str, notes: &mut Notes) -> Option<Parsed<Case>> {
     let fields: Vec<&str> = line[line.find("_verbose,")?..]
         .split(',')
         .map(str::trim)
@@ -56,7 +56,9 @@ pub fn read(line: &str) -> Option<Parsed<Case>> {
     let kind = fields
         .iter()
         .position(|field| matches!(*field, "convolution" | "deconvolution"))?;
-    let is_event = |field: &&str| field.starts_with("exec") || field.starts_with("create");
+    let is_event = |field: &&str| {
+        field.starts_with("exec") || (field.starts_with("create") && !field.contains("nested"))
+    };
     let is_free_text = |field: &&str| field.ends_with(":check") || field.ends_with(":dispatch");
     if !fields[..kind].iter().any(is_event) || fields[..kind].iter().any(is_free_text) {
         return None;
@@ -68,10 +70,11 @@ pub fn read(line: &str) -> Option<Parsed<Case>> {
             Op::Transposed
         },
         &fields[kind + 1..],
+        notes,
     ))
 }
 
-fn read_fields(op: Op, fields: &[&str]) -> Parsed<Case> {
+fn read_fields(op: Op, fields: &[&str], notes: &mut Notes) -> Parsed<Case> {
     static OUTPUT_SIZE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new("o[dhw][0-9]+").expect("valid pattern"));
     let [implementation, propagation, tensors, rest @ ..] = fields else {
@@ -81,11 +84,14 @@ fn read_fields(op: Op, fields: &[&str]) -> Parsed<Case> {
         .iter()
         .position(|field| descriptor::is_descriptor(field))
         .ok_or("the line has no problem descriptor")?;
-    if place + 1 == rest.len() {
+    // The time may be absent, but every descriptor ends with the last axis's padding.
+    let without_number = rest[place].trim_end_matches(|c: char| c.is_ascii_digit() || c == '-');
+    if place + 1 == rest.len() && !without_number.ends_with("pw") {
         return Err("the line is cut short in its problem descriptor".into());
     }
     // A fused depthwise stage rewrites the output size to its own.
     let problem = if tensors.contains("_fused") {
+        notes.add("left out a fused depthwise convolution");
         OUTPUT_SIZE.replace_all(rest[place], "")
     } else {
         rest[place].into()
@@ -126,8 +132,15 @@ fn read_fields(op: Op, fields: &[&str]) -> Parsed<Case> {
             .or(field.split_once("post_ops:"))
     });
     case.post_ops = post_ops.map_or(Vec::new(), |(_, list)| {
-        post_ops_of(list.split(' ').next().unwrap_or(list))
+        post_ops_of(list.split(' ').next().unwrap_or(list), notes)
     });
-    case.drop_unused();
-    crate::format::validate(&case).map(|()| case)
+    if rest[..place]
+        .iter()
+        .any(|field| field.contains("scale") || field.contains("zero"))
+    {
+        notes.add(
+            "left out the scales or zero points of a verbose line, which has no values for them",
+        );
+    }
+    finish(case, notes)
 }

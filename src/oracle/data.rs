@@ -72,6 +72,13 @@ impl Operands {
                 add_subnormals(case.dtype, &mut inputs.get_mut(input).data, &mut values_rng);
             }
         }
+        // A tester runs no case whose weights cannot be read.
+        if let Some(weights) = &case.own_weights
+            && let Ok(values) = weights.in_shape(&inputs.w.shape)
+        {
+            let zero_point = case.quantization.map_or(0, |q| q.w_zero_point) as f32;
+            inputs.w.data = values.into_iter().map(|w| w - zero_point).collect();
+        }
         let stages_rng = || chacha(seed, Stream::Stages);
         if let Some(quantization) = case.quantization {
             quantized::quantize(case, quantization, promises, &mut stages_rng(), &mut inputs);

@@ -224,7 +224,7 @@ impl Reference<'_> {
 
     /// What hardware that takes subnormal operands for zero leaves out of each sum. Empty if nothing.
     fn subnormal_terms(&self, inputs: &Inputs, sums: &[f64]) -> Vec<f64> {
-        if !self.case.data.has_subnormals() {
+        if !self.case.data.has_subnormals() && self.case.own_weights.is_none() {
             return Vec::new();
         }
         let smallest = smallest_normal(self.case.dtype);

@@ -145,7 +145,7 @@ impl Test {
         let is_telling = case.data.pattern == Pattern::Reals
             && matches!(self.operands.recipe.check, Check::Derived)
             && !case.dtype.is_integer()
-            && !case.data.has_subnormals()
+            && !case.data.has_subnormals() && case.own_weights.is_none()
             // The case itself asked for less.
             && case.effective_partials() != Some(Dtype::F16);
         let Some(expected) = self.expected.as_ref().filter(|_| is_telling) else {

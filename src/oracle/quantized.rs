@@ -32,7 +32,7 @@ pub fn distances(
     const MAX_BIAS: i64 = 1 << 13;
     let (range, zero_point) = match input {
         Input::X => (byte_range(case.dtype), quantization.x_zero_point),
-        Input::W if promises.saturates_pairs => (
+        Input::W if promises.saturates_pairs && case.own_weights.is_none() => (
             quantization.unsaturating_weights(case.dtype),
             quantization.w_zero_point,
         ),
@@ -83,17 +83,19 @@ pub fn quantize(
 
 /// The integer sums with their bias, or the sums of the magnitudes of their terms.
 fn sums(case: &Case, quantization: Quantization, inputs: &Inputs, carry: Carry) -> Vec<f64> {
-    let centred = |tensor: &Tensor, zero_point: i64| -> Vec<f32> {
-        let distances = tensor.data.iter().map(|value| value - zero_point as f32);
+    let centred = |tensor: &Tensor, zero_point: i64| -> Vec<f64> {
+        let distances = tensor
+            .data
+            .iter()
+            .map(|&value| f64::from(value) - zero_point as f64);
         match carry {
             Carry::Values => distances.collect(),
-            Carry::Magnitudes | Carry::Errors => distances.map(f32::abs).collect(),
+            Carry::Magnitudes | Carry::Errors => distances.map(f64::abs).collect(),
         }
     };
     let x = centred(&inputs.x, quantization.x_zero_point);
     let w = centred(&inputs.w, quantization.w_zero_point);
-    let sums = contract(&Form::of(case, Output::Y), Knowns::forward(case, &x, &w));
-    let mut sums: Vec<f64> = sums.into_iter().map(f64::from).collect();
+    let mut sums = contract(&Form::of(case, Output::Y), Knowns::forward(case, &x, &w));
     stages::add_bias(case, inputs, carry, &mut sums);
     sums
 }

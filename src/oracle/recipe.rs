@@ -101,6 +101,9 @@ impl Recipe {
     pub fn new(case: &Case, promises: &Supports, forms: &[Form]) -> Self {
         let rounding = Rounding::of(case, promises);
         let longest = forms.iter().map(|form| terms(form, &rounding)).max();
+        if case.own_weights.is_some() {
+            return Self::dense(rounding);
+        }
         if let Some(quantization) = case.quantization {
             return Self::quantized(case, quantization, rounding, longest.unwrap_or(1));
         }
@@ -131,6 +134,18 @@ impl Recipe {
             kept,
             kept_in_db: kept_in_db.min(exact.kept_in_db),
             is_positive: !is_exact_possible,
+        }
+    }
+
+    /// For weights that are given, and so cannot be thinned out.
+    fn dense(rounding: Rounding) -> Self {
+        Self {
+            base: Base::FullRange,
+            check: Check::Derived,
+            rounding,
+            kept: usize::MAX,
+            kept_in_db: 0,
+            is_positive: false,
         }
     }
 

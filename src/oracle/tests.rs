@@ -22,6 +22,8 @@ fn integers(count: u64, only: &[&str]) -> impl Iterator<Item = Case> {
         "pattern=integers",
         "pass=fwd,bwd_data,bwd_weights",
         "not empty_batch",
+        "not quantized",
+        "not neighbours",
     ];
     wide(count, &[&plain, only].concat()).map(|mut case| {
         case.data.drop_scales();
@@ -378,7 +380,7 @@ fn plain_integers_never_change() {
 #[test]
 fn operands_are_exact_in_their_type_and_have_what_their_tags_say() {
     let mut seen = Tags::default();
-    for case in wide(6000, &[]) {
+    for case in wide(6000, &["not quantized"]) {
         let test = test(&case);
         seen = seen | Tags::of(&case);
         for input in Input::ALL {

@@ -53,6 +53,12 @@ pub fn finding(entry: &FindingSummary) -> String {
             .map(|mismatch| format!("  where:     {}", text::list(&mismatch.places))),
     );
     lines.push(format!("  trigger:   {}", entry.trigger));
+    if !entry.layers.is_empty() {
+        lines.push(format!(
+            "  layers:    {}",
+            text::excerpt(&entry.layers.join(", "), 1000)
+        ));
+    }
     lines.extend(entry.reason.map(|reason| format!("  accepted:  {reason}")));
     text::printable(&lines.join("\n"))
 }

@@ -3,6 +3,8 @@
 use super::random::{self, Draw, Stream, Weights};
 use crate::base::error::{Result, reject};
 use crate::base::hash::mix;
+use crate::case::condition::{Choice, Clause, Condition};
+use crate::case::tags::{Role, Tag};
 use crate::case::{Axis, Case, Dtype, Op, PlanOptions};
 use num_bigint::BigUint;
 use serde::{Deserialize, Serialize};
@@ -125,6 +127,46 @@ impl ClassicOptions {
             case.data.seed = data_seed;
         }
         Ok(cases)
+    }
+
+    /// Refuses at once what the script never draws, where searching for it would take seconds.
+    pub fn check_selectable(&self, only: &Condition) -> Result<()> {
+        let mut dtypes = vec![Dtype::F32, Dtype::F16];
+        dtypes.extend(
+            (self.with_quarter || self.input_type == Some(Dtype::Fp8)).then_some(Dtype::Fp8),
+        );
+        let is_lacking = |tag: Tag| match tag.role() {
+            Role::Dtype => !dtypes.iter().any(|dtype| dtype.name() == tag.name()),
+            Role::Feature => ![
+                Tag::Groups,
+                Tag::Stride,
+                Tag::Dilation,
+                Tag::Padding,
+                Tag::AsymmetricPadding,
+                Tag::InputDilation,
+                Tag::KernelPadding,
+                Tag::Bias,
+                Tag::Partials,
+            ]
+            .contains(&tag),
+            _ => tag == Tag::Rank1,
+        };
+        for clause in &only.clauses {
+            let is_impossible = match clause {
+                Clause::Has(tag) => is_lacking(*tag),
+                Clause::Choice(Choice::Dtype(wanted)) => {
+                    !wanted.iter().any(|dtype| dtypes.contains(dtype))
+                }
+                Clause::Choice(Choice::Op(wanted)) => !wanted.contains(&Op::Conv),
+                _ => false,
+            };
+            if is_impossible {
+                reject!(
+                    "the classic space has no case with {clause}: it draws ordinary 2-D and 3-D convolutions in f32 and f16, and fp8 with --input-type quarter; try --space wide"
+                );
+            }
+        }
+        Ok(())
     }
 
     fn draw_from(&self, rng: &mut impl Draw, wanted: &dyn Fn(&Case) -> bool) -> Result<Vec<Case>> {

@@ -18,4 +18,4 @@ mod wide;
 
 pub use only::Only;
 pub use sampler::{Sampler, Trial};
-pub use selection::{Selection, Space};
+pub use selection::{ModelOptions, Selection, Space};

@@ -41,6 +41,9 @@ impl Sampler {
     pub fn new(selection: Selection, supports: Supports, list: Vec<Trial>) -> Result<Self> {
         selection.classic.validate()?;
         let only = Only::parse(&selection.only)?;
+        if selection.space == Space::Classic && selection.from.is_empty() {
+            selection.classic.check_selectable(&only.condition)?;
+        }
         let list = match (selection.from.is_empty(), selection.space) {
             (true, Space::Models) => model_layers(&only),
             _ if only.models.is_some() => reject!("--only model=… needs --space models"),

@@ -33,6 +33,20 @@ impl Space {
     }
 }
 
+// How to read an ONNX model. A doc comment here would become the commands' description.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, clap::Args)]
+#[serde(default)]
+pub struct ModelOptions {
+    /// Fix a size that an ONNX model leaves open, as height=224 or input=1x3x224x224 [default: 1 for a first axis, else 64]
+    #[arg(long = "size", value_name = "NAME=N")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sizes: Vec<String>,
+    /// Give each layer of an ONNX model its own weights
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub own_weights: bool,
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Selection {
     pub space: Space,
@@ -48,6 +62,8 @@ pub struct Selection {
     /// A hash of the cases in `from`, to tell whether two runs read the same ones.
     pub from_digest: Option<String>,
     pub mutate: bool,
+    #[serde(default, flatten)]
+    pub models: ModelOptions,
     pub classic: ClassicOptions,
 }
 
@@ -73,6 +89,7 @@ impl Selection {
             from: Vec::new(),
             from_digest: None,
             mutate: false,
+            models: ModelOptions::default(),
             classic: ClassicOptions::default(),
         }
     }

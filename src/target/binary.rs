@@ -51,7 +51,13 @@ impl BinaryOptions {
         let mut arguments = poplibs::arguments(cases, self.json);
         arguments.extend((self.ipus > 1).then(|| format!("--ipus={}", self.ipus)));
         arguments.push(format!("--device-type={}", self.device_type));
-        let checks_determinism = self.device_type == "Hw" && self.determinism_checks != 0;
+        // The binary refuses determinism checks without that pass.
+        let updates_weights = !self.json
+            && cases
+                .iter()
+                .all(|case| case.passes().contains(&Pass::BwdWeights));
+        let checks_determinism =
+            self.device_type == "Hw" && self.determinism_checks != 0 && updates_weights;
         arguments.extend(
             checks_determinism
                 .then(|| format!("--num-determinism-checks={}", self.determinism_checks)),

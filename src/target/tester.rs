@@ -143,10 +143,15 @@ impl<'a> Tester<'a> {
         outcome
     }
 
+    fn obstacle(&self, case: &Case) -> Option<String> {
+        let missing_weights = || case.own_weights.as_ref()?.problem();
+        self.target.obstacle(case).or_else(missing_weights)
+    }
+
     fn plan(&self, trial: &[Case]) -> QueuedTrial {
         let mut queued = QueuedTrial::default();
         for cases in self.target.calls(trial) {
-            if let Some(obstacle) = cases.iter().find_map(|case| self.target.obstacle(case)) {
+            if let Some(obstacle) = cases.iter().find_map(|case| self.obstacle(case)) {
                 queued.outcome.add(Verdict::Unsupported(obstacle));
                 continue;
             }

@@ -311,6 +311,7 @@ fn settings() -> Vec<Edit> {
         edit(|case| case.weights_as_inputs = false),
         edit(|case| case.dynamic_sizes = false),
         edit(|case| case.bias = false),
+        edit(|case| case.own_weights = None),
         edit(|case| case.unbatched = false),
         edit(|case| case.batch = case.batch.max(1)),
         edit(|case| case.data = case.data.plain()),

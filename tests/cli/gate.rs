@@ -46,9 +46,9 @@ fn an_accepted_fault_hides_no_other_alone_or_beside_it() {
 
 #[test]
 fn another_fault_that_fails_only_some_witnesses_does_not_shrink_into_the_entry() {
-let place = Place::new();
-accept(&place, "--fault patch-path-dilation");
-night(&place, 5000, "--fault gradient-dilation --max-findings 1").exits(1);
+    let place = Place::new();
+    accept(&place, "--fault patch-path-dilation");
+    night(&place, 5000, "--fault gradient-dilation --max-findings 1").exits(1);
 }
 
 #[test]

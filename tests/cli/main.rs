@@ -13,6 +13,8 @@ mod import;
 mod input;
 mod layer;
 mod misbehaving;
+mod models;
+mod other_tools;
 mod reports;
 mod resume;
 mod script;

@@ -22,7 +22,7 @@ Geometry:  --batch-size --conv-groups --kernel-size --stride --in-dilation --ker
            --flip-input --flip-kernel --bias, and with or without -lower and -upper:
            --padding --truncation --kernel-padding --kernel-truncation --output-padding --output-truncation
 Types:     --data-type --input-type --output-type (quarter, half or float)
-Passes:    --single-phase all|fwd|bwd|wu  --inference-only  --plan-only
+Passes:    --single-phase all|fwd|bwd|wu  --inference-only  --plan-only  --compile-only
 Plan:      --tiles-per-ipu --ipus --convolution-options JSON --report-plan --profile
            --fwd-plan-constraints JSON or --fwd-plan-constraints-file FILE, and the same for bwd and wu
 Memory:    --tile-memory BYTES  --write-plan FILE  --tensor-location NAME=off-chip
@@ -31,10 +31,34 @@ Checks:    --device-type Hw --num-determinism-checks N
 Faults:    --fault NAME[,NAME]  (--fault list names them)
 Accepted and without effect: --tolerance --absolute-tolerance --enable-convolution-reuse
            --use-create-input --use-create-output --preplan
+           --ignore-data --input-load-width --workers-per-tile --profile-dir --report-var-storage --test-planner* --fp8-*
 
 POPLIBS_LOG_LEVEL=DEBUG logs the options of each pass to standard error.
 
 Example: convfuzz layer --field {8,8} --kernel-size 3 --input-channels 4 --output-channels 8 --profile";
+
+/// Flags about the device, its profile or its number formats.
+const WITHOUT_EFFECT: [&str; 19] = [
+    "enable-convolution-reuse",
+    "ignore-data",
+    "input-load-width",
+    "workers-per-tile",
+    "profile-dir",
+    "report-var-storage",
+    "test-planner",
+    "test-planner-existing-profile",
+    "test-planner-simulated-execution-file",
+    "test-planner-report-all-tiles",
+    "test-planner-report-all-serial-splits",
+    "test-planner-report-verbose",
+    "test-planner-print-vars",
+    "fp8-scale-fwd",
+    "fp8-scale-weights",
+    "fp8-scale-bwd",
+    "fp8-format-fwd",
+    "fp8-format-weights",
+    "fp8-format-bwd",
+];
 
 /// What the planner is asked for in one pass.
 #[derive(Clone)]
@@ -123,8 +147,7 @@ impl Layer {
     pub fn parse(arguments: &[String]) -> Result<Self, String> {
         let mut flags = Flags::parse(arguments)?;
         let is_inference = flags.clone().take_bool("inference-only")?.unwrap_or(false);
-        let is_forward_only =
-            flags.peek("conv").is_some() && !flags.take_bool("bwd")?.unwrap_or(false);
+        let is_forward_only = flags.peek("conv").is_some();
         let mut cases = flags.take_cases()?;
         for case in cases
             .iter_mut()
@@ -138,6 +161,7 @@ impl Layer {
         {
             return Err("quarter input has no weight update".into());
         }
+        let plans_only = flags.take_bool("plan-only")?.unwrap_or(false);
         let layer = Self {
             cases,
             constraints: [
@@ -151,7 +175,7 @@ impl Layer {
             ipus: positive(&mut flags, "ipus", 1)?,
             determinism_checks: positive(&mut flags, "num-determinism-checks", 0)?,
             is_inference,
-            plans_only: flags.take_bool("plan-only")?.unwrap_or(false),
+            plans_only: plans_only | flags.take_bool("compile-only")?.unwrap_or(false),
             reports_plan: flags.take_bool("report-plan")?.unwrap_or(false),
             profiles: flags.take_bool("profile")?.unwrap_or(false),
             plan_path: flags.take("write-plan")?,
@@ -166,7 +190,17 @@ impl Layer {
                     .map_err(|_| format!("{name} is {text:?}, which is not a number"))
             })?;
         }
-        flags.take_bool("enable-convolution-reuse")?;
+        if layer.determinism_checks > 0
+            && !layer
+                .cases
+                .iter()
+                .all(|case| case.passes().contains(&Pass::BwdWeights))
+        {
+            return Err("determinism checks need a weight update".into());
+        }
+        for name in WITHOUT_EFFECT {
+            flags.take_all(name);
+        }
         flags.first_left().map_or(Ok(layer), |name| {
             Err(format!(
                 "unknown flag --{name}; see `convfuzz layer --help`"

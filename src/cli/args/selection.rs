@@ -7,8 +7,8 @@ use crate::campaign::Shard;
 use crate::case::Supports;
 use crate::case::condition::Clause;
 use crate::case::tags::Tag;
-use crate::format;
-use crate::sample::{Sampler, Selection, Space, Trial};
+use crate::cli::{console, import};
+use crate::sample::{ModelOptions, Sampler, Selection, Space, Trial};
 use rand::TryRng;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -43,12 +43,14 @@ pub struct SelectionArgs {
     /// The most that one case's tensors may take as f32 [default: 1G]
     #[arg(long, value_name = "SIZE", value_parser = values::bytes)]
     memory_budget: Option<u64>,
-    /// With --space large: inputs of over 2^31 elements, for which the harness alone needs about 18 to 26 GB
+    /// With --space large: inputs of over 2^31 elements, which needs three times --memory-budget, or 42 GiB
     #[arg(long)]
     huge: bool,
     /// Take cases from a file that import can read, or from an earlier run's findings
     #[arg(long, value_name = "FILE")]
     from: Vec<PathBuf>,
+    #[command(flatten)]
+    models: ModelOptions,
     /// With --from or --space models: also explore each shape's neighbours
     #[arg(long)]
     mutate: bool,
@@ -108,10 +110,19 @@ impl SelectionArgs {
                 "--num-convs, --large and --input-type apply to --space classic; in other spaces use --only"
             );
         }
+        if self.from.is_empty() && self.models != ModelOptions::default() {
+            reject!("--size and --own-weights need --from with an ONNX model");
+        }
+        // The value may also come from the environment or from a resumed run, and then says nothing.
+        let is_rng_typed =
+            std::env::args_os().any(|word| word.as_encoded_bytes().starts_with(b"--rng"));
+        if !is_classic && is_rng_typed {
+            console::warn("--rng applies only to --space classic, and is ignored");
+        }
         let list = if self.from.is_empty() {
             Vec::new()
         } else {
-            format::read_list(&self.from)?
+            import::read_list(&self.from, &self.models)?
         };
         let digest = list.iter().fold(0, |digest, trial| {
             hash::mix(digest ^ hash::of_text(&serde_json::json!(trial.cases).to_string()))
@@ -141,6 +152,7 @@ impl SelectionArgs {
                 .collect(),
             from_digest: (!list.is_empty()).then(|| format!("{digest:016x}")),
             mutate: self.mutate,
+            models: self.models.clone(),
             classic,
             ..Selection::new(
                 space,
@@ -172,6 +184,7 @@ impl SelectionArgs {
             huge: selection.huge,
             from: selection.from.clone(),
             mutate: selection.mutate,
+            models: selection.models.clone(),
             shard: Some(shard),
             draw: DrawArgs {
                 rng: Some(classic.rng),

@@ -4,6 +4,7 @@ use super::{BinaryArgs, values};
 use crate::base::error::{Error, Result, reject};
 use crate::builtin;
 use crate::case::Promise;
+use crate::cli::console;
 use crate::oracle::expect;
 use crate::target::{DEFAULT_PYTHON, LIBRARIES, Program, TargetSpec, heap, library};
 use std::path::{Path, PathBuf};
@@ -243,6 +244,20 @@ impl TargetArgs {
             && self.python.given.is_some()
         {
             *python = self.python.path();
+        }
+        let is_python = matches!(
+            spec.program,
+            Program::Library { .. } | Program::Adapter { .. } | Program::Kernel { .. }
+        );
+        if self.python.given.is_some() && !is_python {
+            console::warn("--python applies only to Python targets, and is ignored");
+        }
+        if self
+            .fault
+            .iter()
+            .any(|name| name.trim_matches(',').is_empty())
+        {
+            console::warn("--fault names no fault, so none is planted");
         }
         for path in &self.expect {
             spec.add_rules(&anchored_file(path), expect::read_rules(path)?)?;

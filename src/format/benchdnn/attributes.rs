@@ -2,6 +2,7 @@
 
 use crate::case::quantization::byte_range;
 use crate::case::{Case, Dtype, PostOp, Quantization, QuantizedResult};
+use crate::format::Notes;
 
 fn post_op_text(post_op: PostOp) -> Option<&'static str> {
     Some(match post_op {
@@ -46,6 +47,14 @@ pub fn write(case: &Case) -> Option<Vec<String>> {
             }
         }
     }
+    // With neither, the problem would be a plain integer one, which takes fewer post-ops.
+    if case.has_neighbours()
+        && case.dtype.is_integer()
+        && scales.is_empty()
+        && zero_points.is_empty()
+    {
+        return None;
+    }
     let mut post_ops = Vec::new();
     for &post_op in &case.post_ops {
         post_ops.push(post_op_text(post_op)?.to_owned());
@@ -86,12 +95,31 @@ fn scale_texts(quantization: Quantization) -> Vec<String> {
 }
 
 /// From a list such as `sum:0.5+eltwise_relu`, in benchdnn's words or those of the verbose log.
-pub fn post_ops_of(list: &str) -> Vec<PostOp> {
-    list.split(['+', ';']).filter_map(post_op_of).collect()
+pub fn post_ops_of(list: &str, notes: &mut Notes) -> Vec<PostOp> {
+    let mut post_ops = Vec::new();
+    for item in list
+        .split(['+', ';'])
+        .map(|item| item.trim_matches('\''))
+        .filter(|item| !item.is_empty())
+    {
+        let post_op = post_op_of(item);
+        let name = item.split(':').next().unwrap_or(item);
+        match post_op {
+            None => notes.add(&format!("left out the post-op {name}")),
+            Some(PostOp::Add) if name == "sum" && item != "sum" => {
+                notes.add("left out the scale, zero point or type of a sum")
+            }
+            Some(PostOp::Clip | PostOp::LeakyRelu) => {
+                notes.add("replaced the constants of a clip or a leaky ReLU")
+            }
+            Some(_) => {}
+        }
+        post_ops.extend(post_op);
+    }
+    post_ops
 }
 
 fn post_op_of(item: &str) -> Option<PostOp> {
-    let item = item.trim_matches('\'');
     let item = item
         .trim_start_matches("eltwise_")
         .trim_start_matches("binary_");
@@ -141,7 +169,7 @@ pub fn add_scales(case: &mut Case, result: QuantizedResult, list: &str) {
 }
 
 /// Leaves out a zero point for each channel, and one that its tensor's type cannot hold.
-pub fn add_zero_points(case: &mut Case, result: QuantizedResult, list: &str) {
+pub fn add_zero_points(case: &mut Case, result: QuantizedResult, list: &str, notes: &mut Notes) {
     for (argument, _, value) in items(list) {
         let quantization = case.quantization.get_or_insert_default();
         quantization.result = result;
@@ -151,9 +179,12 @@ pub fn add_zero_points(case: &mut Case, result: QuantizedResult, list: &str) {
             "dst" => (&mut quantization.y_zero_point, result.byte_type()),
             _ => continue,
         };
-        let value = value.unwrap_or(0.0) as i64;
-        if dtype.is_some_and(|dtype| byte_range(dtype).contains(&value)) {
-            *zero_point = value;
+        let fits = |value: &i64| dtype.is_some_and(|dtype| byte_range(dtype).contains(value));
+        match value.map(|value| value as i64).filter(fits) {
+            Some(value) => *zero_point = value,
+            None => {
+                notes.add("left out a zero point that is per channel or outside its tensor's type")
+            }
         }
     }
 }

@@ -1,12 +1,14 @@
 //! The options of a batch file, which stay in force from one descriptor to the next.
 
-use super::{attributes, descriptor, layout_of, post_ops_of, source_type};
-use crate::case::{Case, Dtype, Layout, Op, Pass, PostOp, QuantizedResult};
-use crate::format::{Parsed, whole_number};
+use super::{attributes, descriptor, finish, layout_of, post_ops_of, source_type};
+use crate::case::{Case, Dtype, Layout, Op, Pass, QuantizedResult};
+use crate::format::{Notes, Parsed, whole_number};
 use regex::Regex;
+use std::collections::BTreeMap;
 
 /// Lists multiply, and oneDNN's own files stay in the low hundreds.
 const MAX_COMBINATIONS: usize = 4096;
+const MAX_OPTIONS: usize = 200;
 
 pub enum Action {
     Nothing,
@@ -25,6 +27,7 @@ enum Driver {
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Types {
     source: Dtype,
+    destination: Dtype,
     /// For a problem with scales or zero points. Any float counts as `f32`.
     result: QuantizedResult,
 }
@@ -48,8 +51,14 @@ pub struct Options {
     sources: Vec<Layout>,
     destinations: Vec<Layout>,
     batches: Vec<i64>,
-    post_ops: Vec<Vec<PostOp>>,
+    post_ops: Vec<String>,
     pattern: Option<Regex>,
+    /// Every option in force, with its values as they were given.
+    given: BTreeMap<String, String>,
+    /// Why an option in force could not be read. Its problems are then unreadable too.
+    refused: BTreeMap<String, String>,
+    default_op: Op,
+    is_op_guessed: bool,
 }
 
 fn list<T: PartialEq>(values: &str, parse: impl Fn(&str) -> Parsed<T>) -> Parsed<Vec<T>> {
@@ -73,7 +82,8 @@ fn direction(name: &str) -> Parsed<(Pass, bool)> {
         "FWD_B" => Ok((Pass::Fwd, true)),
         "FWD_D" | "FWD_I" => Ok((Pass::Fwd, false)),
         "BWD_D" => Ok((Pass::BwdData, false)),
-        "BWD_W" | "BWD_WB" => Ok((Pass::BwdWeights, false)),
+        "BWD_W" => Ok((Pass::BwdWeights, false)),
+        "BWD_WB" => Ok((Pass::BwdWeights, true)),
         _ => Err(format!(
             "unknown direction {name:?}; use FWD_B, FWD_D, FWD_I, BWD_D, BWD_W or BWD_WB"
         )),
@@ -83,8 +93,10 @@ fn direction(name: &str) -> Parsed<(Pass, bool)> {
 /// From `u8:s8:f32`, or from one name for all three.
 fn types(names: &str) -> Parsed<Types> {
     let last = names.rsplit(':').next().unwrap_or(names);
+    let source = source_type(names.split(':').next().unwrap_or(names))?;
     Ok(Types {
-        source: source_type(names.split(':').next().unwrap_or(names))?,
+        source,
+        destination: source_type(last).unwrap_or(source),
         result: last.parse().unwrap_or(QuantizedResult::F32),
     })
 }
@@ -104,32 +116,51 @@ fn configuration(name: &str) -> Parsed<Types> {
 fn multiply<'a, C: Clone, T>(
     cases: &mut Vec<C>,
     values: &'a [T],
-    set: impl Fn(&mut C, &'a T),
+    mut set: impl FnMut(&mut C, &'a T),
 ) -> Parsed<()> {
     if cases.len() * values.len() > MAX_COMBINATIONS {
         return Err(format!(
             "the options in force multiply to over the limit of {MAX_COMBINATIONS} cases"
         ));
     }
-    let with = |case: &C, value: &'a T| {
-        let mut case = case.clone();
-        set(&mut case, value);
-        case
-    };
-    if !values.is_empty() {
-        *cases = cases
-            .iter()
-            .flat_map(|case| values.iter().map(|value| with(case, value)))
-            .collect();
+    if values.is_empty() {
+        return Ok(());
+    }
+    for case in std::mem::take(cases) {
+        for value in values {
+            let mut case = case.clone();
+            set(&mut case, value);
+            cases.push(case);
+        }
     }
     Ok(())
 }
 
 impl Options {
-    pub fn token(&mut self, token: &str) -> Parsed<Action> {
+    pub fn for_driver(default_op: Op) -> Self {
+        Self {
+            default_op,
+            ..Self::default()
+        }
+    }
+
+    pub fn guess_transposed(&mut self) {
+        self.is_op_guessed |= self.default_op == Op::Conv;
+        self.default_op = Op::Transposed;
+    }
+
+    /// As at the start of a command line.
+    pub fn anew(&self) -> Self {
+        Self {
+            is_op_guessed: self.is_op_guessed,
+            ..Self::for_driver(self.default_op)
+        }
+    }
+
+    pub fn token(&mut self, token: &str, notes: &mut Notes) -> Parsed<Action> {
         let Some(option) = token.strip_prefix("--") else {
             return if descriptor::is_descriptor(token) {
-                self.expand(token)
+                self.expand(token, notes)
             } else {
                 Ok(Action::Nothing)
             };
@@ -144,13 +175,22 @@ impl Options {
             "reset" => {
                 *self = Self {
                     driver: self.driver,
-                    ..Self::default()
+                    ..self.anew()
                 }
             }
             "batch" => return Ok(Action::Include(values.to_owned())),
-            _ => self.set(name, values).map_err(|cause| {
-                format!("--{name}: {}", crate::base::text::excerpt(&cause, 200))
-            })?,
+            _ if self.given.len() >= MAX_OPTIONS => {
+                return Err(format!("there are over {MAX_OPTIONS} options in force"));
+            }
+            _ => {
+                self.given.insert(name.into(), values.into());
+                self.refused.remove(name);
+                if let Err(cause) = self.set(name, values) {
+                    let cause = format!("--{name}: {}", crate::base::text::excerpt(&cause, 200));
+                    self.refused.insert(name.into(), cause.clone());
+                    return Err(cause);
+                }
+            }
         }
         Ok(Action::Nothing)
     }
@@ -165,7 +205,7 @@ impl Options {
             "dtag" => self.destinations = list(values, |tag| Ok(layout_of(tag)))?,
             "mb" => self.batches = list(values, |batch| whole_number("the batch", batch))?,
             // An empty entry means no post-ops, as in `--attr-post-ops=,sum`.
-            "attr-post-ops" => self.post_ops = values.split(',').map(post_ops_of).collect(),
+            "attr-post-ops" => self.post_ops = values.split(',').map(String::from).collect(),
             "attr-scales" => self.scales = values.split(',').map(String::from).collect(),
             "attr-zero-points" => self.zero_points = values.split(',').map(String::from).collect(),
             "match" => self.pattern = Some(Regex::new(values).map_err(|cause| cause.to_string())?),
@@ -185,18 +225,65 @@ impl Options {
         Ok(all)
     }
 
-    fn expand(&self, token: &str) -> Parsed<Action> {
-        let Driver::Known(op) = self.driver.unwrap_or(Driver::Known(Op::Conv)) else {
+    /// Counts the options in force that change the problem and that a case cannot hold.
+    fn note_dropped(&self, notes: &mut Notes) {
+        for (name, values) in &self.given {
+            let is_plain = |value: &str| matches!(value, "" | "any" | "abx" | "direct" | "DIRECT");
+            let is_kept = match name.as_str() {
+                "attr-post-ops" | "attr-scales" | "attr-zero-points" => true,
+                "stag" | "dtag" => values
+                    .split(',')
+                    .all(|tag| is_plain(tag) || layout_of(tag) == Layout::ChannelsLast),
+                "wtag" | "strides" | "alg" | "attr" => values.split(',').all(is_plain),
+                _ => values.is_empty() || !name.starts_with("attr-"),
+            };
+            if !is_kept {
+                notes.add(&format!("left out --{name}={values}"));
+            }
+        }
+        if self
+            .types
+            .iter()
+            .any(|types| types.source != types.destination)
+        {
+            notes.add("gave a problem with mixed types the type of its operands");
+        }
+        if self.directions.contains(&(Pass::BwdWeights, true)) {
+            notes.add("left out the bias gradient of BWD_WB");
+        }
+        if self.driver.is_none() && self.is_op_guessed {
+            notes.add("read a problem as transposed, since its path has deconv in it");
+        }
+    }
+
+    /// Whether `--match` takes the problem. benchdnn looks at the options too, which we have as lists.
+    fn matches(&self, descriptor: &descriptor::Descriptor) -> bool {
+        let Some(pattern) = &self.pattern else {
+            return true;
+        };
+        let options = self.given.iter().filter(|(name, _)| *name != "match");
+        let line: String = options
+            .map(|(name, values)| format!("--{name}={values} "))
+            .collect();
+        descriptor.case.validate().is_err()
+            || pattern.is_match(
+                &(line + &descriptor::as_printed(&descriptor.case, descriptor.name.as_deref())),
+            )
+    }
+
+    fn expand(&self, token: &str, notes: &mut Notes) -> Parsed<Action> {
+        let Driver::Known(op) = self.driver.unwrap_or(Driver::Known(self.default_op)) else {
             return Ok(Action::Nothing);
         };
-        if self
-            .pattern
-            .as_ref()
-            .is_some_and(|pattern| !pattern.is_match(token))
-        {
+        if let Some(cause) = self.refused.values().next() {
+            notes.add(&format!("left out a problem because of {cause}"));
             return Ok(Action::Nothing);
         }
         let descriptor = descriptor::read(token, op, false)?;
+        if !self.matches(&descriptor) {
+            return Ok(Action::Nothing);
+        }
+        self.note_dropped(notes);
         let mut cases = vec![Case {
             bias: true,
             ..descriptor.case
@@ -208,9 +295,23 @@ impl Options {
             case.bias |= has_bias
         })?;
         multiply(&mut cases, &self.arithmetics()?, |case, arithmetic| {
-            case.dtype = arithmetic.types.source;
+            let Types {
+                source,
+                destination,
+                ..
+            } = arithmetic.types;
+            case.dtype = if case.pass == Pass::BwdData {
+                destination
+            } else {
+                source
+            };
             attributes::add_scales(case, arithmetic.types.result, arithmetic.scales);
-            attributes::add_zero_points(case, arithmetic.types.result, arithmetic.zero_points);
+            attributes::add_zero_points(
+                case,
+                arithmetic.types.result,
+                arithmetic.zero_points,
+                notes,
+            );
         })?;
         multiply(&mut cases, &self.sources, |case, &layout| {
             case.layout.x = layout
@@ -222,12 +323,12 @@ impl Options {
             case.batch = if batch == 0 { case.batch } else { batch }
         })?;
         multiply(&mut cases, &self.post_ops, |case, post_ops| {
-            case.post_ops.clone_from(post_ops)
+            case.post_ops = post_ops_of(post_ops, notes)
         })?;
-        for case in &mut cases {
-            case.drop_unused();
-            crate::format::validate(case)?;
-        }
-        Ok(Action::Cases(cases, descriptor.name))
+        let cases = cases.into_iter().map(|case| finish(case, notes));
+        Ok(Action::Cases(
+            cases.collect::<Parsed<_>>()?,
+            descriptor.name,
+        ))
     }
 }

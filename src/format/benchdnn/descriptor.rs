@@ -83,7 +83,7 @@ pub fn read(text: &str, op: Op, allows_negative: bool) -> Parsed<Descriptor> {
         }
         rest = tail.strip_prefix('_').unwrap_or(tail);
     }
-    let used: &[usize] = match axes.map(|values| values.iter().any(Option::is_some)) {
+    let used: &[usize] = match axes.map(is_used) {
         [false, false, true] => &[2],
         [false, true, false] => &[1, 1],
         [false, true, true] => &[1, 2],
@@ -105,6 +105,49 @@ pub fn read(text: &str, op: Op, allows_negative: bool) -> Parsed<Descriptor> {
         )
     };
     Ok(Descriptor { case, name })
+}
+
+/// benchdnn ignores an axis whose keys all have their neutral values.
+fn is_used(values: Values) -> bool {
+    const NEUTRAL: [i64; 6] = [0, 0, 0, 1, 0, 0];
+    let mut pairs = values.into_iter().zip(NEUTRAL);
+    pairs.any(|(value, neutral)| value.is_some_and(|value| value != neutral))
+}
+
+/// The descriptor as benchdnn prints it, which is what `--match` is applied to.
+pub fn as_printed(case: &Case, name: Option<&str>) -> String {
+    let is_uniform = case.axes.iter().all(|axis| *axis == case.axes[0]);
+    let letters = AXIS_LETTERS[3 - case.rank()..].chars();
+    let printed: Vec<_> = letters
+        .zip(&case.axes)
+        .take(if is_uniform { 1 } else { 3 })
+        .collect();
+    let along = |key: char, value: &dyn Fn(&Axis) -> i64| -> String {
+        printed
+            .iter()
+            .map(|(letter, axis)| format!("{key}{letter}{}", value(axis)))
+            .collect()
+    };
+    let mut text = String::new();
+    if case.groups > 1 {
+        text += &format!("g{}", case.groups);
+    }
+    if case.batch != DEFAULT_BATCH {
+        text += &format!("mb{}", case.batch);
+    }
+    text += &format!("ic{}", case.groups * case.in_channels_per_group);
+    text += &along('i', &|axis| axis.field);
+    text += &format!("oc{}", case.groups * case.out_channels_per_group);
+    text += &along('o', &|axis| axis.output(case.op));
+    text += &along('k', &|axis| axis.kernel);
+    if case.any_axis(|axis| axis.stride > 1) {
+        text += &along('s', &|axis| axis.stride);
+    }
+    text += &along('p', &|axis| axis.pad_lower);
+    if case.any_axis(|axis| axis.dilation > 1) {
+        text += &along('d', &|axis| axis.dilation - 1);
+    }
+    text + &name.map_or(String::new(), |name| format!("n\"{name}\""))
 }
 
 /// The padding at both ends together that gives exactly this output.
@@ -193,12 +236,12 @@ pub fn write(case: &Case) -> Option<String> {
             axis.stride,
             axis.dilation - 1
         );
-        // Negative padding has no spelling, but benchdnn may derive it.
-        if axis.pad_lower >= 0 {
-            text += &format!("p{letter}{}", axis.pad_lower);
-        } else if total_padding(axis, output, case.op) / 2 != axis.pad_lower {
+        // oneDNN takes no negative padding at the start, and less than a stride of it at the end.
+        let pad_upper = total_padding(axis, output, case.op) - axis.pad_lower;
+        if axis.pad_lower < 0 || pad_upper + axis.stride <= 0 {
             return None;
         }
+        text += &format!("p{letter}{}", axis.pad_lower);
     }
     Some(text)
 }

@@ -7,6 +7,7 @@ pub mod descriptor;
 pub(super) use attributes::post_ops_of;
 pub use batch::{Action, Options};
 
+use super::{Notes, Parsed};
 use crate::case::{Case, Dtype, Layout, Op, Pass, QuantizedResult};
 
 /// Whether the case has something that neither a primitive nor its attributes can have.
@@ -40,6 +41,9 @@ pub fn arguments(case: &Case) -> Option<Vec<String>> {
     let types = match case.dtype {
         Dtype::I8 => format!("s8:s8:{result}"),
         Dtype::U8 => format!("u8:s8:{result}"),
+        // The order is that of x, w and y in every direction.
+        Dtype::Fp8 if case.pass == Pass::BwdData => "f16:f8_e4m3:f8_e4m3".into(),
+        Dtype::Fp8 if case.pass == Pass::BwdWeights => "f8_e4m3:f16:f8_e4m3".into(),
         Dtype::Fp8 => "f8_e4m3:f8_e4m3:f16".into(),
         dtype => dtype.to_string(),
     };
@@ -53,13 +57,19 @@ pub fn arguments(case: &Case) -> Option<Vec<String>> {
         format!("--dir={direction}"),
         format!("--dt={types}"),
     ];
+    // Without a tag the library would choose. A result takes the layout of the tensor that it is made from.
+    let (source, destination) = match case.pass {
+        Pass::Fwd => (case.layout.x, case.layout.x),
+        Pass::BwdData => (case.layout.dy, case.layout.dy),
+        _ => (case.layout.x, case.layout.dy),
+    };
     for (flag, layout) in [
-        ("stag", case.layout.x),
+        ("stag", source),
         ("wtag", case.layout.w),
-        ("dtag", case.layout.dy),
+        ("dtag", destination),
     ] {
         match layout {
-            Layout::Contiguous => {}
+            Layout::Contiguous => arguments.push(format!("--{flag}=abx")),
             Layout::ChannelsLast if flag != "wtag" => arguments.push(format!("--{flag}=axb")),
             _ => return None,
         }
@@ -89,7 +99,7 @@ pub fn expresses(case: &Case) -> bool {
         let mut options = Options::default();
         let actions = line
             .split(' ')
-            .map(|token| options.token(token))
+            .map(|token| options.token(token, &mut Notes::default()))
             .collect::<Result<Vec<_>, _>>()?;
         Ok(actions
             .into_iter()
@@ -105,8 +115,22 @@ pub fn expresses(case: &Case) -> bool {
     batch_line(case, None).is_some_and(|line| super::is_same_problem(read(line), case))
 }
 
+/// Drops what the pass and the type cannot have, and checks the rest.
+pub(super) fn finish(mut case: Case, notes: &mut Notes) -> Parsed<Case> {
+    let post_ops = case.post_ops.len();
+    let was_quantized = case.quantization.is_some();
+    case.drop_unused();
+    if case.post_ops.len() < post_ops {
+        notes.add("left out a post-op that this pass or type cannot have");
+    }
+    if was_quantized && case.quantization.is_none() {
+        notes.add("left out the scales of a problem that is no 8-bit forward pass");
+    }
+    case.validate().map(|()| case)
+}
+
 /// The type of a case from oneDNN's name for its source's type.
-pub(super) fn source_type(name: &str) -> super::Parsed<Dtype> {
+pub(super) fn source_type(name: &str) -> Parsed<Dtype> {
     if name.starts_with("f8_") {
         Ok(Dtype::Fp8)
     } else {

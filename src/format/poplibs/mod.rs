@@ -3,7 +3,7 @@
 mod read;
 mod write;
 
-pub use read::{Flags, read_command, read_conv_json};
+pub use read::{Flags, has_open_json, read_command, read_conv_json};
 pub use write::arguments;
 
 use crate::case::condition::Condition;

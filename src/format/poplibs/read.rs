@@ -3,7 +3,7 @@
 use super::{AXIS_NAMES, param};
 use crate::base::text::excerpt;
 use crate::case::{Axis, Case, Dtype, MAX_RANK, Pass, PlanOptions};
-use crate::format::{Parsed, whole_number};
+use crate::format::{Notes, Parsed, whole_number};
 use serde_json::{Map, Value};
 
 /// Flags by name. Readers take the ones that they know, so what is left is unknown.
@@ -111,6 +111,7 @@ impl Flags {
         };
         let bias = self.take_bool("bias")?.unwrap_or(true);
         let (partials, plan) = self.take_options()?;
+        let is_backward_only = !documents.is_empty() && self.take_bool("bwd")? == Some(true);
         let pass = match (
             self.take("single-phase")?.as_deref(),
             self.take_bool("inference-only")?,
@@ -119,6 +120,7 @@ impl Flags {
             (Some("bwd" | "wu"), Some(true)) => {
                 return Err("--inference-only leaves no pass for --single-phase".into());
             }
+            (None, _) if is_backward_only => Some(Pass::BwdData),
             (None | Some("all"), _) => None,
             (Some("bwd"), _) => Some(Pass::BwdData),
             (Some("wu"), _) => Some(Pass::BwdWeights),
@@ -132,7 +134,7 @@ impl Flags {
         for case in &mut cases {
             (case.bias, case.partials, case.plan) = (bias, partials, plan);
             *case = pass.map_or_else(|| case.clone(), |pass| case.in_pass(pass));
-            crate::format::validate(case)?;
+            case.validate()?;
         }
         Ok(cases)
     }
@@ -217,7 +219,7 @@ impl Flags {
         if case.any_axis(|axis| axis.pad_lower < 0 || axis.pad_upper < 0) {
             return Err("padding cannot be negative; use --truncation".into());
         }
-        crate::format::validate(&case).map(|()| case)
+        case.validate().map(|()| case)
     }
 
     fn take_options(&mut self) -> Parsed<(Option<Dtype>, Option<PlanOptions>)> {
@@ -249,10 +251,11 @@ impl Flags {
         ];
         let mut plan = PlanOptions::default();
         plan.tiles = tiles.map_or(plan.tiles, |tiles| tiles.max(0) as u64);
-        plan.switches()
-            .into_iter()
-            .zip(switches)
-            .for_each(|(switch, given)| *switch = given.unwrap_or(false));
+        // The binary's defaults, in the order of `switches`.
+        let defaults = [true, false, true, false, false];
+        for ((switch, given), default) in plan.switches().into_iter().zip(switches).zip(defaults) {
+            *switch = given.unwrap_or(default);
+        }
         Ok((
             partials,
             (tiles.is_some() || switches.iter().any(Option::is_some)).then_some(plan),
@@ -281,7 +284,10 @@ pub fn read_conv_json(text: &str) -> Parsed<Case> {
         _ => vec![(key.clone(), value)],
     });
     let mut flags = Flags::default();
-    for (place, value) in leaves {
+    // Our 8-bit data is exact in every format and at every scale.
+    for (place, value) in leaves
+        .filter(|(place, _)| !place.starts_with("fp8Format") && !place.starts_with("fp8Scale"))
+    {
         let mut names = SCALARS
             .into_iter()
             .chain(AXIS_NAMES.map(|(_, flag, place)| (place, flag)));
@@ -302,8 +308,39 @@ pub fn read_conv_json(text: &str) -> Parsed<Case> {
         .map_err(|cause| format!("--conv: {cause}"))
 }
 
+/// Whether a `--conv` has begun and not ended.
+pub fn has_open_json(command: &str) -> bool {
+    command.contains("--conv") && command.matches('{').count() > command.matches('}').count()
+}
+
+/// Counts what a command says and a case cannot hold.
+fn note_dropped(line: &str, notes: &mut Notes) {
+    for (words, what) in [
+        ("plan-constraints", "plan constraints"),
+        ("--ipus", "--ipus"),
+        ("fp8", "the format and the scale of 8-bit floats"),
+    ] {
+        if line.contains(words) {
+            notes.add(&format!("left out {what}"));
+        }
+    }
+    let names = |kind: &str, dtype: &str| {
+        [
+            format!("--{kind}-type={dtype}"),
+            format!("--{kind}-type {dtype}"),
+            format!("\"{kind}Type\": \"{dtype}\""),
+        ]
+        .iter()
+        .any(|words| line.contains(words))
+    };
+    if names("output", "float") && !names("input", "float") && !names("data", "float") {
+        notes.add("read half input with float output as float");
+    }
+}
+
 /// The convolutions of a command line in a log, with any text before it.
-pub fn read_command(line: &str) -> Parsed<Vec<Case>> {
+pub fn read_command(line: &str, notes: &mut Notes) -> Parsed<Vec<Case>> {
+    note_dropped(line, notes);
     let start = line.find("CMD=").map_or_else(
         || line.find("--").unwrap_or(0),
         |start| start + "CMD=".len(),

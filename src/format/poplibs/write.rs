@@ -19,7 +19,16 @@ pub fn arguments(cases: &[Case], as_json: bool) -> Vec<String> {
     arguments
 }
 
-fn values(case: &Case, key: &str, separator: &str) -> String {
+/// A shape on the command line has only digits, flips included.
+fn shape_text(case: &Case, key: &str) -> String {
+    let values = case
+        .axes
+        .iter()
+        .map(|axis| (param(key).get)(axis).to_string());
+    format!("{{{}}}", values.collect::<Vec<_>>().join(","))
+}
+
+fn json_list(case: &Case, key: &str) -> String {
     let param = param(key);
     let show = |value: i64| {
         if param.max == 1 {
@@ -33,7 +42,7 @@ fn values(case: &Case, key: &str, separator: &str) -> String {
         .map(param.get)
         .map(show)
         .collect::<Vec<_>>()
-        .join(separator)
+        .join(", ")
 }
 
 /// The names that the script prints, then the others that the case uses.
@@ -47,7 +56,7 @@ fn names_in_use(
 }
 
 fn flags(case: &Case) -> Vec<String> {
-    let shape = |flag: &str, key: &str| format!("--{flag}={{{}}}", values(case, key, ","));
+    let shape = |flag: &str, key: &str| format!("--{flag}={}", shape_text(case, key));
     let python_bool = |flag: bool| if flag { "True" } else { "False" };
     let mut flags = match case.dtype {
         Dtype::Fp8 => vec!["--input-type=quarter".into(), "--output-type=half".into()],
@@ -115,7 +124,7 @@ fn conv_json(case: &Case) -> String {
             Some(format!(
                 "\"{}\": [{}]",
                 place.strip_prefix(name)?.strip_prefix('/')?,
-                values(case, key, ", ")
+                json_list(case, key)
             ))
         };
         format!(
@@ -133,7 +142,7 @@ fn conv_json(case: &Case) -> String {
     fields.extend([
         format!("\"numConvGroups\": {}", case.groups),
         format!("\"batchSize\": {}", case.batch),
-        format!("\"inputFieldShape\": [{}]", values(case, "field", ", ")),
+        format!("\"inputFieldShape\": [{}]", json_list(case, "field")),
         format!(
             "\"inputChannelsPerConvGroup\": {}",
             case.in_channels_per_group
@@ -142,7 +151,7 @@ fn conv_json(case: &Case) -> String {
             "\"outputChannelsPerConvGroup\": {}",
             case.out_channels_per_group
         ),
-        format!("\"kernelShape\": [{}]", values(case, "kernel", ", ")),
+        format!("\"kernelShape\": [{}]", json_list(case, "kernel")),
     ]);
     fields.extend(["inputTransform", "kernelTransform", "outputTransform"].map(transform));
     format!("--conv={{{}}}", fields.join(", "))

@@ -12,6 +12,9 @@ pub const LOG_ENVIRONMENT: [(&str, &str); 3] = [
 /// These would divert or silence the log.
 pub const LOG_ENVIRONMENT_TO_CLEAR: [&str; 2] = ["POPLIBS_LOG_DEST", "POPLIBS_POPLIN_LOG_LEVEL"];
 
+/// With any of these, the backward pass gets a plan of its own.
+const OWN_BACKWARD_PLAN: [&str; 3] = ["preplan", "create_input", "in_channels != out_channels"];
+
 /// `constraints` holds what was requested for the forward, backward and weight-update passes.
 pub fn ci_test_rules(constraints: [Option<&Value>; 3]) -> Vec<Rule> {
     let any_block = Rule {
@@ -31,8 +34,8 @@ pub fn ci_test_rules(constraints: [Option<&Value>; 3]) -> Vec<Rule> {
             filter: [("pass".into(), format!("_{logged}$"))].into(),
             select: vec![field.into()],
             equals: Some(equals),
-            // Only the forward pass is sure to be planned, unless constraints were given.
-            optional: pass != Pass::Fwd && constraints.is_none(),
+            // A later pass may reuse the forward plan. Constraints prevent that only for the weight update.
+            optional: pass == Pass::BwdData || (pass != Pass::Fwd && constraints.is_none()),
             ..any_block.clone()
         };
         rules.push(rule("partialsType", "{case.effective_partials}".into()));
@@ -45,6 +48,15 @@ pub fn ci_test_rules(constraints: [Option<&Value>; 3]) -> Vec<Rule> {
             may_go_unused: false,
             ..rule("planConstraints", constraints.clone())
         }));
+        if let (Pass::BwdData, Some(constraints)) = (pass, constraints) {
+            for condition in OWN_BACKWARD_PLAN {
+                let mut required = rule("planConstraints", constraints.clone());
+                required.name += &format!(", with {condition}");
+                required.when.push(condition.into());
+                required.optional = false;
+                rules.push(required);
+            }
+        }
     }
     rules.push(Rule {
         name: "the debug log".into(),

@@ -7,7 +7,7 @@ use super::{duration, headline, notes, origin, totals};
 use crate::base::markup::escape;
 use crate::base::text;
 use crate::campaign::{FindingSummary, Record, Summary};
-use crate::format::equivalent_commands;
+use crate::format::commands_showing;
 
 const STYLE: &str = include_str!("style.css");
 const MAX_SHOWN_CHARACTERS: usize = 20_000;
@@ -170,13 +170,15 @@ fn finding(entry: &FindingSummary, (script_name, script): &Script) -> String {
         .cloned()
         .chain([format!("convfuzz replay findings/{}", entry.id)])
         .collect();
-    let elsewhere: Vec<String> = equivalent_commands(entry.case)
-        .into_iter()
-        .map(|(_, command)| command)
-        .collect();
+    let elsewhere: Vec<String> =
+        commands_showing(entry.case, |case| entry.finding.trigger.covers(case));
     let rows = [
         ("Accepted", entry.reason.map(escape)),
         ("Trigger", Some(escape(&entry.trigger))),
+        (
+            "Layers",
+            (!entry.layers.is_empty()).then(|| escape(&entry.layers.join(", "))),
+        ),
         ("Case", Some(pre(&cases.join("\n")))),
         ("Symptom", Some(pre(entry.message))),
         (

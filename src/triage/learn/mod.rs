@@ -229,17 +229,20 @@ impl Learner {
     ) -> Result<()> {
         const BLOCKS: [i64; 5] = [8, 16, 32, 64, 128];
         const MULTIPLES: [i64; 5] = [1, 3, 5, 6, 7];
+        // A guess at the block's size must not keep the other sizes from being tried.
+        let mut without_remainders = condition.clone();
+        without_remainders.clauses.retain(|clause| !matches!(clause, Clause::Comparison(comparison) if comparison.modulus.is_some()));
         for size in Dimension::all(last(anchor)) {
             for block in BLOCKS {
                 for multiple in MULTIPLES {
                     let resized = variants::with_size(anchor, size, block * multiple);
                     let is_useful = |case: &Case| {
-                        condition.holds(case)
+                        without_remainders.holds(case)
                             && prober.can_try(case)
                             && self.variants.is_affordable(case)
                     };
                     let Some(cases) = resized.filter(|cases| is_useful(last(cases))) else {
-                        break;
+                        continue;
                     };
                     if prober.is_spent()
                         || !self.tried.insert(cases.clone())

@@ -110,7 +110,10 @@ impl Part {
             }
             Self::Partials => case.partials = donor.partials,
             Self::Plan => case.plan = donor.plan,
-            Self::Data => case.data = donor.data,
+            Self::Data => {
+                case.data = donor.data;
+                case.own_weights.clone_from(&donor.own_weights);
+            }
             Self::DataSeed => case.data.seed = donor.data.seed,
             Self::Count(index) => (COUNTS[index].set)(case, (COUNTS[index].get)(donor)),
             Self::AxisValue { param, from_end } => {

@@ -2,7 +2,7 @@
 
 use super::{Script, Setting, title};
 use crate::base::markup::{code_block, markdown};
-use crate::format::{equivalent_commands, native};
+use crate::format::{commands_showing, native};
 use crate::oracle::Test;
 use crate::target::Program;
 use crate::triage::Finding;
@@ -136,7 +136,7 @@ fn other_tools(finding: &Finding, setting: &Setting, rerun: Option<&str>) -> Str
         text += &format!("\nThe failure as first found:\n\n{command}");
     }
     let mut commands = String::new();
-    for (_, command) in equivalent_commands(failure.case()) {
+    for command in commands_showing(failure.case(), |case| finding.trigger.covers(case)) {
         commands += &format!("{command}\n");
     }
     if !commands.is_empty() {

@@ -1,0 +1,141 @@
+//! A model's own weights. A case names their place in a file, since they are too many to hold.
+
+use super::{Case, Dtype, Pass};
+use crate::base::hash::mix;
+use serde::{Deserialize, Serialize};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+/// Little-endian values in row-major order.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OwnWeights {
+    file: PathBuf,
+    offset: u64,
+    dtype: Dtype,
+    shape: Vec<usize>,
+    /// Of the bytes, so that a model that has changed is not taken for the same.
+    digest: String,
+}
+
+fn digest(bytes: &[u8]) -> String {
+    let digest = bytes
+        .iter()
+        .fold(0, |digest, &byte| mix(digest ^ u64::from(byte)));
+    format!("{digest:016x}")
+}
+
+impl Dtype {
+    /// Little-endian values of this type. There are none of `fp8`, which is several types.
+    pub(crate) fn decode(self, bytes: &[u8]) -> Vec<f32> {
+        fn each<const WIDTH: usize>(bytes: &[u8], read: fn([u8; WIDTH]) -> f32) -> Vec<f32> {
+            bytes.as_chunks().0.iter().copied().map(read).collect()
+        }
+        match self {
+            Self::F32 => each(bytes, f32::from_le_bytes),
+            Self::F64 => each(bytes, |word| f64::from_le_bytes(word) as f32),
+            Self::F16 => each(bytes, |word| half::f16::from_le_bytes(word).into()),
+            Self::Bf16 => each(bytes, |word| half::bf16::from_le_bytes(word).into()),
+            Self::I8 => each(bytes, |word| i8::from_le_bytes(word).into()),
+            Self::U8 => each(bytes, |[byte]| byte.into()),
+            Self::Fp8 => Vec::new(),
+        }
+    }
+}
+
+impl OwnWeights {
+    pub fn new(
+        file: PathBuf,
+        offset: u64,
+        dtype: Dtype,
+        shape: Vec<usize>,
+    ) -> Result<Self, String> {
+        let mut weights = Self {
+            file,
+            offset,
+            dtype,
+            shape,
+            digest: String::new(),
+        };
+        weights.digest = digest(&weights.bytes()?);
+        weights.values().map(|_| weights)
+    }
+
+    fn bytes(&self) -> Result<Vec<u8>, String> {
+        let length = self.shape.iter().fold(self.dtype.bytes(), |length, &size| {
+            length.saturating_mul(size as u64)
+        });
+        let read = || {
+            // Opening a pipe would wait for ever.
+            let metadata = self.file.metadata()?;
+            if !metadata.is_file() || self.offset.saturating_add(length) > metadata.len() {
+                return Err(std::io::Error::other("it is too short"));
+            }
+            let mut bytes = vec![0; length as usize];
+            File::open(&self.file)?.read_exact_at(&mut bytes, self.offset)?;
+            Ok(bytes)
+        };
+        read().map_err(|cause| {
+            format!(
+                "the weights in {} cannot be read: {cause}",
+                self.file.display()
+            )
+        })
+    }
+
+    fn values(&self) -> Result<Vec<f32>, String> {
+        let bytes = self.bytes()?;
+        let values = self.dtype.decode(&bytes);
+        let file = self.file.display();
+        if digest(&bytes) != self.digest {
+            Err(format!(
+                "the weights in {file} have changed; import the model again"
+            ))
+        } else if self.shape.len() < 3
+            || values.is_empty()
+            || !values.iter().all(|value| value.is_finite())
+        {
+            Err(format!("the weights in {file} are no finite filters"))
+        } else {
+            Ok(values)
+        }
+    }
+
+    /// Why they cannot be used, if they cannot.
+    pub fn problem(&self) -> Option<String> {
+        self.values().err()
+    }
+
+    /// Cut down or repeated to this shape, so that a case keeps its weights as it shrinks.
+    pub fn in_shape(&self, shape: &[usize]) -> Result<Vec<f32>, String> {
+        let values = self.values()?;
+        let mut indices = vec![0];
+        for (axis, &size) in shape.iter().enumerate() {
+            // Spatial axes are matched from the last.
+            let own_axis = if axis < 2 {
+                Some(axis)
+            } else {
+                (axis + self.shape.len())
+                    .checked_sub(shape.len())
+                    .filter(|&own| own >= 2)
+            };
+            let own_size = own_axis.map_or(1, |own| self.shape[own]);
+            let step: usize = own_axis.map_or(0, |own| self.shape[own + 1..].iter().product());
+            let along = |start: usize| (0..size).map(move |index| start + index % own_size * step);
+            indices = indices.into_iter().flat_map(along).collect();
+        }
+        Ok(indices.into_iter().map(|index| values[index]).collect())
+    }
+}
+
+impl Case {
+    /// Weights are exact only in their own type, and need their zero point if they are integers.
+    pub(super) fn can_use(&self, weights: &OwnWeights) -> bool {
+        let fits = match self.quantization {
+            Some(quantization) => quantization.weights == weights.dtype,
+            None => self.dtype == weights.dtype && self.dtype.bytes() > 1,
+        };
+        fits && self.pass == Pass::Fwd && !self.all_passes
+    }
+}

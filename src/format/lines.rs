@@ -1,0 +1,350 @@
+//! Reads text of any known notation, deciding line by line, so that logs can come as they are.
+
+use super::benchdnn::Action;
+use super::import::{Importer, Place};
+use super::native::{self, Nesting};
+use super::{cudnn, miopen, miopen_test, poplibs, verbose};
+use crate::base::error::{Error, Result, reject};
+use crate::base::text::{self, MAX_DOCUMENT_BYTES, MAX_LINE_BYTES};
+use regex::Regex;
+use std::io::BufRead;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+/// oneDNN's own files nest four deep and include a few hundred others.
+const MAX_INCLUDE_DEPTH: usize = 16;
+const MAX_INCLUDES: usize = 10_000;
+
+/// Text that continues on the next line.
+#[derive(Default)]
+enum Pending {
+    #[default]
+    Nothing,
+    Json(String, Nesting),
+    Command(String),
+    Token(String),
+}
+
+/// A line without the marks of a Markdown quote, a list or a shell prompt.
+fn unquoted(line: &str) -> &str {
+    let line = line.trim_start_matches(['>', ' ']);
+    let marks = ["$ ", "- ", "* "];
+    marks
+        .iter()
+        .find_map(|mark| line.strip_prefix(mark))
+        .unwrap_or(line)
+}
+
+/// What stands between backticks, where a line of prose has commands in it.
+fn code_spans(line: &str) -> Vec<&str> {
+    let parts: Vec<&str> = line.split('`').filter(|part| !part.is_empty()).collect();
+    let skipped = usize::from(!line.starts_with('`'));
+    let has_spans = line.matches('`').count() >= 2 && !line.starts_with(['{', '[']);
+    parts
+        .into_iter()
+        .skip(skipped)
+        .step_by(2)
+        .filter(|span| has_spans && WORTH_READING.is_match(span))
+        .collect()
+}
+
+static WORTH_READING: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"_verbose,|MIOpenDriver|conv_layer|--|[ik][cdhw]-?[0-9]|oc[0-9]")
+        .expect("valid pattern")
+});
+
+impl Importer<'_> {
+    pub fn read_text(&mut self, path: &Path, reader: &mut dyn BufRead) -> Result<()> {
+        let (mut bytes, mut pending, mut is_json_file) = (Vec::new(), Pending::Nothing, None);
+        let mut place = Place { path, line: 0 };
+        let mut cudnn_call = None;
+        for number in 1.. {
+            if !text::read_line(reader, &mut bytes)
+                .map_err(|cause| Error::reading(path, format!("line {number}: {cause}")))?
+            {
+                break;
+            }
+            let decoded = String::from_utf8_lossy(&bytes);
+            let line = text::strip_colour(&decoded);
+            let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+            if matches!(pending, Pending::Nothing | Pending::Token(_)) {
+                place.line = number;
+            }
+            let line = if matches!(pending, Pending::Nothing) {
+                unquoted(line)
+            } else {
+                line.trim_start_matches("> ")
+            };
+            if self.cudnn_line(line, &mut cudnn_call, &place)? {
+                continue;
+            }
+            let spans = code_spans(line);
+            if !spans.is_empty() && matches!(pending, Pending::Nothing) {
+                for span in spans {
+                    pending = self.line(
+                        unquoted(span),
+                        pending,
+                        span.starts_with('{'),
+                        false,
+                        &place,
+                    )?;
+                }
+                continue;
+            }
+            // A comment or a Markdown fence may come before a case that spans lines.
+            let is_preamble = is_json_file.is_none()
+                && ["#", "//", "```"].iter().any(|mark| line.starts_with(mark));
+            if !(line.is_empty() || is_preamble) || matches!(pending, Pending::Json(..)) {
+                let opens_json = line.starts_with('{')
+                    || line
+                        .strip_prefix('[')
+                        .is_some_and(|rest| rest.is_empty() || rest.trim_start().starts_with('{'));
+                pending = self.line(
+                    line,
+                    pending,
+                    opens_json,
+                    *is_json_file.get_or_insert(opens_json),
+                    &place,
+                )?;
+            }
+        }
+        self.finish_cudnn(cudnn_call, &place)?;
+        match pending {
+            Pending::Nothing => Ok(()),
+            Pending::Json(document, _) => self.json(&document, true, &place),
+            Pending::Command(command) => self.command(&command, &place).map(drop),
+            Pending::Token(token) => self.token(&token, &place),
+        }
+    }
+
+    fn line(
+        &mut self,
+        line: &str,
+        pending: Pending,
+        opens_json: bool,
+        is_json_file: bool,
+        place: &Place,
+    ) -> Result<Pending> {
+        let (text, is_command) = match pending {
+            Pending::Json(document, nesting) => {
+                return self.json_line(document + "\n" + line, line, nesting, place);
+            }
+            Pending::Token(start) => return self.batch_line(line, start, place),
+            Pending::Command(start) => (std::borrow::Cow::Owned(format!("{start} {line}")), true),
+            Pending::Nothing
+                if opens_json && !line.contains("_verbose,") && !line.contains("MIOpenDriver") =>
+            {
+                // In a log, an unclosed bracket must not swallow the lines that follow.
+                return if is_json_file {
+                    self.json_line(line.into(), line, Nesting::default(), place)
+                } else {
+                    self.json(line, false, place).map(|()| Pending::Nothing)
+                };
+            }
+            Pending::Nothing if line.starts_with('#') || !WORTH_READING.is_match(line) => {
+                return Ok(Pending::Nothing);
+            }
+            Pending::Nothing => (
+                line.into(),
+                line.contains("MIOpenDriver")
+                    || line.contains("conv_layer")
+                    || miopen_test::is_command(line),
+            ),
+        };
+        match text.strip_suffix('\\') {
+            Some(start) if is_command && start.len() < MAX_LINE_BYTES => {
+                Ok(Pending::Command(start.to_owned()))
+            }
+            // A shell goes on to the next line while a quote is open.
+            None if is_command && text.len() < MAX_LINE_BYTES && poplibs::has_open_json(&text) => {
+                Ok(Pending::Command(text.into_owned()))
+            }
+            _ if self.command(&text, place)? => Ok(Pending::Nothing),
+            _ => self.batch_line(&text, String::new(), place),
+        }
+    }
+
+    fn json_line(
+        &mut self,
+        document: String,
+        line: &str,
+        mut nesting: Nesting,
+        place: &Place,
+    ) -> Result<Pending> {
+        if document.len() as u64 > MAX_DOCUMENT_BYTES {
+            return Err(Error::reading(
+                place.path,
+                format!(
+                    "the JSON at line {} is over the limit of 8 MiB; put one case on each line",
+                    place.line
+                ),
+            ));
+        }
+        if !nesting.feed(line) {
+            return Ok(Pending::Json(document, nesting));
+        }
+        self.json(
+            &document,
+            self.counts.read > 0 && place.path.extension().is_some_and(|end| end == "jsonl"),
+            place,
+        )
+        .map(|()| Pending::Nothing)
+    }
+
+    fn json(&mut self, document: &str, must_be_case: bool, place: &Place) -> Result<()> {
+        if !must_be_case && !native::looks_like_case(document) {
+            return Ok(());
+        }
+        match native::read(document) {
+            Ok(entries) => entries.into_iter().try_for_each(|entry| self.emit(entry)),
+            Err(cause) => self.deliver(Err(cause), None, place),
+        }
+    }
+
+    /// Returns whether the line was a verbose line or a command of a tool other than benchdnn.
+    fn command(&mut self, line: &str, place: &Place) -> Result<bool> {
+        let is_poplibs = line.contains("--input-channels")
+            || (line.contains("--conv") && line.contains("inputFieldShape"));
+        let cases = match line {
+            _ if line.contains("_verbose,") => {
+                verbose::read(line, &mut self.counts.notes).map(|case| case.map(|case| vec![case]))
+            }
+            _ if line.contains("MIOpenDriver") => miopen::read(line),
+            _ if miopen_test::is_command(line) => {
+                Some(miopen_test::read(line, &mut self.counts.notes))
+            }
+            // The script repeats a failed command in this line, with other quoting.
+            _ if line.contains("TestFailure:") => None,
+            _ if is_poplibs || (line.contains("conv_layer") && line.contains("--field")) => {
+                Some(poplibs::read_command(line, &mut self.counts.notes))
+            }
+            _ => return Ok(false),
+        };
+        cases
+            .map_or(Ok(()), |cases| self.deliver(cases, None, place))
+            .map(|()| true)
+    }
+
+    fn batch_line(&mut self, line: &str, mut joined: String, place: &Place) -> Result<Pending> {
+        let words: Vec<&str> = line
+            .split_whitespace()
+            .take_while(|word| !word.starts_with('#'))
+            .collect();
+        let program = words.iter().position(|word| {
+            word.ends_with("benchdnn") || word.ends_with("benchdnn.exe") || *word == "__REPRO:"
+        });
+        if program.is_some() {
+            self.options = self.options.anew();
+        }
+        let is_ours = |word: &&str| {
+            word.starts_with("--") || super::benchdnn::descriptor::is_descriptor(word)
+        };
+        // Amid other output, flags belong to some other program.
+        let reads_options =
+            program.is_some() || !joined.is_empty() || words.first().is_some_and(is_ours);
+        for (index, word) in words
+            .iter()
+            .enumerate()
+            .filter(|(_, word)| reads_options || !word.starts_with("--"))
+        {
+            joined += word.strip_suffix('\\').unwrap_or(word);
+            if joined.len() > MAX_LINE_BYTES {
+                return Err(Error::reading(
+                    place.path,
+                    format!(
+                        "line {}: the joined word is over the limit of 1 MiB",
+                        place.line
+                    ),
+                ));
+            }
+            // In a batch file a lone backslash joins its neighbours. In a shell command it does not.
+            let goes_on = word.ends_with('\\')
+                || (words.get(index + 1) == Some(&"\\")
+                    && (joined.ends_with([',', '='])
+                        || program.is_none() && !joined.starts_with("--")));
+            if !goes_on {
+                self.token(&std::mem::take(&mut joined), place)?;
+            }
+        }
+        Ok(if joined.is_empty() {
+            Pending::Nothing
+        } else {
+            Pending::Token(joined)
+        })
+    }
+
+    fn token(&mut self, token: &str, place: &Place) -> Result<()> {
+        match self
+            .options
+            .token(token.trim_matches('\''), &mut self.counts.notes)
+        {
+            Ok(Action::Nothing) => Ok(()),
+            Ok(Action::Include(name)) => self.include(&name, place),
+            Ok(Action::Cases(cases, name)) => self.deliver(Ok(cases), name, place),
+            Err(cause) => self.deliver(Err(cause), None, place),
+        }
+    }
+
+    fn include(&mut self, name: &str, place: &Place) -> Result<()> {
+        let beside = place.path.parent().unwrap_or(Path::new("")).join(name);
+        let Some(path) = [beside, name.into()]
+            .into_iter()
+            .find(|path: &PathBuf| path.is_file())
+        else {
+            return self.deliver(
+                Err(format!(
+                    "cannot find the batch file {:?}",
+                    text::excerpt(name, 200)
+                )),
+                None,
+                place,
+            );
+        };
+        let identity = path
+            .canonicalize()
+            .map_err(|cause| Error::reading(&path, cause))?;
+        self.includes += 1;
+        let refusal = match () {
+            () if self.open_files.contains(&identity) => {
+                format!("{name} includes itself, in a cycle")
+            }
+            () if self.open_files.len() >= MAX_INCLUDE_DEPTH => {
+                format!("batch files nest deeper than the limit of {MAX_INCLUDE_DEPTH}")
+            }
+            () if self.includes > MAX_INCLUDES => {
+                format!("batch files include more than the limit of {MAX_INCLUDES} others")
+            }
+            () => {
+                self.open_files.push(identity);
+                self.guess_driver(&path);
+                return self
+                    .read_text(&path, &mut text::open(&path)?)
+                    .map(|()| _ = self.open_files.pop());
+            }
+        };
+        reject!("{}:{}: {refusal}", place.path.display(), place.line)
+    }
+
+    /// Returns whether the line is part of a cuDNN call, which spans many.
+    fn cudnn_line(
+        &mut self,
+        line: &str,
+        open: &mut Option<cudnn::Call>,
+        place: &Place,
+    ) -> Result<bool> {
+        let next = cudnn::Call::open(line, &mut self.counts.notes);
+        if next.is_none() && open.as_mut().is_some_and(|call| call.feed(line)) {
+            return Ok(true);
+        }
+        self.finish_cudnn(std::mem::replace(open, next), place)?;
+        Ok(open.is_some())
+    }
+
+    fn finish_cudnn(&mut self, call: Option<cudnn::Call>, place: &Place) -> Result<()> {
+        let Some(call) = call else {
+            return Ok(());
+        };
+        let case = call.finish(&mut self.counts.notes);
+        self.deliver(case.map(|case| vec![case]), None, place)
+    }
+}

@@ -1,0 +1,183 @@
+//! ONNX models, traces and cuDNN's logs.
+
+use crate::common::Place;
+
+const FLOAT: &str = "fixtures/import/float.onnx";
+const QUANTIZED: &str = "fixtures/import/quantized.onnx";
+
+fn table(place: &Place, arguments: &str) -> Vec<String> {
+    let out = place
+        .run(&format!("import {arguments} --format table"))
+        .exits(0)
+        .out;
+    let case = |line: &str| {
+        line.split_whitespace()
+            .skip(2)
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    out.lines().skip(1).map(case).collect()
+}
+
+#[test]
+fn a_float_model_gives_its_layers_with_their_neighbours_and_names() {
+    assert_eq!(
+        table(
+            &Place::new(),
+            &format!("{FLOAT} --size height=32 --size batch=2")
+        ),
+        [
+            "conv fwd f32 batch=2 groups=1 in=2 out=1 field=32x20 kernel=2x2 pad_upper=1x1 auto_pad=same_upper # else, then",
+            "conv fwd f32 batch=2 groups=1 in=3 out=4 field=34x22 kernel=3x3 stride=2x2 pre_pad_lower=1x1 pre_pad_upper=1x1 pad_reflect bias batch_norm relu # stem",
+            "conv fwd f32 batch=2 groups=2 in=2 out=2 field=8x5 kernel=3x3 pad_lower=1x1 pad_upper=1x1 tensor_add # block",
+            "transposed fwd f32 batch=2 groups=1 in=4 out=2 field=16x10 kernel=2x2 stride=2x2 # up",
+        ]
+    );
+}
+
+#[test]
+fn an_open_size_gets_a_stated_default_and_a_wrong_one_is_refused() {
+    let place = Place::new();
+    let import = |flags: &str| place.run(&format!("import {FLOAT} {flags}"));
+    import("")
+        .exits(0)
+        .says("took height to be 64")
+        .says("took batch to be 1");
+    assert!(
+        !import("--size image=1x3x32x20")
+            .exits(0)
+            .err
+            .contains("took")
+    );
+    import("--size heigth=3")
+        .exits(2)
+        .says("no input or open size");
+    import("--size height=0").exits(2).says("height=224");
+    place.run("run --own-weights").exits(2).says("need --from");
+}
+
+#[test]
+fn each_quantized_form_keeps_its_zero_points() {
+    let layer = "conv fwd u8 batch=1 groups=1 in=4 out=4";
+    let requantized =
+        "quantized w=i8 y=u8 x_zero_point=7 y_zero_point=7 per_channel arbitrary_scales";
+    assert_eq!(
+        table(&Place::new(), QUANTIZED),
+        [
+            format!("{layer} field=30 kernel=3 {requantized} bias # operator"),
+            format!("{layer} field=28 kernel=3 {requantized} qdq relu # pattern"),
+            format!("{layer} field=26 kernel=3 quantized w=i8 y=i32 x_zero_point=7 # integer"),
+        ]
+    );
+}
+
+#[test]
+fn a_finding_names_the_layers_that_it_affects() {
+    let place = Place::new();
+    place
+        .run(&format!("run --from {FLOAT} --own-weights"))
+        .exits(0)
+        .says("4 passed");
+    place
+        .run(&format!(
+            "run --from {QUANTIZED} --fault bias-scale --out run"
+        ))
+        .exits(1)
+        .says("layers:    operator");
+    assert_eq!(
+        place.findings("run")[0]["layers"],
+        serde_json::json!(["operator"])
+    );
+}
+
+#[test]
+fn own_weights_show_what_drawn_ones_do_not_and_are_never_taken_from_a_changed_file() {
+    let place = Place::new();
+    place.sh(&format!("cp {QUANTIZED} model.onnx")).exits(0);
+    place
+        .run("run --from model.onnx --fault int8-saturation")
+        .exits(0);
+    place
+        .run("run --from model.onnx --own-weights --fault int8-saturation")
+        .exits(1);
+
+    place
+        .sh("convfuzz import model.onnx --own-weights > layers.jsonl")
+        .exits(0);
+    place
+        .run("replay layers.jsonl")
+        .exits(0)
+        .says("own_weights");
+    place
+        .sh(&format!("tr '\\177' '\\001' < {QUANTIZED} > model.onnx"))
+        .exits(0);
+    place
+        .run("replay layers.jsonl")
+        .exits(3)
+        .says("have changed");
+}
+
+#[test]
+fn a_trace_imports_plain_or_gzipped() {
+    let place = Place::new();
+    let first = "f32 batch=2 groups=1 in=3 out=4 field=9x7 kernel=3x2 stride=2x1 pad_lower=1x0 pad_upper=1x0";
+    let second = "f32 batch=2 groups=2 in=2 out=1 field=5x6 kernel=2x2 stride=2x2 output_padding=1x1 x=channels_last";
+    let plain = table(&place, "fixtures/import/trace.json");
+    assert_eq!(
+        plain,
+        [
+            format!("conv fwd {first} x=channels_last bias"),
+            format!("transposed fwd {second}"),
+            format!("transposed training {second} dy=broadcast"),
+            format!("conv bwd_weights {first} x=channels_last dy=channels_last"),
+            format!("conv bwd_bias {first} dy=channels_last"),
+            "conv fwd bf16 batch=1 groups=1 in=2 out=2 field=5 kernel=3 pad_lower=1 pad_upper=1"
+                .into(),
+        ]
+    );
+    place
+        .sh("gzip < fixtures/import/trace.json > trace.gz")
+        .exits(0);
+    assert_eq!(table(&place, "trace.gz"), plain);
+    place
+        .sh("head -c 900 fixtures/import/trace.json | convfuzz import")
+        .exits(2)
+        .says("cut short");
+    place.write(
+        "bare.json",
+        r#"{"traceEvents": [{"name": "aten::convolution", "args": {}}]}"#,
+    );
+    place
+        .run("import bare.json")
+        .exits(2)
+        .says("record_shapes=True");
+}
+
+#[test]
+fn cudnn_calls_import_from_its_log_and_from_pytorchs_error() {
+    assert_eq!(
+        table(&Place::new(), "fixtures/import/cudnn.log"),
+        [
+            "conv bwd_data bf16 batch=2 groups=2 in=2 out=3 field=9x7 kernel=3x1 stride=2x1 pad_lower=1x0 pad_upper=1x0",
+            "conv bwd_weights f32 batch=1 groups=1 in=3 out=5 field=8x6 kernel=2x3 stride=1x2 dilation=2x1 pad_lower=0x1 pad_upper=0x1 x=channels_last dy=channels_last",
+        ]
+    );
+}
+
+#[test]
+fn a_file_of_another_kind_is_named() {
+    let place = Place::new();
+    for (bytes, name) in [
+        (&b"PK\x03\x04"[..], "PyTorch checkpoint"),
+        (b"\x1c\0\0\0TFL3", "LiteRT"),
+        (b"\x40\0\0\0\0\0\0\0{\"w\"", "safetensors"),
+        (
+            b"version https://git-lfs.github.com/spec/v1",
+            "git lfs pull",
+        ),
+        (b"\x08\x08\x3a\x7f", "cut short"),
+    ] {
+        place.write("model.onnx", bytes);
+        place.run("import model.onnx").exits(2).says(name);
+    }
+}
