@@ -6,9 +6,9 @@ from typing import Any
 
 from convfuzz_program import Case, Lines, arguments
 
-# Its operators take i8 weights, and give what they get. A ReLU is all that they fuse.
+# Its operators take u8 input and i8 weights, and give u8. A ReLU is all that they fuse.
 EXCLUDES = [
-    ["dtype=i8,u8", "not requantized"],
+    ["u8", "not requantized"],
     *(["quantized", feature] for feature in ("other_result", "u8_weights", "auto_pad", "unbatched", "empty_batch")),
     ["post_ops", "not quantized"],
     ["add"],
@@ -19,10 +19,12 @@ EXCLUDES = [
 
 
 def declare(supports: dict[str, Any], engine: str) -> None:
-    # Only QNNPACK has kernels for i8 input.
-    supports["dtypes"] += ["u8", "i8"] if engine == "qnnpack" else ["u8"]
+    supports["dtypes"].append("u8")
     supports["features"] += ["quantized", "post_ops"]
     supports["excludes"] += EXCLUDES
+    if engine == "onednn":
+        # It checks for both, and says that it only supports symmetric weights and zero output_padding.
+        supports["excludes"] += [["w_zero_point"], ["quantized", "output_padding"]]
     # Its guide to quantization asks for a reduced range on x86.
     supports["saturates_pairs"] = engine != "qnnpack"
 

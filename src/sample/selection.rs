@@ -37,7 +37,7 @@ impl Space {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, clap::Args)]
 #[serde(default)]
 pub struct ModelOptions {
-    /// Fix a size that an ONNX model leaves open, as height=224 or input=1x3x224x224 [default: 1 for a first axis, else 64]
+    /// Fix a size that an ONNX model leaves open, as height=224 or input=1x3x224x224 [default: 1 for a batch, else 64]
     #[arg(long = "size", value_name = "NAME=N")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sizes: Vec<String>,

@@ -157,6 +157,9 @@ impl Call<'_> {
             "Unsqueeze" => self.unsqueeze()?,
             "MatMul" | "MatMulInteger" => self.matrix_product()?,
             "Gemm" => self.gemm()?,
+            "Range" => self.range()?,
+            "STFT" => self.spectrogram()?,
+            "LSTM" | "GRU" | "RNN" | "DynamicQuantizeLSTM" => self.recurrence()?,
             _ if operator.starts_with("Reduce") => self.reduce()?,
             _ => return None,
         };
@@ -440,6 +443,48 @@ impl Call<'_> {
         let (left_batch, &[rows, _]) = left.split_last_chunk()?;
         let (right_batch, &[_, columns]) = right.split_last_chunk()?;
         Some([broadcast(left_batch, right_batch), vec![rows, columns]].concat())
+    }
+
+    fn scalar(&self, input: usize) -> Option<f64> {
+        self.numbers(input)?.first().copied()
+    }
+
+    fn range(&self) -> Option<Vec<i64>> {
+        let steps = (self.scalar(1)? - self.scalar(0)?) / self.scalar(2)?;
+        Some(vec![steps.ceil().max(0.0) as i64])
+    }
+
+    fn spectrogram(&self) -> Option<Vec<i64>> {
+        let signal = self.shape(0)?;
+        let step = *self.list("frame_step", 1)?.first()?;
+        let frame = *self
+            .list("frame_length", 3)
+            .or_else(|| self.shape(2))?
+            .first()?;
+        let frames = (signal.get(1)? - frame).checked_div(step)? + 1;
+        let bins = if self.node.integer("onesided") == Some(0) {
+            frame
+        } else {
+            frame / 2 + 1
+        };
+        Some(vec![signal[0], frames, bins, 2])
+    }
+
+    fn recurrence(&self) -> Option<Vec<i64>> {
+        let [first, second, _] = self.shape(0)?[..] else {
+            return None;
+        };
+        let directions = if self.node.text("direction") == Some("bidirectional") {
+            2
+        } else {
+            1
+        };
+        let hidden = self.node.integer("hidden_size")?;
+        Some(if self.node.integer("layout") == Some(1) {
+            vec![first, second, directions, hidden]
+        } else {
+            vec![first, directions, second, hidden]
+        })
     }
 
     fn gemm(&self) -> Option<Vec<i64>> {

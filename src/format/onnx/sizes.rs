@@ -80,14 +80,16 @@ impl Sizes {
             return Some(shape);
         }
         let mut shape = Vec::new();
-        for (axis, dimension) in declared.shape.as_ref()?.dimensions.iter().enumerate() {
+        let dimensions = &declared.shape.as_ref()?.dimensions;
+        for (axis, dimension) in dimensions.iter().enumerate() {
             let symbol = &dimension.symbol;
             let known = dimension
                 .size
                 .filter(|&size| size >= 0)
                 .or_else(|| self.take(symbol)?.first().copied())
                 .or_else(|| self.learned.get(symbol).copied());
-            let size = known.unwrap_or(if axis == 0 { 1 } else { DEFAULT_SIZE });
+            let is_batch = axis == 0 && dimensions.len() > 1;
+            let size = known.unwrap_or(if is_batch { 1 } else { DEFAULT_SIZE });
             if known.is_none() && symbol.is_empty() {
                 notes.add(&format!(
                     "took axis {axis} of {name} to be {size}; --size {name}=SHAPE sets it"
