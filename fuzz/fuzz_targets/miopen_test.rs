@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| convfuzz::internals::fuzz_import(&[b"test_conv2d ", bytes].concat()));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| convfuzz::internals::fuzz_import(
+    &[b"test_conv2d ", bytes].concat()
+));

@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| convfuzz::internals::fuzz_import(&[b"{\"traceEvents\":[", bytes].concat()));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| convfuzz::internals::fuzz_import(
+    &[b"{\"traceEvents\":[", bytes].concat()
+));

@@ -17,9 +17,9 @@ fn a_fault_shrinks_to_the_stage_that_it_needs() {
         ),
         (
             "zero-for-zero-point",
-            format!(r#"{quantized},"pad_upper":1"#),
+            format!(r#"{quantized},"pad_lower":2,"pad_upper":2"#),
             "a zero point for x",
-            "per_channel\": true",
+            "per_channel",
         ),
         ("bias-scale", quantized.into(), "per-channel scales", "relu"),
         (

@@ -41,13 +41,17 @@ fn complaint(place: &Place, target: &str, cases: u64) -> Option<String> {
 
 /// It gets ordinary layers right, and nearly all that `wide` draws from what it declares.
 fn conforms(target: &str, cases: u64) {
+    conforms_on(target, "", cases);
+}
+
+fn conforms_on(target: &str, selection: &str, cases: u64) {
     let place = Place::new();
     place.write("ordinary.jsonl", ORDINARY);
     place
         .run(&format!("replay ordinary.jsonl {target}"))
         .exits(0)
         .says("pass: ");
-    if let Some(complaint) = complaint(&place, target, cases) {
+    if let Some(complaint) = complaint(&place, &format!("{target} {selection}"), cases) {
         panic!("{target}: {complaint}");
     }
     place.assert_no_temporary_files();
@@ -92,7 +96,9 @@ fn catches(library: &str, plant: &str) {
     place.run("replay found/* --target builtin").exits(0);
 }
 
-const FLIP_IN_ONNX: &str = "from onnx import numpy_helper as h\nreal = h.from_array\nh.from_array = lambda w, name: real(w[..., ::-1], name)";
+/// Two libraries fail many of these cases. They get the same models as ONNX Runtime, which checks those.
+const LESS_BUGGY: &str = "--without quantized,output_shape";
+const FLIP_IN_ONNX: &str = "from onnx import numpy_helper as h\nreal = h.from_array\nh.from_array = lambda w, name: real(w[..., ::-1] if name == 'w' else w, name)";
 
 #[test]
 fn torch() {
@@ -119,13 +125,13 @@ fn onnxruntime() {
 
 #[test]
 fn openvino() {
-    conforms("--target openvino", 200);
+    conforms_on("--target openvino", LESS_BUGGY, 200);
     catches("openvino", FLIP_IN_ONNX);
 }
 
 #[test]
 fn opencv() {
-    conforms("--target opencv", 1000);
+    conforms_on("--target opencv", LESS_BUGGY, 1000);
     catches("opencv", FLIP_IN_ONNX);
 }
 

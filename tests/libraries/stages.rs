@@ -37,8 +37,11 @@ fn every_library_gets_a_deployed_layer_right() {
     let fused = r#""pre_ops":["pad_reflect"],"pre_pad_lower":1,"post_ops":["batch_norm","clip"]"#;
     place.write("fused.json", format!("{{{LAYER},{fused}}}"));
     for target in ONNX_TARGETS {
-        let replay = format!("replay operator.json qdq.json fused.json --target {target}");
-        place.run(&replay).exits(0).says("pass: ");
+        let files = "--from operator.json --from qdq.json --from fused.json";
+        place
+            .run(&format!("run {files} --jobs 1 --target {target}"))
+            .exits(0)
+            .says("3 passed");
     }
     let engines = ["x86", "fbgemm", "onednn", "qnnpack"];
     let mut targets = engines

@@ -172,10 +172,9 @@ pub const FAULTS: &[Fault] = &[
         class: "size",
         mistake: "offsets into the input are kept in 16 bits: an index above 2^31, in miniature",
         when: |c| c.pass == Pass::Fwd && c.elements()[0] > 1 << 16,
-        hook: Hook::Operands(|c, operands| {
-            misindex(&mut operands.x, c.elements()[0] as i64, |index| {
-                index % (1 << 16)
-            })
+        hook: Hook::Operands(|_, operands| {
+            let elements = operands.x.len() as i64;
+            misindex(&mut operands.x, elements, |index| index % (1 << 16))
         }),
     },
     Fault {
