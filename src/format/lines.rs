@@ -37,15 +37,13 @@ fn unquoted(line: &str) -> &str {
 
 /// What stands between backticks, where a line of prose has commands in it.
 fn code_spans(line: &str) -> Vec<&str> {
-    let parts: Vec<&str> = line.split('`').filter(|part| !part.is_empty()).collect();
+    if line.matches('`').count() < 2 || line.starts_with(['{', '[']) {
+        return Vec::new();
+    }
+    let parts = line.split('`').filter(|part| !part.is_empty());
     let skipped = usize::from(!line.starts_with('`'));
-    let has_spans = line.matches('`').count() >= 2 && !line.starts_with(['{', '[']);
-    parts
-        .into_iter()
-        .skip(skipped)
-        .step_by(2)
-        .filter(|span| has_spans && WORTH_READING.is_match(span))
-        .collect()
+    let spans = parts.skip(skipped).step_by(2);
+    spans.filter(|span| WORTH_READING.is_match(span)).collect()
 }
 
 static WORTH_READING: LazyLock<Regex> = LazyLock::new(|| {

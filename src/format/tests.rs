@@ -208,7 +208,7 @@ fn an_unreadable_line_is_named_with_its_cause() {
         ("ic4oc4ih99999999999999999999kh3", "not a whole number"),
         ("--batch=nowhere", "cannot find"),
         ("MIOpenDriver conv -n x", "not a whole number"),
-        ("MIOpenDriver conv -g 0", "do not divide"),
+        ("MIOpenDriver conv -g 2", "do not divide"),
         ("dnnl_verbose,exec,cpu,convolution,jit", "cut short"),
         (
             "single_conv_layer --input-channels=1 --output-channels=1 --field={4} --kernel-size={1,2}",
