@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -66,6 +67,18 @@ def execute(lines: Lines, variables: dict[str, Any]) -> None:
     source = "\n".join(lines)
     linecache.cache[FILENAME] = (len(source), None, source.splitlines(keepends=True), FILENAME)  # For tracebacks.
     exec(compile(source, FILENAME, "exec"), variables)  # noqa: S102 - running it is the job
+
+
+def release(version: str) -> tuple[int, ...]:
+    """The leading numbers of a version such as 2.1.0a0+cpu, for comparing."""
+    numbers = re.match(r"\d+(\.\d+)*", version)
+    return tuple(map(int, numbers[0].split("."))) if numbers else ()
+
+
+def require_release(name: str, version: str, oldest: str) -> None:
+    """Without this, the calls that an older release lacks would be reported as its bugs."""
+    if () < release(version) < release(oldest):
+        raise RuntimeError(f"{name} {version} is too old for this adapter; install {oldest} or later")
 
 
 def arguments(*positional: str, **named: object) -> str:

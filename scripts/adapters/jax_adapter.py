@@ -1,4 +1,7 @@
 """JAX's conv_general_dilated and its gradients. Options: device=cpu."""
+# package: jax
+# needs: numpy
+# terms: jax
 
 from typing import Any
 

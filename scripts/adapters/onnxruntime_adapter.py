@@ -1,4 +1,8 @@
 """ONNX Runtime. Options: provider=CPUExecutionProvider, threads=1, optimize=on, verbose=off."""
+# package: onnxruntime
+# needs: numpy onnx
+# terms: onnx
+# aliases: ort
 
 from convfuzz_onnx import EXCLUDES, FEATURES, IMPORT, build_model
 from convfuzz_program import Case, Data, Lines, Program

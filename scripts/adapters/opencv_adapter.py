@@ -1,4 +1,8 @@
 """OpenCV's DNN module. Options: threads=1, verbose=off."""
+# package: opencv-python-headless
+# needs: numpy onnx
+# terms: onnx
+# aliases: cv2
 
 from convfuzz_onnx import EXCLUDES, FEATURES, IMPORT, build_model
 from convfuzz_program import Case, Data, Lines, Program

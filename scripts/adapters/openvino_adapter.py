@@ -1,4 +1,7 @@
 """OpenVINO. Options: device=CPU, threads=1, verbose=off."""
+# package: openvino --no-deps
+# needs: numpy onnx
+# terms: onnx
 
 from convfuzz_onnx import EXCLUDES, FEATURES, IMPORT, build_model
 from convfuzz_program import Case, Data, Lines, Program, arguments

@@ -1,4 +1,8 @@
 """PyTorch. Options: device=cpu, threads=1, onednn=on, engine=its default for quantised operators."""
+# package: torch
+# needs: numpy
+# terms: torch
+# aliases: pytorch
 
 from typing import Any
 
