@@ -271,6 +271,15 @@ def dictionary(sources: dict[str, str]) -> str:
     return "{" + ", ".join(f"{name!r}: {source}" for name, source in sources.items()) + "}"
 
 
+def lowest_opset(case: Case, graph: Graph) -> tuple[int, int]:
+    """And its IR version. A runtime refuses a whole model for an opset that is newer than itself."""
+    if "pad_circular" in case.get("pre_ops", []):
+        return 19, 9
+    if "relu" in case["post_ops"] and graph.type_of("y") == "i32":
+        return 14, 7
+    return 13, 7  # The first with scales for each channel.
+
+
 def build_model(case: Case, data: Data) -> Model:
     graph = Graph(case, data)
     outputs = graph.build()
@@ -282,7 +291,7 @@ def build_model(case: Case, data: Data) -> Model:
     inputs = ", ".join(value_info(name, graph.type_of(name), graph.declared_shape(name)) for name in graph.inputs)
     results = ", ".join(value_info(name, graph.type_of("y"), [None] * (graph.rank + 2)) for name in outputs)
     constants = ", ".join(f"numpy_helper.from_array({source}, {name!r})" for name, source in graph.constants.items())
-    opset, ir_version = (19, 9) if "pad_circular" in case.get("pre_ops", []) else (17, 8)
+    opset, ir_version = lowest_opset(case, graph)
     lines += [
         f"nodes = [{', '.join(graph.nodes)}]",
         f"inputs = [{inputs}]",

@@ -48,19 +48,46 @@ class Program:
         """The variable of each output."""
         return {output_names(case)[0]: "got"}
 
+    def lines_to_run(self, case: Case, data: Data) -> Lines:
+        """Those of `call`, unless some of them have run already and their results were kept."""
+        return self.call(case, data)
+
     def variables_after(self, case: Case, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
         variables = {**self.names, "tensors": tensors}
-        data = {name: Operand(f"tensors[{name!r}]", list(array.shape)) for name, array in tensors.items()}
         try:
-            execute(self.call(case, data), variables)
+            execute(self.lines_to_run(case, operands(tensors)), variables)
             return dict(variables)
         finally:
             # A function among them refers back to them, which would keep the case's memory alive.
             variables.clear()
 
+    def observe(self, case: Case, variables: dict[str, Any]) -> dict[str, Any]:
+        """What the library says of how it ran: "kernels", and "computed_in" if that is not the case's type."""
+        return {}
+
     def run(self, case: Case, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
         variables = self.variables_after(case, tensors)
-        return {name: variables[variable] for name, variable in self.outputs(case).items()}
+        outputs = {name: variables[variable] for name, variable in self.outputs(case).items()}
+        return {**outputs, **self.observe(case, variables)}
+
+
+def operands(tensors: dict[str, np.ndarray]) -> Data:
+    """For lines that run beside a variable `tensors`."""
+    return {name: Operand(f"tensors[{name!r}]", list(array.shape)) for name, array in tensors.items()}
+
+
+def without_data(case: Case) -> Case:
+    """What compiled code depends on."""
+    return {key: value for key, value in case.items() if key != "data"}
+
+
+def check_options(options: Mapping[str, str], forms: Mapping[str, str]) -> None:
+    """A form is N for a count, the choices with bars between them, or any other word for free text."""
+    for key, value in options.items():
+        form = forms.get(key)
+        if form is None or (form == "N" and not value.isdecimal()) or ("|" in form and value not in form.split("|")):
+            usage = ", ".join(f"{key}={form}" for key, form in forms.items())
+            raise ValueError(f"cannot use {key}={value}; the options are {usage}")
 
 
 def execute(lines: Lines, variables: dict[str, Any]) -> None:
