@@ -1,0 +1,154 @@
+"""Keras's convolution layers, and their gradients. Options: backend=torch, threads=1."""
+# package: keras
+# needs: numpy torch jax
+# terms: plain
+
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+from convfuzz_program import Case, Data, Lines, Program, arguments, operand_shape, output_names
+
+SETTINGS = {"backend": "torch", "threads": "1"}
+DTYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+GRADIENT_OF = {"dx": "x", "dw": "w", "db": "bias"}
+COMPILES = False
+
+
+def setup(options: dict[str, str]) -> None:
+    global COMPILES
+    if options.keys() - SETTINGS.keys() or options.get("backend", "torch") not in ("torch", "jax"):
+        raise ValueError(f"cannot use {options}; the options are backend=torch|jax and, for torch, threads=N")
+    SETTINGS.update(options)
+    backend = SETTINGS["backend"]
+    COMPILES = backend == "jax"
+    # Keras reads these as it loads. With no home, it neither reads nor writes a user's keras.json.
+    variables = f"KERAS_BACKEND={backend!r}, KERAS_HOME=os.devnull, KERAS_TORCH_DEVICE='cpu', JAX_PLATFORMS='cpu'"
+    PROGRAM.prepare(f"os.environ.update({variables})", f"import {backend}", "import keras", "from keras import ops")
+    if backend == "torch":
+        PROGRAM.prepare(f"torch.set_num_threads({int(SETTINGS['threads'])})")
+
+
+def is_depthwise(case: Case) -> bool:
+    return case["groups"] > 1 and case["in_channels_per_group"] == 1 and len(case["field"]) < 3
+
+
+def padding_of(case: Case) -> str:
+    """Keras's name for the case's padding. Any other padding is `valid` with a pad before it or a crop after."""
+    if case["auto_pad"] == "same_upper":
+        return "same"
+    reach = (case["kernel"][0] - 1) * case["dilation"][0]
+    is_causal = reach > 0 and (case["pad_lower"], case["pad_upper"]) == ([reach], [0])
+    return "causal" if is_causal and case["op"] == "conv" and has_layer(case) and not is_depthwise(case) else "valid"
+
+
+def has_layer(case: Case) -> bool:
+    """The layers refuse a stride together with a dilation, which the functions in keras.ops take."""
+    return max(case["stride"]) == 1 or max(case["dilation"]) == 1
+
+
+def convolution(case: Case, data_format: str) -> tuple[Lines, Lines]:
+    """Lines that make any layer, and lines that leave the result of x, kernel and bias in y."""
+    rank, is_transposed = len(case["field"]), case["op"] == "transposed"
+    named: dict[str, Any] = {"strides": tuple(case["stride"]), "dilation_rate": tuple(case["dilation"])}
+    named |= {"padding": padding_of(case), "data_format": data_format}
+    if is_transposed and named["padding"] == "valid":
+        named["output_padding"] = tuple(case["output_padding"])
+    if not has_layer(case):
+        function = "conv_transpose" if is_transposed else "depthwise_conv" if is_depthwise(case) else "conv"
+        lines = [f"y = ops.{function}({arguments('x', 'kernel', **named)})"]
+        if case["bias"]:
+            shape = [-1] if data_format == "channels_last" else [-1, *[1] * rank]
+            lines.append(f"y = y + ops.reshape(bias, {shape})")
+        return [], lines
+
+    named |= {"kernel_size": tuple(case["kernel"]), "use_bias": case["bias"], "dtype": DTYPES[case["dtype"]]}
+    if is_depthwise(case):
+        layer = f"DepthwiseConv{rank}D"
+        named |= {"depth_multiplier": case["out_channels_per_group"], "depthwise_initializer": "zeros"}
+    else:
+        layer = f"Conv{rank}DTranspose" if is_transposed else f"Conv{rank}D"
+        named |= {"filters": case["groups"] * case["out_channels_per_group"], "kernel_initializer": "zeros"}
+        named["groups"] = case["groups"] if case["groups"] > 1 else None
+    channels, sizes = case["groups"] * case["in_channels_per_group"], [None] * rank
+    shape = [None, *sizes, channels] if data_format == "channels_last" else [None, channels, *sizes]
+    weights = "[kernel, bias]" if case["bias"] else "[kernel]"
+    making = [f"layer = keras.layers.{layer}({arguments(**named)})", f"layer.build({tuple(shape)})"]
+    return making, [f"y, _ = layer.stateless_call({weights}, [], x)"]
+
+
+def forward(case: Case) -> Lines:
+    """Lines that define `conv`, whose operands and result have their axes in the case's order."""
+    is_last = case["layout"]["x"] == "channels_last"
+    making, applying = convolution(case, "channels_last" if is_last else "channels_first")
+    pads = list(zip(case["pad_lower"], case["pad_upper"]))
+    has_own_padding = padding_of(case) == "valid" and any(map(any, pads))
+
+    body = [f"kernel = ops.transpose(w, {[*range(2, len(pads) + 2), 1, 0]})"]
+    if is_depthwise(case):
+        body.append(f"kernel = ops.reshape(kernel, {[*case['kernel'], case['groups'], -1]})")
+    if has_own_padding and case["op"] == "conv":
+        body.append(f"x = ops.pad(x, {[(0, 0), (0, 0), *pads]})")
+    if is_last:
+        body += ["x = ops.moveaxis(x, 1, -1)", *applying, "y = ops.moveaxis(y, -1, 1)"]
+    else:
+        body += applying
+    if has_own_padding and case["op"] == "transposed":
+        crops = ", ".join(f"{lower or ''}:{-upper or ''}" for lower, upper in pads)
+        body.append(f"y = y[:, :, {crops}]")
+    parameters = "x, w, bias" if case["bias"] else "x, w"
+    return [*making, f"def conv({parameters}):", *("    " + line for line in [*body, "return y"])]
+
+
+def call(case: Case, data: Data) -> Lines:
+    dtype = DTYPES[case["dtype"]]
+    operands = ["x", "w", "bias"] if case["bias"] else ["x", "w"]
+    sources = {name: f"np.zeros({operand_shape(case, name)}, np.float32)" for name in operands}
+    sources |= {name: operand.source for name, operand in data.items()}
+    lines = [f"{name} = ops.cast(ops.convert_to_tensor({source}), {dtype!r})" for name, source in sources.items()]
+    lines += forward(case)
+
+    outputs, applied = output_names(case), f"conv({', '.join(operands)})"
+    if outputs == ["y"]:
+        lines.append(f"y = {applied}")
+    else:
+        varied = ", ".join(GRADIENT_OF[name] for name in outputs)
+        vjp = "torch.func.vjp" if SETTINGS["backend"] == "torch" else "jax.vjp"
+        lines.append(f"[{', '.join(outputs)}] = {vjp}(lambda {varied}: {applied}, {varied})[1](dy)")
+    return [*lines, *(f"{name} = ops.convert_to_numpy({name})" for name in outputs)]
+
+
+class KerasProgram(Program):
+    calls_made = 0
+
+    def outputs(self, case: Case) -> dict[str, str]:
+        return {name: name for name in output_names(case)}
+
+    def run(self, case: Case, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
+        self.calls_made += 1
+        if SETTINGS["backend"] == "jax" and self.calls_made % 64 == 0:
+            self.names["jax"].clear_caches()  # Each shape leaves compiled code behind, until no more can be mapped.
+        return super().run(case, tensors)
+
+
+# The import waits for `setup`, because it fixes the backend.
+PROGRAM = KerasProgram(call)
+run = PROGRAM.run
+NAME, VERSION = "keras", metadata.version("keras")
+SUPPORTS = {
+    "ranks": [1, 2, 3],
+    "passes": ["fwd", "bwd_data", "bwd_weights", "training"],
+    "dtypes": list(DTYPES),
+    "features": [
+        *("groups", "stride", "dilation", "padding", "asymmetric_padding", "auto_pad", "bias"),
+        *("transposed", "output_padding", "layouts", "empty_batch"),
+    ],
+    "excludes": [
+        ["same_lower"],  # Its `same` pads more at the end.
+        ["transposed", "groups"],  # Neither the layers nor the function has them.
+        ["wide_output_padding"],  # It documents that output padding is less than the stride.
+        # It has no views, and only x has a data format.
+        *(["strided"], ["w_layout"], ["dy_layout"]),
+    ],
+    "typed_results": True,
+}

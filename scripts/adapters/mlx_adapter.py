@@ -1,0 +1,113 @@
+"""MLX's convolutions and their gradients. Options: device=cpu."""
+# package: mlx[cpu]
+# needs: numpy
+# terms: plain
+
+from __future__ import annotations
+
+from convfuzz_layouts import view
+from convfuzz_program import Case, Data, Lines, Program, arguments, operand_shape, output_names, unless_all
+
+DTYPES = {"f32": "mx.float32", "f16": "mx.float16", "bf16": "mx.bfloat16"}
+GRADIENT_OF = {"dx": "x", "dw": "w"}
+
+
+def setup(options: dict[str, str]) -> None:
+    device = options.get("device", "cpu")
+    if options.keys() - {"device"} or device not in ("cpu", "gpu"):
+        raise ValueError(f"cannot use {options}; the only option is device=cpu|gpu")
+    PROGRAM.prepare(f"mx.set_default_device(mx.{device})")
+
+
+def operand(case: Case, name: str, source: str, shape: list[int]) -> Lines:
+    """Lines that make an operand in its layout, with its axes in the case's order."""
+    dtype = DTYPES[case["dtype"]]
+    layout = case["layout"].get(name, "contiguous")
+    if layout == "contiguous":
+        return [f"{name} = mx.array({source}).astype({dtype})"]
+    offset, strides, size = view(case, name, shape)
+    steps = [4 * stride for stride in strides]
+    return [
+        f"buffer = np.full({size}, np.nan, np.float32)",
+        f"np.lib.stride_tricks.as_strided(buffer[{offset}:], {shape}, {steps})[...] = {source}",
+        f"{name} = mx.as_strided(mx.array(buffer).astype({dtype}), {shape}, {strides}, {offset})",
+    ]
+
+
+def per_axis(sizes: list[int] | None) -> object:
+    if sizes is None:
+        return None
+    return sizes[0] if len(sizes) == 1 else tuple(sizes)
+
+
+def convolution(case: Case) -> Lines:
+    """The body of a function of x and w. MLX wants the channels of both last."""
+    rank, groups = len(case["field"]), case["groups"]
+    lower, upper = case["pad_lower"], case["pad_upper"]
+    lines = []
+    if case["op"] == "transposed":
+        ins, outs = case["in_channels_per_group"], case["out_channels_per_group"]
+        by_group, by_output = [groups, ins, outs, *case["kernel"]], [groups * outs, ins, *case["kernel"]]
+        lines.append(f"w = w.reshape({by_group}).swapaxes(1, 2).reshape({by_output})")
+    operands = ["mx.moveaxis(x, 1, -1)", "mx.moveaxis(w, 1, -1)"]
+    stride, dilation = unless_all(1, case["stride"]), unless_all(1, case["dilation"])
+    input_dilation = unless_all(1, case["input_dilation"])
+    common = {"groups": groups if groups > 1 else None}
+    if lower == upper and min(lower) >= 0 and not input_dilation:
+        name = "conv_transpose" if case["op"] == "transposed" else "conv"
+        sizes = {"stride": stride, "padding": unless_all(0, lower), "dilation": dilation}
+        sizes["output_padding"] = unless_all(0, case["output_padding"])
+        named = {key: per_axis(value) for key, value in sizes.items()}
+        function = f"{name}{rank}d({arguments(*operands, **named, **common)})"
+    elif case["op"] == "transposed":
+        reaches = [(size - 1) * step for size, step in zip(case["kernel"], case["dilation"])]
+        lower = [reach - crop for reach, crop in zip(reaches, lower)]
+        upper = [reach - crop + extra for reach, crop, extra in zip(reaches, upper, case["output_padding"])]
+        named = {"padding": (lower, upper), "kernel_dilation": dilation, "input_dilation": stride, "flip": True}
+        function = f"conv_general({arguments(*operands, **named, **common)})"
+    else:
+        named = {"stride": stride, "padding": (lower, upper), "kernel_dilation": dilation}
+        function = f"conv_general({arguments(*operands, **named, input_dilation=input_dilation, **common)})"
+    return [*lines, f"return mx.moveaxis(mx.{function}, -1, 1)"]
+
+
+def call(case: Case, data: Data) -> Lines:
+    lines = []
+    for name, given in data.items():
+        lines += operand(case, name, given.source, given.shape)
+    for name in sorted({"x", "w"} - data.keys()):
+        lines.append(f"{name} = mx.zeros({operand_shape(case, name)}, {DTYPES[case['dtype']]})")
+    lines += ["def conv(x, w):", *("    " + line for line in convolution(case))]
+    outputs = output_names(case)
+    if outputs == ["y"]:
+        lines.append("y = conv(x, w)")
+    else:
+        varied = ", ".join(GRADIENT_OF[name] for name in outputs)
+        lines.append(f"[{', '.join(outputs)}] = mx.vjp(lambda {varied}: conv(x, w), [{varied}], [dy])[1]")
+    for name in outputs:
+        lines.append(f"assert {name}.dtype == {DTYPES[case['dtype']]}, {name}.dtype")
+        lines.append(f"{name} = np.array({name}.astype(mx.float32))")  # NumPy has no bfloat16.
+    return lines
+
+
+class MlxProgram(Program):
+    def outputs(self, case: Case) -> dict[str, str]:
+        return {name: name for name in output_names(case)}
+
+
+PROGRAM = MlxProgram(call, "import mlx.core as mx")
+run = PROGRAM.run
+NAME, VERSION = "mlx", PROGRAM.names["mx"].__version__
+SUPPORTS = {
+    "ranks": [1, 2, 3],
+    "passes": ["fwd", "bwd_data", "bwd_weights", "training"],
+    "dtypes": list(DTYPES),
+    "features": [
+        *("groups", "stride", "dilation", "padding", "asymmetric_padding", "negative_padding"),
+        *("input_dilation", "transposed", "output_padding", "empty_batch"),
+        *("layouts", "offset", "channel_slice", "permuted", "odd_strides", "broadcast"),
+    ],
+    "excludes": [
+        ["rank3", "groups"],  # It says "Can only handle groups != 1 in 1D or 2D convolutions".
+    ],
+}

@@ -1,0 +1,50 @@
+"""tract. Options: none."""
+# package: tract
+# needs: numpy onnx
+# terms: onnx
+
+from convfuzz_onnx import EXCLUDES, FEATURES, IMPORT, build_model
+from convfuzz_program import Case, Data, Lines, Program
+
+
+def setup(options: dict[str, str]) -> None:
+    if options:
+        raise ValueError(f"cannot use {options}; there are no options")
+
+
+def call(case: Case, data: Data) -> Lines:
+    model = build_model(case, data)
+    lines = [
+        *model.lines,
+        # tract would take each open size of an output for a symbol of its own.
+        "for output in model.graph.output: output.type.tensor_type.ClearField('shape')",
+        "with tempfile.NamedTemporaryFile(suffix='.onnx') as file:",
+        "    file.write(model.SerializeToString())",
+        "    file.flush()",
+        "    loaded = load(file.name)",
+        "runnable = loaded.into_model().into_runnable()",
+    ]
+    for feeds in model.feeds:
+        lines.append(f"outputs = [output.to_numpy() for output in runnable.run(list({feeds}.values()))]")
+    return [*lines, model.result("outputs")]
+
+
+# A backtrace makes each error take a second.
+PROGRAM = Program(
+    call, "os.environ['RUST_BACKTRACE'] = '0'", "import tempfile", "import tract", IMPORT, "load = tract.onnx().load"
+)
+run = PROGRAM.run
+NAME, VERSION = "tract", PROGRAM.names["tract"].version()
+SUPPORTS = {
+    "ranks": [1, 2, 3],
+    "passes": ["fwd"],
+    "dtypes": ["f32", "f16", "i8", "u8"],
+    "features": [*FEATURES, "empty_batch"],
+    "excludes": [
+        *EXCLUDES,
+        ["pad_circular"],  # It checks for this, and says "Unsupported mode wrap".
+        # And for this, with "Invalid axis geometry for SAME padding".
+        ["transposed", "auto_pad=same_upper,same_lower", "span[any] <= stride"],
+    ],
+    "typed_results": True,
+}
