@@ -74,6 +74,7 @@ class TorchProgram(Program):
         super().__init__(self.lines, "import torch")
         self.forward = forward
         self.device = "cpu"
+        self.wait: Lines = []
         with contextlib.suppress(ImportError):  # The first gradient loads this, and so would every fork.
             __import__("torch.fx.experimental.symbolic_shapes")
 
@@ -83,6 +84,10 @@ class TorchProgram(Program):
         self.prepare(f"torch.set_num_threads({threads})")
         if device != "cpu":
             self.prepare("torch.backends.cudnn.allow_tf32 = False")
+            # A kernel's error is raised by some later call, which must be among the lines to count as the kernel's.
+            kind = device.partition(":")[0]
+            if hasattr(getattr(self.names["torch"], kind, None), "synchronize"):
+                self.wait = [f"torch.{kind}.synchronize({'' if kind in (device, 'mps') else repr(device)})"]
 
     def place(self, case: Case, name: str, operand: Operand) -> Lines:
         conversions = [] if self.device == "cpu" else [repr(self.device)]
@@ -94,25 +99,33 @@ class TorchProgram(Program):
     def outputs(self, case: Case) -> dict[str, str]:
         return {name: name for name in output_names(case)}
 
-    def lines(self, case: Case, data: Data) -> Lines:
-        lines = [line for name, operand in data.items() for line in self.place(case, name, operand)]
+    def forward_case(self, case: Case) -> Case:
+        """A gradient's forward pass has a bias only if the bias's gradient is wanted."""
+        return case if case["pass"] == "fwd" else {**case, "bias": "db" in output_names(case)}
+
+    def computation(self, case: Case, names: list[str]) -> Lines:
+        """From the operands in the variables `names` to the outputs."""
         if case["pass"] == "fwd":
-            return [*lines, *self.forward(case)]
+            return self.forward(case)
         gradients = output_names(case)
-        wanted = [OPERANDS[gradient] for gradient in gradients]
-        for name in dict.fromkeys(["x", "w", *wanted]):
-            if name not in data:
-                lines.append(f"{name} = dy.new_zeros({operand_shape(case, name)})")
-        marked = ", ".join(f"{name}.requires_grad_()" for name in wanted)
+        marked = ", ".join(f"{OPERANDS[gradient]}.requires_grad_()" for gradient in gradients)
         return [
-            *lines,
             f"wanted = [{marked}]",
-            *self.forward({**case, "bias": "bias" in wanted}),
+            *self.forward(self.forward_case(case)),
             f"[{', '.join(gradients)}] = torch.autograd.grad(y, wanted, dy)",
         ]
 
+    def lines(self, case: Case, data: Data) -> Lines:
+        lines = [line for name, operand in data.items() for line in self.place(case, name, operand)]
+        needed = ["x", "w", "bias"] if "db" in output_names(case) else ["x", "w"]
+        missing = [name for name in needed if name not in data]
+        lines += [f"{name} = dy.new_zeros({operand_shape(case, name)})" for name in missing]
+        return [*lines, *self.computation(case, [*data, *missing]), *self.wait]
+
     def run(self, case: Case, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
-        variables = self.variables_after(case, tensors)
+        return self.results(case, tensors, self.variables_after(case, tensors))
+
+    def results(self, case: Case, tensors: dict[str, np.ndarray], variables: dict[str, Any]) -> dict[str, Any]:
         for name, array in tensors.items():  # Shows the harness any change that was made to a copy.
             if variables[name].data_ptr() != array.ctypes.data:
                 after = variables[name].detach().cpu().float().numpy()

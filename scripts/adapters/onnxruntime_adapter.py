@@ -6,13 +6,13 @@
 
 from __future__ import annotations
 
-import tempfile
 from typing import Any
 
 import numpy as np
 import onnx
 from convfuzz_onnx import EXCLUDES, FEATURES, IMPORT, build_model
 from convfuzz_program import Case, Data, Lines, Program, check_options, release, require_release
+from convfuzz_scratch import Scratch
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 OPTIONS = {"provider": "NAME", "threads": "N", "optimize": "on|off", "verbose": "on|off"}
@@ -109,25 +109,22 @@ def has_f32_weights(node: onnx.NodeProto, graph: onnx.GraphProto) -> bool:
 class OrtProgram(Program):
     """Reads the kernels from the optimised model, which costs a third of what the profiler does."""
 
-    saved: Any = None
+    saved: Scratch | None = None
 
     def save_optimized_models(self) -> None:
-        # It has no name, so a crash leaves nothing behind.
-        self.saved = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - it lasts as long as the process
-        self.names["options"].optimized_model_filepath = f"/dev/fd/{self.saved.fileno()}"
+        self.saved = Scratch()
+        self.names["options"].optimized_model_filepath = self.saved.path
         # Each session would warn that the saved model suits only this machine.
         self.names["options"].log_severity_level = LOG_ERRORS_ONLY
 
     def run(self, case: Case, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
         if self.saved:
-            self.saved.seek(0)
-            self.saved.truncate()
+            self.saved.clear()
         return super().run(case, tensors)
 
     def observe(self, case: Case, variables: dict[str, Any]) -> dict[str, Any]:
         if not self.saved:
             return {}
-        self.saved.seek(0)
         graph = onnx.ModelProto.FromString(self.saved.read()).graph
         nodes = [node for node in graph.node if "Conv" in node.op_type]
         names = (f"{node.domain}:{node.op_type}" for node in nodes)
