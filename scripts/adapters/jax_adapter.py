@@ -3,25 +3,44 @@
 # needs: numpy
 # terms: jax
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
-from convfuzz_program import Case, Data, Lines, Program, arguments, operand_shape, unless_all
+from convfuzz_program import (
+    Case,
+    Data,
+    Lines,
+    Program,
+    arguments,
+    check_options,
+    operand_shape,
+    require_release,
+    unless_all,
+    without_data,
+)
 
 DTYPES = {"f64": "np.float64", "f32": "np.float32", "f16": "np.float16", "bf16": "jax.numpy.bfloat16"}
 DTYPES |= {"fp8": "jax.numpy.float8_e4m3fn", "i8": "np.int8"}
 RESULT_DTYPES = {"fp8": "float16", "i8": "int32"}
 # JAX's names for the operands once they are cast and laid out.
 PLACED = {"x": "lhs", "w": "rhs", "dy": "cotangent"}
+# Each shape leaves compiled code behind, until no more can be mapped.
+MAX_CACHED_CASES = 256
+COMPILES = True
+ABSENT: str
+DEVICE: str
 
 
 def setup(options: dict[str, str]) -> None:
-    if options.keys() - {"device"}:
-        raise ValueError(f"cannot use {options}; the only option is device=NAME")
-    PROGRAM.prepare(
-        f'jax.config.update("jax_platforms", {options.get("device", "cpu")!r})',
-        'jax.config.update("jax_enable_x64", True)',
-    )
+    global ABSENT, DEVICE
+    check_options(options, {"device": "NAME"})
+    if (device := options.get("device", "cpu")) != "cpu":
+        ABSENT, DEVICE = r"\bUNIMPLEMENTED: ", device  # XLA's status for what a back end cannot compile.
+        # Each process would take three quarters of the device's memory. It reads this as the device starts.
+        PROGRAM.prepare('os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")')
+    PROGRAM.prepare(f'jax.config.update("jax_platforms", {device!r})', 'jax.config.update("jax_enable_x64", True)')
     PROGRAM.names["jax"].devices()
 
 
@@ -74,18 +93,22 @@ def call(case: Case, data: Data) -> Lines:
 
 
 class JaxProgram(Program):
-    calls_made = 0
+    cases_cached = 0
+    last_case: Case | None = None
 
     def run(self, case: Case, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
-        self.calls_made += 1
-        if self.calls_made % 256 == 0:
-            self.names["jax"].clear_caches()  # Each shape leaves compiled code behind, until no more can be mapped.
+        if without_data(case) != self.last_case:  # More data on the same case must find its code.
+            self.last_case = without_data(case)
+            self.cases_cached += 1
+            if self.cases_cached % MAX_CACHED_CASES == 0:
+                self.names["jax"].clear_caches()
         return super().run(case, tensors)
 
 
 PROGRAM = JaxProgram(call, "import jax")
 run = PROGRAM.run
 NAME, VERSION = "jax", PROGRAM.names["jax"].__version__
+require_release(NAME, VERSION, "0.4.38")
 SUPPORTS = {
     "ranks": [1, 2, 3],
     "passes": ["fwd", "bwd_data", "bwd_weights"],
