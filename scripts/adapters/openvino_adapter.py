@@ -3,42 +3,141 @@
 # needs: numpy onnx
 # terms: onnx
 
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
 from convfuzz_onnx import EXCLUDES, FEATURES, IMPORT, build_model
-from convfuzz_program import Case, Data, Lines, Program, arguments
+from convfuzz_onnx_merge import Part, make_part, merged_feeds, merged_model, prefix_of
+from convfuzz_program import Case, Data, Lines, Program, arguments, check_options, require_release
+
+Result = dict[str, Any]
 
 SETTINGS = {"device": "CPU", "threads": "1", "verbose": "off"}
 PRINT_KERNELS = [
     "for operation in compiled.get_runtime_model().get_ordered_ops():",
     "    print('kernel', *(operation.get_rt_info()[key].astype(str) for key in ('layerType', 'runtimePrecision')))",
 ]
+# What a convolution may have become, in the words of the CPU's plugin or the GPU's.
+CONVOLUTIONS = {"convolution", "deconvolution", "fullyconnected", "matmul", "gemm"}
+DEVICE: str
 
 
 def setup(options: dict[str, str]) -> None:
-    if options.keys() - SETTINGS.keys() or options.get("verbose", "off") not in ("on", "off"):
-        raise ValueError(f"cannot use {options}; the options are device=NAME, threads=N and verbose=on|off")
+    global DEVICE
+    check_options(options, {"device": "NAME", "threads": "N", "verbose": "on|off"})
     SETTINGS.update(options, device=options.get("device", "CPU").upper())
     # Without the hint it lowers precision wherever the hardware can.
     properties: dict[str, object] = {"INFERENCE_PRECISION_HINT": "f32"}
     if SETTINGS["device"] == "CPU":
         properties |= {"INFERENCE_NUM_THREADS": int(SETTINGS["threads"]), "ENABLE_CPU_PINNING": False}
+    else:
+        DEVICE = SETTINGS["device"].lower()
     PROGRAM.prepare("core = ov.Core()", f"core.set_property({SETTINGS['device']!r}, {properties})")
+    if SETTINGS["verbose"] == "on":
+        del globals()["run_together"]  # Each case needs a log of its own.
+
+
+def as_modelled(case: Case) -> Case:
+    """Its bf16 kernels are reached by running an f32 model at that precision."""
+    return {**case, "dtype": "f32"} if case["dtype"] == "bf16" else case
+
+
+def config_for(case: Case) -> dict[str, str] | None:
+    return {"INFERENCE_PRECISION_HINT": "bf16"} if case["dtype"] == "bf16" else None
 
 
 def call(case: Case, data: Data) -> Lines:
-    # Its bf16 kernels are reached by running an f32 model at that precision.
-    is_bf16 = case["dtype"] == "bf16"
-    model = build_model({**case, "dtype": "f32"} if is_bf16 else case, data)
-    config = {"INFERENCE_PRECISION_HINT": "bf16"} if is_bf16 else None
-    given = arguments("core.read_model(model.SerializeToString())", repr(SETTINGS["device"]), config=config)
+    model = build_model(as_modelled(case), data)
+    given = arguments("core.read_model(model.SerializeToString())", repr(SETTINGS["device"]), config=config_for(case))
     *earlier, last = (f"compiled({feeds}).to_tuple()" for feeds in model.feeds)
     lines = [*model.lines, f"compiled = core.compile_model({given})", *earlier, model.result(last)]
     return [*lines, *(PRINT_KERNELS if SETTINGS["verbose"] == "on" else [])]
 
 
+def convolutions(compiled: Any) -> Iterator[tuple[Any, str]]:
+    """Each with the name of its kernel, such as brgconv_avx2_f32."""
+    for operation in compiled.get_runtime_model().get_ops():
+        about = operation.get_rt_info()
+        if "layerType" in about and about["layerType"].astype(str).lower() in CONVOLUTIONS:
+            yield operation, about["primitiveType"].astype(str)
+
+
+def described(case: Case, kernels: list[str]) -> Result:
+    # The name ends in the type that it reads. The node's runtimePrecision can say i8 for an f32 kernel.
+    types = {kernel.rpartition("_")[2] for kernel in kernels} & {"f32", "f16", "bf16"} - {case["dtype"]}
+    return {"kernels": sorted(set(kernels)), **({"computed_in": max(types)} if types else {})}
+
+
+class OpenVinoProgram(Program):
+    def observe(self, case: Case, variables: dict[str, Any]) -> Result:
+        return described(case, [kernel for _, kernel in convolutions(variables["compiled"])])
+
+
+def input_behind(operation: Any) -> str:
+    """The name of an input of the model that it depends on. The names of other nodes do not survive compiling."""
+    if operation.get_type_name() == "Parameter":
+        return operation.get_friendly_name()
+    return next(filter(None, (input_behind(value.get_node()) for value in operation.input_values())), "")
+
+
+def run_as_one(members: list[tuple[Case, Part]]) -> dict[str, Result]:
+    """By prefix."""
+    core, parts = PROGRAM.names["core"], [part for _, part in members]
+    compiled = core.compile_model(core.read_model(merged_model(parts)), SETTINGS["device"], config_for(members[0][0]))
+    for feeds in merged_feeds(parts):
+        values = compiled(feeds).to_tuple()
+    outputs = dict(zip((name for part in parts for name in part.outputs), values))
+    kernels: dict[str, list[str]] = {}
+    for operation, kernel in convolutions(compiled):
+        kernels.setdefault(prefix_of(input_behind(operation)), []).append(kernel)
+    return {
+        part.prefix: {"y": part.result(outputs), **described(case, kernels.get(part.prefix, []))}
+        for case, part in members
+    }
+
+
+def is_readable(part: Part) -> bool:
+    try:
+        PROGRAM.names["core"].read_model(merged_model([part]))
+    except Exception:  # noqa: BLE001 - it is raised again when the case runs alone
+        return False
+    return True
+
+
+def run_most(members: list[tuple[Case, Part]]) -> dict[str, Result]:
+    """Leaves out those that are refused, since one case in forty is, and it would otherwise slow all the rest."""
+    if len(members) < 2:
+        return {}
+    try:
+        return run_as_one(members)
+    except Exception:  # noqa: BLE001 - it is raised again when the case runs alone
+        readable = [member for member in members if is_readable(member[1])]  # Reading is a tenth of compiling.
+    if len(readable) < len(members):
+        return run_most(readable)
+    half = len(members) // 2
+    return {**run_most(members[:half]), **run_most(members[half:])}
+
+
+def run_together(calls: list[tuple[Case, dict[str, np.ndarray]]]) -> list[Result | None]:
+    """A compilation takes about 20 ms however small its model is. None stands for a call that must run alone."""
+    parts = [make_part(index, as_modelled(case), tensors, PROGRAM.names) for index, (case, tensors) in enumerate(calls)]
+    groups: dict[tuple[bool, ...], list[tuple[Case, Part]]] = {}
+    for (case, _), part in zip(calls, parts):
+        # Each of these changes how the whole of a model is compiled.
+        kind = (case["dtype"] == "bf16", case["dtype"] in ("i8", "u8"), bool(case.get("dynamic_sizes")))
+        groups.setdefault(kind, []).append((case, part))
+    results = {prefix: result for members in groups.values() for prefix, result in run_most(members).items()}
+    return [results.get(part.prefix) for part in parts]
+
+
 NO_TELEMETRY = 'sys.modules["openvino_telemetry"] = None  # Keeps its telemetry from loading.'
-PROGRAM = Program(call, IMPORT, NO_TELEMETRY, "import openvino as ov")
+PROGRAM = OpenVinoProgram(call, IMPORT, NO_TELEMETRY, "import openvino as ov")
 run = PROGRAM.run
 NAME, VERSION = "openvino", PROGRAM.names["ov"].get_version().split("-")[0]
+require_release(NAME, VERSION, "2024.6")
 SUPPORTS = {
     "ranks": [1, 2, 3],
     "passes": ["fwd"],
