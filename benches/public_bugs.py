@@ -21,6 +21,7 @@ from typing import Any
 DATA = Path(__file__).with_suffix(".json")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "convfuzz" / "public-bugs"
 FOUND_LINE = re.compile(r"found (\w+) \w+: ")
+TOO_OLD = "too old for this adapter"
 
 
 @dataclass
@@ -89,13 +90,12 @@ def install(name: str, environment: Environment) -> Path:
     if base is None:
         sys.exit(f"{name} needs python{environment.python} on PATH")
     say(f"installing into {directory}: {wanted}")
-    flags = ["--quiet", "--disable-pip-version-check", "--only-binary=:all:", "--no-compile"]
+    flags = ["--quiet", "--disable-pip-version-check", "--only-binary=:all:"]
     if environment.no_deps:
         flags.append("--no-deps")
-    for command in (
-        [base, "-m", "venv", "--clear", directory],
-        [python, "-m", "pip", "install", *flags, *environment.packages],
-    ):
+    create = [base, "-m", "venv", "--clear", str(directory)]
+    fill = [str(python), "-m", "pip", "install", *flags, *environment.packages]
+    for command in (create, fill):
         if subprocess.run(command, stdout=sys.stderr, check=False).returncode != 0:
             sys.exit(f"could not make {directory}")
     stamp.write_text(wanted)
@@ -130,6 +130,9 @@ class Bench:
                 log.append(line)
                 if match := FOUND_LINE.match(line):
                     announced.setdefault(match[1], time.monotonic() - started)
+        if TOO_OLD in "".join(log):
+            say(f"{release.name}: the adapter refuses this release, so its bugs are missed")
+            return []
         if process.returncode not in (0, 1):
             sys.exit(f"{' '.join(command)} ended with status {process.returncode}:\n{''.join(log)}")
         summary = json.loads((directory / "summary.json").read_text(encoding="utf-8"))
@@ -148,15 +151,22 @@ class Bench:
             sys.exit(f"cannot test {case_file} for {clauses}: {result.stderr}")
         return result.returncode == 0
 
-    def replay(self, case_file: Path, release: Release, environment: str) -> int:
-        return self.call("replay", case_file, *self.target_flags(release, environment)).returncode
+    def replay(self, case_file: Path, release: Release, environment: str) -> str:
+        result = self.call("replay", case_file, *self.target_flags(release, environment))
+        if result.returncode == 0:
+            return "passes"
+        if result.returncode == 1:
+            return "fails"
+        if TOO_OLD in result.stderr or "supports none" in result.stderr:
+            return "excluded"
+        sys.exit(f"cannot replay {case_file} in {environment}: {result.stderr}")
 
     def is_the_bug(self, finding: Finding, bug: Bug, release: Release) -> bool:
         if finding.kind not in bug.kinds or bug.message not in finding.message:
             return False
         if not self.meets(finding.case_file, bug.when):
             return False
-        return bug.absent_from is None or self.replay(finding.case_file, release, bug.absent_from) == 0
+        return bug.absent_from is None or self.replay(finding.case_file, release, bug.absent_from) == "passes"
 
     def seconds_to_find(self, bug: Bug, release: Release, findings: list[Finding]) -> float | None:
         for finding in findings:
@@ -171,8 +181,7 @@ class Bench:
             return "no case"
         case_file = self.out / "reported.json"
         case_file.write_text(json.dumps(bug.case))
-        status = self.replay(case_file, release, release.environment)
-        return {0: "passes", 1: "fails", 3: "excluded"}.get(status, f"status {status}")
+        return self.replay(case_file, release, release.environment)
 
 
 def describe(bug: Bug) -> str:
