@@ -53,9 +53,10 @@ class Program:
         return self.call(case, data)
 
     def variables_after(self, case: Case, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
+        lines = self.lines_to_run(case, operands(tensors))
         variables = {**self.names, "tensors": tensors}
         try:
-            execute(self.lines_to_run(case, operands(tensors)), variables)
+            execute(lines, variables)
             return dict(variables)
         finally:
             # A function among them refers back to them, which would keep the case's memory alive.
