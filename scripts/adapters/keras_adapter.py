@@ -7,7 +7,17 @@ from importlib import metadata
 from typing import Any
 
 import numpy as np
-from convfuzz_program import Case, Data, Lines, Program, arguments, operand_shape, output_names
+from convfuzz_program import (
+    Case,
+    Data,
+    Lines,
+    Program,
+    arguments,
+    check_options,
+    operand_shape,
+    output_names,
+    require_release,
+)
 
 SETTINGS = {"backend": "torch", "threads": "1"}
 DTYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
@@ -17,8 +27,7 @@ COMPILES = False
 
 def setup(options: dict[str, str]) -> None:
     global COMPILES
-    if options.keys() - SETTINGS.keys() or options.get("backend", "torch") not in ("torch", "jax"):
-        raise ValueError(f"cannot use {options}; the options are backend=torch|jax and, for torch, threads=N")
+    check_options(options, {"backend": "torch|jax", "threads": "N"})
     SETTINGS.update(options)
     backend = SETTINGS["backend"]
     COMPILES = backend == "jax"
@@ -70,10 +79,10 @@ def convolution(case: Case, data_format: str) -> tuple[Lines, Lines]:
         layer = f"Conv{rank}DTranspose" if is_transposed else f"Conv{rank}D"
         named |= {"filters": case["groups"] * case["out_channels_per_group"], "kernel_initializer": "zeros"}
         named["groups"] = case["groups"] if case["groups"] > 1 else None
-    channels, sizes = case["groups"] * case["in_channels_per_group"], [None] * rank
-    shape = [None, *sizes, channels] if data_format == "channels_last" else [None, channels, *sizes]
+    channels, sizes = case["groups"] * case["in_channels_per_group"], (None,) * rank
+    input_shape = (None, *sizes, channels) if data_format == "channels_last" else (None, channels, *sizes)
     weights = "[kernel, bias]" if case["bias"] else "[kernel]"
-    making = [f"layer = keras.layers.{layer}({arguments(**named)})", f"layer.build({tuple(shape)})"]
+    making = [f"layer = keras.layers.{layer}({arguments(**named)})", f"layer.build({input_shape})"]
     return making, [f"y, _ = layer.stateless_call({weights}, [], x)"]
 
 
@@ -135,6 +144,7 @@ class KerasProgram(Program):
 PROGRAM = KerasProgram(call)
 run = PROGRAM.run
 NAME, VERSION = "keras", metadata.version("keras")
+require_release(NAME, VERSION, "3.7")
 SUPPORTS = {
     "ranks": [1, 2, 3],
     "passes": ["fwd", "bwd_data", "bwd_weights", "training"],

@@ -6,17 +6,26 @@
 from __future__ import annotations
 
 from convfuzz_layouts import view
-from convfuzz_program import Case, Data, Lines, Program, arguments, operand_shape, output_names, unless_all
+from convfuzz_program import (
+    Case,
+    Data,
+    Lines,
+    Program,
+    arguments,
+    check_options,
+    operand_shape,
+    output_names,
+    require_release,
+    unless_all,
+)
 
 DTYPES = {"f32": "mx.float32", "f16": "mx.float16", "bf16": "mx.bfloat16"}
 GRADIENT_OF = {"dx": "x", "dw": "w"}
 
 
 def setup(options: dict[str, str]) -> None:
-    device = options.get("device", "cpu")
-    if options.keys() - {"device"} or device not in ("cpu", "gpu"):
-        raise ValueError(f"cannot use {options}; the only option is device=cpu|gpu")
-    PROGRAM.prepare(f"mx.set_default_device(mx.{device})")
+    check_options(options, {"device": "cpu|gpu"})
+    PROGRAM.prepare(f"mx.set_default_device(mx.{options.get('device', 'cpu')})")
 
 
 def operand(case: Case, name: str, source: str, shape: list[int]) -> Lines:
@@ -40,6 +49,11 @@ def per_axis(sizes: list[int] | None) -> object:
     return sizes[0] if len(sizes) == 1 else tuple(sizes)
 
 
+def reversal(name: str, flips: list[bool]) -> str:
+    """A line that makes a view with negative strides."""
+    return f"{name} = {name}[:, :, {', '.join('::-1' if is_flipped else ':' for is_flipped in flips)}]"
+
+
 def convolution(case: Case) -> Lines:
     """The body of a function of x and w. MLX wants the channels of both last."""
     rank, groups = len(case["field"]), case["groups"]
@@ -49,11 +63,18 @@ def convolution(case: Case) -> Lines:
         ins, outs = case["in_channels_per_group"], case["out_channels_per_group"]
         by_group, by_output = [groups, ins, outs, *case["kernel"]], [groups * outs, ins, *case["kernel"]]
         lines.append(f"w = w.reshape({by_group}).swapaxes(1, 2).reshape({by_output})")
+    flip_input, flip_kernel = (case.get(key, [False] * rank) for key in ("flip_input", "flip_kernel"))
+    if any(flip_input):
+        lines.append(reversal("x", flip_input))
+        ends = [(high, low) if is_flipped else (low, high) for low, high, is_flipped in zip(lower, upper, flip_input)]
+        lower, upper = [low for low, _ in ends], [high for _, high in ends]
+    if any(flip_kernel) and not all(flip_kernel):  # MLX's own flip is for every axis.
+        lines.append(reversal("w", flip_kernel))
     operands = ["mx.moveaxis(x, 1, -1)", "mx.moveaxis(w, 1, -1)"]
     stride, dilation = unless_all(1, case["stride"]), unless_all(1, case["dilation"])
     input_dilation = unless_all(1, case["input_dilation"])
-    common = {"groups": groups if groups > 1 else None}
-    if lower == upper and min(lower) >= 0 and not input_dilation:
+    common = {"groups": groups if groups > 1 else None, "flip": all(flip_kernel) or None}
+    if lower == upper and min(lower) >= 0 and not input_dilation and not common["flip"]:
         name = "conv_transpose" if case["op"] == "transposed" else "conv"
         sizes = {"stride": stride, "padding": unless_all(0, lower), "dilation": dilation}
         sizes["output_padding"] = unless_all(0, case["output_padding"])
@@ -63,7 +84,8 @@ def convolution(case: Case) -> Lines:
         reaches = [(size - 1) * step for size, step in zip(case["kernel"], case["dilation"])]
         lower = [reach - crop for reach, crop in zip(reaches, lower)]
         upper = [reach - crop + extra for reach, crop, extra in zip(reaches, upper, case["output_padding"])]
-        named = {"padding": (lower, upper), "kernel_dilation": dilation, "input_dilation": stride, "flip": True}
+        named = {"padding": (lower, upper), "kernel_dilation": dilation, "input_dilation": stride}
+        common["flip"] = not common["flip"]
         function = f"conv_general({arguments(*operands, **named, **common)})"
     else:
         named = {"stride": stride, "padding": (lower, upper), "kernel_dilation": dilation}
@@ -98,13 +120,14 @@ class MlxProgram(Program):
 PROGRAM = MlxProgram(call, "import mlx.core as mx")
 run = PROGRAM.run
 NAME, VERSION = "mlx", PROGRAM.names["mx"].__version__
+require_release(NAME, VERSION, "0.25")
 SUPPORTS = {
     "ranks": [1, 2, 3],
     "passes": ["fwd", "bwd_data", "bwd_weights", "training"],
     "dtypes": list(DTYPES),
     "features": [
         *("groups", "stride", "dilation", "padding", "asymmetric_padding", "negative_padding"),
-        *("input_dilation", "transposed", "output_padding", "empty_batch"),
+        *("input_dilation", "flip", "transposed", "output_padding", "empty_batch"),
         *("layouts", "offset", "channel_slice", "permuted", "odd_strides", "broadcast"),
     ],
     "excludes": [

@@ -4,7 +4,7 @@
 # terms: onnx
 
 from convfuzz_onnx import EXCLUDES, FEATURES, IMPORT, build_model
-from convfuzz_program import Case, Data, Lines, Program
+from convfuzz_program import Case, Data, Lines, Program, release, require_release
 
 
 def setup(options: dict[str, str]) -> None:
@@ -18,11 +18,11 @@ def call(case: Case, data: Data) -> Lines:
         *model.lines,
         # tract would take each open size of an output for a symbol of its own.
         "for output in model.graph.output: output.type.tensor_type.ClearField('shape')",
-        "with tempfile.NamedTemporaryFile(suffix='.onnx') as file:",
+        "with tempfile.TemporaryFile() as file:  # It has no name, so a crash leaves nothing behind.",
         "    file.write(model.SerializeToString())",
-        "    file.flush()",
-        "    loaded = load(file.name)",
-        "runnable = loaded.into_model().into_runnable()",
+        "    file.seek(0)",
+        f"    loaded = tract.onnx().{LOAD}(f'/dev/fd/{{file.fileno()}}')",
+        f"runnable = loaded.{TYPE}().into_runnable()",
     ]
     for feeds in model.feeds:
         lines.append(f"outputs = [output.to_numpy() for output in runnable.run(list({feeds}.values()))]")
@@ -30,11 +30,12 @@ def call(case: Case, data: Data) -> Lines:
 
 
 # A backtrace makes each error take a second.
-PROGRAM = Program(
-    call, "os.environ['RUST_BACKTRACE'] = '0'", "import tempfile", "import tract", IMPORT, "load = tract.onnx().load"
-)
+PROGRAM = Program(call, "os.environ['RUST_BACKTRACE'] = '0'", "import tempfile", "import tract", IMPORT)
 run = PROGRAM.run
 NAME, VERSION = "tract", PROGRAM.names["tract"].version()
+require_release(NAME, VERSION, "0.21")
+# The names of two methods. Before 0.23, a model was optimised only on request.
+LOAD, TYPE = ("load", "into_model") if release(VERSION) >= (0, 23) else ("model_for_path", "into_optimized")
 SUPPORTS = {
     "ranks": [1, 2, 3],
     "passes": ["fwd"],

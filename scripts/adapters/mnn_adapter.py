@@ -1,0 +1,96 @@
+"""MNN, through its ONNX converter. Options: threads=1."""
+# package: MNN
+# needs: numpy onnx
+# terms: onnx
+
+from convfuzz_onnx import EXCLUDES, FEATURES, IMPORT, Model, build_model
+from convfuzz_program import Case, Data, Lines, Program, check_options, require_release
+
+SETTINGS = {"threads": "1"}
+PREAMBLE = [
+    "import tempfile",
+    IMPORT,
+    "import MNN",
+    "import _tools  # The converter itself. Its wrapper in MNN.tools sends telemetry.",
+    "def variable(array): return MNN.expr.const(array, list(array.shape), MNN.expr.NCHW)",
+]
+CONVERT = [
+    "with tempfile.TemporaryDirectory() as folder:",
+    "    start = os.getcwd()",
+    "    os.chdir(folder)  # The converter writes a file of its own here.",
+    "    try:",
+    "        with open('conv.onnx', 'wb') as file: file.write(model.SerializeToString())",
+    "        _tools.mnnconvert(['mnnconvert', '-f', 'ONNX', '--modelFile', 'conv.onnx', '--MNNModel', 'conv.mnn'])",
+    "        if not os.path.exists('conv.mnn'): raise RuntimeError('the converter wrote no model')",
+]
+
+
+def setup(options: dict[str, str]) -> None:
+    check_options(options, {"threads": "N"})
+    SETTINGS.update(options)
+    PROGRAM.prepare(f"MNN.expr.set_thread_number({int(SETTINGS['threads'])})")
+
+
+def with_real_ends(case: Case, model: Model) -> Model:
+    """A quantised model that takes and gives floats, as a quantiser writes it. MNN's Python API takes no int8."""
+    quantize = "helper.make_node('QuantizeLinear', ['x_real', 'x_scale', 'x_zero_point'], ['x'])"
+    lines = [
+        *model.lines,
+        f"model.graph.node.insert(0, {quantize})",
+        "model.graph.input[0].name, model.graph.input[0].type.tensor_type.elem_type = 'x_real', TensorProto.FLOAT",
+        f"x = (np.float32(x) - {case['quantization']['x_zero_point']}) * x_scale",
+    ]
+    if case["quantization"]["result"] == "f32":
+        return Model(lines, model.feeds, model.outputs)
+    dequantize = f"helper.make_node('DequantizeLinear', [{model.outputs[0]!r}, 'y_scale', 'y_zero_point'], ['y_real'])"
+    lines += [
+        f"model.graph.node.append({dequantize})",
+        "model.graph.output[0].name, model.graph.output[0].type.tensor_type.elem_type = 'y_real', TensorProto.FLOAT",
+    ]
+    return Model(lines, model.feeds, ["y_real"])
+
+
+def call(case: Case, data: Data) -> Lines:
+    model = build_model(case, data)
+    if "quantization" in case:
+        model = with_real_ends(case, model)
+    inputs = "[value.name for value in model.graph.input]"
+    given = f"'conv.mnn', {inputs}, {model.outputs}, thread_num={int(SETTINGS['threads'])}"
+    lines = [
+        *model.lines,
+        *CONVERT,
+        f"        net = MNN.nn.load_module_from_file({given})",
+        "    finally:",
+        "        os.chdir(start)",
+    ]
+    for feeds in model.feeds:
+        lines += [
+            f"results = net.forward([variable(array) for array in {feeds}.values()])",
+            "if not results: raise RuntimeError('the model gave no result')",
+            "results = [MNN.expr.convert(result, MNN.expr.NCHW) for result in results]",
+            "outputs = [np.array(result.read()) for result in results]",
+        ]
+    lines.append(model.result("outputs"))
+    if "y_scale" in data:
+        lines.append(f"got = np.round(got / y_scale) + {case['quantization']['y_zero_point']}")
+    return lines
+
+
+PROGRAM = Program(call, *PREAMBLE)
+run = PROGRAM.run
+NAME, VERSION = "mnn", PROGRAM.names["MNN"].version()
+require_release(NAME, VERSION, "3.0")
+SUPPORTS = {
+    "ranks": [1, 2, 3],
+    "passes": ["fwd"],
+    "dtypes": ["f32", "i8", "u8"],
+    "features": FEATURES,
+    "excludes": [
+        *EXCLUDES,
+        # Its list of operators has neither ConvInteger nor QLinearConv, and its Python API takes no int8.
+        *(["dtype=i8,u8", "not qdq"], ["qdq", "weights_as_inputs"]),
+        ["pad_circular"],  # Its converter checks for this, and lists the modes that it has.
+        ["rank3", "weights_as_inputs"],  # And for this, with "Convolution3D should has constant weight".
+        ["rank3", "output_shape"],  # And this, with "ConvTranspose3d currently not support output_shape".
+    ],
+}
