@@ -56,12 +56,18 @@ def has_layer(case: Case) -> bool:
     return max(case["stride"]) == 1 or max(case["dilation"]) == 1
 
 
+def default_output_padding(case: Case) -> list[int]:
+    """Unless told otherwise, Keras gives each input a whole stride of the result."""
+    axes = zip(case["kernel"], case["dilation"], case["stride"])
+    return [max(stride - (size - 1) * dilation - 1, 0) for size, dilation, stride in axes]
+
+
 def convolution(case: Case, data_format: str) -> tuple[Lines, Lines]:
     """Lines that make any layer, and lines that leave the result of x, kernel and bias in y."""
     rank, is_transposed = len(case["field"]), case["op"] == "transposed"
     named: dict[str, Any] = {"strides": tuple(case["stride"]), "dilation_rate": tuple(case["dilation"])}
     named |= {"padding": padding_of(case), "data_format": data_format}
-    if is_transposed and named["padding"] == "valid":
+    if is_transposed and named["padding"] == "valid" and case["output_padding"] != default_output_padding(case):
         named["output_padding"] = tuple(case["output_padding"])
     if not has_layer(case):
         function = "conv_transpose" if is_transposed else "depthwise_conv" if is_depthwise(case) else "conv"

@@ -15,13 +15,17 @@ PREAMBLE = [
     "def variable(array): return MNN.expr.const(array, list(array.shape), MNN.expr.NCHW)",
 ]
 CONVERT = [
-    "with tempfile.TemporaryDirectory() as folder:",
+    "# The files have no names and the directory is already gone, so a crash leaves nothing behind.",
+    "with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as converted:",
+    "    source.write(model.SerializeToString())",
+    "    source.seek(0)",
+    "    paths = [f'/dev/fd/{file.fileno()}' for file in (source, converted)]",
     "    start = os.getcwd()",
-    "    os.chdir(folder)  # The converter writes a file of its own here.",
-    "    try:",
-    "        with open('conv.onnx', 'wb') as file: file.write(model.SerializeToString())",
-    "        _tools.mnnconvert(['mnnconvert', '-f', 'ONNX', '--modelFile', 'conv.onnx', '--MNNModel', 'conv.mnn'])",
-    "        if not os.path.exists('conv.mnn'): raise RuntimeError('the converter wrote no model')",
+    "    with tempfile.TemporaryDirectory() as folder: os.chdir(folder)  # The converter would write a file here.",
+    "    try: _tools.mnnconvert(['mnnconvert', '-f', 'ONNX', '--modelFile', paths[0], '--MNNModel', paths[1]])",
+    "    finally: os.chdir(start)",
+    "    if not os.path.getsize(paths[1]): raise RuntimeError('the converter wrote no model')",
+    "    converted.seek(0)",
 ]
 
 
@@ -55,14 +59,8 @@ def call(case: Case, data: Data) -> Lines:
     if "quantization" in case:
         model = with_real_ends(case, model)
     inputs = "[value.name for value in model.graph.input]"
-    given = f"'conv.mnn', {inputs}, {model.outputs}, thread_num={int(SETTINGS['threads'])}"
-    lines = [
-        *model.lines,
-        *CONVERT,
-        f"        net = MNN.nn.load_module_from_file({given})",
-        "    finally:",
-        "        os.chdir(start)",
-    ]
+    given = f"paths[1], {inputs}, {model.outputs}, thread_num={int(SETTINGS['threads'])}"
+    lines = [*model.lines, *CONVERT, f"    net = MNN.nn.load_module_from_file({given})"]
     for feeds in model.feeds:
         lines += [
             f"results = net.forward([variable(array) for array in {feeds}.values()])",

@@ -259,6 +259,11 @@ def call(case: Case, data: Data) -> Lines:
 
 
 class NcnnProgram(Program):
+    def observe(self, case: Case, variables: dict[str, Any]) -> dict[str, Any]:
+        layer = next(layer for layer in variables["net"].layers() if "onvolution" in layer.type)
+        is_widened = case["dtype"] == "bf16" and not layer.support_bf16_storage
+        return {"kernels": [layer.type], **({"computed_in": "f32"} if is_widened else {})}
+
     def run(self, case: Case, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
         if case["dtype"] == "i8" and min(tensors["x"].min(), tensors["w"].min()) == -128:
             raise NotImplementedError("ncnn's int8 is symmetric, and has no -128")

@@ -22,7 +22,7 @@ def call(case: Case, data: Data) -> Lines:
         "    file.write(model.SerializeToString())",
         "    file.seek(0)",
         f"    loaded = tract.onnx().{LOAD}(f'/dev/fd/{{file.fileno()}}')",
-        f"runnable = loaded.{TYPE}().into_runnable()",
+        f"runnable = loaded.{PREPARE}().into_runnable()",
     ]
     for feeds in model.feeds:
         lines.append(f"outputs = [output.to_numpy() for output in runnable.run(list({feeds}.values()))]")
@@ -34,12 +34,13 @@ PROGRAM = Program(call, "os.environ['RUST_BACKTRACE'] = '0'", "import tempfile",
 run = PROGRAM.run
 NAME, VERSION = "tract", PROGRAM.names["tract"].version()
 require_release(NAME, VERSION, "0.21")
-# The names of two methods. Before 0.23, a model was optimised only on request.
-LOAD, TYPE = ("load", "into_model") if release(VERSION) >= (0, 23) else ("model_for_path", "into_optimized")
+# The earlier binding optimises only on request, and reads every result as if it were f32.
+IS_OLD = release(VERSION) < (0, 23)
+LOAD, PREPARE = ("model_for_path", "into_optimized") if IS_OLD else ("load", "into_model")
 SUPPORTS = {
     "ranks": [1, 2, 3],
     "passes": ["fwd"],
-    "dtypes": ["f32", "f16", "i8", "u8"],
+    "dtypes": ["f32"] if IS_OLD else ["f32", "f16", "i8", "u8"],
     "features": [*FEATURES, "empty_batch"],
     "excludes": [
         *EXCLUDES,
