@@ -109,20 +109,20 @@ def is_readable(part: Part) -> bool:
 
 def run_most(members: list[tuple[Case, Part]]) -> dict[str, Result]:
     """Leaves out those that are refused, since one case in forty is, and it would otherwise slow all the rest."""
-    if len(members) < 2:
-        return {}
     try:
         return run_as_one(members)
     except Exception:  # noqa: BLE001 - it is raised again when the case runs alone
-        readable = [member for member in members if is_readable(member[1])]  # Reading is a tenth of compiling.
+        if len(members) == 1:
+            return {}
+    readable = [member for member in members if is_readable(member[1])]  # Reading is a tenth of compiling.
     if len(readable) < len(members):
-        return run_most(readable)
+        return run_most(readable) if readable else {}
     half = len(members) // 2
     return {**run_most(members[:half]), **run_most(members[half:])}
 
 
 def run_together(calls: list[tuple[Case, dict[str, np.ndarray]]]) -> list[Result | None]:
-    """A compilation takes about 20 ms however small its model is. None stands for a call that must run alone."""
+    """A compilation takes about 20 ms however small its model is. A refused call gets None, which fails it."""
     parts = [make_part(index, as_modelled(case), tensors, PROGRAM.names) for index, (case, tensors) in enumerate(calls)]
     groups: dict[tuple[bool, ...], list[tuple[Case, Part]]] = {}
     for (case, _), part in zip(calls, parts):
