@@ -228,7 +228,7 @@ memory load_bias(const cf_call &call, const Operand &operand, const memory::desc
 }
 
 template <class Forward, class BackwardData, class BackwardWeights>
-void compute(const cf_call &call, dnnl::algorithm algorithm) {
+void compute(cf_call &call, dnnl::algorithm algorithm) {
   const Problem p(call);
   const Fusion fusion(call);
   const auto kind = call.pass == CF_FWD ? dnnl::prop_kind::forward_inference : dnnl::prop_kind::forward_training;
@@ -242,6 +242,7 @@ void compute(const cf_call &call, dnnl::algorithm algorithm) {
     arguments[DNNL_ARG_WEIGHTS] = load(call.w, p.w, forward.weights_desc());
     arguments[DNNL_ARG_DST] = y;
     if (call.bias.data) arguments[DNNL_ARG_BIAS] = load_bias(call, p.bias, forward.bias_desc());
+    cf_name_kernel(&call, forward.impl_info_str());
     execute(Forward(forward), arguments);
     store(y, p.y, call.result);
   }
@@ -251,6 +252,7 @@ void compute(const cf_call &call, dnnl::algorithm algorithm) {
         engine(), algorithm, p.x.asked, p.w.asked, p.y.asked, p.stride, p.dilation, p.lower, p.upper, forward);
     const cf_tensor &output = is_training ? call.dx : call.result;
     const memory dx = load(output, p.x, backward.diff_src_desc());
+    cf_name_kernel(&call, backward.impl_info_str());
     execute(BackwardData(backward), {{DNNL_ARG_DIFF_DST, load(call.dy, p.y, backward.diff_dst_desc())},
                                      {DNNL_ARG_WEIGHTS, load(call.w, p.w, backward.weights_desc())},
                                      {DNNL_ARG_DIFF_SRC, dx}});
@@ -265,6 +267,8 @@ void compute(const cf_call &call, dnnl::algorithm algorithm) {
                                               {DNNL_ARG_SRC, load(call.x, p.x, backward.src_desc())},
                                               {DNNL_ARG_DIFF_WEIGHTS, load(output, p.w, backward.diff_weights_desc())}};
     if (call.db.data) arguments[DNNL_ARG_DIFF_BIAS] = load(call.db, p.bias, backward.diff_bias_desc());
+    // A call has one name, so a training step has that of its weight gradient.
+    cf_name_kernel(&call, backward.impl_info_str());
     execute(BackwardWeights(backward), arguments);
     store(arguments[DNNL_ARG_DIFF_WEIGHTS], p.w, output);
     if (call.db.data) store(arguments[DNNL_ARG_DIFF_BIAS], p.bias, call.db);
