@@ -124,10 +124,11 @@ def run_most(members: list[tuple[Case, Part]]) -> dict[str, Result]:
 def run_together(calls: list[tuple[Case, dict[str, np.ndarray]]]) -> list[Result | None]:
     """A compilation takes about 20 ms however small its model is. A refused call gets None, which fails it."""
     parts = [make_part(index, as_modelled(case), tensors, PROGRAM.names) for index, (case, tensors) in enumerate(calls)]
+    has_bf16 = "BF16" in PROGRAM.names["core"].get_property(SETTINGS["device"], "OPTIMIZATION_CAPABILITIES")
     groups: dict[tuple[bool, ...], list[tuple[Case, Part]]] = {}
     for (case, _), part in zip(calls, parts):
-        # Each of these changes how the whole of a model is compiled.
-        kind = (case["dtype"] == "bf16", case["dtype"] in ("i8", "u8"), bool(case.get("dynamic_sizes")))
+        # Each of these changes how the whole of a model is compiled. A device without bf16 ignores that hint.
+        kind = (has_bf16 and case["dtype"] == "bf16", case["dtype"] in ("i8", "u8"), bool(case.get("dynamic_sizes")))
         groups.setdefault(kind, []).append((case, part))
     results = {prefix: result for members in groups.values() for prefix, result in run_most(members).items()}
     return [results.get(part.prefix) for part in parts]
