@@ -96,9 +96,9 @@ typedef struct {
   cf_tensor dx, dw, db;
   /* To have the type checked, set this to the one that the implementation gave, such as "f16" or "i32". */
   const char *result_dtype;
-  /* Private: cf_axis_values reads the first, and cf_refuse writes the second. */
+  /* Private: for cf_axis_values, cf_refuse and cf_name_kernel. */
   const char *case_;
-  char message_[1024];
+  char message_[1024], kernel_name_[80];
 } cf_call;
 
 /* An operand in its layout. An element is at buffer[offset + the sum of index * stride over the axes]. */
@@ -119,6 +119,11 @@ static inline cf_status cf_refuse(cf_call *call, cf_status status, const char *f
 }
 
 /* ---- Reading JSON. It comes from convfuzz, so it is well formed. ---- */
+
+/* Says which of the implementation's kernels ran. Reports count the cases of each. */
+static inline void cf_name_kernel(cf_call *call, const char *name) {
+  snprintf(call->kernel_name_, sizeof call->kernel_name_, "%s", name);
+}
 
 static inline void cf_die_(const char *cause) {
   fprintf(stderr, "convfuzz worker: %s\n", cause);
@@ -557,6 +562,10 @@ static inline void cf_answer_(cf_kernel kernel, const char *request, const char 
   } else {
     cf_put_string_(reply, ",\"status\":", status == CF_UNSUPPORTED ? "unsupported" : "error");
     cf_put_string_(reply, ",\"message\":", call.message_);
+  }
+  if (call.kernel_name_[0]) {
+    cf_put_string_(reply, ",\"kernels\":[", call.kernel_name_);
+    cf_put_(reply, "]");
   }
   cf_put_number_(reply, ",\"bytes\":", (int64_t)bytes);
   /* An exponent, since a decimal point would depend on the locale. */

@@ -159,6 +159,7 @@ def check(
     with store.locked():
         common = flags(target=_handover.target(kernel, caller, store.directory), known=known, timeout=timeout)
         common += [*options, *target_options(path=_handover.project_folders() or None), "--max-findings=1"]
+        common.append("--finish-triage")
 
         kept, description = store.kept(), ""
         if kept:

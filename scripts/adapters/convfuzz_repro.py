@@ -27,6 +27,12 @@ HOOK = "sys.excepthook = lambda *e: sys.__excepthook__(*e) or sys.exit(1 if e[0]
 RESULT_TYPES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 RESULT_TYPES |= {"fp8": "float16", "i8": "int32", "u8": "int32"}
 HERE = "os.path.dirname(os.path.abspath(__file__))"
+# By descriptor, since LD_PRELOAD cannot hold a path with a space.
+LOAD_GUARD = [
+    'if "LD_PRELOAD" not in os.environ:  # repro_guard.so puts an unmapped page beside each heap block.',
+    f'    os.dup2(os.open(os.path.join({HERE}, "repro_guard.so"), os.O_RDONLY), 99)',
+    '    os.execve(sys.executable, [sys.executable, *sys.argv], {**os.environ, "LD_PRELOAD": "/proc/self/fd/99"})',
+]
 
 
 def result_type(case: Case) -> str:
@@ -178,14 +184,18 @@ class Writer:
 
     def script(self, attempt: Json) -> str:
         lines = ["#!/usr/bin/env python3", EXITS, f"# {self.job['title']}", "import os, sys", HOOK]
-        if heap := attempt["heap"]:
+        if environment := attempt["environment"]:
             lines += [
-                f"if {sorted(heap)} - os.environ.keys():  # These settings make memory bugs show.",
-                f"    os.execve(sys.executable, [sys.executable, *sys.argv], {{**{heap}, **os.environ}})",
+                f"if {sorted(environment)} - os.environ.keys():  # The bug was seen with these settings.",
+                f"    os.execve(sys.executable, [sys.executable, *sys.argv], {{**{environment}, **os.environ}})",
             ]
+        if attempt["guard"]:
+            lines += LOAD_GUARD
         if limit := self.job["memory_limit"]:
             lines.append(f"import resource; resource.setrlimit(resource.RLIMIT_DATA, ({limit}, {limit}))")
         lines += ["import numpy as np", *self.program.preamble]
+        if attempt["guard"]:
+            lines.append(f"import ctypes; ctypes.CDLL(None).convfuzz_guard({attempt['guard']})  # From here on.")
         body, runs = self.body(), attempt["runs"]
         if self.job["kind"] == "timeout":
             body.insert(0, f"import faulthandler; faulthandler.dump_traceback_later({self.job['timeout']}, exit=True)")

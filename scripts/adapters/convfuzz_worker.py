@@ -8,14 +8,17 @@ import json
 import math
 import mmap
 import os
+import re
 import sys
 import time
 import traceback
 import types
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
+
+from convfuzz_template import REPLIES, REQUESTS, can_fork, serve_forks
 
 PROTOCOL = 1
-REQUESTS, REPLIES = 3, 4
+MOST_TOGETHER = 32
 EXAMPLE = 'SUPPORTS = {"ranks": [2], "passes": ["fwd"], "dtypes": ["f32"], "features": ["stride"]}'
 
 Json = dict[str, Any]
@@ -25,13 +28,17 @@ class BadAdapter(Exception):
     """The message says what to change."""
 
 
-def load(source: str, origin: str) -> types.ModuleType:
+def import_adapter(source: str, origin: str) -> types.ModuleType:
     adapter = sys.modules["convfuzz_adapter"] = types.ModuleType("convfuzz_adapter")
     adapter.__file__ = origin
     sys.path.insert(0, os.path.dirname(os.path.abspath(origin)))
     gc.disable()  # Collecting while a large library loads only slows each start.
     with open(source, "rb") as file:
         exec(compile(file.read(), origin, "exec"), vars(adapter))  # noqa: S102 - running it is the job
+    return adapter
+
+
+def set_up(adapter: types.ModuleType) -> None:
     options = json.loads(os.environ.get("CONVFUZZ_OPTIONS", "{}"))
     if hasattr(adapter, "setup"):
         adapter.setup(options)
@@ -45,7 +52,6 @@ def load(source: str, origin: str) -> types.ModuleType:
         )
     if not isinstance(getattr(adapter, "SUPPORTS", None), dict):
         raise BadAdapter(f"it has no dict SUPPORTS; add one such as {EXAMPLE}")
-    return adapter
 
 
 def explain(error: BaseException, origin: str) -> str:
@@ -71,6 +77,17 @@ def is_raised_in(error: BaseException, filename: str) -> bool:
     return code.co_filename == filename and dis.opname[code.co_code[trace.tb_lasti]] == "RAISE_VARARGS"
 
 
+def is_adapters_fault(error: Exception, adapter: types.ModuleType) -> bool:
+    """For an adapter with a Program: whether it came from anywhere but the library's calls."""
+    from convfuzz_program import FILENAME
+
+    if not hasattr(adapter, "PROGRAM"):
+        return False
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+    names_nothing = isinstance(error, (NameError, AttributeError, ImportError))
+    return FILENAME not in files or (files[-1] == FILENAME and names_nothing)
+
+
 def refusal(error: Exception, adapter: types.ModuleType) -> Json:
     """Only the author can call a limit documented. Libraries raise NotImplementedError for their bugs too."""
     message = f"{type(error).__name__}: {error}"[:2000]
@@ -82,7 +99,8 @@ def refusal(error: Exception, adapter: types.ModuleType) -> Json:
             advice = f"if this limit is documented, raise NotImplementedError for it in {os.path.basename(own_file)}"
             message = f"{message[:800]} ({advice})"
     traceback.print_exc()
-    return {"status": "error", "message": message}
+    is_absent = hasattr(adapter, "ABSENT") and bool(re.search(adapter.ABSENT, message))
+    return {"status": "error", "message": message, "absent": is_absent}
 
 
 def as_f32(value: Any) -> np.ndarray:
@@ -111,6 +129,16 @@ def gather(returned: Any, request: Json, is_typed: bool) -> tuple[np.ndarray, li
     return arrays[0] if len(names) == 1 else np.concatenate([array.ravel() for array in arrays]), outputs
 
 
+class Call(NamedTuple):
+    request: Json
+    payload: bytes
+    memory: mmap.mmap | bytearray
+    tensors: dict[str, np.ndarray]
+
+
+Answer = tuple[Json, bytes]
+
+
 class Server:
     def __init__(self, adapter: types.ModuleType, requests: BinaryIO, replies: BinaryIO) -> None:
         self.adapter, self.requests, self.replies = adapter, requests, replies
@@ -122,22 +150,38 @@ class Server:
                 self.mappings[path] = mmap.mmap(file.fileno(), 0)
         return self.mappings[path]
 
-    def answer(self, request: Json, payload: bytes) -> tuple[Json, bytes]:
-        place, is_shared = request["result"], bool(request["shared"])
+    def read_call(self, line: bytes) -> Call:
+        request = json.loads(line)
+        payload, place = self.requests.read(request["bytes"]), request["result"]
         memory: mmap.mmap | bytearray
-        if is_shared:
+        if request["shared"]:
             memory = self.mapping(request["shared"], place["offset"] + 4 * math.prod(place["shape"]))
         else:
             memory = bytearray(payload)
         tensors = {t["name"]: np.ndarray(t["shape"], np.float32, memory, t["offset"]) for t in request["tensors"]}
+        return Call(request, payload, memory, tensors)
 
-        reply: Json = {"id": request["id"], "status": "ok"}
+    def answer_all(self, calls: list[Call]) -> list[Answer]:
+        arguments = [(call.request["case"], call.tensors) for call in calls]
         started = time.perf_counter()
         try:
-            returned = self.adapter.run(request["case"], tensors)
-            reply["seconds"] = time.perf_counter() - started
+            results = self.adapter.run_together(arguments) if len(calls) > 1 else [self.adapter.run(*arguments[0])]
+        except Exception as error:  # noqa: BLE001 - whatever it raises is reported
+            reply = refusal(error, self.adapter)
+            if reply["status"] == "error" and is_adapters_fault(error, self.adapter):
+                reply["status"] = "broken"
+            return [({"id": call.request["id"], **reply}, b"") for call in calls]
+        seconds = (time.perf_counter() - started) / len(calls)
+        return [self.answer(call, returned, seconds) for call, returned in zip(calls, results)]
+
+    def answer(self, call: Call, returned: Any, seconds: float) -> Answer:
+        request, payload, memory, _ = call
+        place, is_shared = request["result"], bool(request["shared"])
+        reply: Json = {"id": request["id"], "status": "ok", "seconds": seconds}
+        try:
             result, reply["outputs"] = gather(returned, request, self.adapter.SUPPORTS.get("typed_results", False))
-        except Exception as error:  # noqa: BLE001 - whatever it raises is reported as a finding
+            reply.update(details(returned))
+        except Exception as error:  # noqa: BLE001 - a result that cannot be read is a finding
             return {**reply, **refusal(error, self.adapter)}, b""
 
         reply["shape"] = list(result.shape)
@@ -153,44 +197,58 @@ class Server:
         reply["bytes"] = result.nbytes
         return reply, result.tobytes()
 
-    def answer_in_child(self, request: Json, payload: bytes) -> bytes:
-        """Shrinking a crash would otherwise spend its time importing the library again."""
-        reader, writer = os.pipe()
-        if (child := os.fork()) == 0:
-            try:
-                with open(writer, "wb") as pipe:
-                    send(pipe, *self.answer(request, payload))
-            finally:
-                os._exit(0)
-        os.close(writer)
-        with open(reader, "rb") as pipe:
-            reply = pipe.read()
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        return reply if reply and not status else encode({"id": request["id"], "status": "crashed", "exit": status})
-
     def serve(self) -> None:
         while line := self.requests.readline():
-            request = json.loads(line)
-            payload = self.requests.read(request["bytes"])
-            if request.get("fork"):
-                self.replies.write(self.answer_in_child(request, payload))
-                self.replies.flush()
-            else:
-                send(self.replies, *self.answer(request, payload))
+            calls = [self.read_call(line)]
+            while len(calls) < calls[0].request.get("together", 1):
+                calls.append(self.read_call(self.requests.readline()))
+            # The results are freed before the replies go, so that damage which `free` finds is this call's.
+            for answer in self.answer_all(calls):
+                send(self.replies, *answer)
 
 
-def can_fork() -> bool:
-    """A fork loses every other thread, such as a GPU driver's."""
-    return os.path.isdir("/proc/self/task") and len(os.listdir("/proc/self/task")) == 1
-
-
-def encode(message: Json, payload: bytes = b"") -> bytes:
-    return json.dumps(message).encode() + b"\n" + payload
+def details(returned: Any) -> Json:
+    """What run() says of how the case ran."""
+    said = returned if isinstance(returned, dict) else {}
+    found: Json = {}
+    if kernels := said.get("kernels"):
+        found["kernels"] = [kernels] if isinstance(kernels, str) else [str(kernel) for kernel in kernels]
+    if said.get("computed_in"):
+        found["computed_in"] = str(said["computed_in"])
+    return found
 
 
 def send(replies: BinaryIO, message: Json, payload: bytes = b"") -> None:
-    replies.write(encode(message, payload))
+    replies.write(json.dumps(message).encode() + b"\n" + payload)
     replies.flush()
+
+
+def greeting(adapter: types.ModuleType, origin: str) -> Json:
+    device = str(getattr(adapter, "DEVICE", "cpu"))
+    return {
+        "protocol": PROTOCOL,
+        "name": str(getattr(adapter, "NAME", os.path.basename(origin))),
+        "version": str(getattr(adapter, "VERSION", "")),
+        "description": str(getattr(adapter, "DESCRIPTION", "")),
+        "supports": json.loads(json.dumps(adapter.SUPPORTS, default=list)),
+        "shared_memory": True,
+        "pipeline": True,
+        "together": MOST_TOGETHER if hasattr(adapter, "run_together") else 1,
+        "compiles": bool(getattr(adapter, "COMPILES", False)),
+        "tells_absence": hasattr(adapter, "ABSENT"),
+        "device": None if device.lower() == "cpu" else device,
+    }
+
+
+def load(source: str, origin: str, template_point: str = "") -> types.ModuleType:
+    """At the template point, this process stays behind and each of its forks goes on."""
+    adapter = import_adapter(source, origin)
+    if template_point == "before_setup" and can_fork():
+        serve_forks({"protocol": PROTOCOL, "template": True})
+    set_up(adapter)
+    if template_point == "after_setup" and can_fork():
+        serve_forks({"protocol": PROTOCOL, "template": True})
+    return adapter
 
 
 if __name__ == "__main__":
@@ -199,23 +257,17 @@ if __name__ == "__main__":
     # Each job is one worker, so a thread pool in each would only fight the others.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
+    # A compiler that the library starts is not under test.
+    if os.environ.pop("CONVFUZZ_GUARD", None):
+        del os.environ["LD_PRELOAD"]
     for descriptor in (REQUESTS, REPLIES):
         os.set_inheritable(descriptor, False)
     with open(REQUESTS, "rb", buffering=1 << 16) as requests, open(REPLIES, "wb") as replies:
         try:
             import numpy as np
 
-            adapter = load(source, origin)
-            hello = {
-                "protocol": PROTOCOL,
-                "name": str(getattr(adapter, "NAME", os.path.basename(origin))),
-                "version": str(getattr(adapter, "VERSION", "")),
-                "description": str(getattr(adapter, "DESCRIPTION", "")),
-                "supports": json.loads(json.dumps(adapter.SUPPORTS, default=list)),
-                "shared_memory": True,
-                "pipeline": True,
-                "forks": can_fork(),
-            }
+            adapter = load(source, origin, os.environ.pop("CONVFUZZ_TEMPLATE", ""))
+            hello = greeting(adapter, origin)
         except (Exception, SystemExit) as error:  # noqa: BLE001 - the harness prints it
             send(replies, {"protocol": PROTOCOL, "error": explain(error, origin)})
             sys.exit(1)

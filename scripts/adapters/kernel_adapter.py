@@ -7,7 +7,6 @@ from pathlib import Path
 
 from convfuzz_locate import Location
 from convfuzz_program import Lines
-from convfuzz_restart import leave_template, stand_in
 from convfuzz_worker import BadAdapter
 
 OPTIONS = {
@@ -33,7 +32,6 @@ def check_options(options: dict[str, str]) -> None:
 
 
 def setup(options: dict[str, str]) -> None:
-    stand_in()
     check_options(options)
     folders = options["path"].split(",") if options.get("path") else []
     location = Location(os.environ["CONVFUZZ_KERNEL"], Path(os.environ["CONVFUZZ_ROOT"]), folders)
@@ -62,7 +60,7 @@ def setup(options: dict[str, str]) -> None:
         OWN_FILE=defining_file(loaded),
         NAME=location.attribute,
         VERSION=f"on torch {program.names['torch'].__version__}",
+        DEVICE=plan.device,
         SUPPORTS=plan.supports(),
         DESCRIPTION=plan.description(),
     )
-    leave_template()

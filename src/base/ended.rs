@@ -8,6 +8,14 @@ pub enum Ended {
 }
 
 impl Ended {
+    /// From an exit status, or minus a signal.
+    pub fn from_status(status: i32) -> Self {
+        match status {
+            0.. => Self::Exited(status),
+            _ => Self::Signalled(status.saturating_neg()),
+        }
+    }
+
     pub fn describe(self) -> String {
         match self {
             Self::Exited(code) => format!("exited with status {code}"),

@@ -11,6 +11,8 @@ pub enum Error {
     /// The target cannot start, or results cannot be written.
     Environment(String),
     Interrupted,
+    /// The time limit of a campaign cut a call short.
+    OutOfTime,
     /// Whoever read our standard output has gone, as in `gen | head`.
     ClosedPipe,
 }
@@ -39,6 +41,7 @@ impl fmt::Display for Error {
         match self {
             Self::Input(message) | Self::Environment(message) => f.write_str(message),
             Self::Interrupted => f.write_str("interrupted"),
+            Self::OutOfTime => f.write_str("the time was up"),
             Self::ClosedPipe => f.write_str("standard output was closed"),
         }
     }

@@ -15,21 +15,30 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+fn memory_figure(name: &str) -> Option<u64> {
+    let info = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let line = info.lines().find_map(|line| line.strip_prefix(name))?;
+    let kibibytes: u64 = line.split_whitespace().next()?.parse().ok()?;
+    let container = std::fs::read_to_string("/sys/fs/cgroup/memory.max").unwrap_or_default();
+    Some(
+        container
+            .trim()
+            .parse()
+            .unwrap_or(u64::MAX)
+            .min(kibibytes << 10),
+    )
+}
+
+/// The bytes that the machine or the container has, where the system says.
+pub fn total_memory() -> Option<u64> {
+    memory_figure("MemTotal:")
+}
+
 /// The bytes that can be allocated without swapping, where the system says.
 pub fn available_memory() -> Option<u64> {
-    let read = |path: &str| std::fs::read_to_string(path).ok();
-    let info = read("/proc/meminfo")?;
-    let line = info
-        .lines()
-        .find_map(|line| line.strip_prefix("MemAvailable:"))?;
-    let kibibytes: u64 = line.split_whitespace().next()?.parse().ok()?;
-    let container = read("/sys/fs/cgroup/memory.max").and_then(|limit| limit.trim().parse().ok());
     let own_limits = [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current);
-    own_limits
-        .into_iter()
-        .chain([container, Some(kibibytes << 10)])
-        .flatten()
-        .min()
+    let available = memory_figure("MemAvailable:")?;
+    Some(own_limits.into_iter().flatten().fold(available, u64::min))
 }
 
 impl Machine {

@@ -1,31 +1,43 @@
 //! One thread with one target. It runs trials, and takes its turn at triage.
 
+use super::activity::Task;
 use super::ledger::{FailedSeed, JournalEntry};
 use super::progress::Progress;
 use super::ranges::Ranges;
 use super::recorder::WRITE_INTERVAL;
 use super::runner::Shared;
+use super::steering::Steering;
 use super::stopwatch::Stopwatch;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::interrupt;
 use crate::case::Case;
 use crate::case::tags::Tags;
-use crate::oracle::{Failure, Verdict};
+use crate::oracle::{ADAPTER_FAULT, Failure, Side, Verdict};
 use crate::sample::Trial;
-use crate::target::{Outcome, Tester};
-use crate::triage::{self, Suspect};
+use crate::target::{Guard, Outcome, Tester};
+use crate::triage::{self, Limits, Suspect};
 use std::collections::VecDeque;
-
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 /// How far back a failure's cause is looked for.
 const MAX_HISTORY: usize = 1024;
-/// A job queues about this much work, so that it does not hoard slow cases.
-const QUEUE_SECONDS: f64 = 0.02;
-/// After the last case, triage starts nothing new beyond this. What is left is saved.
-const FINAL_TRIAGE: Duration = Duration::from_secs(60);
+/// At the time limit, a case is given up only once it has taken this many times the slowest so far.
+const PATIENCE_FACTOR: f64 = 4.0;
+
+/// Overruns are far commoner than underruns, which get one stretch of positions in eight.
+fn guard_at(position: u64) -> Guard {
+    const STRETCH: u64 = 128;
+    Guard {
+        side: match position / STRETCH % 8 {
+            7 => Side::Before,
+            _ => Side::After,
+        },
+        covers_small_blocks: false,
+    }
+}
 
 pub(super) struct Job<'a, 't> {
     number: usize,
@@ -37,6 +49,9 @@ pub(super) struct Job<'a, 't> {
     history: VecDeque<u64>,
     stopwatch: Stopwatch,
     typical_seconds: f64,
+    slowest_seconds: f64,
+    /// Absent where every seed must run.
+    steering: Option<Steering>,
     progress: Progress,
     reported: Instant,
 }
@@ -48,7 +63,10 @@ impl<'a, 't> Job<'a, 't> {
         tester: Tester<'t>,
         sender: SyncSender<JournalEntry>,
     ) -> Self {
+        let campaign = shared.campaign;
+        let steers = campaign.pacing.steers && campaign.info.planned.is_none();
         Self {
+            steering: steers.then(|| Steering::new(tester.identity().compiles)),
             number,
             shared,
             tester,
@@ -56,7 +74,8 @@ impl<'a, 't> Job<'a, 't> {
             queue: VecDeque::new(),
             history: VecDeque::new(),
             stopwatch: Stopwatch::new(number, shared.campaign.info.window, shared.clock()),
-            typical_seconds: QUEUE_SECONDS,
+            typical_seconds: 0.02,
+            slowest_seconds: 0.0,
             progress: Progress::default(),
             reported: Instant::now(),
         }
@@ -64,6 +83,7 @@ impl<'a, 't> Job<'a, 't> {
 
     pub fn work(mut self) -> Result<()> {
         let outcome = self.run_cases().and_then(|()| self.finish_triage());
+        self.shared.activities.set(self.number, None);
         self.report(JournalEntry::default());
         outcome
     }
@@ -76,30 +96,68 @@ impl<'a, 't> Job<'a, 't> {
         while !self.is_stopped() {
             interrupt::check()?;
             self.fill_queue()?;
-            self.shared
-                .in_flight
-                .note(self.number, self.queue.iter().map(|(_, trial)| trial.seed))?;
+            self.note_in_flight()?;
             let Some((position, trial)) = self.queue.pop_front() else {
                 break;
             };
-            let mut outcome = self.tester.collect()?;
-            if outcome.start_seconds.is_some() {
-                self.history.clear();
+            match self.run_case(position, &trial) {
+                Err(Error::OutOfTime) => return self.give_up(position, trial.seed),
+                ran => ran?,
             }
-            let passed_retry = self.retry(&trial, &mut outcome)?;
-            self.record(position, &trial, outcome, passed_retry);
-            while !self.is_stopped() && self.has_triage_budget() && self.triage_one()? {}
+            while self.has_time_for_triage() && self.triage_one(false)? {}
             if self.reported.elapsed() >= REPORT_INTERVAL {
                 self.report(JournalEntry::default());
+                if let Some(steering) = &mut self.steering {
+                    steering.avoid(self.shared.triage_queue().claims_to_avoid());
+                }
             }
         }
         Ok(())
     }
 
-    fn has_triage_budget(&self) -> bool {
-        let campaign = self.shared.campaign;
-        let job_seconds = campaign.began.elapsed().as_secs_f64() * campaign.info.jobs as f64;
-        self.shared.triage_queue().has_budget(job_seconds)
+    fn note_in_flight(&self) -> Result<()> {
+        let seeds = self.queue.iter().map(|(_, trial)| trial.seed);
+        self.shared.in_flight.note(self.number, seeds)
+    }
+
+    fn run_case(&mut self, position: u64, trial: &Trial) -> Result<()> {
+        let task = Task::Running { seed: trial.seed };
+        self.shared.activities.set(self.number, Some(task));
+        let began = Instant::now();
+        let patience = Duration::from_secs_f64(PATIENCE_FACTOR * self.slowest_seconds);
+        let calls_end = self.shared.schedule.calls_end();
+        self.tester
+            .set_deadline(calls_end.map(|end| end.max(began + patience)));
+        let mut outcome = self.tester.collect(guard_at(position))?;
+        if matches!(outcome.verdict, Verdict::Pass { .. }) {
+            self.slowest_seconds = self.slowest_seconds.max(began.elapsed().as_secs_f64());
+        }
+        if outcome.start_seconds.is_some() {
+            self.history.clear();
+        }
+        let passed_retry = match self.retry(&mut outcome) {
+            Err(Error::OutOfTime) => false,
+            passed => passed?,
+        };
+        if let Some(steering) = &mut self.steering {
+            steering.learn(trial, &outcome);
+        }
+        self.record(position, trial, outcome, passed_retry);
+        Ok(())
+    }
+
+    /// The case may hang or may only be slow, so the run is neither good nor failed until it is resumed.
+    fn give_up(&mut self, position: u64, seed: u64) -> Result<()> {
+        self.shared.was_cut.store(true, Ordering::Relaxed);
+        self.progress.cut_at = position + 1;
+        self.shared.in_flight.note(self.number, [seed].into_iter())
+    }
+
+    fn has_time_for_triage(&self) -> bool {
+        let schedule = self.shared.schedule;
+        !self.is_stopped()
+            && schedule.has_triage_budget(self.shared.triage_queue().seconds_spent)
+            && !schedule.is_past_last_case()
     }
 
     fn fill_queue(&mut self) -> Result<()> {
@@ -107,15 +165,18 @@ impl<'a, 't> Job<'a, 't> {
         let depth = if self.shared.campaign.syncs {
             1
         } else {
-            self.tester
-                .depth()
-                .min(((QUEUE_SECONDS / self.typical_seconds) as usize).max(2))
+            self.tester.depth(self.typical_seconds)
         };
         while self.queue.len() < depth {
             let Some((position, index)) = self.shared.take() else {
                 break;
             };
             let trial = sampler.trial(index)?;
+            if self.steering.as_ref().is_some_and(|it| it.skips(&trial)) {
+                self.progress.done.insert(position, position + 1);
+                self.progress.skipped += 1;
+                continue;
+            }
             if trial
                 .cases
                 .iter()
@@ -138,14 +199,14 @@ impl<'a, 't> Job<'a, 't> {
     }
 
     /// Runs a crash or a timeout once more, in a new process. Returns whether it went away.
-    fn retry(&mut self, trial: &Trial, outcome: &mut Outcome) -> Result<bool> {
+    fn retry(&mut self, outcome: &mut Outcome) -> Result<bool> {
         let Verdict::Failed(failure) = &outcome.verdict else {
             return Ok(false);
         };
-        if !failure.kind.is_fatal() || self.shared.triage_queue().is_known(failure) {
+        if !failure.kind.is_fatal() || self.shared.triage_queue().is_understood(failure) {
             return Ok(false);
         }
-        let again = self.tester.run(&trial.cases)?;
+        let again = self.tester.run(&failure.cases)?;
         outcome.target_seconds += again.target_seconds;
         outcome.start_seconds = outcome.start_seconds.or(again.start_seconds);
         match (&outcome.verdict, &again.verdict) {
@@ -183,6 +244,14 @@ impl<'a, 't> Job<'a, 't> {
                     .map(str::to_owned),
             );
         }
+        progress.guarded += u64::from(outcome.was_guarded);
+        progress.failed_only_together += u64::from(outcome.failed_only_together);
+        for kernel in &outcome.kernels {
+            progress.count_kernel(kernel, 1);
+        }
+        if let Some(substitution) = &outcome.substitution {
+            progress.count_substitution(substitution, 1);
+        }
         match outcome.verdict {
             Verdict::Pass { weak } => {
                 progress.passed += 1;
@@ -197,6 +266,7 @@ impl<'a, 't> Job<'a, 't> {
             }
             Verdict::Unsupported(reason) => {
                 progress.unsupported += 1;
+                progress.adapter_faults += u64::from(reason.starts_with(ADAPTER_FAULT));
                 progress.count_reason(&reason, 1);
             }
             Verdict::Failed(failure) => {
@@ -234,7 +304,7 @@ impl<'a, 't> Job<'a, 't> {
     }
 
     /// The cases that the worker had passed before the failure.
-    fn history_of(&self, failed: &FailedSeed) -> Result<Vec<Case>> {
+    fn history_of(&self, failed: &FailedSeed) -> Result<Vec<(u64, Case)>> {
         let campaign = self.shared.campaign;
         let mut cases = Vec::new();
         for position in failed
@@ -244,14 +314,15 @@ impl<'a, 't> Job<'a, 't> {
             .take(MAX_HISTORY)
         {
             if let Some(index) = campaign.share.index(position) {
-                cases.extend(campaign.sampler.trial(index)?.cases);
+                let trial = campaign.sampler.trial(index)?;
+                cases.extend(trial.cases.into_iter().map(|case| (trial.seed, case)));
             }
         }
         Ok(cases)
     }
 
     /// Returns whether there was anything to do.
-    fn triage_one(&mut self) -> Result<bool> {
+    fn triage_one(&mut self, are_cases_done: bool) -> Result<bool> {
         let shared = self.shared;
         if shared.triage_queue().needs_refill() {
             return self.refill_triage_queue().map(|()| true);
@@ -267,23 +338,35 @@ impl<'a, 't> Job<'a, 't> {
             failure: failed.failure.clone(),
             history: self.history_of(&failed)?,
         };
-        shared
-            .in_flight
-            .note(self.number, [failed.seed].into_iter())?;
-        let examination = triage::examine(
-            &mut self.tester,
-            &suspect,
-            &known,
-            &earlier,
-            shared.campaign.limits(),
-        )?;
+        let task = Task::Examining { seed: failed.seed };
+        shared.activities.set(self.number, Some(task));
+        if !shared.was_cut.load(Ordering::Relaxed) {
+            shared
+                .in_flight
+                .note(self.number, [failed.seed].into_iter())?;
+        }
+        let spent = shared.triage_queue().seconds_spent;
+        let limits = Limits {
+            deadline: shared.schedule.examination_end(spent, are_cases_done),
+            ..shared.campaign.limits()
+        };
+        self.tester.set_deadline(shared.schedule.calls_end());
+        let examination = triage::examine(&mut self.tester, &suspect, &known, &earlier, limits);
 
         let seconds = began.elapsed().as_secs_f64();
         self.stopwatch
             .triage_ended(shared.clock(), failed.seed, seconds, &mut self.progress);
         let mut entry = JournalEntry::default();
         let mut queue = shared.triage_queue();
-        queue.conclude(&failed, examination, seconds, &mut entry);
+        // With more time, it might have turned out to be a known one.
+        let is_hasty = limits.is_past_deadline() && !known.is_empty();
+        match examination {
+            Ok(examination) if !(is_hasty && examination.is_owner_new) => {
+                queue.conclude(&failed, examination, seconds, &mut entry)
+            }
+            Ok(_) | Err(Error::OutOfTime) => queue.put_back(failed, seconds),
+            Err(error) => return Err(error),
+        }
         shared.stop_if_enough_findings(&queue);
         self.report(entry);
         Ok(true)
@@ -300,9 +383,9 @@ impl<'a, 't> Job<'a, 't> {
     }
 
     fn finish_triage(&mut self) -> Result<()> {
-        let began = Instant::now();
+        let end = self.shared.schedule.final_triage_end();
         // If another job is examining a failure, that job comes back here afterwards.
-        while !self.is_stopped() && began.elapsed() < FINAL_TRIAGE && self.triage_one()? {}
+        while !self.is_stopped() && Instant::now() < end && self.triage_one(true)? {}
         interrupt::check()
     }
 

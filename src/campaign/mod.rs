@@ -1,5 +1,6 @@
 //! Many trials on many threads, with a journal. It emits events and prints nothing.
 
+mod activity;
 mod coverage;
 mod directory;
 mod job;
@@ -12,13 +13,16 @@ mod ranges;
 mod recorder;
 mod run_info;
 mod runner;
+mod schedule;
 mod settle;
 mod shard;
+mod steering;
 mod stopwatch;
 mod summary;
 mod triage_queue;
 mod untested;
 
+pub use activity::{Activity, Task};
 pub use coverage::Coverage;
 pub use directory::{RunDirectory, write_atomically, write_files};
 pub use journal::each_failure;
@@ -27,6 +31,6 @@ pub use merge::{Record, Wanted, load};
 pub use progress::{Averages, Span, Step};
 pub use recorder::Event;
 pub use run_info::{RunInfo, Tolerances};
-pub use runner::{Campaign, Options};
+pub use runner::{Campaign, Options, Pacing};
 pub use shard::{Shard, Share};
 pub use summary::{FindingSummary, KnownSummary, Summary};

@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub const MAX_SPANS: usize = 4000;
 pub const MAX_COSTS: usize = 4096;
 const MAX_REASONS: usize = 20;
+const MAX_KERNELS: usize = 200;
 const MAX_THROUGHPUT_BINS: usize = 120;
 const FIRST_BIN_SECONDS: f64 = 0.25;
 
@@ -144,7 +145,20 @@ pub struct Progress {
     /// Of those unsupported.
     pub over_limit: u64,
     pub failed: u64,
+    /// Seeds that were passed over, and are not among the cases.
+    pub skipped: u64,
+    /// Cases that had guard pages.
+    pub guarded: u64,
+    /// Of those unsupported: where a shipped adapter's own code failed.
+    pub adapter_faults: u64,
+    /// Batches that failed, and of which no case failed alone.
+    pub failed_only_together: u64,
+    /// The end of the positions that were started, if the time limit cut one short.
+    pub cut_at: u64,
     pub reasons: BTreeMap<String, u64>,
+    pub kernels: BTreeMap<String, u64>,
+    /// The cases of each type that ran as another.
+    pub substitutions: BTreeMap<String, u64>,
     pub rules_applied: BTreeSet<String>,
     pub coverage: Coverage,
     #[serde(skip_serializing_if = "Precisions::is_empty")]
@@ -165,6 +179,14 @@ pub struct Progress {
     pub averages: BTreeMap<usize, Averages>,
 }
 
+/// Names beyond the first `most` are counted together.
+fn count_under(counts: &mut BTreeMap<String, u64>, most: usize, name: &str, count: u64) {
+    let has_room = counts.len() < most || counts.contains_key(name);
+    let name = if has_room { name } else { "other" };
+    let total = counts.entry(name.into()).or_default();
+    *total = total.saturating_add(count);
+}
+
 impl Progress {
     pub fn cases(&self) -> u64 {
         self.passed
@@ -173,37 +195,42 @@ impl Progress {
     }
 
     pub fn count_reason(&mut self, reason: &str, count: u64) {
-        let reason = if self.reasons.len() < MAX_REASONS || self.reasons.contains_key(reason) {
-            reason
-        } else {
-            "other"
-        };
-        let total = self.reasons.entry(reason.into()).or_default();
-        *total = total.saturating_add(count);
+        count_under(&mut self.reasons, MAX_REASONS, reason, count);
+    }
+
+    pub fn count_kernel(&mut self, kernel: &str, count: u64) {
+        count_under(&mut self.kernels, MAX_KERNELS, kernel, count);
+    }
+
+    pub fn count_substitution(&mut self, substitution: &str, count: u64) {
+        count_under(&mut self.substitutions, MAX_REASONS, substitution, count);
     }
 
     pub fn absorb(&mut self, other: &Self) {
         self.done.absorb(&other.done);
-        let counts = [
-            &mut self.passed,
-            &mut self.weak,
-            &mut self.unsupported,
-            &mut self.over_limit,
-            &mut self.failed,
-        ];
-        for (count, more) in counts.into_iter().zip([
-            other.passed,
-            other.weak,
-            other.unsupported,
-            other.over_limit,
-            other.failed,
-        ]) {
+        for (count, more) in [
+            (&mut self.passed, other.passed),
+            (&mut self.weak, other.weak),
+            (&mut self.unsupported, other.unsupported),
+            (&mut self.over_limit, other.over_limit),
+            (&mut self.failed, other.failed),
+            (&mut self.skipped, other.skipped),
+            (&mut self.guarded, other.guarded),
+            (&mut self.adapter_faults, other.adapter_faults),
+            (&mut self.failed_only_together, other.failed_only_together),
+        ] {
             *count = count.saturating_add(more);
         }
-        other
-            .reasons
-            .iter()
-            .for_each(|(reason, &count)| self.count_reason(reason, count));
+        self.cut_at = self.cut_at.max(other.cut_at);
+        for (reason, &count) in &other.reasons {
+            self.count_reason(reason, count);
+        }
+        for (kernel, &count) in &other.kernels {
+            self.count_kernel(kernel, count);
+        }
+        for (substitution, &count) in &other.substitutions {
+            self.count_substitution(substitution, count);
+        }
         self.rules_applied
             .extend(other.rules_applied.iter().cloned());
         self.coverage.absorb(&other.coverage);

@@ -1,5 +1,6 @@
 //! The one thread that writes down what the jobs report.
 
+use super::activity::{Activities, Activity};
 use super::directory::InFlight;
 use super::journal::Journal;
 use super::ledger::{JournalEntry, Ledger};
@@ -19,7 +20,7 @@ const MAX_FAILURES_PER_ENTRY: usize = 256;
 const TRIAGE_LOG: &str = "triage.log";
 
 pub enum Event<'a> {
-    Progress(&'a Ledger),
+    Progress(&'a Ledger, &'a [Activity]),
     /// A new finding, or better evidence for one.
     Finding {
         finding: &'a Finding,
@@ -33,6 +34,7 @@ pub struct Recorder<'a> {
     journal: Journal,
     pub ledger: Ledger,
     triage_log: PathBuf,
+    activities: Vec<Activity>,
     observe: &'a mut Observer<'a>,
 }
 
@@ -43,11 +45,17 @@ impl<'a> Recorder<'a> {
             journal,
             ledger,
             triage_log: directory.join(TRIAGE_LOG),
+            activities: Vec::new(),
             observe,
         })
     }
 
-    pub fn listen(&mut self, receiver: Receiver<JournalEntry>, in_flight: &InFlight) -> Result<()> {
+    pub fn listen(
+        &mut self,
+        receiver: Receiver<JournalEntry>,
+        in_flight: &InFlight,
+        activities: &Activities,
+    ) -> Result<()> {
         let mut gathered = JournalEntry::default();
         let mut written = Instant::now();
         let mut synced = Instant::now();
@@ -55,12 +63,16 @@ impl<'a> Recorder<'a> {
             match receiver.recv_timeout(WRITE_INTERVAL.saturating_sub(written.elapsed())) {
                 Ok(entry) => gathered.absorb(entry),
                 Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return self.write(&gathered),
+                Err(RecvTimeoutError::Disconnected) => {
+                    self.activities.clear();
+                    return self.write(&gathered);
+                }
             }
             if written.elapsed() >= WRITE_INTERVAL
                 || !gathered.findings.is_empty()
                 || gathered.failures.len() >= MAX_FAILURES_PER_ENTRY
             {
+                self.activities = activities.notable();
                 self.write(&std::mem::take(&mut gathered))?;
                 self.journal.compact_if_due(&self.ledger.progress)?;
                 written = Instant::now();
@@ -97,7 +109,7 @@ impl<'a> Recorder<'a> {
             })?;
             seen.push(finding.id.clone());
         }
-        (self.observe)(Event::Progress(&self.ledger))
+        (self.observe)(Event::Progress(&self.ledger, &self.activities))
     }
 
     fn log(&self, lines: &[String]) -> Result<()> {

@@ -4,10 +4,10 @@ use super::Shard;
 use crate::base::error::{Error, Result};
 use crate::base::{shell, text};
 use crate::gate::{self, KnownFinding};
-use crate::oracle::FailureKind;
+use crate::oracle::{Failure, FailureKind, Side};
 use crate::sample::classic::{ClassicOptions, Generator};
 use crate::sample::{Selection, Space};
-use crate::target::TargetSpec;
+use crate::target::{GuardPages, TargetSpec};
 use crate::triage::Finding;
 use crate::triage::reproduce::Setting;
 use serde::{Deserialize, Serialize};
@@ -90,7 +90,7 @@ impl RunInfo {
         if needs_earlier_seeds {
             return None;
         }
-        self.rerun_command(seed, finding.failure.kind)
+        self.rerun_command(seed, &finding.failure)
     }
 
     pub fn read(directory: &Path) -> Result<Self> {
@@ -136,6 +136,11 @@ impl RunInfo {
                 mine.identity.version != theirs.identity.version,
             ),
             ("--target-opt", mine.target.options != theirs.target.options),
+            (
+                "--env",
+                mine.target.environment != theirs.target.environment,
+            ),
+            ("--vary", mine.target.variations != theirs.target.variations),
             ("set of rules", mine.target.rules != theirs.target.rules),
         ]
         .into_iter()
@@ -143,8 +148,17 @@ impl RunInfo {
     }
 
     /// The command that tries one seed again. A fixed list has no seeds.
-    fn rerun_command(&self, seed: u64, kind: FailureKind) -> Option<String> {
-        let (selection, target) = (&self.selection, &self.setting.target);
+    fn rerun_command(&self, seed: u64, failure: &Failure) -> Option<String> {
+        let selection = &self.selection;
+        // A campaign guards each side only part of the time, and small blocks never.
+        let target = &TargetSpec {
+            guard_pages: match failure.guarded_side {
+                Some(Side::After) => GuardPages::After,
+                Some(Side::Before) => GuardPages::Before,
+                None => self.setting.target.guard_pages,
+            },
+            ..self.setting.target.clone()
+        };
         if selection.is_fixed_list() {
             return None;
         }
@@ -153,7 +167,7 @@ impl RunInfo {
             && selection.only.is_empty()
             && selection.max_macs.is_none();
         let mut words = vec![self.command.clone()];
-        if is_plain_classic && target.binary_options().is_some() {
+        if is_plain_classic && target.suits_a_single_run() {
             words.extend(["--seed".into(), seed.to_string()]);
         } else {
             words.extend(["run", "--seed", &seed.to_string(), "--cases", "1"].map(String::from));
@@ -161,7 +175,7 @@ impl RunInfo {
         }
         words.extend(target.flags());
         words.extend(classic_flags(&selection.classic, target));
-        if kind == FailureKind::Timeout || target.timeout() > TargetSpec::DEFAULT_TIMEOUT {
+        if failure.kind == FailureKind::Timeout || target.timeout() > TargetSpec::DEFAULT_TIMEOUT {
             words.extend(["--timeout".into(), format!("{}s", target.timeout_seconds)]);
         }
         Some(shell::join(&words))

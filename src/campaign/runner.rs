@@ -1,11 +1,13 @@
 //! A campaign: its options, and the threads that run it. The command line and `fuzz` both use this.
 
+use super::activity::Activities;
 use super::directory::InFlight;
 use super::job::Job;
 use super::ledger::JournalEntry;
 use super::progress::Progress;
 use super::ranges::Ranges;
 use super::recorder::{Observer, Recorder};
+use super::schedule::{Schedule, Terms};
 use super::triage_queue::TriageQueue;
 use super::{RunDirectory, RunInfo, Shard, Share, Tolerances};
 use crate::base::error::{Error, Result};
@@ -17,8 +19,11 @@ use crate::target::Tester;
 use crate::triage::Limits;
 use crate::triage::reproduce::Setting;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use std::time::{Instant, SystemTime};
+
+/// Each takes some of the device's memory, and the device runs only one at a time.
+const JOBS_ON_A_DEVICE: usize = 4;
 
 pub struct Options {
     pub selection: Selection,
@@ -31,11 +36,33 @@ pub struct Options {
     pub known: Vec<KnownFinding>,
     pub tolerances: Tolerances,
     pub max_findings: Option<usize>,
+    pub pacing: Pacing,
     /// Whether each case in flight reaches the disk before it runs.
     pub syncs: bool,
     /// How the user calls convfuzz.
     pub command: String,
     pub began: Instant,
+}
+
+/// How the time is spent.
+#[derive(Debug, Clone, Copy)]
+pub struct Pacing {
+    /// The most of the jobs' time that triage takes while there are cases to run.
+    pub triage_share: f64,
+    /// Whether triage and reproducers may go on past the time limit.
+    pub finishes_triage: bool,
+    /// Whether a run that only time ends may skip seeds.
+    pub steers: bool,
+}
+
+impl Default for Pacing {
+    fn default() -> Self {
+        Self {
+            triage_share: 0.5,
+            finishes_triage: false,
+            steers: true,
+        }
+    }
 }
 
 impl Options {
@@ -51,6 +78,7 @@ impl Options {
             known: Vec::new(),
             tolerances: Tolerances::default(),
             max_findings: None,
+            pacing: Pacing::default(),
             syncs: false,
             command: "convfuzz".into(),
             began: Instant::now(),
@@ -65,6 +93,9 @@ pub struct Campaign {
     pub(super) max_findings: Option<usize>,
     pub(super) syncs: bool,
     pub(super) began: Instant,
+    pub(super) pacing: Pacing,
+    /// Set once the first case can start.
+    schedule: OnceLock<Schedule>,
 }
 
 /// Opens the target for each job after the first.
@@ -80,10 +111,15 @@ impl Campaign {
         if setting.target.binary_options().is_some() {
             sampler = sampler.with_plan_options();
         }
+        if setting.identity.compiles {
+            sampler = sampler.with_more_data();
+        }
         let sampler = sampler.checked()?;
         let share = Share::new(&sampler, options.shard)?;
         let default_jobs = if options.selection.huge {
             1
+        } else if setting.identity.device.is_some() {
+            machine::cores().min(JOBS_ON_A_DEVICE)
         } else {
             machine::cores()
         };
@@ -112,11 +148,30 @@ impl Campaign {
             max_findings: options.max_findings,
             syncs: options.syncs,
             began: options.began,
+            pacing: options.pacing,
+            schedule: OnceLock::new(),
         })
     }
 
     pub(super) fn limits(&self) -> Limits {
         Limits::with_timeout(self.info.setting.target.timeout())
+    }
+
+    /// When to give up on writing reproducers.
+    pub fn scripts_end(&self) -> Option<Instant> {
+        self.schedule.get()?.scripts_end()
+    }
+
+    fn start_schedule(&self, seconds_before: f64) -> &Schedule {
+        let terms = Terms {
+            seconds: self.info.selection.seconds,
+            seconds_before,
+            jobs: self.info.jobs,
+            triage_share: self.pacing.triage_share,
+            finishes_triage: self.pacing.finishes_triage,
+        };
+        self.schedule
+            .get_or_init(|| Schedule::new(&terms, self.began, Instant::now()))
     }
 
     /// Runs what is left of the campaign, with the first job on this thread. The journal is good
@@ -131,6 +186,7 @@ impl Campaign {
         directory.write_info(&self.info)?;
         let mut recorder = Recorder::open(&directory.path, observe)?;
         let gate = self.open_gate(&mut first_tester, &mut recorder)?;
+        let before = &recorder.ledger.progress;
         let shared = Shared {
             campaign: self,
             directory,
@@ -138,13 +194,17 @@ impl Campaign {
             in_flight: directory.in_flight(self.syncs)?,
             is_stopped: AtomicBool::new(false),
             triage_queue: Mutex::new(TriageQueue::new(gate, &recorder.ledger)),
-            done_before: recorder.ledger.progress.done.clone(),
+            done_before: before.done.clone(),
             next_position: Mutex::new(0),
-            seconds_before: recorder.ledger.progress.seconds,
-            ready: Instant::now(),
+            started_before: before.done.end().max(before.cut_at),
+            seconds_before: before.seconds,
+            schedule: self.start_schedule(before.seconds),
+            activities: Activities::new(self.info.jobs),
+            was_cut: AtomicBool::new(false),
         };
         shared.stop_if_enough_findings(&shared.triage_queue());
         let outcome = shared.run_jobs(first_tester, open_another, &mut recorder);
+        let was_cut = shared.was_cut.load(Ordering::Relaxed);
         if matches!(outcome, Ok(()) | Err(Error::Interrupted)) {
             recorder.write(&JournalEntry {
                 progress: Some(Progress {
@@ -152,10 +212,12 @@ impl Campaign {
                     ..Progress::default()
                 }),
                 // Being interrupted as the last case ends must not count as finishing.
-                finished: outcome.is_ok() && !shared.is_stopped(),
+                finished: outcome.is_ok() && !shared.is_stopped() && !was_cut,
                 ..JournalEntry::default()
             })?;
-            shared.in_flight.remove();
+            if !was_cut {
+                shared.in_flight.remove();
+            }
         }
         outcome
     }
@@ -208,13 +270,17 @@ pub(super) struct Shared<'a> {
     pub directory: &'a RunDirectory,
     pub expectations: Expectations,
     pub in_flight: InFlight,
+    pub schedule: &'a Schedule,
+    pub activities: Activities,
+    /// Whether the time limit ended a case before it had a verdict.
+    pub was_cut: AtomicBool,
     is_stopped: AtomicBool,
     triage_queue: Mutex<TriageQueue>,
     done_before: Ranges,
     next_position: Mutex<u64>,
+    /// The end of the positions that earlier sittings started.
+    started_before: u64,
     seconds_before: f64,
-    /// The time limit counts from here, so that a slow start still leaves time to test.
-    ready: Instant,
 }
 
 impl Shared<'_> {
@@ -230,7 +296,11 @@ impl Shared<'_> {
         let cannot_start =
             |cause| Error::Environment(format!("cannot start a thread: {cause}; lower --jobs"));
         std::thread::scope(|scope| {
-            let listen = || recorder.listen(receiver, &self.in_flight).inspect_err(stop);
+            let listen = || {
+                recorder
+                    .listen(receiver, &self.in_flight, &self.activities)
+                    .inspect_err(stop)
+            };
             let mut threads = vec![std::thread::Builder::new().spawn_scoped(scope, listen)];
             for number in 1..jobs {
                 let sender = sender.clone();
@@ -287,15 +357,6 @@ impl Shared<'_> {
         self.seconds_before + self.campaign.began.elapsed().as_secs_f64()
     }
 
-    fn is_out_of_time(&self) -> bool {
-        let seconds = self.seconds_before + self.ready.elapsed().as_secs_f64();
-        self.campaign
-            .info
-            .selection
-            .seconds
-            .is_some_and(|limit| seconds >= limit)
-    }
-
     /// The next position that nobody has taken, and its index in the campaign.
     pub fn take(&self) -> Option<(u64, u64)> {
         let mut next = self
@@ -304,8 +365,8 @@ impl Shared<'_> {
             .unwrap_or_else(PoisonError::into_inner);
         let position = self.done_before.next_gap(*next);
         // Out of time, a resumed run still fills the gaps that the kill left.
-        let is_gap = position < self.done_before.end();
-        if self.is_stopped() || (self.is_out_of_time() && !is_gap) {
+        let is_gap = position < self.started_before;
+        if self.is_stopped() || (self.schedule.is_past_last_case() && !is_gap) {
             return None;
         }
         let index = self.campaign.share.index(position)?;

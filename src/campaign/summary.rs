@@ -1,11 +1,11 @@
 //! `summary.json`, and whether the run is good.
 
-use super::untested::NotTested;
+use super::untested::{Lack, NotTested};
 use super::{Averages, Record, RunInfo};
 use crate::base::text;
 use crate::case::Case;
-use crate::gate::{BrokenExhibit, KnownFinding, Standing};
-use crate::oracle::{FailureKind, Measured};
+use crate::gate::{self, BrokenExhibit, KnownFinding, Standing};
+use crate::oracle::{ADAPTER_FAULT, FailureKind, Measured};
 use crate::triage::{Finding, Rate};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -25,6 +25,12 @@ pub struct Summary<'a> {
     pub failed: u64,
     pub weak: u64,
     pub over_limit: u64,
+    /// Seeds that were passed over, and are not among the cases.
+    pub skipped: u64,
+    /// Cases that had guard pages.
+    pub guarded: u64,
+    /// Batches that failed, and of which no case failed alone.
+    pub failed_only_together: u64,
     /// Failures that are counted, and that the journal has no record of.
     pub unaccounted: u64,
     pub seconds: f64,
@@ -39,7 +45,11 @@ pub struct Summary<'a> {
     pub no_longer_failing: Vec<&'a KnownFinding>,
     pub known: Vec<KnownSummary<'a>>,
     pub unsupported_reasons: &'a BTreeMap<String, u64>,
-    pub not_tested: NotTested,
+    pub not_tested: NotTested<'a>,
+    /// What the target had when its findings were accepted, and now lacks.
+    pub gone: Vec<Lack<'a>>,
+    /// The cases that reached each.
+    pub kernels: &'a BTreeMap<String, u64>,
     pub precision: Vec<Measured>,
     pub moving_averages: MovingAverages,
     pub findings: Vec<FindingSummary<'a>>,
@@ -87,6 +97,10 @@ pub struct FindingSummary<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub layers: Vec<&'a str>,
     pub command: Option<String>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub kernels: &'a [String],
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub fails_under: &'a [String],
     pub macs: u64,
     pub case: &'a Case,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
@@ -107,8 +121,8 @@ impl<'a> FindingSummary<'a> {
         let is_excused =
             finding.is_the_machine() && record.excused() <= info.tolerances.max_excused;
         // The lowest seed is the same in every split of the run, but may have needed what ran before it.
-        let needs_own_seed =
-            finding.accepted.is_none() && (finding.needs_history() || finding.is_flaky());
+        let needs_own_seed = finding.accepted.is_none()
+            && (finding.needs_history() || finding.is_flaky() || failure.is_stray_access());
         let seed = tally
             .filter(|_| !needs_own_seed)
             .map_or(finding.seed, |tally| tally.seed);
@@ -139,6 +153,8 @@ impl<'a> FindingSummary<'a> {
                 .collect(),
             // No seed is sure to give a finding that only a guard or a shrink has met.
             command: info.command_for(finding, seed).filter(|_| count > 0),
+            kernels: &failure.kernels,
+            fails_under: &failure.fails_under,
             macs: failure.case().macs(),
             case: failure.case(),
             preceded_by: &failure.cases[..failure.cases.len() - 1],
@@ -194,6 +210,12 @@ fn lack_of_testing(record: &Record) -> Option<String> {
     );
     if progress.passed + progress.failed.saturating_sub(record.excused()) == 0 {
         return Some(format!("nothing was tested: {unsupported}"));
+    }
+    if progress.adapter_faults > 0 {
+        let cases = text::count(progress.adapter_faults, "case");
+        return Some(format!(
+            "{ADAPTER_FAULT} on {cases}, which is no bug in the library"
+        ));
     }
     let most = info.tolerances.max_unsupported;
     if progress.unsupported as f64 > most * progress.cases() as f64 {
@@ -257,6 +279,9 @@ impl<'a> Summary<'a> {
             failed: progress.failed,
             weak: progress.weak,
             over_limit: progress.over_limit,
+            skipped: progress.skipped,
+            guarded: progress.guarded,
+            failed_only_together: progress.failed_only_together,
             unaccounted: progress
                 .failed
                 .saturating_sub(findings.iter().map(|finding| finding.count).sum()),
@@ -274,7 +299,12 @@ impl<'a> Summary<'a> {
             no_longer_failing: fixed.map(|known| known.entry).collect(),
             known,
             unsupported_reasons: &progress.reasons,
-            not_tested: NotTested::new(&identity.supports),
+            not_tested: NotTested::new(record),
+            gone: gate::gone(identity, &info.known)
+                .into_iter()
+                .map(Lack::from)
+                .collect(),
+            kernels: &progress.kernels,
             precision: progress.precisions.measured(),
             moving_averages: MovingAverages {
                 window: info.window,
@@ -289,6 +319,9 @@ impl<'a> Summary<'a> {
     }
 
     pub fn has_failed(&self) -> bool {
-        self.new_findings() > 0 || !self.unused_rules.is_empty() || self.unaccounted > 0
+        self.new_findings() > 0
+            || !self.unused_rules.is_empty()
+            || self.unaccounted > 0
+            || !self.gone.is_empty()
     }
 }

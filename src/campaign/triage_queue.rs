@@ -3,16 +3,13 @@
 use super::journal;
 use super::ledger::{FailedSeed, JournalEntry, Ledger};
 use crate::base::error::Result;
+use crate::case::{Op, Pass};
 use crate::gate::Gate;
-use crate::oracle::Failure;
+use crate::oracle::{Failure, FailureKind, Symptom};
 use crate::triage::{Catalog, Claim, Examination, Finding};
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::path::Path;
 
-/// Triage may take this share of the jobs' time, on top of the allowance.
-const SHARE: f64 = 0.25;
-/// Enough to explain the common bugs at once, so that their failures never queue.
-const ALLOWANCE_SECONDS: f64 = 20.0;
 /// Further failures wait in the journal alone.
 const MAX_IN_MEMORY: usize = 4096;
 /// Triage makes a log of its own, so a long queue need not hold each failure's.
@@ -24,9 +21,31 @@ pub struct TriageQueue {
     waiting: VecDeque<FailedSeed>,
     /// The positions of the waiting failures that have to be read back from the journal.
     in_journal: BTreeSet<u64>,
-    seconds_spent: f64,
-    /// Whether a job is at work on a failure, which may well explain the ones behind it.
-    is_busy: bool,
+    pub seconds_spent: f64,
+    /// The families that jobs are at work on. Each such failure may well explain the others of its family.
+    in_hand: Vec<Symptom>,
+    examinations: HashMap<Sort, u32>,
+}
+
+/// Failures that are alike in this are likelier to be one bug.
+#[derive(PartialEq, Eq, Hash)]
+struct Sort {
+    family: Symptom,
+    op: Op,
+    pass: Pass,
+    is_integer: bool,
+}
+
+impl Sort {
+    fn of(failure: &Failure) -> Self {
+        let case = failure.case();
+        Self {
+            family: failure.family(),
+            op: case.op,
+            pass: case.pass,
+            is_integer: case.dtype.is_integer(),
+        }
+    }
 }
 
 /// A finding's id, and why a failure belongs to it.
@@ -55,7 +74,8 @@ impl TriageQueue {
             waiting: VecDeque::new(),
             in_journal: ledger.waiting.keys().copied().collect(),
             seconds_spent: 0.0,
-            is_busy: false,
+            in_hand: Vec::new(),
+            examinations: HashMap::new(),
         }
     }
 
@@ -67,8 +87,20 @@ impl TriageQueue {
         self.gate.claims()
     }
 
-    pub fn is_known(&self, failure: &Failure) -> bool {
+    /// Whether running the failure again could tell nothing new.
+    pub fn is_understood(&self, failure: &Failure) -> bool {
+        let finding = self.catalog.explaining(failure, false);
         self.gate.covering(failure).is_some()
+            || finding.is_some_and(|finding| finding.is_minimal && !finding.is_flaky())
+    }
+
+    /// The bugs whose cases are not worth their time. A known one is, unless it costs a process each time.
+    pub fn claims_to_avoid(&self) -> Vec<Claim> {
+        let mut claims = self.gate.claims();
+        claims.retain(|claim| claim.symptoms.iter().all(|symptom| symptom.kind.is_fatal()));
+        claims.extend(self.catalog.explained().iter().map(Finding::claim));
+        claims.retain(|claim| !claim.needs_history);
+        claims
     }
 
     /// Where a failure belongs, if that is clear without examining it.
@@ -133,22 +165,42 @@ impl TriageQueue {
         after.id.clone()
     }
 
-    pub fn has_budget(&self, job_seconds: f64) -> bool {
-        self.seconds_spent <= ALLOWANCE_SECONDS + SHARE * job_seconds
-    }
-
-    /// The next failure in memory, unless another job is examining one.
+    /// The waiting failure that is likeliest to be a new bug, and among those the quickest to shrink.
     pub fn next(&mut self) -> Option<FailedSeed> {
-        if self.is_busy {
-            return None;
-        }
-        let failed = self.waiting.pop_front()?;
-        self.is_busy = true;
+        let priority = |failure: &Failure| {
+            let examinations = self.examinations.get(&Sort::of(failure));
+            let is_slow = failure.kind == FailureKind::Timeout;
+            (examinations.copied(), is_slow, failure.case().macs())
+        };
+        let (index, _) = self
+            .waiting
+            .iter()
+            .enumerate()
+            .filter(|(_, failed)| !self.in_hand.contains(&failed.failure.family()))
+            .min_by_key(|(_, failed)| priority(&failed.failure))?;
+        let failed = self.waiting.remove(index)?;
+        self.in_hand.push(failed.failure.family());
+        *self
+            .examinations
+            .entry(Sort::of(&failed.failure))
+            .or_default() += 1;
         Some(failed)
     }
 
+    /// Takes back a failure whose examination ran out of time.
+    pub fn put_back(&mut self, failed: FailedSeed, seconds: f64) {
+        self.release(&failed, seconds);
+        self.waiting.push_back(failed);
+    }
+
+    fn release(&mut self, failed: &FailedSeed, seconds: f64) {
+        self.in_hand
+            .retain(|family| *family != failed.failure.family());
+        self.seconds_spent += seconds;
+    }
+
     pub fn needs_refill(&self) -> bool {
-        !self.is_busy && self.waiting.is_empty() && !self.in_journal.is_empty()
+        self.in_hand.is_empty() && self.waiting.is_empty() && !self.in_journal.is_empty()
     }
 
     /// Reads waiting failures back. Those that can be filed by now go into `entry`.
@@ -177,8 +229,7 @@ impl TriageQueue {
         seconds: f64,
         entry: &mut JournalEntry,
     ) {
-        self.is_busy = false;
-        self.seconds_spent += seconds;
+        self.release(failed, seconds);
         let mut owner = examination.owner.clone();
         for finding in examination.findings {
             let is_owner = finding.id == examination.owner && examination.is_owner_new;

@@ -1,33 +1,64 @@
-//! What a target's own declarations keep a run from testing.
+//! What a run did not test, and what it tested less well than it could.
 
-use crate::case::Supports;
+use super::Record;
 use crate::case::tags::{Tag, Tags};
+use crate::target::{Absence, GuardPages};
 use serde::Serialize;
+use std::collections::BTreeMap;
 
 #[derive(Serialize)]
-pub struct NotTested {
+pub struct NotTested<'a> {
     /// Passes, types, ranks and features.
     pub undeclared: Vec<&'static str>,
     pub excluded: Vec<String>,
+    /// What this build or device lacks.
+    pub absent: Vec<Lack<'a>>,
+    /// The cases of each type that ran as another.
+    pub substitutions: &'a BTreeMap<String, u64>,
     /// Those that weaken the data or the check.
     pub promises: Vec<String>,
+    /// Whether guard pages were asked for, and no case had them.
+    pub lacks_guard_pages: bool,
 }
 
-impl NotTested {
-    pub fn new(supports: &Supports) -> Self {
+#[derive(Serialize)]
+pub struct Lack<'a> {
+    pub condition: String,
+    pub message: &'a str,
+}
+
+impl<'a> From<&'a Absence> for Lack<'a> {
+    fn from(absence: &'a Absence) -> Self {
+        Self {
+            condition: absence.condition.to_string(),
+            message: &absence.message,
+        }
+    }
+}
+
+impl<'a> NotTested<'a> {
+    pub fn new(record: &'a Record) -> Self {
+        let (setting, progress) = (&record.info.setting, &record.ledger.progress);
+        let (supports, absent) = (&setting.identity.supports, &setting.identity.absent);
         let undeclared: Tags = Tag::ALL
             .iter()
             .copied()
             .filter(|&tag| !supports.declares(tag))
             .collect();
+        let excluded = supports.excludes.iter();
         Self {
             undeclared: undeclared.names(),
-            excluded: supports
-                .excludes
-                .iter()
+            excluded: excluded
+                .filter(|&excluded| absent.iter().all(|absence| absence.condition != *excluded))
                 .map(|excluded| excluded.clause_texts().join(" with "))
                 .collect(),
+            absent: absent.iter().map(Lack::from).collect(),
+            substitutions: &progress.substitutions,
             promises: supports.weakening_promises(),
+            lacks_guard_pages: setting.target.guard_pages() != GuardPages::Off
+                && !record.info.is_from_first_release()
+                && progress.passed > 0
+                && progress.guarded == 0,
         }
     }
 }

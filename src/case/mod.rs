@@ -355,6 +355,6 @@ fn product(factors: impl Iterator<Item = i64>) -> u64 {
     })
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

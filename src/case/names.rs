@@ -314,6 +314,7 @@ named_enum! {
         SaturatesPairs = "saturates_pairs",
         F32RoundsTo = "f32_rounds_to",
         Transforms = "transforms",
+        ReadsPastEnd = "reads_past_end",
     }
 }
 

@@ -37,6 +37,9 @@ pub struct Supports {
     /// It may use Winograd or FFT, with intermediates rounded to the operands' type.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) transforms: bool,
+    /// It may read beyond its buffers, so guard pages stop only writes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) reads_past_end: bool,
     /// Results come in the implementation's own type, which the worker then reports.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) typed_results: bool,
@@ -55,6 +58,7 @@ impl Supports {
             f32_rounds_to: None,
             saturates_pairs: false,
             transforms: false,
+            reads_past_end: false,
             typed_results: false,
         }
     }
@@ -157,6 +161,9 @@ impl Supports {
         if self.transforms {
             promises.push("transforms: narrow types get sparse data or a wider bound".to_owned());
         }
+        if self.reads_past_end {
+            promises.push("reads_past_end: guard pages stop only writes".to_owned());
+        }
         promises
     }
 
@@ -166,6 +173,7 @@ impl Supports {
             Promise::SaturatesPairs => self.saturates_pairs = false,
             Promise::F32RoundsTo => self.f32_rounds_to = None,
             Promise::Transforms => self.transforms = false,
+            Promise::ReadsPastEnd => self.reads_past_end = false,
         }
     }
 

@@ -86,6 +86,12 @@ pub fn run(args: &Args) -> Result<u8> {
         // Learning takes a while, so what is done is kept if the rest is interrupted.
         session.save()?;
     }
+    for absence in gate::gone(&record.info.setting.identity, &record.info.known) {
+        console::say(&format!(
+            "accepted that the target lacks {}",
+            absence.condition
+        ));
+    }
     session.save()?;
     console::say(&format!(
         "added {} to {}",
@@ -128,7 +134,14 @@ impl<'a> Session<'a> {
         Ok(session)
     }
 
-    fn save(&self) -> Result<()> {
+    fn save(&mut self) -> Result<()> {
+        let identity = &self.record.info.setting.identity;
+        for entry in &mut self.known {
+            if entry.applies_to(identity) && !entry.is_from_first_release() {
+                let absent = identity.absent.iter();
+                entry.absent = absent.map(|absence| absence.condition.clone()).collect();
+            }
+        }
         campaign::write_atomically(&self.args.known, gate::file::render(&self.known).as_bytes())
     }
 
@@ -251,7 +264,11 @@ impl<'a> Session<'a> {
     fn is_covered_by_new_entry(&self, finding: &Finding, seen: &[Failure]) -> bool {
         let info = &self.record.info;
         let added = self.known.iter().filter(|entry| {
-            entry.applies_to(&info.setting.identity) && !info.known.contains(entry)
+            entry.applies_to(&info.setting.identity)
+                && !info
+                    .known
+                    .iter()
+                    .any(|old| old.witnesses == entry.witnesses)
         });
         added.filter_map(KnownFinding::claim).any(|claim| {
             finding.is_reproduced()

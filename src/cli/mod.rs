@@ -2,6 +2,7 @@
 
 mod accept;
 mod args;
+mod bisect;
 mod console;
 mod generate;
 mod import;
@@ -28,6 +29,8 @@ mod status {
     pub const FOUND: u8 = 1;
     pub const BAD_INPUT: u8 = 2;
     pub const UNTESTED: u8 = 3;
+    /// What `git bisect run` takes for "skip this commit".
+    pub const CANNOT_TELL: u8 = 125;
     pub const INTERRUPTED: u8 = 130;
 }
 
@@ -69,10 +72,15 @@ enum Command {
     #[command(
         after_help = "Example:\n  convfuzz replay convfuzz.out/findings/3fa9c1 --target onnxruntime"
     )]
-    Replay(Box<subject::Args>),
+    Replay(Box<replay::Args>),
     /// Reduce a failing case
     #[command(after_help = "Example:\n  convfuzz shrink case.json --target torch")]
     Shrink(Box<shrink::Args>),
+    /// Name the releases in which a finding's bug came and went
+    #[command(
+        after_help = "Examples:\n  convfuzz bisect convfuzz.out/findings/3fa9c1 --from 1.12 --to 1.20\n  convfuzz bisect convfuzz.out/findings/3fa9c1 --pythons old/bin/python new/bin/python"
+    )]
+    Bisect(Box<bisect::Args>),
     /// Turn logs and other tools' problem files into cases
     #[command(
         after_help = "Example:\n  ONEDNN_VERBOSE=1 python model.py | convfuzz import > layers.jsonl"
@@ -114,6 +122,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Some(Command::Gen(args)) => generate::run(&args),
         Some(Command::Replay(args)) => replay::run(&args),
         Some(Command::Shrink(args)) => shrink::run(&args),
+        Some(Command::Bisect(args)) => bisect::run(&args),
         Some(Command::Import(args)) => import::run(&args),
         Some(Command::Report(args)) => report::run(&args),
         Some(Command::Accept(args)) => accept::run(&args),
@@ -157,7 +166,7 @@ pub fn main() -> ExitCode {
         let status = match error {
             Error::ClosedPipe => return status::GOOD,
             Error::Input(_) => status::BAD_INPUT,
-            Error::Environment(_) => status::UNTESTED,
+            Error::Environment(_) | Error::OutOfTime => status::UNTESTED,
             Error::Interrupted => status::INTERRUPTED,
         };
         console::note(&format!("error: {}", text::printable(&error.to_string())));

@@ -2,7 +2,7 @@
 
 use super::console;
 use crate::base::text;
-use crate::campaign::{Ledger, RunInfo};
+use crate::campaign::{Activity, Ledger, RunInfo};
 use crate::report::terminal;
 use crate::triage::Finding;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -33,8 +33,8 @@ impl<'a> Display<'a> {
         }
     }
 
-    pub fn update(&mut self, ledger: &Ledger) {
-        self.latest = terminal::progress(ledger, self.info.planned);
+    pub fn update(&mut self, ledger: &Ledger, activities: &[Activity]) {
+        self.latest = terminal::progress(ledger, activities, self.info.planned);
         let by_cases = self.info.planned.map_or(0.0, |planned| {
             ledger.progress.cases() as f64 / planned.max(1) as f64
         });

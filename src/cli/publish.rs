@@ -9,6 +9,7 @@ use crate::target::{Identity, TargetSpec};
 use crate::triage::Finding;
 use crate::triage::reproduce::{self, Setting, Sources};
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 pub fn setting(target: TargetSpec, identity: Identity) -> Setting {
     Setting {
@@ -22,7 +23,8 @@ pub fn setting(target: TargetSpec, identity: Identity) -> Setting {
 /// Where a finding's script comes from, if its directory does not have it yet.
 #[derive(Clone, Copy)]
 pub enum Scripts<'a> {
-    FromTarget,
+    /// Until this deadline.
+    FromTarget(Option<Instant>),
     /// From these runs' directories, with nothing run.
     FromRuns(&'a [PathBuf]),
 }
@@ -48,7 +50,11 @@ pub fn finding(
         command,
         Sources {
             earlier: &earlier,
-            may_run_target: matches!(scripts, Scripts::FromTarget),
+            may_run_target: matches!(scripts, Scripts::FromTarget(_)),
+            deadline: match scripts {
+                Scripts::FromTarget(deadline) => deadline,
+                Scripts::FromRuns(_) => None,
+            },
         },
     );
     campaign::write_files(&directory, &files)?;

@@ -1,12 +1,42 @@
 //! `convfuzz replay`
 
-use super::subject::Args;
+use super::subject::{self, Answer};
 use super::{console, status};
 use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::oracle::Verdict;
 
+#[derive(clap::Args)]
+#[command(args_override_self = true)]
+pub struct Args {
+    /// For git bisect run: exit 125 if the target cannot start, lacks the case, or fails it in another way
+    #[arg(long)]
+    bisect: bool,
+    #[command(flatten)]
+    subject: subject::Args,
+}
+
 pub fn run(args: &Args) -> Result<u8> {
+    if !args.bisect {
+        return replay(&args.subject);
+    }
+    let answer = match args.subject.read() {
+        Ok(stored) => stored.ask(&stored.spec)?,
+        // With any lower status, git would call the commit bad.
+        Err(error) => {
+            console::note(&format!("error: {}", text::printable(&error.to_string())));
+            return Ok(u8::MAX);
+        }
+    };
+    console::say(&text::printable(&answer.to_string()));
+    Ok(match answer {
+        Answer::Passes => status::GOOD,
+        Answer::Fails(_) => status::FOUND,
+        Answer::CannotTell(_) => status::CANNOT_TELL,
+    })
+}
+
+fn replay(args: &subject::Args) -> Result<u8> {
     let mut subject = args.open()?;
     let (mut passed, mut failed) = (0, 0);
     for trial in std::mem::take(&mut subject.trials) {

@@ -1,26 +1,29 @@
 //! `convfuzz run`
 
-use super::args::{SelectionArgs, TargetArgs, ToleranceArgs};
+use super::args::{SelectionArgs, TargetArgs, ToleranceArgs, values};
 use super::progress::Display;
 use super::publish::Scripts;
 use super::{console, publish};
 use crate::base::error::{Error, Result, reject};
 use crate::base::machine;
 use crate::base::{interrupt, text};
-use crate::campaign::{self, Campaign, Event, Options, RunDirectory, RunInfo, Shard, Wanted};
+use crate::campaign::{
+    self, Campaign, Event, Options, Pacing, RunDirectory, RunInfo, Shard, Wanted,
+};
 use crate::case::Supports;
 use crate::gate;
 use crate::sample::{Sampler, Selection, Space};
 use crate::target::{self, Scratch, TargetSpec, Tester};
 use crate::triage::Finding;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 const DEFAULT_OUT: &str = "convfuzz.out";
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
 pub struct Args {
-    /// Cases to run at once [default: the number of cores]
+    /// Cases to run at once [default: the number of cores, and at most 4 on a GPU]
     #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     jobs: Option<u16>,
     /// Where the results go [default: convfuzz.out, whose earlier run is moved aside]
@@ -35,6 +38,15 @@ pub struct Args {
     /// Stop after this many distinct new findings
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_findings: Option<u32>,
+    /// The most of the time that goes to examining failures while there are cases to run [default: 50%]
+    #[arg(long, value_name = "SHARE", value_parser = values::share)]
+    triage_share: Option<f64>,
+    /// Go on examining failures and writing their scripts when --time is up
+    #[arg(long)]
+    finish_triage: bool,
+    /// With only --time: skip no seed to avoid an understood bug, or to reach rare kernels
+    #[arg(long)]
+    every_seed: bool,
     /// How many cases the moving averages cover [default: 5]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     window: Option<u32>,
@@ -104,10 +116,28 @@ pub fn run(mut args: Args) -> Result<u8> {
     let directory = claim(&out, &campaign.info, earlier.as_ref(), moves_aside)?;
     let outcome = watch(&campaign, &directory, first_tester, &scratch);
     let record = campaign::load(std::slice::from_ref(&out), Wanted::default());
-    let published =
-        record.and_then(|record| publish::all(&directory, &record, Scripts::FromTarget));
+    let is_unfinished = record.as_ref().is_ok_and(|record| {
+        campaign.scripts_end().is_some()
+            && record
+                .ledger
+                .findings()
+                .any(|finding| !finding.is_examined())
+    });
+    let published = record.and_then(|record| {
+        publish::all(
+            &directory,
+            &record,
+            Scripts::FromTarget(campaign.scripts_end()),
+        )
+    });
     if outcome == Err(Error::Interrupted) {
         console::note("continue with the same command and --resume");
+    } else if campaign
+        .scripts_end()
+        .is_some_and(|end| Instant::now() >= end)
+        || is_unfinished
+    {
+        console::note("the time ran out; the same command with --resume finishes what is left");
     }
     outcome.and(published)
 }
@@ -152,6 +182,11 @@ fn options(args: &Args, spec: &TargetSpec, earlier: Option<&RunInfo>) -> Result<
         window: args.window.map_or(options.window, |window| window as usize),
         tolerances: args.tolerances.over(options.tolerances),
         max_findings: args.max_findings.map(|most| most as usize),
+        pacing: Pacing {
+            triage_share: args.triage_share.unwrap_or(options.pacing.triage_share),
+            finishes_triage: args.finish_triage,
+            steers: !args.every_seed,
+        },
         syncs: args.sync,
         command: console::program_name(),
         ..options
@@ -180,13 +215,13 @@ fn watch(
                     &finding,
                     info,
                     command.as_deref(),
-                    Scripts::FromTarget,
+                    Scripts::FromTarget(campaign.scripts_end()),
                 );
             }
         });
         campaign.run(directory, first_tester, &open_another, &mut |event| {
             match event {
-                Event::Progress(ledger) => display.update(ledger),
+                Event::Progress(ledger, activities) => display.update(ledger, activities),
                 Event::Finding { finding, is_first } => {
                     if is_first {
                         display.found(finding);

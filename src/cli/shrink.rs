@@ -33,7 +33,7 @@ pub fn run(args: &Args) -> Result<u8> {
     let limits = Limits {
         steps: args.steps,
         time: args.time,
-        timeout: subject.spec.timeout(),
+        ..Limits::with_timeout(subject.spec.timeout())
     };
     let setting = publish::setting(subject.spec.clone(), subject.target.identity().clone());
     let (mut passed, mut catalog) = (0, triage::Catalog::default());
@@ -100,6 +100,7 @@ fn show(finding: &Finding, setting: &Setting, out: &Path) -> Result<()> {
     let sources = Sources {
         earlier: &[],
         may_run_target: true,
+        deadline: None,
     };
     write_files(
         &directory,

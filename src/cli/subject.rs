@@ -1,15 +1,15 @@
-//! What `replay` and `shrink` work on: stored cases, and the target to run them on.
+//! What `replay`, `shrink` and `bisect` work on: stored cases, and the target to run them on.
 
 use super::args::{TargetArgs, values};
 use super::{console, import};
-use crate::base::error::{Result, reject};
+use crate::base::error::{Error, Result, reject};
 use crate::base::{interrupt, text};
 use crate::campaign::{RunDirectory, RunInfo};
-
-use crate::oracle::FailureKind;
+use crate::oracle::{Failure, FailureKind, Verdict};
 use crate::sample::{ModelOptions, Selection, Space, Trial};
 use crate::target::{self, Scratch, TargetSpec, Tester};
 use crate::triage::reproduce::{RUNS_IF_FLAKY, Stored};
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -38,8 +38,83 @@ pub struct Subject {
     pub runs: u32,
 }
 
+/// A subject whose target has not been started.
+pub struct Unopened {
+    trials: Vec<Trial>,
+    pub spec: TargetSpec,
+    runs: u32,
+    /// Absent for a case file.
+    pub stored: Option<Stored>,
+}
+
+/// Whether a target has the subject's bug.
+pub enum Answer {
+    Passes,
+    Fails(String),
+    CannotTell(String),
+}
+
+impl fmt::Display for Answer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let brief = |said: &str| text::excerpt(&said.replace('\n', " "), 200);
+        match self {
+            Self::Passes => f.write_str("passes"),
+            Self::Fails(message) => write!(f, "fails: {}", brief(message)),
+            Self::CannotTell(cause) => write!(f, "cannot tell: {}", brief(cause)),
+        }
+    }
+}
+
+impl Unopened {
+    fn open(&self, spec: &TargetSpec) -> Result<Subject> {
+        interrupt::catch_signals()?;
+        Ok(Subject {
+            target: target::open(spec, &Scratch::new()?)?,
+            trials: self.trials.clone(),
+            spec: spec.clone(),
+            runs: self.runs,
+        })
+    }
+
+    /// An error's words and a crash's frames change from one release to the next, so only the kind must match.
+    fn is_same_bug(&self, failure: &Failure) -> bool {
+        self.stored.as_ref().is_none_or(|stored| {
+            let found = &stored.finding.failure;
+            found.kind == failure.kind || failure.is_stray_access()
+        })
+    }
+
+    pub fn ask(&self, spec: &TargetSpec) -> Result<Answer> {
+        let tried = self.open(spec).and_then(|mut subject| {
+            let mut verdict = Verdict::Unsupported("there is no case".into());
+            for trial in &self.trials {
+                verdict = verdict.and(subject.try_trial(trial)?);
+            }
+            Ok(verdict)
+        });
+        Ok(match tried {
+            Ok(Verdict::Pass { .. }) => Answer::Passes,
+            Ok(Verdict::Failed(failure)) if self.is_same_bug(&failure) => {
+                Answer::Fails(failure.message)
+            }
+            Ok(Verdict::Failed(failure)) => {
+                Answer::CannotTell(format!("it fails in another way: {}", failure.message))
+            }
+            Ok(Verdict::Unsupported(cause)) | Err(Error::Environment(cause)) => {
+                Answer::CannotTell(cause)
+            }
+            Err(error) => return Err(error),
+        })
+    }
+}
+
 impl Args {
     pub fn open(&self) -> Result<Subject> {
+        let unopened = self.read()?;
+        unopened.open(&unopened.spec)
+    }
+
+    pub fn read(&self) -> Result<Unopened> {
         let mut trials = import::read_list(std::slice::from_ref(&self.path), &self.models)?;
         let directory = if self.path.is_dir() {
             &self.path
@@ -60,6 +135,7 @@ impl Args {
                         }: &Stored| {
             finding.is_flaky()
                 || (finding.failure.kind == FailureKind::Crash
+                    && !finding.failure.is_stray_access()
                     && setting.target.binary_options().is_none())
         };
         let runs = if stored.as_ref().is_some_and(may_hide) {
@@ -72,9 +148,9 @@ impl Args {
                 .as_ref()
                 .map_or(trial.seed, |stored| stored.finding.seed)
         });
-        let spec = match stored {
+        let spec = match &stored {
             _ if self.target.names_a_target() => self.target.spec()?,
-            Some(stored) => self.target.adjust(stored.setting.target)?,
+            Some(stored) => self.target.adjust(stored.setting.target.clone())?,
             None if RunDirectory::holds_run(&self.path) => self
                 .target
                 .adjust(RunInfo::read(&self.path)?.setting.target)?,
@@ -99,19 +175,18 @@ impl Args {
         }
         // A finding may come from someone else, so say what it makes us run.
         console::note(&text::printable(&format!("running {}", spec.describe())));
-        interrupt::catch_signals()?;
-        Ok(Subject {
-            target: target::open(&spec, &Scratch::new()?)?,
+        Ok(Unopened {
             trials,
             spec,
             runs,
+            stored,
         })
     }
 }
 
 impl Subject {
     /// Runs a trial until it fails or has had its runs.
-    pub fn try_trial(&mut self, trial: &Trial) -> Result<crate::oracle::Verdict> {
+    pub fn try_trial(&mut self, trial: &Trial) -> Result<Verdict> {
         let mut runs_left = self.runs;
         if trial.cases.len() > 1 {
             self.target.reset();
@@ -119,7 +194,7 @@ impl Subject {
         loop {
             let verdict = self.target.run(&trial.cases)?.verdict;
             runs_left -= 1;
-            if runs_left == 0 || !matches!(verdict, crate::oracle::Verdict::Pass { .. }) {
+            if runs_left == 0 || !matches!(verdict, Verdict::Pass { .. }) {
                 return Ok(verdict);
             }
         }

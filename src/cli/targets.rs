@@ -22,14 +22,14 @@ pub fn run(args: &Args) -> Result<u8> {
     let libraries = LIBRARIES.iter().map(|library| {
         (
             library.name,
-            library.install,
+            library.install_command(),
             Program::Library {
                 name: library.name.into(),
                 python: python.clone(),
             },
         )
     });
-    for (name, install, program) in [("builtin", "", Program::Builtin)]
+    for (name, install, program) in [("builtin", String::new(), Program::Builtin)]
         .into_iter()
         .chain(libraries)
     {

@@ -167,7 +167,9 @@ fn fail_again(
     tester.reset();
     for _ in 0..RUNS_TO_SEE_IT_AGAIN {
         match tester.run(&finding.failure.cases)?.verdict {
-            Verdict::Failed(failure) if legacy::symptom(&failure.symptom()) == stored => {
+            Verdict::Failed(failure)
+                if legacy::symptom(&failure.symptom()) == stored || failure.is_stray_access() =>
+            {
                 return Ok(Some(*failure));
             }
             _ if Instant::now() >= deadline => break,

@@ -1,9 +1,10 @@
 //! A known finding: an accepted bug, with the evidence that tells it from others.
 
 use crate::case::Case;
+use crate::case::condition::Condition;
 use crate::format::native;
 use crate::oracle::{Failure, Symptom};
-use crate::target::Identity;
+use crate::target::{Absence, Identity};
 use crate::triage::{Claim, Trigger, is_valid_id, legacy};
 use serde::{Deserialize, Serialize};
 
@@ -50,6 +51,9 @@ pub struct KnownFinding {
     /// For a failure that never reproduced: it may come once in this many cases.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub at_most_one_in: Option<u64>,
+    /// What the target's build lacked when findings were last accepted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub absent: Vec<Condition>,
     /// Cases that failed. The first is the shrunk one.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub witnesses: Vec<Exhibit>,
@@ -61,6 +65,22 @@ pub struct KnownFinding {
 /// A target's name without the directory that one machine has it in.
 pub fn target_name(identity: &Identity) -> &str {
     identity.name.rsplit('/').next().unwrap_or_default()
+}
+
+/// What the target lacks now, and had when its findings were accepted.
+pub fn gone<'a>(identity: &'a Identity, known: &[KnownFinding]) -> Vec<&'a Absence> {
+    let entries: Vec<&KnownFinding> = known
+        .iter()
+        .filter(|entry| entry.applies_to(identity) && !entry.is_from_first_release())
+        .collect();
+    let was_absent = |case: &Case| {
+        let mut conditions = entries.iter().flat_map(|entry| &entry.absent);
+        entries.is_empty() || conditions.any(|condition| condition.holds(case))
+    };
+    let absent = identity.absent.iter();
+    absent
+        .filter(|absence| !absence.examples.iter().all(was_absent))
+        .collect()
 }
 
 impl KnownFinding {
@@ -112,7 +132,9 @@ impl KnownFinding {
     /// Whether the failure has one of its symptoms, as far as the entry's age lets that be told.
     pub fn has_symptom_of(&self, failure: &Failure) -> bool {
         if self.is_from_first_release() {
-            return self.symptoms.contains(&legacy::symptom(&failure.symptom()));
+            // 0.1.0 had no guard pages, and saw only what became of such an access.
+            return failure.is_stray_access()
+                || self.symptoms.contains(&legacy::symptom(&failure.symptom()));
         }
         self.symptoms.contains(&failure.symptom())
     }

@@ -4,6 +4,7 @@ use super::{Exhibit, KnownFinding};
 use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::case::Case;
+use crate::case::condition::Condition;
 use crate::oracle::{FailureKind, Symptom};
 use crate::triage::Trigger;
 use serde::Deserialize;
@@ -24,6 +25,8 @@ pub(super) struct StoredEntry {
     #[serde(alias = "trigger")]
     condition: Option<Trigger>,
     at_most_one_in: Option<u64>,
+    #[serde(default)]
+    absent: Vec<Condition>,
     #[serde(default)]
     witnesses: Vec<Exhibit>,
     #[serde(default)]
@@ -46,6 +49,7 @@ impl TryFrom<StoredEntry> for KnownFinding {
             symptoms: stored.symptoms,
             condition: stored.condition,
             at_most_one_in: stored.at_most_one_in,
+            absent: stored.absent,
             witnesses: stored.witnesses,
             guards: stored.guards,
         };

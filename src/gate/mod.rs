@@ -11,12 +11,12 @@ pub mod stored;
 mod tests;
 
 pub use accept::{Acceptance, accept, accept_unseen, accept_up_to_rate};
-pub use entry::{Exhibit, KnownFinding};
+pub use entry::{Exhibit, KnownFinding, gone};
 pub use replay::{Standing, failing_guards};
 
 use crate::base::error::Result;
 use crate::case::condition::Condition;
-use crate::oracle::Failure;
+use crate::oracle::{Failure, Symptom};
 use crate::target::Tester;
 use crate::triage::{self, Catalog, Claim, Finding, Limits, Suspect};
 use replay::{Contradiction, Replayed};
@@ -70,7 +70,9 @@ fn claim_in_force(entry: &KnownFinding, confirmation: &Failure) -> Option<Claim>
     let mut claim = entry.claim()?;
     // 0.1.0 kept too little of a symptom to tell one crash from another, so take today's.
     if entry.is_from_first_release() {
-        claim.symptoms = vec![confirmation.family()];
+        claim.symptoms.retain(|_| confirmation.is_stray_access());
+        claim.symptoms.push(confirmation.family());
+        claim.symptoms.push(Symptom::stray_access());
     }
     Some(claim)
 }

@@ -162,7 +162,9 @@ fn replay_guards(
         {
             continue;
         }
-        let is_contrary = |failure: &Failure| !is_implied || entry.has_symptom_of(failure);
+        let is_contrary = |failure: &Failure| {
+            !is_implied || (entry.has_symptom_of(failure) && !failure.is_stray_access())
+        };
         if let Some(failure) = run_fairly(tester, &exhibit, is_contrary)?
             .failure()
             .filter(is_contrary)

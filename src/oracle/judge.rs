@@ -1,5 +1,6 @@
 //! The one place that turns an observation, from any kind of target, into a verdict.
 
+use super::crash_log::CrashLog;
 use super::expect::{Evidence, Expectations};
 use super::{
     Call, Ending, Failure, FailureKind, Judgement, Observation, Reply, Returned, Test, Verdict,
@@ -14,6 +15,8 @@ use std::path::PathBuf;
 const SKIPPED: i32 = 77;
 /// The fingerprint of a result in another type than was asked for.
 pub const WRONG_TYPE: &str = "wrong type";
+/// Begins the reason why a case was not tested, if the fault is ours.
+pub const ADAPTER_FAULT: &str = "convfuzz's own adapter failed";
 
 #[derive(Default)]
 pub struct Oracle {
@@ -40,6 +43,8 @@ impl Oracle {
         if let Verdict::Failed(failure) = &mut verdict {
             failure.cases.clone_from(&call.cases);
             failure.machine_trouble.clone_from(&seen.machine_trouble);
+            failure.kernels.clone_from(&seen.kernels);
+            failure.guarded_side = seen.guarded_side.filter(|_| failure.is_stray_access());
         }
         verdict
     }
@@ -70,6 +75,14 @@ fn judge_ending(call: &Call, seen: &Observation) -> Verdict {
         Ending::Checked { status } => failed_self_check(*status, &seen.log, case).into(),
         Ending::Declined(reason) => Verdict::Unsupported(text::excerpt(reason, 200)),
         Ending::Raised(message) => Failure::new(FailureKind::Error, message, case).into(),
+        Ending::AdapterFailed(message) => {
+            Verdict::Unsupported(format!("{ADAPTER_FAULT}: {}", text::excerpt(message, 200)))
+        }
+        Ending::Outgrew(bytes) => {
+            let message = format!("it was stopped at over {} MiB of memory", bytes >> 20);
+            let failure = Failure::new(FailureKind::Crash, &message, case);
+            failure.with_fingerprint("out of memory").into()
+        }
         Ending::Died { process, how } => crash(process, *how, &seen.log, case).into(),
         Ending::TimedOut { process, limit } => {
             let message = format!("{process} did not answer in {limit:?}");
@@ -173,6 +186,19 @@ fn change_between(first: &Observation, second: &Observation, case: &Case) -> Opt
 }
 
 fn crash(process: &str, how: Ended, log: &str, case: &Case) -> Failure {
+    let CrashLog {
+        output: log,
+        access,
+        stack,
+    } = CrashLog::read(log);
+    if let Some(access) = access {
+        let message = format!("guard pages caught {access}");
+        return Failure {
+            fingerprint: symptom::STRAY_ACCESS.into(),
+            stack,
+            ..Failure::new(FailureKind::Crash, &message, case)
+        };
+    }
     // A stack trace may follow the check that failed.
     let cause = symptom::failed_check(log).map_or(log, |(line, _)| line);
     let message = format!(
@@ -187,6 +213,7 @@ fn crash(process: &str, how: Ended, log: &str, case: &Case) -> Failure {
     );
     Failure {
         fingerprint: symptom::of_crash(how, log),
+        stack,
         ..failure
     }
 }

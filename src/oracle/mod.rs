@@ -2,6 +2,7 @@
 //! projection, comparison, log rules and symptoms.
 
 mod blocked;
+mod crash_log;
 mod data;
 pub mod expect;
 mod expected;
@@ -30,8 +31,9 @@ mod tests;
 mod values;
 mod verdict;
 
+pub use crash_log::Side;
 pub use expected::{Expected, Tolerance};
-pub use judge::{Oracle, WRONG_TYPE, judge_result};
+pub use judge::{ADAPTER_FAULT, Oracle, WRONG_TYPE, judge_result};
 pub use mismatch::Mismatch;
 pub use observation::{Call, Ending, Observation, Reply, Returned};
 pub use precision::{Measured, Precisions};

@@ -1,6 +1,6 @@
 //! What a target is asked to do, and what it was seen to do. Neither holds an opinion.
 
-use super::Test;
+use super::{Side, Test};
 use crate::base::ended::Ended;
 use crate::case::{Case, Supports, Tensor};
 use serde::{Deserialize, Serialize};
@@ -72,6 +72,10 @@ pub enum Ending {
     Declined(String),
     /// It reported an error, or panicked.
     Raised(String),
+    /// A shipped adapter's own code raised this, so it says nothing of the library.
+    AdapterFailed(String),
+    /// It was stopped as its memory passed this many bytes.
+    Outgrew(u64),
     /// `process` is "the worker" or "the binary".
     Died {
         process: &'static str,
@@ -95,6 +99,14 @@ pub struct Observation {
     pub seconds: Option<f64>,
     /// A sign that the machine, and not the target, caused a timeout or a kill.
     pub machine_trouble: Option<String>,
+    /// The side of each block that had a guard page.
+    pub guarded_side: Option<Side>,
+    /// The library's names for what ran, if it says.
+    pub kernels: Vec<String>,
+    /// The type that it computed in, if that was not the case's.
+    pub computed_in: Option<String>,
+    /// Whether what it raised is its way to say that this build has no such kernel.
+    pub tells_of_absence: bool,
 }
 
 impl Observation {
@@ -105,6 +117,10 @@ impl Observation {
             is_log_cut: false,
             seconds: None,
             machine_trouble: None,
+            guarded_side: None,
+            kernels: Vec::new(),
+            computed_in: None,
+            tells_of_absence: false,
         }
     }
 

@@ -11,6 +11,8 @@ const MAX_FINGERPRINT: usize = 160;
 const MAX_FRAMES: usize = 3;
 /// Where a crash's fingerprint goes on from the signal to the check or the frames.
 const CRASH_DETAIL: &str = " at ";
+/// One for reads and writes, since `y[i] += …` shows as either.
+pub(super) const STRAY_ACCESS: &str = "access outside a block";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -89,6 +91,14 @@ pub struct Symptom {
 }
 
 impl Symptom {
+    /// What guard pages catch.
+    pub fn stray_access() -> Self {
+        Self {
+            kind: FailureKind::Crash,
+            fingerprint: STRAY_ACCESS.into(),
+        }
+    }
+
     pub fn is_wrong_values(&self) -> bool {
         self.kind == FailureKind::WrongResult
             && WrongValues::ALL

@@ -1,6 +1,6 @@
 //! What the oracle makes of an observation. All of it is data, however bad.
 
-use super::{FailureKind, Mismatch, Symptom, symptom};
+use super::{FailureKind, Mismatch, Side, Symptom, symptom};
 use crate::base::text;
 use crate::case::Case;
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,19 @@ pub struct Failure {
     /// A sign that the machine, and not the target, caused a timeout or a kill.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub machine_trouble: Option<String>,
+    /// For a stray access: the side of each block that had a guard page.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guarded_side: Option<Side>,
+    /// A crash's native stack, innermost first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stack: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kernels: Vec<String>,
+    /// The labels of variants.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fails_under: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passes_under: Vec<String>,
 }
 
 fn at_least_one<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Case>, D::Error> {
@@ -48,6 +61,11 @@ impl Failure {
             mismatch: None,
             log: String::new(),
             machine_trouble: None,
+            guarded_side: None,
+            stack: Vec::new(),
+            kernels: Vec::new(),
+            fails_under: Vec::new(),
+            passes_under: Vec::new(),
         }
     }
 
@@ -67,6 +85,11 @@ impl Failure {
             kind: self.kind,
             fingerprint: self.fingerprint.clone(),
         }
+    }
+
+    /// Whether guard pages caught it.
+    pub fn is_stray_access(&self) -> bool {
+        self.kind == FailureKind::Crash && self.fingerprint == symptom::STRAY_ACCESS
     }
 
     /// See `Symptom::family`.

@@ -79,6 +79,9 @@ pub fn render(summary: &Summary) -> String {
     if let Some(message) = notes::unaccounted(summary) {
         suite.fail("journal", "unaccounted", &message, "");
     }
+    for (note, number) in notes::gone(summary).iter().zip(1..) {
+        suite.fail(&format!("gone {number}"), "gone", note, "");
+    }
     for (problem, number) in summary.problems.iter().zip(1..) {
         suite.error(&format!("campaign {number}"), problem);
     }

@@ -64,6 +64,12 @@ pub fn render(summary: &Summary, record: &Record) -> String {
     if !summary.precision.is_empty() {
         text += &format!("\n### Precision\n\n{}", bullets(&notes::precision(summary)));
     }
+    if !summary.kernels.is_empty() {
+        text += &format!(
+            "\n### Cases per kernel\n\n{}",
+            bullets(&notes::kernels(summary))
+        );
+    }
     let not_tested = notes::not_tested(summary);
     if !not_tested.is_empty() {
         text += &format!("\n### Not tested\n\n{}", bullets(&not_tested));

@@ -37,8 +37,12 @@ fn totals(summary: &Summary) -> String {
         ..
     } = summary;
     let cases = crate::base::text::count(summary.cases, "case");
+    let skipped = match summary.skipped {
+        0 => String::new(),
+        count => format!("; {} skipped", crate::base::text::count(count, "seed")),
+    };
     format!(
-        "{cases} in {}: {passed} passed ({weak} weak), {unsupported} unsupported, {failed} failed",
+        "{cases} in {}: {passed} passed ({weak} weak), {unsupported} unsupported, {failed} failed{skipped}",
         duration(summary.seconds)
     )
 }
@@ -57,6 +61,7 @@ fn origin(finding: &FindingSummary) -> String {
 fn headline(summary: &Summary) -> String {
     match summary.new_findings() {
         0 if !summary.unused_rules.is_empty() => "a rule applied to no case".into(),
+        0 if !summary.gone.is_empty() => "the target has lost something".into(),
         0 if summary.unaccounted > 0 => "failures without a finding".into(),
         0 if !summary.problems.is_empty() => "incomplete".into(),
         0 => "no new findings".into(),

@@ -8,6 +8,7 @@ use crate::gate::Standing;
 pub fn problems(summary: &Summary) -> Vec<String> {
     let mut notes = summary.problems.clone();
     notes.extend(unaccounted(summary));
+    notes.extend(gone(summary));
     for rule in &summary.unused_rules {
         notes.push(format!(
             "the rule {rule:?} applied to no case, so it checked nothing"
@@ -27,6 +28,17 @@ pub fn unaccounted(summary: &Summary) -> Option<String> {
     let failures = text::count(summary.unaccounted, "failure");
     (summary.unaccounted > 0)
         .then(|| format!("the journal counts {failures} that it has no record of"))
+}
+
+pub fn gone(summary: &Summary) -> Vec<String> {
+    let gone = summary.gone.iter();
+    gone.map(|lack| {
+        format!(
+            "{} was there when findings were accepted, and is gone ({}); `convfuzz accept` records that",
+            lack.condition, lack.message
+        )
+    })
+    .collect()
 }
 
 /// What a reader must know of the known findings.
@@ -93,6 +105,22 @@ pub fn undeclared(summary: &Summary) -> Vec<String> {
     if !not_tested.excluded.is_empty() {
         notes.push(format!("excluded: {}", not_tested.excluded.join("; ")));
     }
+    for lack in &not_tested.absent {
+        let message = text::excerpt(&lack.message.replace('\n', " "), 160);
+        notes.push(format!("absent here: {} ({message})", lack.condition));
+    }
+    for (substitution, &count) in not_tested.substitutions {
+        notes.push(format!("{substitution} in {}", text::count(count, "case")));
+    }
+    if not_tested.lacks_guard_pages {
+        notes.push("memory errors: the target could not have guard pages".into());
+    }
+    if summary.failed_only_together > 0 {
+        notes.push(format!(
+            "several convolutions in one model: {} such models failed, though each of their cases passed alone",
+            summary.failed_only_together
+        ));
+    }
     notes.extend(
         not_tested
             .promises
@@ -112,6 +140,16 @@ pub fn refused(summary: &Summary) -> Vec<String> {
 /// The precision that was measured for each type.
 pub fn precision(summary: &Summary) -> Vec<String> {
     summary.precision.iter().map(ToString::to_string).collect()
+}
+
+/// The cases of each kernel, the commonest first.
+pub fn kernels(summary: &Summary) -> Vec<String> {
+    let mut kernels: Vec<(&String, &u64)> = summary.kernels.iter().collect();
+    kernels.sort_by_key(|&(_, &count)| std::cmp::Reverse(count));
+    let lines = kernels.iter();
+    lines
+        .map(|(name, count)| format!("{name}: {count}"))
+        .collect()
 }
 
 pub fn not_tested(summary: &Summary) -> Vec<String> {

@@ -2,21 +2,41 @@
 
 use super::{duration, headline, notes, origin, totals};
 use crate::base::{shell, text};
-use crate::campaign::{FindingSummary, Ledger, RunDirectory, Summary};
+use crate::campaign::{Activity, FindingSummary, Ledger, RunDirectory, Summary, Task};
 use std::path::Path;
 
-pub fn progress(ledger: &Ledger, planned: Option<u64>) -> String {
+/// The progress line has room for this many.
+const MAX_ACTIVITIES: usize = 2;
+const MAX_FRAMES: usize = 3;
+const MAX_KERNELS: usize = 6;
+
+fn activity(activity: &Activity) -> String {
+    let seconds = activity.since.elapsed().as_secs();
+    match activity.task {
+        Task::Starting => format!("starting the target for {seconds} s"),
+        Task::Running { seed } => format!("waiting on seed {seed} for {seconds} s"),
+        Task::Examining { seed } => format!("shrinking seed {seed} for {seconds} s"),
+    }
+}
+
+pub fn progress(ledger: &Ledger, activities: &[Activity], planned: Option<u64>) -> String {
     let (progress, averages) = (&ledger.progress, ledger.progress.mean_averages());
-    format!(
-        "{}{} cases, {:.0}/s, {} failed, {}; wait {}, target {}",
+    let rate = progress.cases() as f64 / progress.seconds.max(1e-3);
+    let decimals = if rate >= 10.0 { 0 } else { 2 };
+    let mut parts = vec![format!(
+        "{}{} cases, {rate:.decimals$}/s, {} failed, {}",
         progress.cases(),
         planned.map_or(String::new(), |planned| format!("/{planned}")),
-        progress.cases() as f64 / progress.seconds.max(1e-3),
         progress.failed,
         text::count(ledger.findings().count(), "finding"),
+    )];
+    parts.extend(activities.iter().take(MAX_ACTIVITIES).map(activity));
+    parts.push(format!(
+        "wait {}, target {}",
         duration(averages.wait_seconds),
         duration(averages.target_seconds),
-    )
+    ));
+    parts.join("; ")
 }
 
 /// The lines that describe one finding, less how to reproduce it.
@@ -52,6 +72,14 @@ pub fn finding(entry: &FindingSummary) -> String {
             .filter(|mismatch| !mismatch.places.is_empty())
             .map(|mismatch| format!("  where:     {}", text::list(&mismatch.places))),
     );
+    if !entry.kernels.is_empty() {
+        lines.push(format!("  kernel:    {}", entry.kernels.join(", ")));
+    }
+    let stack = &entry.finding.failure.stack;
+    if !stack.is_empty() {
+        let frames = stack[..stack.len().min(MAX_FRAMES)].join(" < ");
+        lines.push(format!("  stack:     {}", text::excerpt(&frames, 300)));
+    }
     lines.push(format!("  trigger:   {}", entry.trigger));
     if !entry.layers.is_empty() {
         lines.push(format!(
@@ -91,6 +119,15 @@ pub fn summary(summary: &Summary, directory: &Path, program: &str) -> String {
             "precision: {}",
             notes::precision(summary).join(", ")
         ));
+    }
+    let kernels = notes::kernels(summary);
+    if !kernels.is_empty() {
+        let more = match kernels.len().saturating_sub(MAX_KERNELS) {
+            0 => String::new(),
+            count => format!(", and {count} more"),
+        };
+        let shown = &kernels[..kernels.len().min(MAX_KERNELS)];
+        lines.push(format!("cases per kernel: {}{more}", shown.join(", ")));
     }
     lines.push(totals(summary));
     lines.push(format!(

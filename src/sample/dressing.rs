@@ -5,7 +5,7 @@
 use super::bounds::Bounds;
 use super::random::{ChaCha, Draw, Stream, chacha};
 use crate::case::tags::Tag;
-use crate::case::{Case, Input, Layout, Magnitude, Pass, Pattern, Repeats, Sign, Zeros};
+use crate::case::{Case, Data, Input, Layout, Magnitude, Pass, Pattern, Repeats, Sign, Zeros};
 
 /// The layouts of each feature.
 const VIEWS: [(Tag, &[Layout]); 5] = [
@@ -36,10 +36,7 @@ pub fn dress(case: &mut Case, bounds: &Bounds) {
 /// The part of `dress` that leaves the cost as it is.
 pub fn dress_operands(case: &mut Case, bounds: &Bounds) {
     let mut rng = chacha(case.data.seed, Stream::Dressing);
-    let factors: Vec<Input> = [Input::X, Input::W, Input::Dy]
-        .into_iter()
-        .filter(|&input| case.reads(input))
-        .collect();
+    let factors = factors_of(case);
     if case.data.pattern == Pattern::Special && rng.percent(30) {
         case.data.pattern = Pattern::SpecialWeights;
     }
@@ -60,6 +57,28 @@ pub fn dress_operands(case: &mut Case, bounds: &Bounds) {
             *case.layout.each_mut()[input as usize] = rng.pick(layouts);
         }
     }
+}
+
+fn factors_of(case: &Case) -> Vec<Input> {
+    let factors = [Input::X, Input::W, Input::Dy].into_iter();
+    factors.filter(|&input| case.reads(input)).collect()
+}
+
+/// The case, and then the same call on each other pattern of data that the bounds admit.
+pub fn on_more_data(case: Case, bounds: &Bounds) -> Vec<Case> {
+    let mut rng = chacha(case.data.seed, Stream::Neighbour);
+    let mut cases = vec![case.clone()];
+    for pattern in [Pattern::Integers, Pattern::Reals, Pattern::Special] {
+        let mut other = Case {
+            data: Data::new(rng.word().into(), pattern),
+            ..case.clone()
+        };
+        if pattern == case.data.pattern {
+            draw_values(&mut other, &factors_of(&case), &mut rng);
+        }
+        cases.extend(other.repaired().filter(|other| bounds.admits(other)));
+    }
+    cases
 }
 
 /// A training step covers both gradients, so it takes its share from them where the target has them.

@@ -5,7 +5,7 @@ use super::features::Switches;
 use super::only::Only;
 use super::random::{ChaCha, Draw, Stream, chacha};
 use super::selection::{Selection, Space};
-use super::{large, models, neighbour, wide};
+use super::{dressing, large, models, neighbour, wide};
 use crate::base::error::{Error, Result, reject};
 use crate::base::text;
 use crate::case::tags::Tag;
@@ -35,6 +35,8 @@ pub struct Sampler {
     list: Vec<Trial>,
     /// Whether cases get the options of a PopLibs binary.
     with_plan: bool,
+    /// Whether a drawn shape is run on several kinds of data.
+    with_more_data: bool,
 }
 
 impl Sampler {
@@ -61,12 +63,21 @@ impl Sampler {
             bounds,
             list,
             with_plan: false,
+            with_more_data: false,
         })
     }
 
     pub fn with_plan_options(self) -> Self {
         Self {
             with_plan: true,
+            ..self
+        }
+    }
+
+    /// For a target that compiles each shape, and then runs it for almost nothing.
+    pub fn with_more_data(self) -> Self {
+        Self {
+            with_more_data: true,
             ..self
         }
     }
@@ -182,6 +193,9 @@ impl Sampler {
         let mut rng = chacha(seed, Stream::Wide);
         let case = self.draw(&mut rng, wide::attempt)?;
         if !rng.percent(TWIN_PERCENT) {
+            if self.with_more_data {
+                return Ok(dressing::on_more_data(case, &self.bounds));
+            }
             return Ok(vec![case]);
         }
         // A twin with the same geometry catches a cache of packed weights.

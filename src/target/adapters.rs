@@ -1,38 +1,18 @@
 //! The Python worker and the adapters that ship inside the binary.
 
 use crate::base::error::{Error, Result, reject};
-use crate::base::text;
+use crate::base::{shell, text};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 pub const DEFAULT_PYTHON: &str = "python3";
 
-macro_rules! embedded {
-    ($name:literal) => {
-        (
-            $name,
-            include_str!(concat!("../../scripts/adapters/", $name)),
-        )
-    };
-}
-
-/// Every adapter can import these.
-const MODULES: &[(&str, &str)] = &[
-    embedded!("convfuzz_worker.py"),
-    embedded!("convfuzz_repro.py"),
-    embedded!("convfuzz_program.py"),
-    embedded!("convfuzz_onnx.py"),
-    embedded!("convfuzz_layouts.py"),
-    embedded!("convfuzz_torch.py"),
-    embedded!("convfuzz_torch_quantized.py"),
-    embedded!("convfuzz_locate.py"),
-    embedded!("convfuzz_signature.py"),
-    embedded!("convfuzz_kernel.py"),
-    embedded!("convfuzz_probe.py"),
-    embedded!("convfuzz_plan.py"),
-    embedded!("convfuzz_restart.py"),
-];
-const KERNEL_ADAPTER: (&str, &str) = embedded!("kernel_adapter.py");
+/// The name and the text of each file in `scripts/adapters`.
+const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/python_files.rs"));
+/// Every adapter can import the files whose names begin so.
+const MODULE_PREFIX: &str = "convfuzz_";
+const KERNEL_ADAPTER: &str = "kernel_adapter.py";
 
 /// What to do with an adapter.
 #[derive(Debug, Clone, Copy)]
@@ -51,49 +31,70 @@ pub enum Terms {
     Jax,
 }
 
+/// A file `NAME_adapter.py` with a line `# package: …`.
 pub struct Library {
     pub name: &'static str,
-    /// The command that installs it.
-    pub install: &'static str,
+    /// The PyPI project under test, with any extras.
+    pub package: &'static str,
+    /// Whether to leave out the package's own dependencies.
+    pub is_bare: bool,
+    /// The other packages that the adapter imports.
+    pub needs: Vec<&'static str>,
     pub terms: Terms,
-    source: &'static str,
+    aliases: Vec<&'static str>,
 }
 
-pub const LIBRARIES: [Library; 5] = [
-    Library {
-        name: "torch",
-        install: "pip install torch numpy",
-        terms: Terms::Torch,
-        source: include_str!("../../scripts/adapters/torch_adapter.py"),
-    },
-    Library {
-        name: "onnxruntime",
-        install: "pip install onnx onnxruntime",
-        terms: Terms::Onnx,
-        source: include_str!("../../scripts/adapters/onnxruntime_adapter.py"),
-    },
-    Library {
-        name: "jax",
-        install: "pip install jax",
-        terms: Terms::Jax,
-        source: include_str!("../../scripts/adapters/jax_adapter.py"),
-    },
-    Library {
-        name: "openvino",
-        install: "pip install onnx && pip install --no-deps openvino",
-        terms: Terms::Onnx,
-        source: include_str!("../../scripts/adapters/openvino_adapter.py"),
-    },
-    Library {
-        name: "opencv",
-        install: "pip install onnx opencv-python-headless",
-        terms: Terms::Onnx,
-        source: include_str!("../../scripts/adapters/opencv_adapter.py"),
-    },
-];
+impl Library {
+    fn read(&(file, source): &(&'static str, &'static str)) -> Option<Self> {
+        let words = |key: &str| -> Vec<&'static str> {
+            let mut values = source
+                .lines()
+                .filter_map(|line| line.strip_prefix("# ")?.strip_prefix(key));
+            values.next().unwrap_or("").split_whitespace().collect()
+        };
+        let package = words("package:");
+        Some(Self {
+            name: file.strip_suffix("_adapter.py")?,
+            package: package.first()?,
+            is_bare: package.contains(&"--no-deps"),
+            needs: words("needs:"),
+            terms: match words("terms:")[..] {
+                ["torch"] => Terms::Torch,
+                ["onnx"] => Terms::Onnx,
+                ["jax"] => Terms::Jax,
+                _ => Terms::Plain,
+            },
+            aliases: words("aliases:"),
+        })
+    }
 
+    /// The arguments of each `pip install` that it takes. `package` may pin a version.
+    pub fn pip_arguments<'a>(&self, package: &'a str) -> Vec<Vec<&'a str>> {
+        if self.is_bare {
+            vec![self.needs.clone(), vec!["--no-deps", package]]
+        } else {
+            vec![[&self.needs[..], &[package]].concat()]
+        }
+    }
+
+    pub fn install_command(&self) -> String {
+        let commands: Vec<String> = self
+            .pip_arguments(self.package)
+            .iter()
+            .map(|arguments| format!("pip install {}", shell::join(arguments)))
+            .collect();
+        commands.join(" && ")
+    }
+}
+
+pub static LIBRARIES: LazyLock<Vec<Library>> =
+    LazyLock::new(|| FILES.iter().filter_map(Library::read).collect());
+
+/// By its name or an alias.
 pub fn library(name: &str) -> Option<&'static Library> {
-    LIBRARIES.iter().find(|library| library.name == name)
+    LIBRARIES
+        .iter()
+        .find(|library| library.name == name || library.aliases.contains(&name))
 }
 
 /// A UTF-8 copy of an adapter, and the path that it should believe it has.
@@ -108,20 +109,19 @@ fn write(path: PathBuf, source: &str) -> Result<PathBuf> {
 }
 
 pub fn unpack(name: &str, scratch: &Path) -> Result<Script> {
-    let Some(library) = library(name) else {
-        reject!("this convfuzz has no target {name:?}")
-    };
-    shipped(&format!("{name}_adapter.py"), library.source, scratch)
+    shipped(&format!("{name}_adapter.py"), scratch)
 }
 
 /// The adapter for a user's function or module class.
 pub fn unpack_for_kernel(scratch: &Path) -> Result<Script> {
-    let (name, source) = KERNEL_ADAPTER;
-    shipped(name, source, scratch)
+    shipped(KERNEL_ADAPTER, scratch)
 }
 
-fn shipped(name: &str, source: &str, scratch: &Path) -> Result<Script> {
-    let copy = write(scratch.join(name), source)?;
+fn shipped(file: &str, scratch: &Path) -> Result<Script> {
+    let Some((_, source)) = FILES.iter().find(|(name, _)| *name == file) else {
+        reject!("this convfuzz has no {file}")
+    };
+    let copy = write(scratch.join(file), source)?;
     Ok(Script {
         origin: copy.clone(),
         copy,
@@ -152,8 +152,10 @@ pub fn command(
             "cannot find the Python interpreter {python}; name one with --python"
         ))
     })?;
-    for (name, source) in MODULES {
-        write(scratch.join(name), source)?;
+    for (name, source) in FILES {
+        if name.starts_with(MODULE_PREFIX) {
+            write(scratch.join(name), source)?;
+        }
     }
     let main = match entry {
         Entry::Serve => "convfuzz_worker.py",

@@ -1,5 +1,6 @@
 //! A self-checking binary with PopLibs' command line, started once per trial.
 
+use super::guard::Switch;
 use super::log::{self, Log};
 use super::{Identity, Launch, Manner, Scratch, Streams, Target, TargetSpec, spec};
 use crate::base::ended::Ended;
@@ -177,12 +178,7 @@ impl BinaryOptions {
         } else {
             (path, "")
         };
-        Identity {
-            name: name.into(),
-            version: version.into(),
-            description: String::new(),
-            supports,
-        }
+        Identity::new(name, version, supports)
     }
 }
 
@@ -191,6 +187,7 @@ pub struct Binary {
     options: BinaryOptions,
     identity: Identity,
     launch: Launch,
+    switch: Option<Switch>,
     scratch: Scratch,
     artifacts: PathBuf,
 }
@@ -208,6 +205,7 @@ impl Binary {
             options: options.clone(),
             identity: options.identity(path),
             launch: options.launch(spec, path, Some(artifacts))?,
+            switch: Switch::new(spec.guard_pages()),
             scratch: scratch.clone(),
             artifacts: artifacts.to_owned(),
         })
@@ -238,6 +236,11 @@ impl Target for Binary {
 
     fn observe(&mut self, call: &Call, manner: Manner) -> Result<Observation> {
         let mut launch = self.launch.clone();
+        let mut guarded_side = None;
+        if let Some((switch, guard)) = self.switch.as_mut().zip(manner.guard) {
+            launch.set(switch.variables());
+            guarded_side = Some(switch.set(guard, false));
+        }
         let arguments = self
             .options
             .arguments(&self.spec, &call.cases, &self.artifacts, false);
@@ -250,6 +253,7 @@ impl Target for Binary {
             log::LOG_LIMIT_FOR_RULES
         };
         let mut process = launch.start(Streams::Logged(log_limit), Some(&self.scratch))?;
+        process.memory_ceiling = self.spec.memory_ceiling(&call.cases);
         let ended = process.wait(Some(manner.timeout))?.unwrapped();
         let (log, is_log_cut) = process.take_log();
         let observation = match ended {
@@ -269,6 +273,7 @@ impl Target for Binary {
         Ok(Observation {
             log,
             is_log_cut,
+            guarded_side,
             ..observation
         })
     }

@@ -35,37 +35,54 @@ pub struct Channel {
     buffer: Vec<u8>,
 }
 
+/// One party's ends of the two pipes.
+pub struct Ends {
+    pub reader: PipeReader,
+    pub writer: PipeWriter,
+}
+
 impl Channel {
-    pub fn open(launch: &Launch, log_limit: usize, scratch: &Scratch) -> Result<Self> {
-        let pipes = || -> io::Result<_> {
-            let (requests, replies) = (io::pipe()?, io::pipe()?);
-            set_nonblocking(&requests.1).and(set_nonblocking(&replies.0))?;
-            // Room for a full queue, so that the worker goes on while we compute. Only a speed-up.
-            #[cfg(target_os = "linux")]
-            for pipe in [&requests.0, &replies.0] {
-                _ = rustix::pipe::fcntl_setpipe_size(pipe, 512 << 10);
-            }
-            Ok((requests, replies))
+    /// Our ends, and the worker's.
+    pub fn pipes() -> io::Result<(Ends, Ends)> {
+        let (requests, replies) = (io::pipe()?, io::pipe()?);
+        set_nonblocking(&requests.1).and(set_nonblocking(&replies.0))?;
+        // Room for a full queue, so that the worker goes on while we compute. Only a speed-up.
+        #[cfg(target_os = "linux")]
+        for pipe in [&requests.0, &replies.0] {
+            _ = rustix::pipe::fcntl_setpipe_size(pipe, 512 << 10);
+        }
+        let ours = Ends {
+            reader: replies.0,
+            writer: requests.1,
         };
-        let ((theirs, requests), (replies, to_us)) =
-            pipes().map_err(|cause| Error::Environment(format!("cannot make a pipe: {cause}")))?;
-        let process = launch.start(
-            Streams::Worker {
-                requests: theirs,
-                replies: to_us,
-                log_limit,
-            },
-            Some(scratch),
-        )?;
-        Ok(Self {
+        let theirs = Ends {
+            reader: requests.0,
+            writer: replies.1,
+        };
+        Ok((ours, theirs))
+    }
+
+    pub fn new(process: Process, ours: Ends) -> Self {
+        Self {
             process,
-            requests,
-            replies,
+            requests: ours.writer,
+            replies: ours.reader,
             outgoing: Vec::new(),
             sent: 0,
             incoming: Vec::new(),
             buffer: vec![0; READ_BYTES],
-        })
+        }
+    }
+
+    pub fn open(launch: &Launch, log_limit: usize, scratch: &Scratch) -> Result<Self> {
+        let (ours, theirs) = Self::pipes()
+            .map_err(|cause| Error::Environment(format!("cannot make a pipe: {cause}")))?;
+        let streams = Streams::Worker {
+            requests: theirs.reader,
+            replies: theirs.writer,
+            log_limit,
+        };
+        Ok(Self::new(launch.start(streams, Some(scratch))?, ours))
     }
 
     /// Writes what the pipe will take now.

@@ -13,12 +13,7 @@ pub struct InProcess<K> {
 
 impl<'a, K: FnMut(&Case, &Inputs) -> std::result::Result<Reply, Refusal> + 'a> InProcess<K> {
     pub fn tester(supports: Supports, kernel: K) -> Tester<'a> {
-        let identity = Identity {
-            name: "kernel".into(),
-            version: String::new(),
-            description: String::new(),
-            supports,
-        };
+        let identity = Identity::new("kernel", "", supports);
         Tester::new(
             Box::new(Self { identity, kernel }),
             Oracle::default(),

@@ -1,46 +1,60 @@
 //! Runs cases on an implementation, mostly in another process, and says what happened.
 
 mod adapters;
+mod batch;
 mod binary;
 mod channel;
-pub mod heap;
+pub mod guard;
 mod in_process;
+mod lane;
 mod log;
+mod memory;
 mod process;
 mod protocol;
+pub mod releases;
 mod scratch;
 mod serve;
 mod shared;
 mod spec;
 mod stall;
 mod sticky;
+mod survey;
+mod template;
 mod tester;
+mod variant;
 mod worker;
 
 pub use crate::oracle::Reply;
-pub use adapters::{DEFAULT_PYTHON, Entry, LIBRARIES, Terms, library};
+pub use adapters::{DEFAULT_PYTHON, Entry, LIBRARIES, Library, Terms, library};
 pub use binary::{BinaryOptions, Constraints};
+pub use guard::{Guard, GuardPages};
 pub use in_process::InProcess;
+pub use lane::Outcome;
 pub use log::LOG_LIMIT_FOR_RULES;
 pub use process::{Launch, Process, Streams};
 pub use protocol::{Identity, encode_request};
 pub use scratch::Scratch;
 pub use serve::{Refusal, options_from_environment, refuse_to_start, serve};
 pub use spec::{Program, TargetSpec};
-pub use tester::{Outcome, Tester};
+pub use survey::Absence;
+pub use tester::Tester;
+pub use variant::Variation;
 
 use crate::base::error::Result;
 use crate::case::Case;
 use crate::case::tags::Tag;
 use crate::oracle::{Call, Observation, Oracle};
-use std::time::Duration;
+use lane::Lane;
+use std::time::{Duration, Instant};
 
 /// How to make a call.
 #[derive(Clone, Copy)]
 pub struct Manner {
     pub timeout: Duration,
-    /// Use a fork of the process where the target can, which spares a slow restart after a crash.
-    pub in_fork: bool,
+    /// When the campaign stops waiting, whatever the timeout.
+    pub deadline: Option<Instant>,
+    /// It applies where the target has guard pages.
+    pub guard: Option<Guard>,
 }
 
 /// An implementation under test. It only observes: a `Tester` has the oracle judge what it saw.
@@ -96,6 +110,11 @@ pub trait Session {
 
     fn send_ahead(&mut self, call: &Call, manner: Manner) -> Result<()>;
 
+    /// The most calls that it can run as one.
+    fn most_together(&self) -> usize;
+
+    fn send_together(&mut self, calls: &[&Call], manner: Manner) -> Result<()>;
+
     /// Ends the process, so that the next call meets a new one.
     fn reset(&mut self);
 
@@ -107,6 +126,15 @@ pub trait Session {
 }
 
 pub fn open(spec: &TargetSpec, scratch: &Scratch) -> Result<Tester<'static>> {
+    let mut lanes = Vec::new();
+    for (label, variant) in spec.variants() {
+        lanes.push((label, open_lane(&variant, scratch)?));
+    }
+    let has_guard_pages = spec.guard_pages() != GuardPages::Off;
+    Ok(Tester::with_lanes(lanes, spec.timeout(), has_guard_pages))
+}
+
+fn open_lane(spec: &TargetSpec, scratch: &Scratch) -> Result<Lane<'static>> {
     let oracle = Oracle {
         expectations: spec.expectations()?,
         artifacts: scratch.directory()?,
@@ -121,5 +149,5 @@ pub fn open(spec: &TargetSpec, scratch: &Scratch) -> Result<Tester<'static>> {
         )?),
         _ => Box::new(worker::Worker::open(spec, scratch, &oracle.artifacts)?),
     };
-    Ok(Tester::new(target, oracle, spec.timeout()))
+    Ok(Lane::new(target, oracle))
 }

@@ -1,8 +1,8 @@
 //! A child in a process group of its own, which does not outlive its handle.
 
-use super::Scratch;
 use super::log::Log;
 use super::stall::StallMeter;
+use super::{Scratch, memory};
 use crate::base::ended::Ended;
 use crate::base::error::{Error, Result};
 use crate::base::interrupt;
@@ -46,13 +46,61 @@ pub enum Streams {
     },
 }
 
+pub(super) enum Child {
+    Spawned(duct::Handle),
+    /// A template's child. The template writes how it ended to `status`.
+    Forked {
+        status: PipeReader,
+        ended: Option<Ended>,
+    },
+}
+
+impl Child {
+    fn ended(&mut self, patience: Duration) -> Option<Ended> {
+        match self {
+            Self::Spawned(handle) => {
+                let output = if patience.is_zero() {
+                    handle.try_wait()
+                } else {
+                    handle.wait_timeout(patience)
+                };
+                let status = output.ok()??.status;
+                Some(status.code().map_or_else(
+                    || Ended::Signalled(status.signal().unwrap_or(0)),
+                    Ended::Exited,
+                ))
+            }
+            Self::Forked { status, ended } => {
+                *ended = ended.or_else(|| read_status(status, patience));
+                *ended
+            }
+        }
+    }
+}
+
+fn read_status(pipe: &mut PipeReader, patience: Duration) -> Option<Ended> {
+    let patience = Timespec::try_from(patience).ok()?;
+    if poll(&mut [PollFd::new(pipe, PollFlags::IN)], Some(&patience)).ok()? == 0 {
+        return None;
+    }
+    let mut line = [0; 16];
+    let length = pipe.read(&mut line).ok()?;
+    let status = String::from_utf8_lossy(&line[..length]).trim().parse();
+    // Without a line, the template itself was killed.
+    Some(status.map_or(Ended::Signalled(Signal::KILL.as_raw()), Ended::from_status))
+}
+
 pub struct Process {
-    handle: duct::Handle,
+    child: Child,
     group: u32,
     /// Absent once it has ended, or if the streams are inherited.
     output: Option<PipeReader>,
     log: Log,
     pub stalls: StallMeter,
+    /// It is killed if it holds more than this many bytes.
+    pub memory_ceiling: Option<u64>,
+    has_outgrown: bool,
+    weighed: Instant,
     scratch: Option<Scratch>,
 }
 
@@ -61,6 +109,12 @@ pub(super) fn set_nonblocking(pipe: impl AsFd) -> io::Result<()> {
 }
 
 impl Launch {
+    pub(super) fn set(&mut self, variables: impl IntoIterator<Item = (&'static str, String)>) {
+        for (name, value) in variables {
+            self.environment.push((name.into(), Some(value.into())));
+        }
+    }
+
     pub fn start(&self, streams: Streams, scratch: Option<&Scratch>) -> Result<Process> {
         self.try_start(streams, scratch).map_err(|cause| {
             Error::Environment(format!(
@@ -130,37 +184,56 @@ impl Launch {
         });
         let handle = expression.start()?;
         let group = handle.pids()[0];
-        if let Some(scratch) = scratch {
-            scratch.watch(group);
-        }
-        Ok(Process {
-            handle,
-            group,
-            output,
-            log: Log::new(log_limit),
-            stalls: StallMeter::new(group),
-            scratch: scratch.cloned(),
-        })
+        let child = Child::Spawned(handle);
+        Ok(Process::new(child, group, output, log_limit, scratch))
     }
 }
 
 impl Process {
+    /// The child leads the process group `group`.
+    pub(super) fn new(
+        child: Child,
+        group: u32,
+        output: Option<PipeReader>,
+        log_limit: usize,
+        scratch: Option<&Scratch>,
+    ) -> Self {
+        if let Some(scratch) = scratch {
+            scratch.watch(group);
+        }
+        Self {
+            child,
+            group,
+            output,
+            log: Log::new(log_limit),
+            stalls: StallMeter::new(group),
+            memory_ceiling: None,
+            has_outgrown: false,
+            weighed: Instant::now(),
+            scratch: scratch.cloned(),
+        }
+    }
+
     pub fn id(&self) -> u32 {
         self.group
     }
 
     /// How it ended, waiting up to `patience` for that.
-    pub fn ended(&self, patience: Duration) -> Option<Ended> {
-        let output = if patience.is_zero() {
-            self.handle.try_wait()
-        } else {
-            self.handle.wait_timeout(patience)
-        };
-        let status = output.ok()??.status;
-        Some(status.code().map_or_else(
-            || Ended::Signalled(status.signal().unwrap_or(0)),
-            Ended::Exited,
-        ))
+    pub fn ended(&mut self, patience: Duration) -> Option<Ended> {
+        self.child.ended(patience)
+    }
+
+    fn look(&mut self) {
+        self.stalls.look();
+        if let Some(ceiling) = self.memory_ceiling
+            && self.weighed.elapsed() >= TICK
+        {
+            self.weighed = Instant::now();
+            if memory::resident(self.group).is_some_and(|bytes| bytes > ceiling) {
+                self.has_outgrown = true;
+                self.signal(Signal::KILL);
+            }
+        }
     }
 
     /// Waits a tick at most for output or for one of `others`. Returns whether one of those is ready.
@@ -182,7 +255,6 @@ impl Process {
                 tv_nsec: TICK.as_nanos() as _,
             }),
         );
-        self.stalls.look();
         let has_events = |descriptors: &[PollFd]| {
             descriptors
                 .iter()
@@ -192,6 +264,7 @@ impl Process {
             has_events(&descriptors[..others.len()]),
             has_events(&descriptors[others.len()..]),
         );
+        self.look();
         if has_output {
             self.sweep_output();
         }
@@ -225,7 +298,7 @@ impl Process {
             if self.output.is_some() {
                 self.pause(&[])?;
             } else {
-                self.stalls.look();
+                self.look();
             }
             if let Some(ended) = self.ended(if self.output.is_some() {
                 Duration::ZERO
@@ -248,6 +321,9 @@ impl Process {
         how: Ended,
         timeout: Duration,
     ) -> Observation {
+        if let Some(ceiling) = self.memory_ceiling.filter(|_| self.has_outgrown) {
+            return Observation::new(Ending::Outgrew(ceiling));
+        }
         let ending = match how {
             Ended::TimedOut => Ending::TimedOut {
                 process,

@@ -1,5 +1,6 @@
 //! The messages between the harness and a worker. `docs/protocol.md` is their specification.
 
+use super::Absence;
 use crate::case::{Case, EveryKey, Inputs, Supports};
 use crate::oracle::Returned;
 use serde::{Deserialize, Serialize};
@@ -19,7 +20,30 @@ pub struct Identity {
     /// What the target decided to have tested, for the user to read.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub description: String,
+    /// Its `excludes` end with the conditions of `absent`.
     pub supports: Supports,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub absent: Vec<Absence>,
+    /// Where it computes, unless that is the CPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
+    /// Whether a new shape costs a compile, after which other data on it is cheap.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub compiles: bool,
+}
+
+impl Identity {
+    pub fn new(name: &str, version: &str, supports: Supports) -> Self {
+        Self {
+            name: name.into(),
+            version: version.into(),
+            description: String::new(),
+            supports,
+            absent: Vec::new(),
+            device: None,
+            compiles: false,
+        }
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -34,7 +58,15 @@ pub struct Hello {
     pub supports: serde_json::Value,
     pub shared_memory: bool,
     pub pipeline: bool,
-    pub forks: bool,
+    /// In place of the rest: this process only forks, and each fork greets.
+    pub template: bool,
+    /// The most requests that it can run as one.
+    pub together: usize,
+    pub compiles: bool,
+    /// Whether its errors can say `absent`.
+    pub tells_absence: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
@@ -65,8 +97,9 @@ pub struct Request<C> {
     pub shared: Option<String>,
     /// The size of the payload that follows the line.
     pub bytes: usize,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub fork: bool,
+    /// The number of requests, from this one on, to run as one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub together: Option<usize>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,8 +109,10 @@ pub enum Status {
     Ok,
     Unsupported,
     Error,
-    /// The fork that had the request died.
+    /// A process that the worker gave the request to died.
     Crashed,
+    /// The worker's own code failed, and not the implementation.
+    Broken,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -96,7 +131,14 @@ pub struct Response {
     pub damaged: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<Returned>,
-    /// A crashed fork's exit status, or minus its signal.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kernels: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub computed_in: Option<String>,
+    /// With an error: it says that this build has no such kernel.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub absent: bool,
+    /// With a crash: the exit status, or minus the signal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit: Option<i16>,
 }
@@ -133,7 +175,7 @@ impl<'a> Request<EveryKey<'a>> {
             outputs: parts_of(case, &result),
             result,
             shared,
-            fork: false,
+            together: None,
         }
     }
 

@@ -1,10 +1,12 @@
 //! Which target to run and how, as a run records it.
 
-use super::{BinaryOptions, Entry, Launch, adapters, heap};
+use super::variant::{Variant, Variation};
+use super::{BinaryOptions, Entry, GuardPages, Launch, adapters, memory};
 use crate::base::error::{Error, Result};
 use crate::base::shell;
-use crate::case::Promise;
+use crate::case::{Case, Promise, is_default};
 use crate::oracle::expect::{Expectations, Rule};
+use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -13,6 +15,15 @@ use std::time::Duration;
 
 /// In an option's value, the directory where the target may write files for rules to read.
 const ARTIFACTS_PLACEHOLDER: &str = "{artifacts}";
+
+/// Fills new allocations with large values. glibc's per-thread cache would skip that, so it is off.
+const POISON: &[(&str, &str)] = match cfg!(target_os = "macos") {
+    true => &[("MallocPreScribble", "1"), ("MallocScribble", "1")],
+    false => &[
+        ("MALLOC_PERTURB_", "128"),
+        ("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0"),
+    ],
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -51,8 +62,15 @@ pub struct TargetSpec {
     pub timeout_seconds: f64,
     pub memory_limit: Option<u64>,
     pub poisons_heap: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub guard_pages: GuardPages,
+    /// Release 0.1.0's way to ask for guard pages.
     #[serde(default)]
     pub checks_heap: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub environment: Vec<(String, String)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub variations: Vec<Variation>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub ignored_promises: BTreeSet<Promise>,
     pub rules: Vec<Rule>,
@@ -77,7 +95,10 @@ impl TargetSpec {
             timeout_seconds,
             memory_limit: None,
             poisons_heap: true,
+            guard_pages: GuardPages::Auto,
             checks_heap: false,
+            environment: Vec::new(),
+            variations: Vec::new(),
             ignored_promises: BTreeSet::new(),
             rules: Vec::new(),
             rule_files: Vec::new(),
@@ -109,6 +130,66 @@ impl TargetSpec {
 
     pub fn expectations(&self) -> Result<Expectations> {
         Expectations::compile(&self.rules).map_err(Error::Input)
+    }
+
+    /// The choice in force for this program.
+    pub fn guard_pages(&self) -> GuardPages {
+        // The built-in target is safe Rust, and a binary that starts for each case would spend its slots on that.
+        let is_spared = matches!(self.program, Program::Builtin | Program::Binary { .. });
+        match self.guard_pages {
+            _ if self.sets("LD_PRELOAD") => GuardPages::Off,
+            GuardPages::Auto if self.checks_heap => GuardPages::After,
+            GuardPages::Auto if is_spared => GuardPages::Off,
+            choice => choice,
+        }
+    }
+
+    fn sets(&self, variable: &str) -> bool {
+        self.environment.iter().any(|(name, _)| name == variable)
+    }
+
+    pub(super) fn memory_ceiling(&self, cases: &[Case]) -> Option<u64> {
+        memory::ceiling(cases).filter(|_| self.memory_limit.is_none())
+    }
+
+    /// The label and the spec of each variant. With no variations, that is this spec with no label.
+    pub fn variants(&self) -> Vec<(String, Self)> {
+        let spec_of = |variant: &Variant| {
+            let mut spec = self.clone();
+            spec.variations.clear();
+            for &(variation, value) in &variant.choices {
+                let settings = if variation.is_variable {
+                    &mut spec.environment
+                } else {
+                    &mut spec.options
+                };
+                settings.retain(|(key, _)| *key != variation.key);
+                settings.push((variation.key.clone(), value.into()));
+            }
+            spec
+        };
+        let variants = Variant::all(&self.variations);
+        variants
+            .iter()
+            .map(|variant| (variant.label(), spec_of(variant)))
+            .collect()
+    }
+
+    pub fn python_mut(&mut self) -> Option<&mut String> {
+        match &mut self.program {
+            Program::Library { python, .. }
+            | Program::Adapter { python, .. }
+            | Program::Kernel { python, .. } => Some(python),
+            Program::Builtin | Program::Worker { .. } | Program::Binary { .. } => None,
+        }
+    }
+
+    /// Whether the command with no subcommand has a flag for each of its settings.
+    pub fn suits_a_single_run(&self) -> bool {
+        self.binary_options().is_some()
+            && self.guard_pages == GuardPages::Auto
+            && self.environment.is_empty()
+            && self.variations.is_empty()
     }
 
     pub fn binary_options(&self) -> Option<&BinaryOptions> {
@@ -170,6 +251,10 @@ impl TargetSpec {
                 .iter()
                 .flat_map(|(key, value)| ["--target-opt".into(), format!("{key}={value}")]),
         );
+        for (name, value) in &self.environment {
+            flags.extend(["--env".into(), format!("{name}={value}")]);
+        }
+        flags.extend(self.variations.iter().flat_map(Variation::flags));
         flags.extend(
             self.rule_files
                 .iter()
@@ -185,6 +270,11 @@ impl TargetSpec {
         }
         flags.extend((!self.poisons_heap).then(|| "--no-poison".into()));
         flags.extend(self.checks_heap.then(|| "--check-heap".into()));
+        if let Some(choice) = self.guard_pages.to_possible_value()
+            && self.guard_pages != GuardPages::Auto
+        {
+            flags.extend(["--guard-pages".into(), choice.get_name().into()]);
+        }
         flags
     }
 
@@ -192,23 +282,22 @@ impl TargetSpec {
         shell::join(&self.flags())
     }
 
-    pub fn heap_variables(&self) -> Vec<heap::Variable> {
-        [
-            if self.poisons_heap { heap::POISON } else { &[] },
-            if self.checks_heap { heap::CHECK } else { &[] },
-        ]
-        .concat()
+    pub fn poison_variables(&self) -> &'static [(&'static str, &'static str)] {
+        if self.poisons_heap { POISON } else { &[] }
     }
 
     /// The environment that every kind of target gets.
     pub fn launch(&self, command: Vec<OsString>, artifacts: Option<&Path>) -> Launch {
         let mut environment: Vec<(String, Option<OsString>)> = Vec::new();
-        // A user's own setting of one of these stands.
-        let unset = self
-            .heap_variables()
-            .into_iter()
-            .filter(|(name, _)| std::env::var_os(name).is_none());
-        environment.extend(unset.map(|(name, value)| (name.into(), Some(value.into()))));
+        for &(name, value) in self.poison_variables() {
+            // A user's own setting of one of these stands.
+            if std::env::var_os(name).is_none() && !self.sets(name) {
+                environment.push((name.into(), Some(value.into())));
+            }
+        }
+        for (name, value) in &self.environment {
+            environment.push((name.clone(), Some(value.into())));
+        }
         environment.extend(artifacts.map(|path| ("CONVFUZZ_ARTIFACTS".into(), Some(path.into()))));
         Launch {
             command,
@@ -220,6 +309,16 @@ impl TargetSpec {
     /// How to start a worker. `scratch` receives any embedded scripts.
     pub(super) fn worker_launch(&self, scratch: &Path, artifacts: &Path) -> Result<Launch> {
         self.launch_for(Entry::Serve, scratch, artifacts)
+    }
+
+    /// When a Python worker should become a template for its restarts.
+    pub(super) fn template_point(&self) -> Option<&'static str> {
+        match self.program {
+            // Their `setup` is quick, and may start threads or open a device.
+            Program::Library { .. } => Some("before_setup"),
+            Program::Adapter { .. } | Program::Kernel { .. } => Some("after_setup"),
+            Program::Builtin | Program::Worker { .. } | Program::Binary { .. } => None,
+        }
     }
 
     /// Only a Python target has more than one entry.

@@ -1,321 +1,148 @@
-//! Puts trials to a target, call by call, and has the oracle judge each observation.
+//! Puts trials to a target under each of its variants, and with guard pages on either side.
 //!
 //! A trial is a list of cases to run in order in one process.
 
-use super::log::Log;
-use super::sticky::StickyErrors;
-use super::{Identity, Manner, Target, scratch};
+use super::lane::{Lane, Outcome};
+use super::{Guard, Identity, Manner, Target};
 use crate::base::error::Result;
-use crate::case::{Case, Pattern, Supports, recycle};
-use crate::oracle::{Call, Ending, FailureKind, Observation, Oracle, Precisions, Verdict};
-use std::collections::VecDeque;
-use std::rc::Rc;
-use std::sync::Arc;
+use crate::case::Case;
+use crate::oracle::{Oracle, Side, Verdict};
 use std::time::{Duration, Instant};
 
-/// A trial's verdict, and where its time went.
-#[derive(Debug, Clone)]
-pub struct Outcome {
-    pub verdict: Verdict,
-    pub precisions: Precisions,
-    /// Inside the implementation.
-    pub target_seconds: f64,
-    /// Making data, and the reference where it is computed up front.
-    pub generate_seconds: f64,
-    pub check_seconds: f64,
-    /// Set if this was the first trial of a new worker.
-    pub start_seconds: Option<f64>,
-}
-
-impl Default for Outcome {
-    fn default() -> Self {
-        Self {
-            verdict: Verdict::Unsupported("there was nothing to run".into()),
-            precisions: Precisions::default(),
-            target_seconds: 0.0,
-            generate_seconds: 0.0,
-            check_seconds: 0.0,
-            start_seconds: None,
-        }
-    }
-}
-
-impl Outcome {
-    fn add(&mut self, verdict: Verdict) {
-        let so_far = std::mem::replace(&mut self.verdict, Verdict::Pass { weak: true });
-        self.verdict = so_far.and(verdict);
-    }
-}
-
-struct Step {
-    call: Rc<Call>,
-    /// Repeats the step before it, and must give the same bits.
-    is_repeat: bool,
-}
-
-#[derive(Default)]
-struct QueuedTrial {
-    steps: VecDeque<Step>,
-    outcome: Outcome,
-}
-
 pub struct Tester<'a> {
-    target: Box<dyn Target + 'a>,
-    oracle: Oracle,
-    supports: Arc<Supports>,
+    /// One for each variant, with its label. Never empty.
+    lanes: Vec<(String, Lane<'a>)>,
+    identity: Identity,
     manner: Manner,
-    queue: VecDeque<QueuedTrial>,
-    sticky_errors: StickyErrors,
-    /// The cases of the last call, since a call that fails twice says nothing about stickiness.
-    last_cases: Vec<Case>,
+    has_guard_pages: bool,
 }
 
 impl<'a> Tester<'a> {
     pub fn new(target: Box<dyn Target + 'a>, oracle: Oracle, timeout: Duration) -> Self {
+        Self::with_lanes(
+            vec![(String::new(), Lane::new(target, oracle))],
+            timeout,
+            false,
+        )
+    }
+
+    /// Cases are drawn for what the first lane supports.
+    pub(super) fn with_lanes(
+        lanes: Vec<(String, Lane<'a>)>,
+        timeout: Duration,
+        has_guard_pages: bool,
+    ) -> Self {
+        let mut identity = lanes[0].1.identity().clone();
+        for absence in lanes.iter().flat_map(|(_, lane)| &lane.identity().absent) {
+            if !identity.absent.contains(absence) {
+                identity.absent.push(absence.clone());
+            }
+        }
         Self {
-            supports: Arc::new(target.identity().supports.clone()),
-            target,
-            oracle,
+            lanes,
+            identity,
             manner: Manner {
                 timeout,
-                in_fork: false,
+                deadline: None,
+                guard: Some(Guard::thorough(Side::After)),
             },
-            queue: VecDeque::new(),
-            sticky_errors: StickyErrors::default(),
-            last_cases: Vec::new(),
+            has_guard_pages,
         }
     }
 
     pub fn identity(&self) -> &Identity {
-        self.target.identity()
+        &self.identity
     }
 
     /// Whether one trial can affect the next.
     pub fn has_memory(&self) -> bool {
-        self.target.has_memory()
+        self.lanes[0].1.has_memory()
+    }
+
+    /// Whether they were asked for. An outcome says whether they were there.
+    pub fn has_guard_pages(&self) -> bool {
+        self.has_guard_pages
     }
 
     pub fn set_timeout(&mut self, timeout: Duration) {
         self.manner.timeout = timeout;
     }
 
-    /// How many trials are worth announcing.
-    pub fn depth(&mut self) -> usize {
-        self.target.session().map_or(1, |session| session.depth())
+    /// A call that has not ended by then gives `Error::OutOfTime`.
+    pub fn set_deadline(&mut self, deadline: Option<Instant>) {
+        self.manner.deadline = deadline;
+    }
+
+    /// How many trials are worth announcing, if each takes about `seconds`.
+    pub fn depth(&mut self, seconds: f64) -> usize {
+        self.lanes[0].1.depth(seconds)
     }
 
     /// Ends the process, so that the next case meets a new one. Announced trials start again.
     pub fn reset(&mut self) {
-        self.sticky_errors.process_replaced();
-        if let Some(session) = self.target.session() {
-            session.reset();
-        }
+        self.lanes.iter_mut().for_each(|(_, lane)| lane.reset());
     }
 
     /// Says that a trial is coming, so that it may start while earlier ones are checked.
     pub fn announce(&mut self, cases: &[Case]) {
-        self.queue.push_back(self.plan(cases));
+        for (_, lane) in &mut self.lanes {
+            lane.announce(cases);
+        }
     }
 
     /// Finishes the oldest announced trial.
-    pub fn collect(&mut self) -> Result<Outcome> {
-        self.finish_first(usize::MAX)
+    pub fn collect(&mut self, guard: Guard) -> Result<Outcome> {
+        self.manner.guard = Some(guard);
+        self.in_each_lane(|lane, manner| lane.collect(manner))
     }
 
     /// Runs a trial now. If announced ones have started, the process is reset first.
+    pub fn run_guarding(&mut self, cases: &[Case], side: Side) -> Result<Outcome> {
+        self.manner.guard = Some(Guard::thorough(side));
+        self.in_each_lane(|lane, manner| lane.run(cases, manner))
+    }
+
+    /// As `run_guarding`, for each side.
     pub fn run(&mut self, cases: &[Case]) -> Result<Outcome> {
-        if self
-            .target
-            .session()
-            .is_some_and(|session| session.unanswered() > 0)
-        {
-            self.reset();
+        let first = self.run_guarding(cases, Side::After)?;
+        if !first.was_guarded || !matches!(first.verdict, Verdict::Pass { .. }) {
+            return Ok(first);
         }
-        self.queue.push_front(self.plan(cases));
-        self.finish_first(1)
+        let second = self.run_guarding(cases, Side::Before)?;
+        // Any other failure would be one of the second call in a process, which was not asked for.
+        Ok(match &second.verdict {
+            Verdict::Failed(failure) if failure.is_stray_access() => second,
+            _ => first,
+        })
     }
 
-    /// As `run`, but in a fork of the process where the target can, which spares a slow restart.
-    pub fn run_expecting_crash(&mut self, case: &Case) -> Result<Outcome> {
-        self.manner.in_fork = true;
-        let outcome = self.run(std::slice::from_ref(case));
-        self.manner.in_fork = false;
-        outcome
-    }
-
-    fn obstacle(&self, case: &Case) -> Option<String> {
-        let missing_weights = || case.own_weights.as_ref()?.problem();
-        self.target.obstacle(case).or_else(missing_weights)
-    }
-
-    fn plan(&self, trial: &[Case]) -> QueuedTrial {
-        let mut queued = QueuedTrial::default();
-        for cases in self.target.calls(trial) {
-            if let Some(obstacle) = cases.iter().find_map(|case| self.obstacle(case)) {
-                queued.outcome.add(Verdict::Unsupported(obstacle));
-                continue;
-            }
-            // Integers sum alike in any order, so only real data can show a race.
-            let repeats = self.supports.deterministic && cases[0].data.pattern == Pattern::Reals;
-            let call = Rc::new(Call::new(cases, Arc::clone(&self.supports)));
-            queued.steps.push_back(Step {
-                call: Rc::clone(&call),
-                is_repeat: false,
-            });
-            if repeats {
-                queued.steps.push_back(Step {
-                    call,
-                    is_repeat: true,
-                });
-            }
-        }
-        queued
-    }
-
-    /// Sends the steps of the first `trials` queued trials ahead, while the process has room.
-    fn send_ahead(&mut self, trials: usize) -> Result<()> {
-        let Some(session) = self.target.session() else {
-            return Ok(());
-        };
-        let mut already_sent = session.unanswered();
-        for trial in self.queue.iter_mut().take(trials) {
-            for step in trial.steps.iter().skip(already_sent) {
-                if !session.has_room() {
-                    return Ok(());
-                }
-                let began = Instant::now();
-                step.call.test();
-                trial.outcome.generate_seconds += began.elapsed().as_secs_f64();
-                session.send_ahead(&step.call, self.manner)?;
-            }
-            already_sent = already_sent.saturating_sub(trial.steps.len());
-        }
-        Ok(())
-    }
-
-    /// Finishes the first queued trial. Those up to `lookahead` may start meanwhile.
-    fn finish_first(&mut self, lookahead: usize) -> Result<Outcome> {
-        let mut earlier_cases: Vec<Case> = Vec::new();
-        let mut previous: Option<Observation> = None;
-        while self
-            .queue
-            .front()
-            .is_some_and(|trial| !trial.steps.is_empty())
-        {
-            if !self.oracle.expectations.is_empty() {
-                scratch::empty(&self.oracle.artifacts);
-            }
-            self.send_ahead(lookahead)?;
-            let step = self.queue[0]
-                .steps
-                .pop_front()
-                .expect("the loop checked for a step");
-            let first_time = previous.as_ref().filter(|_| step.is_repeat);
-            let (mut verdict, observation) = self.call_in_sound_process(&step.call, first_time)?;
-
-            if !step.is_repeat {
-                earlier_cases.extend_from_slice(&step.call.cases);
-                if let (Verdict::Pass { .. }, Some(result)) = (&verdict, observation.result()) {
-                    step.call
-                        .test()
-                        .measure(result, &mut self.queue[0].outcome.precisions);
-                }
-            }
-            if let Verdict::Failed(failure) = &mut verdict {
-                failure.log = Log::shortened(&observation.log);
-                if self.target.has_memory() {
-                    failure.cases.clone_from(&earlier_cases);
-                }
-                if failure.kind.is_fatal() {
-                    self.queue[0].steps.clear();
-                    // A fork that died leaves its parent as good as new.
-                    self.sticky_errors.process_replaced();
-                }
-            }
-            self.queue[0].outcome.add(verdict);
-            discard(previous.replace(observation));
-        }
-        discard(previous);
-        if self
-            .target
-            .session()
-            .is_some_and(|session| session.is_bloated())
-        {
-            self.reset();
-        }
-        Ok(self
-            .queue
-            .pop_front()
-            .map(|trial| trial.outcome)
-            .unwrap_or_default())
-    }
-
-    /// An error straight after another may only be its echo, so it must come in a new process too.
-    fn call_in_sound_process(
+    /// The first lane's failure, which lists the variants that fail alike and those that pass.
+    fn in_each_lane(
         &mut self,
-        call: &Call,
-        first_time: Option<&Observation>,
-    ) -> Result<(Verdict, Observation)> {
-        let (mut verdict, mut observation) = self.call(call, first_time)?;
-        if raised_error(&verdict).is_some()
-            && call.cases != self.last_cases
-            && self.target.session().is_some()
-            && let Some(suspect) = self.sticky_errors.suspect()
-        {
-            self.reset();
-            (verdict, observation) = self.call(call, None)?;
-            if raised_error(&verdict).is_none() {
-                self.sticky_errors.mark_sticky(suspect);
-            }
+        run: impl Fn(&mut Lane<'a>, Manner) -> Result<Outcome>,
+    ) -> Result<Outcome> {
+        let mut outcomes = Vec::new();
+        for (label, lane) in &mut self.lanes {
+            outcomes.push((label, run(lane, self.manner)?));
         }
-        match raised_error(&verdict) {
-            Some(error) => {
-                self.last_cases.clone_from(&call.cases);
-                if self.sticky_errors.raised(error) {
-                    self.reset();
+        let (mut passing, mut failing) = (Vec::new(), Vec::new());
+        let mut family = None;
+        for (label, outcome) in outcomes.iter().filter(|(label, _)| !label.is_empty()) {
+            match &outcome.verdict {
+                Verdict::Pass { .. } => passing.push(label.to_string()),
+                Verdict::Failed(failure)
+                    if *family.get_or_insert(failure.family()) == failure.family() =>
+                {
+                    failing.push(label.to_string())
                 }
+                Verdict::Failed(_) | Verdict::Unsupported(_) => {}
             }
-            None if observation.result().is_some() => self.sticky_errors.call_worked(),
-            None => {}
         }
-        Ok((verdict, observation))
-    }
-
-    /// Makes one call of the first queued trial, and adds its times to that trial's.
-    fn call(
-        &mut self,
-        call: &Call,
-        first_time: Option<&Observation>,
-    ) -> Result<(Verdict, Observation)> {
-        let began = Instant::now();
-        let observation = self.target.observe(call, self.manner)?;
-        let waited = began.elapsed();
-        let verdict = self.oracle.judge(call, &observation, first_time);
-
-        let outcome = &mut self.queue[0].outcome;
-        outcome.target_seconds += observation.seconds.unwrap_or(waited.as_secs_f64());
-        outcome.check_seconds += (began.elapsed() - waited).as_secs_f64();
-        let start_seconds = self
-            .target
-            .session()
-            .and_then(|session| session.take_start_seconds());
-        outcome.start_seconds = outcome.start_seconds.or(start_seconds);
-        Ok((verdict, observation))
-    }
-}
-
-/// The fingerprint, if the verdict is an error.
-fn raised_error(verdict: &Verdict) -> Option<&str> {
-    match verdict {
-        Verdict::Failed(failure) if failure.kind == FailureKind::Error => {
-            Some(&failure.fingerprint)
+        let outcomes = outcomes.into_iter().map(|(_, outcome)| outcome);
+        let mut outcome = outcomes.reduce(Outcome::and).unwrap_or_default();
+        if let Verdict::Failed(failure) = &mut outcome.verdict {
+            (failure.fails_under, failure.passes_under) = (failing, passing);
         }
-        _ => None,
-    }
-}
-
-fn discard(observation: Option<Observation>) {
-    if let Some(Ending::Returned(reply)) = observation.map(|observation| observation.ending) {
-        recycle(reply.result.data);
+        Ok(outcome)
     }
 }

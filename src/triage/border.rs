@@ -113,8 +113,11 @@ fn fails_without(prober: &mut Prober, tag: Tag, failure: &Failure) -> Result<boo
         shrink::simpler_variants(&failure.cases, &edits::groups(case).concat(), prober);
     // Moving a size elsewhere, as from groups to batch, may give another bug what it needs.
     let needs = |case: &Case| Tags::of(case) & Tags::with_roles(&[Role::Feature, Role::Size]);
-    let only_loses =
-        |variant: &Case| !tag.holds(variant) && (needs(variant) - needs(case)).is_empty();
+    // Another pass may lack the operand that has the tag, and have a bug of its own.
+    let keeps_pass = |variant: &Case| tag.role() == Role::Pass || variant.pass == case.pass;
+    let only_loses = |variant: &Case| {
+        !tag.holds(variant) && keeps_pass(variant) && (needs(variant) - needs(case)).is_empty()
+    };
     variants.retain(|cases| cases.last().is_some_and(only_loses));
     let tries = match tag.role() {
         // Any one of the axes may be the one that is not needed.

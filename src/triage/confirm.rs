@@ -36,7 +36,8 @@ pub fn measure(prober: &mut Prober, cases: &[Case]) -> Result<Reruns> {
         } else {
             (RUNS_IF_FLAKY, TIME_IF_FLAKY)
         };
-        if reruns.rate.tried >= runs || started.elapsed() >= time {
+        let is_late = started.elapsed() >= time || prober.limits.is_past_deadline();
+        if reruns.rate.tried >= runs || is_late {
             return Ok(reruns);
         }
     }
@@ -57,7 +58,7 @@ pub fn confirm(prober: &mut Prober, suspect: &Suspect) -> Result<Reruns> {
             });
         }
     }
-    let with_history = [&suspect.history[..], trial].concat();
+    let with_history = [&suspect.earlier_cases()[..], trial].concat();
     for sequence in [trial, &with_history] {
         if sequence.len() > 1
             && let Some(failure) = prober.afresh(sequence)?

@@ -2,7 +2,7 @@
 
 use super::confirm::{self, Reruns};
 use super::explain::{explain, stretch_over};
-use super::{Claim, Finding, Limits, Prober, border, shrink};
+use super::{Claim, Finding, Limits, Prober, border, shrink, stray};
 use crate::base::error::Result;
 use crate::case::Case;
 use crate::case::condition::Condition;
@@ -13,11 +13,12 @@ use crate::target::Tester;
 const MAX_FINDINGS_PER_SUSPECT: usize = 3;
 
 /// A failure that is waiting to be understood.
+#[derive(Clone)]
 pub struct Suspect {
     pub seed: u64,
     pub failure: Failure,
-    /// What the worker had passed before, oldest first.
-    pub history: Vec<Case>,
+    /// What the worker had passed before, oldest first, with the seed of each.
+    pub history: Vec<(u64, Case)>,
 }
 
 impl Suspect {
@@ -27,6 +28,10 @@ impl Suspect {
             failure,
             history: Vec::new(),
         }
+    }
+
+    pub(super) fn earlier_cases(&self) -> Vec<Case> {
+        self.history.iter().map(|(_, case)| case.clone()).collect()
     }
 }
 
@@ -74,6 +79,8 @@ pub fn examine(
     earlier: &[Finding],
     limits: Limits,
 ) -> Result<Examination> {
+    let access = stray::access_behind(tester, suspect)?;
+    let suspect = access.as_ref().unwrap_or(suspect);
     let mut prober = Prober::new(tester, &suspect.failure, limits);
     let mut examination = Examination::default();
     let Reruns { failure, rate } = confirm::confirm(&mut prober, suspect)?;

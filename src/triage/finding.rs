@@ -246,12 +246,27 @@ impl Finding {
         if self.is_flaky() {
             parts.push(rate);
         }
+        parts.extend(self.variants());
         parts.join("; ")
+    }
+
+    /// Where the shrunk case fails, in a run with several variants.
+    fn variants(&self) -> Option<String> {
+        let (failing, passing) = (&self.failure.fails_under, &self.failure.passes_under);
+        match (failing.as_slice(), passing.as_slice()) {
+            ([], _) => None,
+            (_, []) => Some(format!("fails under {}", text::list(failing))),
+            _ => Some(format!(
+                "fails under {}, and passes under {}",
+                text::list(failing),
+                text::list(passing)
+            )),
+        }
     }
 
     fn needs(&self) -> String {
         if !self.is_minimal {
-            return "not fully shrunk, so what it needs is not known".into();
+            return "not fully shrunk, so what it needs is not known; `convfuzz shrink` goes on with it".into();
         }
         let earlier = text::count(self.failure.cases.len() - 1, "earlier case");
         match (self.needs_history(), self.trigger.words().as_str()) {

@@ -1,5 +1,6 @@
 //! From a failure to a finding: confirm, shrink, explain, group, and write reproducers.
 
+pub mod bisect;
 pub mod border;
 mod catalog;
 mod complexity;
@@ -14,6 +15,7 @@ mod probe;
 pub mod reproduce;
 pub mod shrink;
 mod stage_edits;
+mod stray;
 #[cfg(test)]
 pub mod tests;
 mod trigger;

@@ -3,7 +3,7 @@
 use super::{Claim, Rate};
 use crate::base::error::Result;
 use crate::case::{Case, Supports};
-use crate::oracle::{Failure, FailureKind, Symptom, Verdict};
+use crate::oracle::{Failure, FailureKind, Side, Symptom, Verdict};
 use crate::target::Tester;
 use std::time::{Duration, Instant};
 
@@ -21,6 +21,8 @@ pub struct Limits {
     pub time: Duration,
     /// The timeout for one case.
     pub timeout: Duration,
+    /// When every stage settles for what it has.
+    pub deadline: Option<Instant>,
 }
 
 impl Limits {
@@ -32,7 +34,12 @@ impl Limits {
             steps: Self::STEPS,
             time: Self::TIME,
             timeout,
+            deadline: None,
         }
+    }
+
+    pub fn is_past_deadline(&self) -> bool {
+        self.deadline.is_some_and(|end| Instant::now() >= end)
     }
 }
 
@@ -147,7 +154,7 @@ impl<'a, 't> Prober<'a, 't> {
     }
 
     pub fn is_spent(&self) -> bool {
-        self.steps_left == 0 || Instant::now() >= self.deadline
+        self.steps_left == 0 || Instant::now() >= self.deadline || self.limits.is_past_deadline()
     }
 
     /// Repeats each probe often enough to see a failure with this rate.
@@ -163,15 +170,11 @@ impl<'a, 't> Prober<'a, 't> {
         self.experiments.clear();
     }
 
-    fn run(&mut self, cases: &[Case], timeout: Duration, may_fork: bool) -> Result<Answer> {
+    fn run(&mut self, cases: &[Case], timeout: Duration) -> Result<Answer> {
         self.steps_left = self.steps_left.saturating_sub(1);
         self.tester.set_timeout(timeout);
-        let outcome = match cases {
-            [case] if may_fork && self.subject.kind == FailureKind::Crash => {
-                self.tester.run_expecting_crash(case)?
-            }
-            _ => self.tester.run(cases)?,
-        };
+        let side = self.subject.guarded_side.unwrap_or(Side::After);
+        let outcome = self.tester.run_guarding(cases, side)?;
         Ok(match outcome.verdict {
             Verdict::Pass { .. } => Answer::Passes,
             Verdict::Failed(failure) if failure.family() != self.subject.family() => {
@@ -191,7 +194,7 @@ impl<'a, 't> Prober<'a, 't> {
     pub fn afresh(&mut self, cases: &[Case]) -> Result<Option<Failure>> {
         self.tester.reset();
         let started = Instant::now();
-        let answer = self.run(cases, self.limits.timeout, false)?;
+        let answer = self.run(cases, self.limits.timeout)?;
         if self.subject.kind != FailureKind::Timeout {
             self.probe_timeout = self
                 .probe_timeout
@@ -210,7 +213,7 @@ impl<'a, 't> Prober<'a, 't> {
             if self.is_isolated || cases.len() > 1 {
                 self.tester.reset();
             }
-            match self.run(cases, self.probe_timeout, !self.is_isolated)? {
+            match self.run(cases, self.probe_timeout)? {
                 Answer::Passes => {}
                 Answer::Unclear => return Ok(None),
                 // If an earlier case of a sequence fails by itself, that is some other bug.

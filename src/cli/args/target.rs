@@ -6,9 +6,13 @@ use crate::builtin;
 use crate::case::Promise;
 use crate::cli::console;
 use crate::oracle::expect;
-use crate::target::{DEFAULT_PYTHON, LIBRARIES, Program, TargetSpec, heap, library};
+use crate::target::{
+    DEFAULT_PYTHON, GuardPages, LIBRARIES, Program, TargetSpec, Variation, guard, library,
+};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+const MAX_VARIANTS: usize = 16;
 
 #[derive(Debug, Clone, Default, PartialEq, clap::Args)]
 pub struct Python {
@@ -53,7 +57,7 @@ impl Python {
 #[derive(Debug, Clone, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Choosing a target")]
 pub struct TargetArgs {
-    /// builtin, torch, onnxruntime, jax, openvino, opencv, your own adapter FILE.py, or a PyTorch-style kernel as FILE.py:NAME or MODULE:NAME [default: builtin]
+    /// builtin, a library that `convfuzz targets` lists, your own adapter FILE.py, or a PyTorch-style kernel as FILE.py:NAME or MODULE:NAME [default: builtin]
     #[arg(long, value_name = "NAME", conflicts_with_all = ["worker", "binary"])]
     target: Option<String>,
     /// A shell command that speaks the worker protocol
@@ -67,26 +71,38 @@ pub struct TargetArgs {
     /// An option for the target, such as device=cuda, threads=2 or fault=wrong-edge
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::key_value)]
     target_opt: Vec<(String, String)>,
+    /// A variable for the target, such as ONEDNN_MAX_CPU_ISA=AVX2. It is recorded, and goes into reproducers
+    #[arg(long, value_name = "NAME=VALUE", value_parser = values::variable)]
+    env: Vec<(String, String)>,
+    /// Run every case under each of these values of an option, such as threads=1,4
+    #[arg(long, value_name = "KEY=A,B", value_parser = values::key_value)]
+    vary: Vec<(String, String)>,
+    /// Run every case under each of these values of a variable
+    #[arg(long, value_name = "NAME=A,B", value_parser = values::variable)]
+    vary_env: Vec<(String, String)>,
     /// Plant a bug in the built-in target; short for --target-opt fault=NAME
     #[arg(long, value_name = "NAME")]
     fault: Vec<String>,
     /// The time limit for one case [default: 60s]
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     timeout: Option<Duration>,
-    /// The most memory that a target's process may allocate, such as 4G
+    /// The most memory that a target's process may allocate, such as 4G [default: it is stopped once it holds half of the machine's]
     #[arg(long, value_name = "SIZE", value_parser = values::bytes)]
     memory_limit: Option<u64>,
     /// Rules on the target's log, or on a JSON file that it writes
     #[arg(long, value_name = "FILE")]
     expect: Vec<PathBuf>,
-    /// Test as if the target had not declared this: saturates_pairs, f32_rounds_to or transforms
+    /// Test as if the target had not declared this: saturates_pairs, f32_rounds_to, transforms or reads_past_end
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     ignore_promise: Vec<Promise>,
     /// Leave the target's heap unpoisoned
     #[arg(long)]
     no_poison: bool,
-    /// Make a write past the end of a heap block crash every time, so that it shrinks and reproduces
-    #[arg(long)]
+    /// Put an unmapped page beside each heap block, so that a stray access crashes at once [default: auto]
+    #[arg(long, value_name = "SIDE")]
+    guard_pages: Option<GuardPages>,
+    /// The same as --guard-pages after
+    #[arg(long, hide = true)]
     check_heap: bool,
     #[command(flatten)]
     pub binary_args: BinaryArgs,
@@ -187,18 +203,10 @@ impl TargetArgs {
     }
 
     fn python_program(&self, name: &str) -> Result<Program> {
-        let (python, lower) = (self.python.path(), name.to_ascii_lowercase());
-        let canonical = [
-            ("pytorch", "torch"),
-            ("ort", "onnxruntime"),
-            ("cv2", "opencv"),
-        ]
-        .iter()
-        .find(|(alias, _)| *alias == lower)
-        .map_or(&*lower, |(_, name)| name);
-        if library(canonical).is_some() {
+        let python = self.python.path();
+        if let Some(library) = library(&name.to_ascii_lowercase()) {
             return Ok(Program::Library {
-                name: canonical.into(),
+                name: library.name.into(),
                 python,
             });
         }
@@ -212,7 +220,11 @@ impl TargetArgs {
             }
             _ => reject!(
                 "unknown target {name:?}; use builtin, {}, a FILE.py, FILE.py:NAME or MODULE:NAME",
-                LIBRARIES.map(|library| library.name).join(", ")
+                LIBRARIES
+                    .iter()
+                    .map(|library| library.name)
+                    .collect::<Vec<_>>()
+                    .join(", ")
             ),
         }
     }
@@ -235,22 +247,21 @@ impl TargetArgs {
         spec.ignored_promises.extend(&self.ignore_promise);
         spec.poisons_heap &= !self.no_poison;
         spec.checks_heap |= self.check_heap;
-        if spec.checks_heap {
-            heap::require_check()?;
+        spec.guard_pages = self.guard_pages.unwrap_or(spec.guard_pages);
+        self.adjust_variants(&mut spec)?;
+        let insists = self.check_heap
+            || matches!(
+                self.guard_pages,
+                Some(GuardPages::After | GuardPages::Before)
+            );
+        if let Some(obstacle) = guard::obstacle().filter(|_| insists) {
+            reject!("there can be no guard pages here: {obstacle}");
         }
-        if let Program::Library { python, .. }
-        | Program::Adapter { python, .. }
-        | Program::Kernel { python, .. } = &mut spec.program
-            && self.python.given.is_some()
-        {
-            *python = self.python.path();
-        }
-        let is_python = matches!(
-            spec.program,
-            Program::Library { .. } | Program::Adapter { .. } | Program::Kernel { .. }
-        );
-        if self.python.given.is_some() && !is_python {
-            console::warn("--python applies only to Python targets, and is ignored");
+        if self.python.given.is_some() {
+            match spec.python_mut() {
+                Some(python) => *python = self.python.path(),
+                None => console::warn("--python applies only to Python targets, and is ignored"),
+            }
         }
         if self
             .fault
@@ -274,5 +285,49 @@ impl TargetArgs {
             }
         }
         Ok(spec)
+    }
+
+    /// One value of an option or a variable replaces a stored variation of it.
+    fn adjust_variants(&self, spec: &mut TargetSpec) -> Result<()> {
+        for (is_variable, single, varied) in [
+            (false, &self.target_opt, &self.vary),
+            (true, &self.env, &self.vary_env),
+        ] {
+            for (key, _) in single.iter().chain(varied) {
+                spec.variations
+                    .retain(|earlier| (earlier.is_variable, &earlier.key) != (is_variable, key));
+            }
+            for (key, list) in varied {
+                let values: Vec<String> = list.split(',').map(String::from).collect();
+                if values.len() < 2 {
+                    reject!("to vary {key}, give it two or more values, as {key}=A,B");
+                }
+                if single
+                    .iter()
+                    .chain(varied)
+                    .filter(|(given, _)| given == key)
+                    .count()
+                    > 1
+                {
+                    reject!("{key} is varied, so give all of its values in one flag");
+                }
+                spec.variations.push(Variation {
+                    is_variable,
+                    key: key.clone(),
+                    values,
+                });
+            }
+        }
+        for (name, value) in &self.env {
+            spec.environment.retain(|(earlier, _)| earlier != name);
+            spec.environment.push((name.clone(), value.clone()));
+        }
+        let counts = spec.variations.iter().map(|varied| varied.values.len());
+        if counts.fold(1, usize::saturating_mul) > MAX_VARIANTS {
+            reject!(
+                "each variant is a process in every job, so there can be at most {MAX_VARIANTS}"
+            );
+        }
+        Ok(())
     }
 }

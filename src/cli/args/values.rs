@@ -94,6 +94,16 @@ pub fn key_value(text: &str) -> Result<(String, String), String> {
         .ok_or("write it as KEY=VALUE".into())
 }
 
+/// The name must suit a shell, since reproducers export it.
+pub fn variable(text: &str) -> Result<(String, String), String> {
+    let (name, value) = key_value(text)?;
+    let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if !is_word || name.starts_with(|c: char| c.is_ascii_digit()) {
+        return Err(format!("{name:?} is not the name of a variable"));
+    }
+    Ok((name, value))
+}
+
 pub fn partials_type(text: &str) -> Result<Dtype, String> {
     text.parse()
         .ok()

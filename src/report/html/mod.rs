@@ -41,6 +41,10 @@ pub fn render(summary: &Summary, record: &Record, scripts: &[Script]) -> String 
         [] => "<p>No result on real data was large enough to measure.</p>".into(),
         notes => list(notes),
     };
+    let kernels = match notes::kernels(summary).as_slice() {
+        [] => "<p>The target does not name its kernels.</p>".into(),
+        notes => list(notes),
+    };
     let findings: String = summary
         .findings
         .iter()
@@ -84,6 +88,8 @@ pub fn render(summary: &Summary, record: &Record, scripts: &[Script]) -> String 
 {findings}
 <h2 id="precision">Precision</h2>
 {precision}
+<h2 id="kernels">Cases per kernel</h2>
+{kernels}
 <h2 id="not-tested">Not tested</h2>
 {not_tested}
 <h2 id="throughput">Throughput</h2>
@@ -181,6 +187,14 @@ fn finding(entry: &FindingSummary, (script_name, script): &Script) -> String {
         ),
         ("Case", Some(pre(&cases.join("\n")))),
         ("Symptom", Some(pre(entry.message))),
+        (
+            "Kernel",
+            (!failure.kernels.is_empty()).then(|| escape(&failure.kernels.join(", "))),
+        ),
+        (
+            "Stack",
+            (!failure.stack.is_empty()).then(|| pre(&failure.stack.join("\n"))),
+        ),
         (
             "Where",
             failure

@@ -4,6 +4,7 @@ use super::start::Started;
 use crate::case::{EveryKey, Tensor, spare_buffer};
 use crate::oracle::Test;
 use crate::target::channel::{Channel, Lost, Received};
+use crate::target::memory;
 use crate::target::protocol::{Placement, Request, Response, Status};
 use crate::target::shared::SharedFile;
 use std::collections::VecDeque;
@@ -33,7 +34,6 @@ pub struct Answer {
 pub struct Link {
     pub channel: Channel,
     shares_memory: bool,
-    forks: bool,
     scratch: PathBuf,
     sent: VecDeque<Sent>,
     spare_files: Vec<SharedFile>,
@@ -44,16 +44,9 @@ pub struct Link {
 
 impl Link {
     pub fn new(started: Started, scratch: PathBuf) -> Self {
-        let Started {
-            channel,
-            shares_memory,
-            forks,
-            ..
-        } = started;
         Self {
-            channel,
-            shares_memory,
-            forks,
+            channel: started.channel,
+            shares_memory: started.hello.shared_memory,
             scratch,
             sent: VecDeque::new(),
             spare_files: Vec::new(),
@@ -78,7 +71,8 @@ impl Link {
                 || self.sent.iter().map(|sent| sent.bytes).sum::<u64>() < MAX_QUEUED_BYTES)
     }
 
-    pub fn send(&mut self, test: &Test, in_fork: bool) {
+    /// `together` goes with the first request of a batch.
+    pub fn send(&mut self, test: &Test, together: Option<usize>) {
         let (id, bytes) = (self.next_id, test.case.bytes());
         self.next_id += 1;
         let shared =
@@ -89,7 +83,7 @@ impl Link {
             Some(Ok((file, request))) => (Some(file), request),
             _ => (None, Request::new(id, &test.case, test.inputs(), None)),
         };
-        request.fork = in_fork && self.forks;
+        request.together = together;
         request.write(test.inputs(), &mut self.channel.outgoing);
         self.sent.push_back(Sent {
             id,
@@ -185,17 +179,7 @@ impl Link {
             return false;
         }
         self.next_growth_check = self.next_id + REQUESTS_PER_GROWTH_CHECK;
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.channel.process.id()))
-            .unwrap_or_default();
-        let kilobytes = status.lines().find_map(|line| {
-            line.strip_prefix("RssAnon:")?
-                .trim()
-                .strip_suffix(" kB")?
-                .parse::<u64>()
-                .ok()
-        });
-        kilobytes
-            .map(|size| size << 10)
+        memory::resident(self.channel.process.id())
             .is_some_and(|size| size > *self.first_size.get_or_insert(size) + MAX_GROWTH_BYTES)
     }
 }

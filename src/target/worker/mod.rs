@@ -4,13 +4,18 @@ mod link;
 mod start;
 
 use super::channel::Lost;
+use super::guard::Switch;
 use super::protocol::Status;
-use super::{Identity, Launch, Manner, Scratch, Session, Target, TargetSpec};
+use super::{Identity, Manner, Scratch, Session, Target, TargetSpec, survey};
 use crate::base::ended::Ended;
 use crate::base::error::{Error, Result};
-use crate::oracle::{Call, Ending, Observation, Reply};
+use crate::base::text;
+use crate::case::Case;
+use crate::oracle::{Call, Ending, Observation, Reply, Side};
 use link::{Answer, Link};
+use start::Starter;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Instant;
 
 /// Enough requests to cover the slowest reference in `wide` with the library's work.
@@ -18,16 +23,19 @@ const PIPELINE_DEPTH: usize = 16;
 /// For a worker that has started before.
 const RESTART_ATTEMPTS: usize = 3;
 const PROCESS: &str = "the worker";
+/// Each request in a batch may hold a shared file open.
+const MAX_TOGETHER: usize = 32;
+const MAX_KERNELS: usize = 8;
 
 pub struct Worker {
-    spec: TargetSpec,
-    launch: Launch,
+    starter: Starter,
     identity: Identity,
-    scratch: Scratch,
     directory: PathBuf,
     depth: usize,
+    most_together: usize,
     link: Option<Link>,
     start_seconds: Option<f64>,
+    guarded_side: Option<Side>,
 }
 
 impl Worker {
@@ -35,30 +43,75 @@ impl Worker {
         let began = Instant::now();
         let directory = scratch.directory()?;
         let launch = spec.worker_launch(&directory, artifacts)?;
-        let started = start::start(spec, &launch, scratch)?;
+        let mut starter = Starter::new(spec, launch, scratch);
+        let started = starter.start()?;
+        let hello = &started.hello;
+        let tells_absence = hello.tells_absence;
         // Rules need to know which case a line of the log belongs to.
-        let pipelines = started.pipelines && spec.rules.is_empty();
-        Ok(Self {
-            spec: spec.clone(),
-            launch,
+        let (depth, most_together) = match (spec.rules.is_empty(), hello.pipeline) {
+            (true, true) => (PIPELINE_DEPTH, hello.together.clamp(1, MAX_TOGETHER)),
+            _ => (1, 1),
+        };
+        let mut worker = Self {
+            starter,
             identity: started.identity.clone(),
-            scratch: scratch.clone(),
-            depth: if pipelines { PIPELINE_DEPTH } else { 1 },
+            depth,
+            most_together,
             link: Some(Link::new(started, directory.clone())),
             directory,
-            start_seconds: Some(began.elapsed().as_secs_f64()),
-        })
+            start_seconds: None,
+            guarded_side: None,
+        };
+        if tells_absence {
+            worker.leave_out_what_is_absent()?;
+        }
+        worker.start_seconds = Some(began.elapsed().as_secs_f64());
+        Ok(worker)
     }
 
-    /// The link to the running process, or to a new one.
-    fn take_link(&mut self) -> Result<Link> {
-        if let Some(link) = self.link.take() {
-            return Ok(link);
-        }
+    fn leave_out_what_is_absent(&mut self) -> Result<()> {
+        let supports = Arc::new(self.identity.supports.clone());
+        let manner = Manner {
+            timeout: self.starter.spec.timeout(),
+            deadline: None,
+            guard: None,
+        };
+        let mut ask = |case: &Case| {
+            let call = Call::new(vec![case.clone()], Arc::clone(&supports));
+            let seen = self.observe(&call, manner)?;
+            Ok(match seen.ending {
+                Ending::Raised(message) if seen.tells_of_absence => {
+                    Some(text::excerpt(&message, 300))
+                }
+                _ => None,
+            })
+        };
+        let absent = survey::survey(&supports, &mut ask)?;
+        let conditions = absent.iter().map(|absence| absence.condition.clone());
+        self.identity.supports.excludes.extend(conditions);
+        self.identity.absent = absent;
+        // A finding's history must hold only the campaign's cases.
+        self.reset();
+        Ok(())
+    }
+
+    /// The link to the running process, or to a new one, with guard pages as the manner asks.
+    fn take_link(&mut self, manner: Manner) -> Result<Link> {
+        let link = match self.link.take() {
+            Some(link) => link,
+            None => self.restart()?,
+        };
+        let allows_reads = self.identity.supports.reads_past_end;
+        let switch = self.starter.switch.as_mut().zip(manner.guard);
+        self.guarded_side = switch.map(|(switch, guard)| switch.set(guard, allows_reads));
+        Ok(link)
+    }
+
+    fn restart(&mut self) -> Result<Link> {
         let began = Instant::now();
         let mut attempt = 1;
         let started = loop {
-            match start::start(&self.spec, &self.launch, &self.scratch) {
+            match self.starter.start() {
                 Err(Error::Environment(_)) if attempt < RESTART_ATTEMPTS => attempt += 1,
                 started => break started?,
             }
@@ -68,32 +121,32 @@ impl Worker {
     }
 }
 
-fn ending_of(
-    Answer {
-        response,
-        result,
-        is_in_step,
-    }: Answer,
-) -> Ending {
-    match response.status {
+fn observation_of(answer: Answer) -> Observation {
+    let response = answer.response;
+    let ending = match response.status {
         Status::Ok => Ending::Returned(Reply {
-            result,
+            result: answer.result,
             outputs: response.outputs,
             damaged: response.damaged,
-            unfitting_bytes: (!is_in_step).then_some(response.bytes),
+            unfitting_bytes: (!answer.is_in_step).then_some(response.bytes),
         }),
         Status::Unsupported => Ending::Declined(response.message),
         Status::Error => Ending::Raised(response.message),
-        Status::Crashed => {
-            let how = match i32::from(response.exit.unwrap_or(0)) {
-                status @ 0.. => Ended::Exited(status).unwrapped(),
-                status => Ended::Signalled(-status),
-            };
-            Ending::Died {
-                process: PROCESS,
-                how,
-            }
-        }
+        Status::Broken => Ending::AdapterFailed(response.message),
+        Status::Crashed => Ending::Died {
+            process: PROCESS,
+            how: Ended::from_status(response.exit.unwrap_or(0).into()).unwrapped(),
+        },
+    };
+    let short = |name: &String| text::printable(&text::excerpt(name, 80));
+    let kernels = response.kernels.iter().take(MAX_KERNELS);
+    let seconds = response.seconds;
+    Observation {
+        seconds: seconds.filter(|seconds| (0.0..1e9).contains(seconds)),
+        kernels: kernels.map(short).collect(),
+        computed_in: response.computed_in.as_ref().map(short),
+        tells_of_absence: response.absent,
+        ..Observation::new(ending)
     }
 }
 
@@ -103,26 +156,18 @@ impl Target for Worker {
     }
 
     fn observe(&mut self, call: &Call, manner: Manner) -> Result<Observation> {
-        let mut link = self.take_link()?;
+        let mut link = self.take_link(manner)?;
         if link.unanswered() == 0 {
-            link.send(call.test(), manner.in_fork);
+            link.send(call.test(), None);
         }
         link.channel.process.stalls.begin_call();
+        link.channel.process.memory_ceiling = self.starter.spec.memory_ceiling(&call.cases);
         let answer = link.receive(call.test(), Instant::now() + manner.timeout)?;
         let is_usable = answer.as_ref().is_ok_and(|answer| answer.is_in_step);
 
         let process = &mut link.channel.process;
         let mut observation = match answer {
-            Ok(answer) => {
-                let seconds = answer
-                    .response
-                    .seconds
-                    .filter(|seconds| (0.0..1e9).contains(seconds));
-                Observation {
-                    seconds,
-                    ..Observation::new(ending_of(answer))
-                }
-            }
+            Ok(answer) => observation_of(answer),
             Err(Lost::Ended(ended)) => {
                 process.observe_loss(PROCESS, ended.unwrapped(), manner.timeout)
             }
@@ -130,6 +175,8 @@ impl Target for Worker {
         };
         process.sweep_output();
         (observation.log, observation.is_log_cut) = process.take_log();
+        let is_guarding = self.starter.switch.as_ref().is_some_and(Switch::is_at_work);
+        observation.guarded_side = self.guarded_side.filter(|_| is_guarding);
         if is_usable {
             self.link = Some(link);
         }
@@ -161,8 +208,21 @@ impl Session for Worker {
     }
 
     fn send_ahead(&mut self, call: &Call, manner: Manner) -> Result<()> {
-        let mut link = self.take_link()?;
-        link.send(call.test(), manner.in_fork);
+        let mut link = self.take_link(manner)?;
+        link.send(call.test(), None);
+        self.link = Some(link);
+        Ok(())
+    }
+
+    fn most_together(&self) -> usize {
+        self.most_together
+    }
+
+    fn send_together(&mut self, calls: &[&Call], manner: Manner) -> Result<()> {
+        let mut link = self.take_link(manner)?;
+        for (index, call) in calls.iter().enumerate() {
+            link.send(call.test(), (index == 0).then_some(calls.len()));
+        }
         self.link = Some(link);
         Ok(())
     }
@@ -174,6 +234,7 @@ impl Session for Worker {
 
     fn is_bloated(&mut self) -> bool {
         self.link.as_mut().is_some_and(Link::is_bloated)
+            || self.starter.switch.as_ref().is_some_and(Switch::is_full)
     }
 
     fn take_start_seconds(&mut self) -> Option<f64> {

@@ -5,8 +5,10 @@ use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::case::Supports;
 use crate::target::channel::{Channel, Lost};
+use crate::target::guard::Switch;
 use crate::target::log::{LOG_LIMIT_FOR_RULES, Log};
 use crate::target::protocol::{self, Hello};
+use crate::target::template::Template;
 use crate::target::{Identity, Launch, Program, Scratch, TargetSpec, library};
 use std::time::{Duration, Instant};
 
@@ -14,94 +16,161 @@ use std::time::{Duration, Instant};
 const LEAST_PATIENCE: Duration = Duration::from_secs(10);
 /// Loading a large library from a cold network disk.
 const LIBRARY_PATIENCE: Duration = Duration::from_secs(120);
+const SUPPORTS_EXAMPLE: &str =
+    r#"{"ranks": [2], "passes": ["fwd"], "dtypes": ["f32"], "features": ["stride"]}"#;
 
+/// A worker that has greeted.
 pub struct Started {
     pub channel: Channel,
+    pub hello: Hello,
     pub identity: Identity,
-    pub shares_memory: bool,
-    pub pipelines: bool,
-    pub forks: bool,
 }
 
-pub fn start(spec: &TargetSpec, launch: &Launch, scratch: &Scratch) -> Result<Started> {
-    let log_limit = if spec.rules.is_empty() {
-        Log::USUAL_LIMIT
-    } else {
-        LOG_LIMIT_FOR_RULES
-    };
-    let mut channel = Channel::open(launch, log_limit, scratch)?;
-    let patience = spec.timeout().max(
-        if matches!(
-            spec.program,
-            Program::Library { .. } | Program::Kernel { .. }
-        ) {
-            LIBRARY_PATIENCE
-        } else {
-            LEAST_PATIENCE
-        },
-    );
-    let greeting = channel.read_message::<Hello>(Instant::now() + patience)?;
-    channel.process.sweep_output();
-    let output = text::last_lines(&channel.process.take_log().0, 8);
-    let with_output = |cause: String| {
-        if output.is_empty() {
-            cause
-        } else {
-            format!("{cause}. Its last output was:\n{output}")
+/// Starts the processes of one worker, one after another.
+pub struct Starter {
+    pub spec: TargetSpec,
+    launch: Launch,
+    scratch: Scratch,
+    /// Absent if there are no guard pages.
+    pub switch: Option<Switch>,
+    template: Option<Template>,
+    template_point: Option<&'static str>,
+    has_started: bool,
+}
+
+impl Starter {
+    pub fn new(spec: &TargetSpec, launch: Launch, scratch: &Scratch) -> Self {
+        Self {
+            spec: spec.clone(),
+            launch,
+            scratch: scratch.clone(),
+            switch: Switch::new(spec.guard_pages()),
+            template: None,
+            template_point: spec.template_point(),
+            has_started: false,
         }
-    };
-    let cause = match greeting {
-        Ok(Hello {
-            error: Some(error), ..
-        }) => text::excerpt(&error, 2000),
-        Ok(hello) if hello.protocol != protocol::VERSION => {
-            format!(
-                "it speaks protocol {}, and this convfuzz speaks protocol {}",
-                hello.protocol,
-                protocol::VERSION
-            )
-        }
-        Ok(hello) => match serde_json::from_value::<Supports>(hello.supports)
-            .map_err(|cause| cause.to_string())
-            .and_then(|supports| supports.validate().map(|()| supports))
-        {
-            Ok(mut supports) => {
-                for &promise in &spec.ignored_promises {
-                    supports.ignore(promise);
-                }
-                let identity = Identity {
-                    name: text::excerpt(&hello.name, 100),
-                    version: text::excerpt(&hello.version, 200),
-                    description: text::excerpt(&hello.description, 2000),
-                    supports,
-                };
-                return Ok(Started {
-                    channel,
-                    identity,
-                    shares_memory: hello.shared_memory,
-                    pipelines: hello.pipeline,
-                    forks: hello.forks,
-                });
+    }
+
+    pub fn start(&mut self) -> Result<Started> {
+        self.switch.iter_mut().for_each(Switch::turn_off);
+        let mut channel = self.new_process()?;
+        let patience = self.patience();
+        let greeting = channel.read_message::<Hello>(Instant::now() + patience)?;
+        channel.process.sweep_output();
+        let output = text::last_lines(&channel.process.take_log().0, 8);
+        let with_output = |cause: String| {
+            if output.is_empty() {
+                cause
+            } else {
+                format!("{cause}. Its last output was:\n{output}")
             }
-            Err(cause) => format!(
-                "its SUPPORTS is wrong: {}. An example: {{\"ranks\": [2], \"passes\": [\"fwd\"], \"dtypes\": [\"f32\"], \"features\": [\"stride\"]}}",
-                text::excerpt(&cause.replace("unknown tag", "unknown feature or tag"), 500)
-            ),
-        },
-        Err(Lost::Ended(Ended::TimedOut)) => with_output(format!(
-            "it sent no greeting on descriptor 4 within {patience:?}; if it is only slow, raise --timeout"
-        )),
-        Err(Lost::Ended(ended)) => with_output(format!(
-            "it {} before its greeting on descriptor 4",
-            ended.describe()
-        )),
-        Err(Lost::Garbled(problem)) => with_output(format!("it {problem}")),
-    };
-    let (name, advice) = match &spec.program {
+        };
+        let cause = match greeting {
+            Ok(hello) if hello.template && self.wants_template() => {
+                self.template = Some(Template(channel));
+                return self.start();
+            }
+            Ok(hello) => match identity_of(&hello, &self.spec) {
+                Ok(identity) => {
+                    self.has_started = true;
+                    return Ok(Started {
+                        channel,
+                        hello,
+                        identity,
+                    });
+                }
+                Err(cause) => cause,
+            },
+            Err(Lost::Ended(Ended::TimedOut)) => with_output(format!(
+                "it sent no greeting on descriptor 4 within {patience:?}; if it is only slow, raise --timeout"
+            )),
+            // A sanitizer refuses to start behind another preloaded library, and so does musl.
+            Err(Lost::Ended(_)) if !self.has_started && self.switch.take().is_some() => {
+                self.template = None;
+                return self.start();
+            }
+            Err(Lost::Ended(ended)) => with_output(format!(
+                "it {} before its greeting on descriptor 4",
+                ended.describe()
+            )),
+            Err(Lost::Garbled(problem)) => with_output(format!("it {problem}")),
+        };
+        Err(cannot_start(&self.spec.program, &cause))
+    }
+
+    fn wants_template(&self) -> bool {
+        self.template.is_none() && self.template_point.is_some()
+    }
+
+    fn new_process(&mut self) -> Result<Channel> {
+        let log_limit = if self.spec.rules.is_empty() {
+            Log::USUAL_LIMIT
+        } else {
+            LOG_LIMIT_FOR_RULES
+        };
+        if let Some(template) = &mut self.template {
+            if let Some(channel) = template.fork(log_limit, &self.scratch)? {
+                return Ok(channel);
+            }
+            // Restarts are then only slower.
+            (self.template, self.template_point) = (None, None);
+        }
+        let mut launch = self.launch.clone();
+        launch.set(self.switch.iter().flat_map(Switch::variables));
+        launch.set(
+            self.template_point
+                .map(|point| ("CONVFUZZ_TEMPLATE", point.into())),
+        );
+        Channel::open(&launch, log_limit, &self.scratch)
+    }
+
+    fn patience(&self) -> Duration {
+        self.spec.timeout().max(match self.spec.program {
+            Program::Library { .. } | Program::Kernel { .. } => LIBRARY_PATIENCE,
+            _ => LEAST_PATIENCE,
+        })
+    }
+}
+
+fn identity_of(hello: &Hello, spec: &TargetSpec) -> std::result::Result<Identity, String> {
+    if let Some(error) = &hello.error {
+        return Err(text::excerpt(error, 2000));
+    }
+    if hello.protocol != protocol::VERSION {
+        return Err(format!(
+            "it speaks protocol {}, and this convfuzz speaks protocol {}",
+            hello.protocol,
+            protocol::VERSION
+        ));
+    }
+    let mut supports = serde_json::from_value::<Supports>(hello.supports.clone())
+        .map_err(|cause| cause.to_string())
+        .and_then(|supports| supports.validate().map(|()| supports))
+        .map_err(|cause| {
+            let cause = cause.replace("unknown tag", "unknown feature or tag");
+            format!(
+                "its SUPPORTS is wrong: {}. An example: {SUPPORTS_EXAMPLE}",
+                text::excerpt(&cause, 500)
+            )
+        })?;
+    for &promise in &spec.ignored_promises {
+        supports.ignore(promise);
+    }
+    let name = text::excerpt(&hello.name, 100);
+    Ok(Identity {
+        description: text::excerpt(&hello.description, 2000),
+        device: hello.device.as_ref().map(|name| text::excerpt(name, 100)),
+        compiles: hello.compiles,
+        ..Identity::new(&name, &text::excerpt(&hello.version, 200), supports)
+    })
+}
+
+fn cannot_start(program: &Program, cause: &str) -> Error {
+    let (name, advice) = match program {
         Program::Library { name, .. } => {
             let install = library(name)
                 .filter(|_| cause.contains("No module named"))
-                .map(|library| format!("\nTo install it: {}", library.install));
+                .map(|library| format!("\nTo install it: {}", library.install_command()));
             (name.clone(), install.unwrap_or_default())
         }
         Program::Adapter { path, .. } => (path.display().to_string(), String::new()),
@@ -109,7 +178,5 @@ pub fn start(spec: &TargetSpec, launch: &Launch, scratch: &Scratch) -> Result<St
         Program::Worker { command } => (format!("the worker `{command}`"), String::new()),
         Program::Builtin | Program::Binary { .. } => ("builtin".into(), String::new()),
     };
-    Err(Error::Environment(format!(
-        "cannot start {name}: {cause}{advice}"
-    )))
+    Error::Environment(format!("cannot start {name}: {cause}{advice}"))
 }

@@ -14,6 +14,7 @@ use crate::oracle::{FailureKind, Test, WRONG_TYPE};
 use crate::target::{Identity, Program, TargetSpec};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 const FINDING_VERSION: u32 = 2;
 /// A case that could not be shrunk below this is left to `convfuzz replay`.
@@ -32,6 +33,16 @@ pub struct Setting {
 }
 
 impl Setting {
+    /// With the first variant under which the finding fails.
+    fn where_it_fails(&self, finding: &Finding) -> Self {
+        let mut variants = self.target.variants().into_iter();
+        let failing = variants.find(|(label, _)| finding.failure.fails_under.contains(label));
+        Self {
+            target: failing.map_or_else(|| self.target.clone(), |(_, spec)| spec),
+            ..self.clone()
+        }
+    }
+
     fn target_name(&self) -> String {
         let Identity { name, version, .. } = &self.identity;
         format!("{name} {version}").trim().into()
@@ -121,6 +132,8 @@ pub struct Sources<'a> {
     /// Directories in which this finding may have been written before.
     pub earlier: &'a [PathBuf],
     pub may_run_target: bool,
+    /// When to give up on that.
+    pub deadline: Option<Instant>,
 }
 
 fn changes_an_input(finding: &Finding) -> bool {
@@ -180,10 +193,11 @@ fn in_python(finding: &Finding, setting: &Setting, sources: Sources, runs: u32) 
     if !sources.may_run_target {
         return instead_of_python(finding, setting, None);
     }
-    match python::script(finding, setting, &tests(finding, setting), runs) {
+    let tests = tests(finding, setting);
+    match python::script(finding, setting, &tests, runs, sources.deadline) {
         Ok(script) => script,
         // With no problem on record, a resumed run tries again.
-        Err(Error::Interrupted) => instead_of_python(finding, setting, None),
+        Err(Error::Interrupted | Error::OutOfTime) => instead_of_python(finding, setting, None),
         Err(problem) => instead_of_python(finding, setting, Some(problem.to_string())),
     }
 }
@@ -197,7 +211,9 @@ fn reproducer(finding: &Finding, setting: &Setting, sources: Sources) -> Script 
     let runs = if finding.is_flaky() { RUNS_IF_FLAKY } else { 1 };
     // Whether a stray write crashes depends on the heap, so the call is repeated within one process.
     let calls = match finding.failure.kind {
-        FailureKind::Crash => (MAX_STANDALONE_BYTES / bytes).clamp(1, RUNS_IF_FLAKY.into()) as u32,
+        FailureKind::Crash if !finding.failure.is_stray_access() => {
+            (MAX_STANDALONE_BYTES / bytes).clamp(1, RUNS_IF_FLAKY.into()) as u32
+        }
         _ => 1,
     };
     let for_worker = |command: &str| {
@@ -209,13 +225,15 @@ fn reproducer(finding: &Finding, setting: &Setting, sources: Sources) -> Script 
         _ if finding.failure.kind == FailureKind::Expectation => {
             shell::through_replay(finding, setting)
         }
-        Program::Binary { path, options } => {
+        Program::Binary { path, options } if !finding.failure.is_stray_access() => {
             shell::for_binary(finding, setting, path, options, runs)
         }
         _ if bytes > MAX_STANDALONE_BYTES => shell::through_replay(finding, setting),
         Program::Library { .. } | Program::Adapter { .. } | Program::Kernel { .. } => {
             return in_python(finding, setting, sources, runs.max(calls));
         }
+        Program::Binary { .. } => shell::through_replay(finding, setting),
+        _ if finding.failure.is_stray_access() => shell::through_replay(finding, setting),
         // The shell script sees only the values and the shape of the whole result.
         _ if has_wrong_type(finding) || has_wrong_part(finding) => {
             shell::through_replay(finding, setting)
@@ -233,7 +251,7 @@ pub fn files(
     rerun: Option<&str>,
     sources: Sources,
 ) -> Vec<File> {
-    let script = reproducer(finding, setting, sources);
+    let script = reproducer(finding, &setting.where_it_fails(finding), sources);
     let page = readme::render(finding, setting, &script, rerun);
     let stored = Stored {
         version: FINDING_VERSION,

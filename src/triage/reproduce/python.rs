@@ -8,12 +8,12 @@ use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::case::EveryKey;
 use crate::oracle::{FailureKind, Test, Tolerance};
-use crate::target::{Entry, Launch, Program, Scratch, Streams};
+use crate::target::{Entry, Guard, Launch, Program, Scratch, Streams, guard};
 use crate::triage::Finding;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const CANNOT_TELL: i32 = 125;
 /// On top of the case's own time limit: loading a large library from a cold network disk.
@@ -25,7 +25,9 @@ const LEAST_POISON: f32 = 1e9;
 /// One way to write the script.
 #[derive(Serialize)]
 struct Attempt {
-    heap: Map<String, Value>,
+    environment: Map<String, Value>,
+    /// The allocator's mode, if the script needs guard pages.
+    guard: Option<u8>,
     runs: u32,
 }
 
@@ -41,18 +43,24 @@ fn shows_poison(finding: &Finding) -> bool {
 
 /// The plainest first, unless it might fail only by luck.
 fn attempts(finding: &Finding, setting: &Setting, runs: u32) -> Vec<Attempt> {
-    let mut heap = Map::new();
-    for (name, value) in setting.target.heap_variables() {
-        heap.insert(name.into(), value.into());
-    }
-    let mut attempts = Vec::new();
-    if runs == 1 && !heap.is_empty() && !shows_poison(finding) {
-        attempts.push(Attempt {
-            heap: Map::new(),
+    let attempt = |poison: &[(&str, &str)]| {
+        let own = setting.target.environment.iter();
+        let variables = own.map(|(name, value)| (name.as_str(), value.as_str()));
+        let guard = finding.failure.guarded_side.map(Guard::thorough);
+        Attempt {
+            environment: (poison.iter().copied().chain(variables))
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+            guard: guard.map(|guard| guard.bits(setting.identity.supports.reads_past_end)),
             runs,
-        });
+        }
+    };
+    let poison = setting.target.poison_variables();
+    let mut attempts = Vec::new();
+    if runs == 1 && !poison.is_empty() && !shows_poison(finding) {
+        attempts.push(attempt(&[]));
     }
-    attempts.push(Attempt { heap, runs });
+    attempts.push(attempt(poison));
     attempts
 }
 
@@ -126,14 +134,32 @@ fn job(
     }))
 }
 
-fn run(launch: &Launch, limit: Duration, scratch: &Scratch) -> Result<(Ended, String)> {
+fn run(
+    launch: &Launch,
+    limit: Duration,
+    deadline: Option<Instant>,
+    scratch: &Scratch,
+) -> Result<(Ended, String)> {
+    let time_left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+    let cut = time_left.filter(|&left| left < limit);
+    if cut == Some(Duration::ZERO) {
+        return Err(Error::OutOfTime);
+    }
     let mut process = launch.start(Streams::Logged(LOG_LIMIT), Some(scratch))?;
-    let ended = process.wait(Some(limit))?;
-    Ok((ended, process.take_log().0))
+    match process.wait(Some(cut.unwrap_or(limit)))? {
+        Ended::TimedOut if cut.is_some() => Err(Error::OutOfTime),
+        ended => Ok((ended, process.take_log().0)),
+    }
 }
 
 /// Each of the script's calls is made `runs` times. An error says why there is no script.
-pub fn script(finding: &Finding, setting: &Setting, tests: &[Test], runs: u32) -> Result<Script> {
+pub fn script(
+    finding: &Finding,
+    setting: &Setting,
+    tests: &[Test],
+    runs: u32,
+    deadline: Option<Instant>,
+) -> Result<Script> {
     let scratch = Scratch::new()?;
     let modules = scratch.directory()?;
     let directory = scratch.directory()?;
@@ -145,12 +171,16 @@ pub fn script(finding: &Finding, setting: &Setting, tests: &[Test], runs: u32) -
     let job = job(finding, setting, tests, &attempts, &directory)?;
     write(&directory.join("job.json"), job.to_string().as_bytes())?;
 
+    if finding.failure.guarded_side.is_some() {
+        write(&directory.join("repro_guard.so"), guard::ALLOCATOR)?;
+    }
+
     let limit = PATIENCE.saturating_add(setting.target.timeout());
     let mut writer = setting
         .target
         .launch_for(Entry::Repro, &modules, &modules)?;
     writer.command.push(directory.clone().into());
-    let (ended, log) = run(&writer, limit, &scratch)?;
+    let (ended, log) = run(&writer, limit, deadline, &scratch)?;
     if ended != Ended::Exited(0) {
         return Err(Error::Environment(format!(
             "writing it failed: {}",
@@ -169,7 +199,7 @@ pub fn script(finding: &Finding, setting: &Setting, tests: &[Test], runs: u32) -
     for index in 0..attempts.len() {
         std::fs::rename(directory.join(format!("{index}.py")), &path)
             .map_err(|cause| Error::writing(&path, cause))?;
-        let (ended, log) = run(&reader, limit, &scratch)?;
+        let (ended, log) = run(&reader, limit, deadline, &scratch)?;
         problem = match ended {
             Ended::Exited(0) => "it passed when it was tried".into(),
             Ended::TimedOut => "it timed out when it was tried".into(),

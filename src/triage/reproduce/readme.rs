@@ -93,6 +93,13 @@ fn symptom(finding: &Finding, script: &Script, setting: &Setting) -> String {
     let failure = &finding.failure;
     let message = without_paths(&failure.message, setting);
     let mut text = format!("\n## Symptom\n\n{}", code_block(&message));
+    if !failure.kernels.is_empty() {
+        text += &format!("\nThe kernel: {}.\n", markdown(&failure.kernels.join(", ")));
+    }
+    if !failure.stack.is_empty() {
+        let stack = code_block(&failure.stack.join("\n"));
+        text += &format!("\nThe native stack, innermost first:\n\n{stack}");
+    }
     let Some(mismatch) = &failure.mismatch else {
         return text;
     };

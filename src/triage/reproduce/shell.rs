@@ -45,13 +45,12 @@ fn script(
             .take(functions)
             .map(|function| format!("{}\n\n", function.trim_end())),
     );
-    text.extend(
-        setting
-            .target
-            .heap_variables()
-            .iter()
-            .map(|(name, value)| format!("export {name}={value}\n")),
-    );
+    for (name, value) in setting.target.poison_variables() {
+        text += &format!("export {name}={value}\n");
+    }
+    for (name, value) in &setting.target.environment {
+        text += &format!("export {name}={}\n", quote(value));
+    }
     text.extend(
         setting
             .target

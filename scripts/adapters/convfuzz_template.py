@@ -1,0 +1,50 @@
+"""Keeps a process that has loaded its library, and forks a worker from it each time that the harness asks."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
+REQUESTS, REPLIES = 3, 4
+
+
+def can_fork() -> bool:
+    """A fork loses every other thread, such as a GPU driver's."""
+    return os.path.isdir("/proc/self/task") and len(os.listdir("/proc/self/task")) == 1
+
+
+def tell(message: dict[str, Any]) -> None:
+    os.write(REPLIES, json.dumps(message).encode() + b"\n")
+
+
+def serve_forks(greeting: dict[str, Any]) -> None:
+    """Returns in each fork, which then has pipes of its own. The template ends when the harness does."""
+    tell(greeting)
+    with open(REQUESTS, "rb", closefd=False) as lines:
+        try:
+            for line in lines:
+                if fork_and_wait(json.loads(line)):
+                    return
+        except OSError:  # The harness then starts each worker afresh.
+            pass
+    os._exit(0)
+
+
+def fork_and_wait(paths: dict[str, str]) -> bool:
+    """True in the fork. False in the template, once the fork has ended."""
+    requests = os.open(paths["requests"], os.O_RDONLY)
+    replies, log, status = (os.open(paths[name], os.O_WRONLY) for name in ("replies", "log", "status"))
+    worker = os.fork()
+    if worker == 0:
+        os.setpgid(0, 0)
+        for source, descriptor in [(log, 1), (log, 2), (requests, REQUESTS), (replies, REPLIES)]:
+            os.dup2(source, descriptor, inheritable=source == log)
+    for source in (requests, replies, log):
+        os.close(source)
+    if worker:
+        os.setpgid(worker, worker)  # On both sides, since the harness may signal the group at once.
+        tell({"pid": worker})
+        os.write(status, f"{os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])}\n".encode())
+    os.close(status)
+    return worker == 0

@@ -1,0 +1,437 @@
+//! Puts trials to one variant of a target, call by call, and has the oracle judge each observation.
+
+use super::batch::Batching;
+use super::log::Log;
+use super::sticky::StickyErrors;
+use super::{Identity, Manner, Target, scratch};
+use crate::base::error::{Error, Result};
+use crate::case::{Case, Pattern, Supports, recycle};
+use crate::oracle::{Call, Ending, FailureKind, Observation, Oracle, Precisions, Verdict};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+/// A lane queues about this much work, so that its job does not hoard slow cases.
+const QUEUE_SECONDS: f64 = 0.02;
+
+/// A trial's verdict, and where its time went.
+#[derive(Debug, Clone)]
+pub struct Outcome {
+    pub verdict: Verdict,
+    pub precisions: Precisions,
+    /// Inside the implementation.
+    pub target_seconds: f64,
+    /// Making data, and the reference where it is computed up front.
+    pub generate_seconds: f64,
+    pub check_seconds: f64,
+    /// Set if this was the first trial of a new worker.
+    pub start_seconds: Option<f64>,
+    pub was_guarded: bool,
+    /// Without repeats.
+    pub kernels: Vec<String>,
+    /// Such as "f16 ran as f32".
+    pub substitution: Option<String>,
+    /// Whether it ends a batch that failed, of which no case failed alone.
+    pub failed_only_together: bool,
+}
+
+impl Default for Outcome {
+    fn default() -> Self {
+        Self {
+            verdict: Verdict::Unsupported("there was nothing to run".into()),
+            precisions: Precisions::default(),
+            target_seconds: 0.0,
+            generate_seconds: 0.0,
+            check_seconds: 0.0,
+            start_seconds: None,
+            was_guarded: false,
+            kernels: Vec::new(),
+            substitution: None,
+            failed_only_together: false,
+        }
+    }
+}
+
+impl Outcome {
+    fn add(&mut self, verdict: Verdict) {
+        let so_far = std::mem::replace(&mut self.verdict, Verdict::Pass { weak: true });
+        self.verdict = so_far.and(verdict);
+    }
+
+    fn add_kernels(&mut self, kernels: &[String]) {
+        for kernel in kernels {
+            if !self.kernels.contains(kernel) {
+                self.kernels.push(kernel.clone());
+            }
+        }
+    }
+
+    /// Of one trial under two variants.
+    pub(super) fn and(mut self, other: Self) -> Self {
+        self.add(other.verdict);
+        self.precisions.absorb(&other.precisions);
+        self.target_seconds += other.target_seconds;
+        self.generate_seconds += other.generate_seconds;
+        self.check_seconds += other.check_seconds;
+        self.start_seconds = self.start_seconds.or(other.start_seconds);
+        self.was_guarded |= other.was_guarded;
+        self.add_kernels(&other.kernels);
+        self.substitution = self.substitution.or(other.substitution);
+        self.failed_only_together |= other.failed_only_together;
+        self
+    }
+}
+
+/// A call that has been made and judged.
+struct Judged {
+    verdict: Verdict,
+    observation: Observation,
+    target_seconds: f64,
+    check_seconds: f64,
+}
+
+enum Company {
+    /// It may yet go in a batch.
+    Open,
+    Alone,
+    PassedInBatch(Box<Judged>),
+}
+
+struct Step {
+    call: Rc<Call>,
+    /// Repeats the step before it, and must give the same bits.
+    is_repeat: bool,
+    company: Company,
+}
+
+#[derive(Default)]
+struct QueuedTrial {
+    steps: VecDeque<Step>,
+    outcome: Outcome,
+}
+
+pub(super) struct Lane<'a> {
+    target: Box<dyn Target + 'a>,
+    oracle: Oracle,
+    supports: Arc<Supports>,
+    queue: VecDeque<QueuedTrial>,
+    batching: Batching,
+    sticky_errors: StickyErrors,
+    /// The cases of the last call, since a call that fails twice says nothing about stickiness.
+    last_cases: Vec<Case>,
+}
+
+impl<'a> Lane<'a> {
+    pub fn new(mut target: Box<dyn Target + 'a>, oracle: Oracle) -> Self {
+        let most_together = target.session().map(|session| session.most_together());
+        Self {
+            supports: Arc::new(target.identity().supports.clone()),
+            target,
+            oracle,
+            queue: VecDeque::new(),
+            batching: Batching::new(most_together.unwrap_or(1)),
+            sticky_errors: StickyErrors::default(),
+            last_cases: Vec::new(),
+        }
+    }
+
+    pub fn identity(&self) -> &Identity {
+        self.target.identity()
+    }
+
+    pub fn has_memory(&self) -> bool {
+        self.target.has_memory()
+    }
+
+    pub fn depth(&mut self, seconds: f64) -> usize {
+        if self.batching.is_on() {
+            return self.batching.most();
+        }
+        let most = self.target.session().map_or(1, |session| session.depth());
+        most.min(((QUEUE_SECONDS / seconds) as usize).max(2))
+    }
+
+    pub fn reset(&mut self) {
+        self.sticky_errors.process_replaced();
+        if let Some(session) = self.target.session() {
+            session.reset();
+        }
+    }
+
+    pub fn announce(&mut self, cases: &[Case]) {
+        self.queue
+            .push_back(self.plan(cases, self.batching.is_on()));
+    }
+
+    pub fn collect(&mut self, manner: Manner) -> Result<Outcome> {
+        // A batch has to find the pipe empty.
+        let lookahead = if self.batching.is_on() { 0 } else { usize::MAX };
+        self.finish_first(lookahead, manner)
+    }
+
+    pub fn run(&mut self, cases: &[Case], manner: Manner) -> Result<Outcome> {
+        if self.unanswered() > 0 {
+            self.reset();
+        }
+        self.queue.push_front(self.plan(cases, false));
+        self.finish_first(1, manner)
+    }
+
+    fn unanswered(&mut self) -> usize {
+        let session = self.target.session();
+        session.map_or(0, |session| session.unanswered())
+    }
+
+    fn obstacle(&self, case: &Case) -> Option<String> {
+        let missing_weights = || case.own_weights.as_ref()?.problem();
+        self.target.obstacle(case).or_else(missing_weights)
+    }
+
+    fn plan(&self, trial: &[Case], may_batch: bool) -> QueuedTrial {
+        let mut queued = QueuedTrial::default();
+        for cases in self.target.calls(trial) {
+            if let Some(obstacle) = cases.iter().find_map(|case| self.obstacle(case)) {
+                queued.outcome.add(Verdict::Unsupported(obstacle));
+                continue;
+            }
+            // Integers sum alike in any order, so only real data can show a race.
+            let repeats = self.supports.deterministic && cases[0].data.pattern == Pattern::Reals;
+            let company = if may_batch && !repeats && Batching::takes(&cases[0]) {
+                Company::Open
+            } else {
+                Company::Alone
+            };
+            let call = Rc::new(Call::new(cases, Arc::clone(&self.supports)));
+            queued.steps.push_back(Step {
+                call: Rc::clone(&call),
+                is_repeat: false,
+                company,
+            });
+            if repeats {
+                queued.steps.push_back(Step {
+                    call,
+                    is_repeat: true,
+                    company: Company::Alone,
+                });
+            }
+        }
+        queued
+    }
+
+    /// Sends the steps of the first `trials` queued trials ahead, while the process has room.
+    fn send_ahead(&mut self, trials: usize, manner: Manner) -> Result<()> {
+        let Some(session) = self.target.session() else {
+            return Ok(());
+        };
+        let mut already_sent = session.unanswered();
+        for trial in self.queue.iter_mut().take(trials) {
+            for step in trial.steps.iter().skip(already_sent) {
+                if !session.has_room() {
+                    return Ok(());
+                }
+                let began = Instant::now();
+                step.call.test();
+                trial.outcome.generate_seconds += began.elapsed().as_secs_f64();
+                session.send_ahead(&step.call, manner)?;
+            }
+            already_sent = already_sent.saturating_sub(trial.steps.len());
+        }
+        Ok(())
+    }
+
+    fn steps(&mut self) -> impl Iterator<Item = &mut Step> {
+        self.queue.iter_mut().flat_map(|trial| &mut trial.steps)
+    }
+
+    /// Runs the next open steps as one. They pass, or are left for a smaller batch, or must run alone.
+    fn run_batch(&mut self, manner: Manner) -> Result<()> {
+        let size = self.batching.size();
+        let is_open = |step: &&mut Step| matches!(step.company, Company::Open);
+        let members = self.steps().filter(is_open).take(size);
+        let calls: Vec<Rc<Call>> = members.map(|step| Rc::clone(&step.call)).collect();
+        let mut answers = Vec::new();
+        if let Some(session) = self.target.session().filter(|_| calls.len() > 1) {
+            let calls: Vec<&Call> = calls.iter().map(Rc::as_ref).collect();
+            session.send_together(&calls, manner)?;
+            while self.unanswered() > 0 {
+                answers.push(self.call(calls[answers.len()], None, manner)?);
+            }
+        }
+        let has_answers = answers
+            .iter()
+            .any(|judged| judged.observation.result().is_some());
+        let has_failure = answers
+            .iter()
+            .any(|judged| matches!(judged.verdict, Verdict::Failed(_)));
+        if has_failure {
+            let last = calls.last().expect("a batch has calls");
+            let position = self.steps().position(|step| Rc::ptr_eq(&step.call, last));
+            self.batching.doubt(position.unwrap_or(0) + 1);
+        }
+        if has_answers {
+            self.batching.answered();
+        } else if calls.len() > 1 && self.batching.lost(calls.len()) {
+            return Ok(());
+        }
+        let mut answers = answers.into_iter();
+        for step in self.steps().filter(is_open).take(calls.len()) {
+            step.company = match answers.next() {
+                Some(judged) if matches!(judged.verdict, Verdict::Pass { .. }) => {
+                    Company::PassedInBatch(judged.into())
+                }
+                _ => Company::Alone,
+            };
+        }
+        Ok(())
+    }
+
+    /// Finishes the first queued trial. Those up to `lookahead` may start meanwhile.
+    fn finish_first(&mut self, lookahead: usize, manner: Manner) -> Result<Outcome> {
+        let finished = self.finish_steps(lookahead, manner);
+        let trial = self.queue.pop_front();
+        let session = self.target.session();
+        if finished.is_err() || session.is_some_and(|session| session.is_bloated()) {
+            self.reset();
+        }
+        finished.map(|()| trial.map(|trial| trial.outcome).unwrap_or_default())
+    }
+
+    fn finish_steps(&mut self, lookahead: usize, manner: Manner) -> Result<()> {
+        let mut earlier_cases: Vec<Case> = Vec::new();
+        let mut previous: Option<Observation> = None;
+        while let Some(step) = self.queue.front().and_then(|trial| trial.steps.front()) {
+            if matches!(step.company, Company::Open) {
+                self.run_batch(manner)?;
+                continue;
+            }
+            if !self.oracle.expectations.is_empty() {
+                scratch::empty(&self.oracle.artifacts);
+            }
+            self.send_ahead(lookahead, manner)?;
+            let step = self.queue[0].steps.pop_front().expect("there is a step");
+            let first_time = previous.as_ref().filter(|_| step.is_repeat);
+            let mut judged = match step.company {
+                Company::PassedInBatch(judged) => *judged,
+                _ => self.call_in_sound_process(&step.call, first_time, manner)?,
+            };
+            if !step.is_repeat {
+                earlier_cases.extend_from_slice(&step.call.cases);
+                self.note_details(&step.call, &judged);
+            }
+            if let Verdict::Failed(failure) = &mut judged.verdict {
+                failure.log = Log::shortened(&judged.observation.log);
+                if self.target.has_memory() {
+                    failure.cases.clone_from(&earlier_cases);
+                }
+                if failure.kind.is_fatal() {
+                    self.queue[0].steps.clear();
+                    self.sticky_errors.process_replaced();
+                }
+            }
+            let has_failed = matches!(judged.verdict, Verdict::Failed(_));
+            let session = self.target.session();
+            let start_seconds = session.and_then(|session| session.take_start_seconds());
+            let outcome = &mut self.queue[0].outcome;
+            outcome.start_seconds = outcome.start_seconds.or(start_seconds);
+            outcome.target_seconds += judged.target_seconds;
+            outcome.check_seconds += judged.check_seconds;
+            outcome.failed_only_together |= self.batching.call_ended(has_failed);
+            outcome.add(judged.verdict);
+            discard(previous.replace(judged.observation));
+        }
+        discard(previous);
+        Ok(())
+    }
+
+    /// Adds what a call showed besides its verdict to the first queued trial.
+    fn note_details(&mut self, call: &Call, judged: &Judged) {
+        let seen = &judged.observation;
+        let outcome = &mut self.queue[0].outcome;
+        if let (Verdict::Pass { .. }, Some(result)) = (&judged.verdict, seen.result()) {
+            call.test().measure(result, &mut outcome.precisions);
+        }
+        outcome.was_guarded |= seen.guarded_side.is_some();
+        outcome.add_kernels(&seen.kernels);
+        if let Some(other) = &seen.computed_in {
+            outcome.substitution = Some(format!("{} ran as {other}", call.cases[0].dtype));
+        }
+    }
+
+    /// An error straight after another may only be its echo, so it must come in a new process too.
+    fn call_in_sound_process(
+        &mut self,
+        call: &Call,
+        first_time: Option<&Observation>,
+        manner: Manner,
+    ) -> Result<Judged> {
+        let mut judged = self.call(call, first_time, manner)?;
+        if raised_error(&judged.verdict).is_some()
+            && call.cases != self.last_cases
+            && self.target.session().is_some()
+            && let Some(suspect) = self.sticky_errors.suspect()
+        {
+            self.reset();
+            judged = self.call(call, None, manner)?;
+            if raised_error(&judged.verdict).is_none() {
+                self.sticky_errors.mark_sticky(suspect);
+            }
+        }
+        match raised_error(&judged.verdict) {
+            Some(error) => {
+                self.last_cases.clone_from(&call.cases);
+                if self.sticky_errors.raised(error) {
+                    self.reset();
+                }
+            }
+            None if judged.observation.result().is_some() => self.sticky_errors.call_worked(),
+            None => {}
+        }
+        Ok(judged)
+    }
+
+    fn call(
+        &mut self,
+        call: &Call,
+        first_time: Option<&Observation>,
+        manner: Manner,
+    ) -> Result<Judged> {
+        let began = Instant::now();
+        let time_left = manner
+            .deadline
+            .map(|deadline| deadline.saturating_duration_since(began));
+        let cut = time_left.filter(|&left| left < manner.timeout);
+        if cut.is_some_and(|left| left.is_zero()) {
+            return Err(Error::OutOfTime);
+        }
+        let timeout = cut.unwrap_or(manner.timeout);
+        let observation = self.target.observe(call, Manner { timeout, ..manner })?;
+        if cut.is_some() && matches!(observation.ending, Ending::TimedOut { .. }) {
+            return Err(Error::OutOfTime);
+        }
+        let waited = began.elapsed();
+        let verdict = self.oracle.judge(call, &observation, first_time);
+        Ok(Judged {
+            verdict,
+            target_seconds: observation.seconds.unwrap_or(waited.as_secs_f64()),
+            check_seconds: (began.elapsed() - waited).as_secs_f64(),
+            observation,
+        })
+    }
+}
+
+/// The fingerprint, if the verdict is an error.
+fn raised_error(verdict: &Verdict) -> Option<&str> {
+    match verdict {
+        Verdict::Failed(failure) if failure.kind == FailureKind::Error => {
+            Some(&failure.fingerprint)
+        }
+        _ => None,
+    }
+}
+
+fn discard(observation: Option<Observation>) {
+    if let Some(Ending::Returned(reply)) = observation.map(|observation| observation.ending) {
+        recycle(reply.result.data);
+    }
+}
