@@ -146,7 +146,8 @@ class Graph:
             axes = [1, 2, 3, 0] if is_depthwise or case["op"] == "transposed" else [0, 2, 3, 1]
         scaling, bias_scaling = self.scaling_of("w"), []
         if self.quantization:
-            scaling.append(f"quantizedDimension={3 if is_depthwise else 0}")
+            if is_depthwise and self.quantization["per_channel"]:
+                scaling.append("quantizedDimension=3")
             bias_scaling = ["scale=x_scale * w_scale", "zeroPoint=[0] * w_scale.size"]
         tensors = [self.parameter(f"{w}.transpose({axes})", self.dtype, scaling)]
         # The converter gives every 2-D convolution a bias, and the kernels ask for one.
