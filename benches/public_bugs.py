@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import os
 import re
 import shutil
@@ -60,7 +61,7 @@ class Finding:
     kind: str
     message: str
     case_file: Path
-    seconds: float
+    seconds: float  # Until it was shrunk, or infinity if that was not within the time limit.
 
 
 def say(text: str) -> None:
@@ -118,7 +119,7 @@ class Bench:
         return ["--target", release.target, "--python", str(self.pythons[environment]), *options]
 
     def campaign(self, release: Release, seed: int) -> list[Finding]:
-        """Returns the findings that were shrunk within the time limit, the earliest first."""
+        """Returns the findings, the earliest first."""
         directory = self.out / f"{release.name.lower().replace(' ', '-')}-seed-{seed}"
         command = [self.convfuzz, "run", *self.target_flags(release, release.environment)]
         command += [f"--seed={seed}", f"--time={self.time_limit}s", f"--jobs={self.jobs}", f"--out={directory}"]
@@ -139,10 +140,11 @@ class Bench:
         say(f"{release.name}, seed {seed}: {summary['cases']} cases, {len(summary['findings'])} findings")
         findings = []
         for entry in summary["findings"]:
-            seconds = announced.get(entry["id"])
-            if seconds is not None and seconds <= self.time_limit:
-                case_file = directory / "findings" / entry["id"] / "case.json"
-                findings.append(Finding(entry["id"], entry["kind"], entry["message"], case_file, seconds))
+            seconds = announced.get(entry["id"], math.inf)
+            if not entry["shrunk"] or seconds > self.time_limit:
+                seconds = math.inf
+            case_file = directory / "findings" / entry["id"] / "case.json"
+            findings.append(Finding(entry["id"], entry["kind"], entry["message"], case_file, seconds))
         return sorted(findings, key=lambda finding: finding.seconds)
 
     def meets(self, case_file: Path, clauses: list[str]) -> bool:
@@ -168,11 +170,11 @@ class Bench:
             return False
         return bug.absent_from is None or self.replay(finding.case_file, release, bug.absent_from) == "passes"
 
-    def seconds_to_find(self, bug: Bug, release: Release, findings: list[Finding]) -> float | None:
+    def first_match(self, bug: Bug, release: Release, findings: list[Finding]) -> Finding | None:
         for finding in findings:
             if self.is_the_bug(finding, bug, release):
                 say(f"  {finding.id} is {bug.link}")
-                return finding.seconds
+                return finding
         return None
 
     def reported_case(self, bug: Bug, release: Release) -> str:
@@ -223,11 +225,13 @@ def print_table(bench: Bench, releases: list[Release], seeds: list[int]) -> None
         for bug in release.bugs:
             cells = [release.name, describe(bug), bench.reported_case(bug, release)]
             for seed, findings in campaigns.items():
-                seconds = bench.seconds_to_find(bug, release, findings)
-                if seconds is None:
+                finding = bench.first_match(bug, release, findings)
+                if finding is None:
                     cells.append("missed")
+                elif finding.seconds == math.inf:
+                    cells.append("missed (unshrunk)")
                 else:
-                    cells.append(f"{seconds:.0f} s")
+                    cells.append(f"{finding.seconds:.0f} s")
                     found[seed] += 1
             print(f"| {' | '.join(cells)} |", flush=True)
     total = sum(len(release.bugs) for release in releases)
