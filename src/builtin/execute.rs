@@ -1,10 +1,9 @@
 //! Moves each tile's share of the tensors in and out of its buffers, around the kernel.
 
 use super::geometry::Dim;
-use super::kernels::{self, Local, Produce};
-use super::memory::Operands;
+use super::kernels::{self, Local, Produce, round_to};
 use super::plan::{self, Plan, Tile};
-use super::round_to;
+use super::stages::Operands;
 use crate::case::{Case, Op, Pass};
 use std::ops::Range;
 

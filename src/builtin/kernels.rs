@@ -2,6 +2,7 @@
 
 use super::geometry::Dim;
 use super::plan::{Method, Plan};
+use crate::case::Dtype;
 
 const WINDOW_BLOCK: usize = 128;
 
@@ -150,5 +151,14 @@ fn im2col(
                 .zip(row)
                 .for_each(|(window, value)| stage[window.start + at] += value);
         }
+    }
+}
+
+pub fn round_to(dtype: Dtype, value: f64) -> f64 {
+    match dtype {
+        Dtype::F32 => f64::from(value as f32),
+        Dtype::F16 => half::f16::from_f32(value as f32).to_f32().into(),
+        Dtype::Bf16 => half::bf16::from_f32(value as f32).to_f32().into(),
+        _ => value,
     }
 }

@@ -1,6 +1,6 @@
 //! Operands in the layouts that the case asks for, and a result buffer with guards.
 
-use super::stages::Stages;
+use super::stages::{Operands, Stages};
 use crate::case::{Case, Inputs, Layout, Tensor, View};
 use crate::oracle::Returned;
 use crate::target::{Refusal, Reply};
@@ -52,16 +52,6 @@ pub struct Stored {
     pub x: Buffer,
     pub w: Buffer,
     pub dy: Buffer,
-}
-
-/// The operands as the kernels read them, in logical order.
-pub struct Operands {
-    pub x: Vec<f32>,
-    pub w: Vec<f32>,
-    pub dy: Vec<f32>,
-    pub bias: Vec<f32>,
-    pub residual: Vec<f32>,
-    pub stages: Stages,
 }
 
 impl Stored {

@@ -1,6 +1,6 @@
 //! Picks a kernel and block sizes, and splits the work over tiles.
 
-use crate::case::{Case, Dtype, Op};
+use crate::case::{Case, Dtype, Op, PlanOptions};
 use serde::Serialize;
 use serde_json::Value;
 use std::ops::Range;
@@ -15,6 +15,14 @@ const MAX_STAGE_ELEMENTS: u64 = 1 << 22;
 pub enum Method {
     Direct,
     Im2col,
+}
+
+/// What the planner is asked for in one pass.
+#[derive(Clone)]
+pub struct PassOptions {
+    pub partials: Dtype,
+    pub plan: PlanOptions,
+    pub constraints: Value,
 }
 
 /// What the planner takes from PopLibs' plan constraints.

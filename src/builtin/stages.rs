@@ -1,9 +1,18 @@
 //! The work around the kernels: pads, zero points, fused operations and requantising.
 
-use super::memory::Operands;
 use crate::case::quantization::{W_SCALE, X_SCALE, Y_SCALE, byte_range};
 use crate::case::stages::{Action, BATCH_NORM_EPSILON, Extent, post_constant, pre_constant};
 use crate::case::{Axis, Case, Inputs, PostOp, PreOp};
+
+/// The operands as the kernels read them, in logical order.
+pub struct Operands {
+    pub x: Vec<f32>,
+    pub w: Vec<f32>,
+    pub dy: Vec<f32>,
+    pub bias: Vec<f32>,
+    pub residual: Vec<f32>,
+    pub stages: Stages,
+}
 
 /// One pre-op or post-op, with its constant if it has one.
 pub struct Stage<Op> {

@@ -5,7 +5,7 @@ use super::ledger::{FailedSeed, JournalEntry};
 use super::progress::Progress;
 use super::ranges::Ranges;
 use super::recorder::WRITE_INTERVAL;
-use super::runner::Shared;
+use super::shared::Shared;
 use super::steering::Steering;
 use super::stopwatch::Stopwatch;
 use crate::base::error::{Error, Result};

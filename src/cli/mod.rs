@@ -34,9 +34,24 @@ mod status {
     pub const INTERRUPTED: u8 = 130;
 }
 
+const HELP_TEMPLATE: &str = "\
+{about}
+
+{usage-heading} {usage}
+
+Commands:
+{subcommands}
+
+Examples:
+  convfuzz run                            # a first campaign, on the built-in target
+  convfuzz run --target torch --time 1m   # one minute on PyTorch
+  convfuzz run --help                     # every flag of a command
+
+With no command, it stands in for PopLibs' single_conv_layer_random.py and runs a conv binary once:
+{options}
+";
+
 /// A seeded convolution fuzzer that turns each failure into a tiny case that reproduces.
-///
-/// Without a command it does one run of a conv binary, as single_conv_layer_random.py does.
 #[derive(Parser)]
 #[command(
     name = "convfuzz",
@@ -47,7 +62,9 @@ mod status {
     allow_negative_numbers = true
 )]
 #[command(
-    after_help = "Examples:\n  convfuzz run --target torch --time 1m\n  convfuzz --seed 7 --binary builtin --ci-test"
+    override_usage = "convfuzz <COMMAND> [FLAGS]",
+    help_template = HELP_TEMPLATE,
+    mut_args = |flag: clap::Arg| flag.help_heading(None::<&str>).hide_possible_values(true)
 )]
 struct Cli {
     #[command(subcommand)]
@@ -58,7 +75,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a campaign: many seeds, in parallel, with results in a directory
+    /// Run a campaign: test many cases, and turn failures into findings
     #[command(
         after_help = "Examples:\n  convfuzz run --target torch --time 10m --known known.json\n  convfuzz run --binary builtin --cases 500 --ci-test"
     )]
@@ -73,7 +90,7 @@ enum Command {
         after_help = "Example:\n  convfuzz replay convfuzz.out/findings/3fa9c1 --target onnxruntime"
     )]
     Replay(Box<replay::Args>),
-    /// Reduce a failing case
+    /// Shrink a failing case into a finding
     #[command(after_help = "Example:\n  convfuzz shrink case.json --target torch")]
     Shrink(Box<shrink::Args>),
     /// Name the releases in which a finding's bug came and went
@@ -86,7 +103,7 @@ enum Command {
         after_help = "Example:\n  ONEDNN_VERBOSE=1 python model.py | convfuzz import > layers.jsonl"
     )]
     Import(import::Args),
-    /// Render one run, or merge shards and render them
+    /// Write the reports of one run, or of several shards as one
     #[command(
         after_help = "Examples:\n  convfuzz report shard-* --out nightly\n  convfuzz report convfuzz.out --timeline"
     )]
@@ -102,7 +119,7 @@ enum Command {
     /// Say which libraries are usable here, and how to get the others
     #[command(after_help = "Example:\n  convfuzz targets --python .venv/bin/python")]
     Targets(targets::Args),
-    /// The built-in conv binary, with single_conv_layer's command line
+    /// Run one layer on the built-in target, with PopLibs' flags
     #[command(disable_help_flag = true, override_help = crate::builtin::layer::HELP)]
     Layer(layer::Args),
     /// Print completions for a shell

@@ -356,3 +356,23 @@ impl Drop for Process {
             .for_each(|scratch| scratch.forget(self.group));
     }
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_that_outgrows_its_ceiling_is_stopped() {
+        let launch = Launch {
+            command: ["tail", "/dev/zero"].map(OsString::from).into(),
+            // In case the ceiling does not work.
+            memory_limit: Some(2 << 30),
+            ..Launch::default()
+        };
+        let mut process = launch.start(Streams::Logged(100), None).unwrap();
+        process.memory_ceiling = Some(16 << 20);
+        let ended = process.wait(None).unwrap();
+        let seen = process.observe_loss("it", ended, Duration::MAX);
+        assert_eq!(seen.ending, Ending::Outgrew(16 << 20));
+    }
+}

@@ -9,8 +9,11 @@ mod browser;
 mod conformance;
 mod data;
 mod gate;
+mod kernels;
 mod logs;
+mod memory;
 mod own_kernel;
+mod releases;
 mod reproducers;
 mod stages;
 

@@ -5,7 +5,7 @@ use crate::python;
 
 const RETURN: &str = "    return y + ";
 
-fn adapter_with(place: &Place, statement: &str) {
+pub fn adapter_with(place: &Place, statement: &str) {
     let source = place.read("examples/python/my_conv.py");
     assert!(source.contains(RETURN));
     place.write(
@@ -105,27 +105,6 @@ fn a_poisoned_heap_shows_an_uninitialised_read() {
         .run("run --target mine.py --seed 1 --max-findings 1")
         .exits(1)
         .says("e38");
-}
-
-#[test]
-#[cfg(target_os = "linux")]
-fn check_heap_shows_a_write_one_byte_past_a_block() {
-    let place = Place::new();
-    adapter_with(
-        &place,
-        "b = np.empty(5001, np.uint8); __import__('ctypes').memset(b.ctypes.data, 0, 5000 + min(step_w, 2))",
-    );
-    place.write("case.json", r#"{"field":[9,9],"kernel":3,"stride":3}"#);
-    place.run("replay case.json --target mine.py").exits(0);
-    place
-        .run("shrink case.json --target mine.py --check-heap --out found")
-        .exits(1)
-        .says("needs stride ≥ 2 on the last axis");
-    place.run("replay found/*").exits(1).says("--check-heap");
-    assert_ne!(
-        place.sh(&format!("{} found/*/repro.py", python())).status,
-        0
-    );
 }
 
 #[test]

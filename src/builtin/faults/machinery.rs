@@ -1,7 +1,7 @@
 //! Mistakes in what surrounds the geometry: groups, plans, layouts, caches, fusion and types.
 
 use super::{Fault, Hook, is_forward_conv};
-use crate::builtin::round_to;
+use crate::builtin::kernels::round_to;
 use crate::case::{Case, Data, Dtype, Layout, Op, Pass, PostOp};
 use std::sync::atomic::{AtomicU32, Ordering};
 

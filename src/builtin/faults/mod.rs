@@ -7,9 +7,9 @@ mod tensors;
 mod values;
 
 use super::geometry::Dim;
-use super::layer::PassOptions;
-use super::memory::{Operands, Output, Stored};
-use super::plan::{Plan, Tile};
+use super::memory::{Output, Stored};
+use super::plan::{PassOptions, Plan, Tile};
+use super::stages::Operands;
 use crate::case::{Case, Inputs, Op, Pass, Tensor};
 
 /// The stage whose product a fault spoils, and how.

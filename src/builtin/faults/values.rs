@@ -1,8 +1,8 @@
 //! Mistakes that only some values bring out: zeros, signs, repeats, magnitudes and special values.
 
 use super::{Fault, Hook, is_forward_conv};
-use crate::builtin::memory::Operands;
-use crate::builtin::round_to;
+use crate::builtin::kernels::round_to;
+use crate::builtin::stages::Operands;
 use crate::case::{Case, Dtype, Pass};
 
 /// A fast path that inspects an operand pays only from this many elements.

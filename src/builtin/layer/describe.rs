@@ -1,8 +1,7 @@
 //! What the binary says about its plan: PopLibs' debug log, and a JSON graph.
 
-use super::flags::PassOptions;
 use crate::builtin::placement::{Location, Placed};
-use crate::builtin::plan::Plan;
+use crate::builtin::plan::{PassOptions, Plan};
 use crate::case::Case;
 use crate::format::poplibs::type_name;
 use serde_json::{Value, json};

@@ -4,7 +4,7 @@ use crate::base::text;
 use crate::builtin::faults::Faults;
 use crate::builtin::placement::{DEFAULT_TILE_BYTES, Location, Placement};
 use crate::builtin::plan::Constraints;
-use crate::case::{Case, Dtype, Pass, PlanOptions};
+use crate::case::{Case, Dtype, Pass};
 use crate::format::poplibs::Flags;
 use serde_json::{Value, json};
 
@@ -59,14 +59,6 @@ const WITHOUT_EFFECT: [&str; 19] = [
     "fp8-format-weights",
     "fp8-format-bwd",
 ];
-
-/// What the planner is asked for in one pass.
-#[derive(Clone)]
-pub struct PassOptions {
-    pub partials: Dtype,
-    pub plan: PlanOptions,
-    pub constraints: Value,
-}
 
 pub struct Layer {
     pub cases: Vec<Case>,

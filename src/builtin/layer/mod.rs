@@ -3,12 +3,12 @@
 mod describe;
 mod flags;
 
-pub use flags::{HELP, PassOptions};
+pub use flags::HELP;
 
 use super::faults::Hook;
+use super::pipeline::{Builtin, supports};
 use super::placement::{self, Placed};
-use super::plan::{Constraints, Plan};
-use super::{Builtin, supports};
+use super::plan::{Constraints, PassOptions, Plan};
 use crate::case::{Case, Data, Dtype, Pass, Pattern};
 use crate::oracle::{Test, Verdict, judge_result};
 use crate::target::Refusal;

@@ -49,7 +49,7 @@ struct slot {
 };
 
 static struct control own_control, *control = &own_control;
-static bool is_usable, poisons;
+static bool is_usable, poisons, has_deep_binding;
 static size_t page;
 static char *arena;
 static size_t arena_used;
@@ -172,7 +172,8 @@ static void *guarded(size_t size, size_t alignment) {
   uint8_t mode = control->mode;
   if (!mode || !is_usable || !size || size > MAX_BLOCK_BYTES) return NULL;
   if (!alignment || alignment & (alignment - 1) || alignment > page) return NULL;
-  bool is_small = size < SMALL_BYTES && alignment <= MALLOC_ALIGNMENT;
+  bool is_plain = alignment <= MALLOC_ALIGNMENT, is_small = is_plain && size < SMALL_BYTES;
+  if (is_plain && has_deep_binding) return NULL;
   if (is_small && !(mode & SMALL_BLOCKS)) return NULL;
   if (alignment < MALLOC_ALIGNMENT) alignment = MALLOC_ALIGNMENT;
 
@@ -266,10 +267,11 @@ size_t malloc_usable_size(void *block) {
   return find_next() ? next.malloc_usable_size(block) : 0;
 }
 
-/* A library loaded with RTLD_DEEPBIND would hand our blocks to the C library's `free`.
+/* A library loaded with RTLD_DEEPBIND would hand what `strdup` gives it to the C library's own `free`.
+ * So from then on only aligned blocks are guarded, which libraries free themselves.
  * The call must stay a tail call, since `dlopen` searches its caller's RUNPATH. */
 void *dlopen(const char *name, int flags) {
-  if (flags & RTLD_DEEPBIND) is_usable = false, control->has_guarded = 0;
+  if (flags & RTLD_DEEPBIND) has_deep_binding = true;
   find_next();
   return next.dlopen(name, flags);
 }
