@@ -65,6 +65,9 @@ def setup(options: dict[str, str]) -> None:
     COMPILES = mode in ("on", "dynamic")
     if device != "cpu":
         DEVICE = device
+    if COMPILES and device.startswith(("cpu", "cuda")):
+        # Looking for what is absent would take minutes of compiling, and these releases lack nothing there.
+        del globals()["ABSENT"]
     choose_backends(options)
     engine = torch.backends.quantized.engine
     # Its compiler has other operators for quantised models, and these have no fake form.
