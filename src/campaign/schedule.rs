@@ -63,17 +63,17 @@ impl Schedule {
         self.last_case.is_some_and(|end| Instant::now() >= end)
     }
 
-    fn into_grace(&self, part: f64) -> Option<Instant> {
+    fn within_grace(&self, part: f64) -> Option<Instant> {
         self.last_case?.checked_add(self.grace?.mul_f64(part))
     }
 
     /// When a call that is still running is given up.
     pub fn calls_end(&self) -> Option<Instant> {
-        self.into_grace(CALLS_END)
+        self.within_grace(CALLS_END)
     }
 
     pub fn scripts_end(&self) -> Option<Instant> {
-        self.into_grace(SCRIPTS_END)
+        self.within_grace(SCRIPTS_END)
     }
 
     /// All that triage may spend before the last case.
@@ -97,7 +97,7 @@ impl Schedule {
 
     /// When an examination that starts now must settle for what it has.
     pub fn examination_end(&self, spent: f64, are_cases_done: bool) -> Option<Instant> {
-        let end = self.into_grace(TRIAGE_ENDS)?;
+        let end = self.within_grace(TRIAGE_ENDS)?;
         let left = Duration::from_secs_f64((self.triage_seconds()? - spent).max(0.0));
         let out_of_share = Instant::now().checked_add(left)?;
         if are_cases_done || Some(out_of_share) >= self.last_case {
@@ -108,7 +108,7 @@ impl Schedule {
 
     /// When triage starts nothing more, once the cases are done.
     pub fn final_triage_end(&self) -> Instant {
-        self.into_grace(TRIAGE_ENDS / 2.0)
+        self.within_grace(TRIAGE_ENDS / 2.0)
             .unwrap_or_else(|| Instant::now() + FINAL_TRIAGE)
     }
 }

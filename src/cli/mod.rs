@@ -64,7 +64,7 @@ With no command, it stands in for PopLibs' single_conv_layer_random.py and runs 
 #[command(
     override_usage = "convfuzz <COMMAND> [FLAGS]",
     help_template = HELP_TEMPLATE,
-    mut_args = |flag: clap::Arg| flag.help_heading(None::<&str>).hide_possible_values(true)
+    mut_args = |flag: clap::Arg| flag.help_heading(None::<&str>)
 )]
 struct Cli {
     #[command(subcommand)]

@@ -186,22 +186,22 @@ impl<'a> Importer<'a> {
         )
         .map_err(|cause| Error::reading(path, cause))?;
 
-        // Equal layers become one case, which keeps all their names.
-        let mut names: HashMap<&Case, Vec<&str>> = HashMap::new();
-        for (name, case) in &layers {
+        // Equal layers become one case, which has all their names. The later ones are dropped as duplicates.
+        let mut names: Vec<String> = layers.iter().map(|(name, _)| name.clone()).collect();
+        let mut firsts: HashMap<&Case, usize> = HashMap::new();
+        for (index, (name, case)) in layers.iter().enumerate() {
             if let Ok(case) = case
                 && !self.keeps_duplicates
+                && let first = *firsts.entry(case).or_insert(index)
+                && first != index
             {
-                names.entry(case).or_default().push(name);
+                names[first] += &format!(", {name}");
             }
         }
-        for (name, case) in &layers {
-            let all_names = case.as_ref().ok().and_then(|case| names.get(case));
+        for ((_, case), name) in layers.into_iter().zip(names) {
             let cases = case
-                .clone()
                 .map(|case| vec![case])
                 .map_err(|cause| format!("{name}: {cause}"));
-            let name = all_names.map_or(name.clone(), |names| names.join(", "));
             self.deliver(cases, Some(name), &Place { path, line: 0 })?;
         }
         Ok(())

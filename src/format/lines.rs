@@ -3,7 +3,7 @@
 use super::benchdnn::Action;
 use super::import::{Importer, Place};
 use super::native::{self, Nesting};
-use super::{cudnn, miopen, miopen_test, poplibs, verbose};
+use super::{commands, cudnn, miopen_test, poplibs};
 use crate::base::error::{Error, Result, reject};
 use crate::base::text::{self, MAX_DOCUMENT_BYTES, MAX_LINE_BYTES};
 use regex::Regex;
@@ -43,17 +43,38 @@ fn code_spans(line: &str) -> Vec<&str> {
     let parts = line.split('`').filter(|part| !part.is_empty());
     let skipped = usize::from(!line.starts_with('`'));
     let spans = parts.skip(skipped).step_by(2);
-    spans.filter(|span| WORTH_READING.is_match(span)).collect()
+    spans.filter(|span| is_worth_reading(span)).collect()
 }
 
-static WORTH_READING: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"_verbose,|MIOpenDriver|conv_layer|--|[ik][cdhw]-?[0-9]|oc[0-9]")
-        .expect("valid pattern")
-});
+fn is_worth_reading(line: &str) -> bool {
+    // A flag, a word of benchdnn's, or the start of a command that goes on in the next line.
+    static PROMISING: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"conv_layer|--|[ik][cdhw]-?[0-9]|oc[0-9]").expect("valid pattern")
+    });
+    PROMISING.is_match(line) || commands::is_recognised(line)
+}
+
+fn opens_json(line: &str) -> bool {
+    let opens_list = |rest: &str| rest.is_empty() || rest.trim_start().starts_with('{');
+    line.starts_with('{') || line.strip_prefix('[').is_some_and(opens_list)
+}
+
+/// A comment or a Markdown fence, which may come before a case that spans lines.
+fn is_preamble(line: &str) -> bool {
+    ["#", "//", "```"].iter().any(|mark| line.starts_with(mark))
+}
+
+/// What the first line of substance showed the file to be.
+#[derive(Clone, Copy, PartialEq)]
+enum Content {
+    Json,
+    /// In a log, an unclosed bracket must not swallow the lines that follow.
+    Log,
+}
 
 impl Importer<'_> {
     pub fn read_text(&mut self, path: &Path, reader: &mut dyn BufRead) -> Result<()> {
-        let (mut bytes, mut pending, mut is_json_file) = (Vec::new(), Pending::Nothing, None);
+        let (mut bytes, mut pending, mut content) = (Vec::new(), Pending::Nothing, None);
         let mut place = Place { path, line: 0 };
         let mut cudnn_call = None;
         for number in 1.. {
@@ -79,31 +100,18 @@ impl Importer<'_> {
             let spans = code_spans(line);
             if !spans.is_empty() && matches!(pending, Pending::Nothing) {
                 for span in spans {
-                    pending = self.line(
-                        unquoted(span),
-                        pending,
-                        span.starts_with('{'),
-                        false,
-                        &place,
-                    )?;
+                    pending = self.line(unquoted(span), pending, Content::Log, &place)?;
                 }
                 continue;
             }
-            // A comment or a Markdown fence may come before a case that spans lines.
-            let is_preamble = is_json_file.is_none()
-                && ["#", "//", "```"].iter().any(|mark| line.starts_with(mark));
-            if !(line.is_empty() || is_preamble) || matches!(pending, Pending::Json(..)) {
-                let opens_json = line.starts_with('{')
-                    || line
-                        .strip_prefix('[')
-                        .is_some_and(|rest| rest.is_empty() || rest.trim_start().starts_with('{'));
-                pending = self.line(
-                    line,
-                    pending,
-                    opens_json,
-                    *is_json_file.get_or_insert(opens_json),
-                    &place,
-                )?;
+            let is_filler = line.is_empty() || (content.is_none() && is_preamble(line));
+            if !is_filler || matches!(pending, Pending::Json(..)) {
+                let seen = if opens_json(line) {
+                    Content::Json
+                } else {
+                    Content::Log
+                };
+                pending = self.line(line, pending, *content.get_or_insert(seen), &place)?;
             }
         }
         self.finish_cudnn(cudnn_call, &place)?;
@@ -119,8 +127,7 @@ impl Importer<'_> {
         &mut self,
         line: &str,
         pending: Pending,
-        opens_json: bool,
-        is_json_file: bool,
+        content: Content,
         place: &Place,
     ) -> Result<Pending> {
         let (text, is_command) = match pending {
@@ -130,16 +137,17 @@ impl Importer<'_> {
             Pending::Token(start) => return self.batch_line(line, start, place),
             Pending::Command(start) => (std::borrow::Cow::Owned(format!("{start} {line}")), true),
             Pending::Nothing
-                if opens_json && !line.contains("_verbose,") && !line.contains("MIOpenDriver") =>
+                if opens_json(line)
+                    && !line.contains("_verbose,")
+                    && !line.contains("MIOpenDriver") =>
             {
-                // In a log, an unclosed bracket must not swallow the lines that follow.
-                return if is_json_file {
+                return if content == Content::Json {
                     self.json_line(line.into(), line, Nesting::default(), place)
                 } else {
                     self.json(line, false, place).map(|()| Pending::Nothing)
                 };
             }
-            Pending::Nothing if line.starts_with('#') || !WORTH_READING.is_match(line) => {
+            Pending::Nothing if line.starts_with('#') || !is_worth_reading(line) => {
                 return Ok(Pending::Nothing);
             }
             Pending::Nothing => (
@@ -201,26 +209,10 @@ impl Importer<'_> {
 
     /// Returns whether the line was a verbose line or a command of a tool other than benchdnn.
     fn command(&mut self, line: &str, place: &Place) -> Result<bool> {
-        let is_poplibs = line.contains("--input-channels")
-            || (line.contains("--conv") && line.contains("inputFieldShape"));
-        let cases = match line {
-            _ if line.contains("_verbose,") => {
-                verbose::read(line, &mut self.counts.notes).map(|case| case.map(|case| vec![case]))
-            }
-            _ if line.contains("MIOpenDriver") => miopen::read(line),
-            _ if miopen_test::is_command(line) => {
-                Some(miopen_test::read(line, &mut self.counts.notes))
-            }
-            // The script repeats a failed command in this line, with other quoting.
-            _ if line.contains("TestFailure:") => None,
-            _ if is_poplibs || (line.contains("conv_layer") && line.contains("--field")) => {
-                Some(poplibs::read_command(line, &mut self.counts.notes))
-            }
-            _ => return Ok(false),
-        };
-        cases
-            .map_or(Ok(()), |cases| self.deliver(cases, None, place))
-            .map(|()| true)
+        if let Some(cases) = commands::read(line, &mut self.counts.notes) {
+            self.deliver(cases, None, place)?;
+        }
+        Ok(commands::is_recognised(line))
     }
 
     fn batch_line(&mut self, line: &str, mut joined: String, place: &Place) -> Result<Pending> {

@@ -1,6 +1,7 @@
 //! Cases to and from other tools' notations, and our own case files.
 
 pub mod benchdnn;
+mod commands;
 mod cudnn;
 mod import;
 mod layer;

@@ -4,6 +4,8 @@
 mod blocked;
 mod crash_log;
 mod data;
+#[cfg(test)]
+mod data_tests;
 pub mod expect;
 mod expected;
 mod fold;

@@ -29,16 +29,15 @@ pub fn set_sign(case: &Case, sign: Sign, values: &mut [f32]) {
 }
 
 pub fn repeat(case: &Case, input: Input, values: &mut [f32], rng: &mut ChaCha) {
-    let repeats = case.data.of(input).repeats;
-    let layout = case.layout_of(input);
-    if repeats == Repeats::Constant || layout == Layout::Broadcast {
-        values.fill(values[0]);
-    } else if layout == Layout::BroadcastField {
-        for plane in values.chunks_mut(Planes::of(case, input).length) {
-            plane.fill(plane[0]);
+    match (case.data.of(input).repeats, case.layout_of(input)) {
+        (Repeats::Constant, _) | (_, Layout::Broadcast) => values.fill(values[0]),
+        (_, Layout::BroadcastField) => {
+            for plane in values.chunks_mut(Planes::of(case, input).length) {
+                plane.fill(plane[0]);
+            }
         }
-    } else if repeats == Repeats::Filters {
-        repeat_filters(case, values, rng);
+        (Repeats::Filters, _) => repeat_filters(case, values, rng),
+        (Repeats::None, _) => {}
     }
 }
 

@@ -73,7 +73,7 @@ impl Library {
         if self.is_bare {
             vec![self.needs.clone(), vec!["--no-deps", package]]
         } else {
-            vec![[&self.needs[..], &[package]].concat()]
+            vec![[&[package], &self.needs[..]].concat()]
         }
     }
 

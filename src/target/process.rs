@@ -47,7 +47,7 @@ pub enum Streams {
 }
 
 pub(super) enum Child {
-    Spawned(duct::Handle),
+    Spawned(Box<duct::Handle>),
     /// A template's child. The template writes how it ended to `status`.
     Forked {
         status: PipeReader,
@@ -184,7 +184,7 @@ impl Launch {
         });
         let handle = expression.start()?;
         let group = handle.pids()[0];
-        let child = Child::Spawned(handle);
+        let child = Child::Spawned(handle.into());
         Ok(Process::new(child, group, output, log_limit, scratch))
     }
 }

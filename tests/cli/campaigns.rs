@@ -120,6 +120,7 @@ fn max_findings_stops_a_run() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn only_new_findings_fail_the_build() {
     let place = Place::new();
     place

@@ -5,6 +5,7 @@ use regex::Regex;
 use std::path::Path;
 
 #[test]
+#[ignore = "slow"]
 fn the_commands_in_the_docs_work() {
     let check = |place: &Place, command: &str| {
         _ = place
@@ -45,6 +46,36 @@ fn links_lead_somewhere_and_listings_match_their_files() {
             "{}",
             &name[1]
         );
+    }
+}
+
+#[test]
+fn every_library_has_a_row_and_a_conformance_test() {
+    let place = Place::new();
+    let read = |name: &str| std::fs::read_to_string(Path::new(REPOSITORY).join(name)).unwrap();
+    let (page, tests) = (
+        read("docs/targets.md"),
+        read("tests/libraries/conformance.rs"),
+    );
+    let targets = place.run("targets --json --python ./none").json_lines();
+    assert!(targets.len() > 1);
+    for target in &targets[1..] {
+        let name = target["name"].as_str().unwrap();
+        assert!(page.contains(&format!("| `{name}` |")), "{name}");
+        assert!(tests.contains(&format!("fn {name}()")), "{name}");
+    }
+}
+
+#[test]
+fn the_c_header_knows_every_stage() {
+    let place = Place::new();
+    let header = place.read("scripts/convfuzz_worker.h");
+    for key in ["pre_ops", "post_ops"] {
+        let refusal = place.run(&format!("gen --only {key}=unknown")).exits(2).err;
+        let (_, stages) = refusal.trim().split_once("use one of ").unwrap();
+        for stage in stages.split(", ") {
+            assert!(header.contains(&format!("\"{stage}\"")), "{stage}");
+        }
     }
 }
 

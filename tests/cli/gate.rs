@@ -22,6 +22,7 @@ fn night(place: &Place, seed: u64, flags: &str) -> crate::common::Ran {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_accepted_fault_hides_no_other_alone_or_beside_it() {
     for (first, second) in [
         ("padding-beyond-register", "wrong-edge"),
@@ -45,6 +46,7 @@ fn an_accepted_fault_hides_no_other_alone_or_beside_it() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn another_fault_that_fails_only_some_witnesses_does_not_shrink_into_the_entry() {
     let place = Place::new();
     accept(&place, "--fault patch-path-dilation");
@@ -52,6 +54,15 @@ fn another_fault_that_fails_only_some_witnesses_does_not_shrink_into_the_entry()
 }
 
 #[test]
+fn a_fault_does_not_shrink_into_a_known_one_of_another_pass() {
+    let place = Place::new();
+    accept(&place, "--fault bias-gradient");
+    let both = "--fault bias-gradient,unit-axis-stride --max-findings 1";
+    night(&place, 77_000_597, both).exits(1).says("odd stride");
+}
+
+#[test]
+#[ignore = "slow"]
 fn a_fault_with_many_forms_stays_known_on_other_nights() {
     for fault in ["guessed-layout", "empty-work-skips-bias", "int8-saturation"] {
         let place = Place::new();
@@ -73,6 +84,7 @@ fn a_fault_with_many_forms_stays_known_on_other_nights() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_bug_is_fixed_when_its_witnesses_pass_and_not_when_it_is_undrawn() {
     let place = Place::new();
     accept(&place, "--fault channel-tail");
@@ -98,6 +110,7 @@ fn a_bug_is_fixed_when_its_witnesses_pass_and_not_when_it_is_undrawn() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn accepting_what_broke_an_entry_makes_the_nights_green_again() {
     let place = Place::new();
     accept(&place, "--fault padding-beyond-register");
@@ -112,6 +125,7 @@ fn accepting_what_broke_an_entry_makes_the_nights_green_again() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn accepting_one_finding_leaves_the_other_new() {
     let place = Place::new();
     let faults = "--fault channel-tail,wrong-edge";

@@ -1,4 +1,6 @@
 //! The binary, end to end. These tests need only Rust and a POSIX shell.
+//!
+//! Those marked slow run with `cargo test -- --ignored`, as CI does.
 
 #[path = "../common/mod.rs"]
 mod common;

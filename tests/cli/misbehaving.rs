@@ -24,6 +24,7 @@ fn run_once_bad(place: &Place, case: &str, hello: &str, misdeed: &str) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_lost_worker_costs_one_case() {
     let linger = "sleep 600 & echo $! >> ids";
     let shared = r#"$(printf '%s' "$request" | sed 's/.*"shared":"\([^"]*\)".*/\1/')"#;
@@ -125,6 +126,7 @@ fn a_lost_worker_costs_one_case() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_worker_that_stops_reading_times_out_and_fails_the_build() {
     let place = Place::new();
     run_once_bad(
@@ -138,6 +140,7 @@ fn a_worker_that_stops_reading_times_out_and_fails_the_build() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_worker_that_never_starts_gets_one_message() {
     let place = Place::new();
     let greet = |hello: String| format!("echo '{hello}' >&4");

@@ -3,6 +3,7 @@
 use crate::common::Place;
 
 #[test]
+#[ignore = "slow"]
 fn a_failure_that_time_leaves_unexamined_is_red_and_a_resume_finishes_it() {
     let place = Place::new();
     // Every process after the first is too slow for the run, until the gate opens.
@@ -23,6 +24,7 @@ fn a_failure_that_time_leaves_unexamined_is_red_and_a_resume_finishes_it() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_case_that_outlasts_the_run_is_named_and_never_green() {
     let place = Place::new();
     let hello = r#"{"protocol": 1, "name": "slow", "supports": {"ranks": [1], "passes": ["fwd"], "dtypes": ["f32"]}}"#;
@@ -39,6 +41,7 @@ fn a_case_that_outlasts_the_run_is_named_and_never_green() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_timed_run_draws_around_an_understood_bug_unless_told_not_to() {
     let place = Place::new();
     let run =

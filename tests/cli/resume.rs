@@ -8,6 +8,7 @@ const CAMPAIGN: &str = "run --seed 1 --cases 12000 --jobs 2 --fault channel-tail
 const STUCK: &str = "trap '' TERM; sleep 600 & echo $$ $! >> ids; wait";
 
 #[test]
+#[ignore = "slow"]
 fn twenty_kills_lose_no_seed_and_count_none_twice() {
     let place = Place::new();
     place.run(&format!("{CAMPAIGN} --out whole")).exits(1);
@@ -37,6 +38,7 @@ fn twenty_kills_lose_no_seed_and_count_none_twice() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_full_disk_loses_nothing() {
     let place = Place::new();
     let campaign = "run --seed 1 --cases 3000 --fault channel-tail";

@@ -30,6 +30,7 @@ fn classic_seeds_keep_their_commands() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn every_invocation_of_poplibs_ci_passes_under_both_generators() {
     let place = Place::new();
     let seeds = |count: u32, flags: &'static str| {

@@ -6,6 +6,7 @@ use serde_json::Value;
 const CAMPAIGN: &str = "run --seed 10 --cases 2001 --fault channel-tail,stride-remainder";
 
 #[test]
+#[ignore = "slow"]
 fn shards_merge_to_the_totals_of_one_run() {
     let place = Place::new();
     place.run(&format!("{CAMPAIGN} --out whole")).exits(1);

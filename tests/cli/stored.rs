@@ -58,6 +58,7 @@ fn v1_entries_cover_their_bugs_and_no_other() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_v1_id_alone_matches_its_finding_until_accept_upgrades_it() {
     let place = with_v1();
     for (id, fault) in [
@@ -94,6 +95,7 @@ fn a_v1_id_alone_matches_its_finding_until_accept_upgrades_it() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_v1_run_can_be_accepted() {
     let place = with_v1();
     place

@@ -20,6 +20,7 @@ fn assert_reproduces(place: &Place, run: &str, correct: &str) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn wide_finds_every_planted_fault() {
     let place = Place::new();
     let listing = place.run("layer --fault list").out;
@@ -44,6 +45,7 @@ fn wide_finds_every_planted_fault() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn each_kind_of_failure_is_caught_on_a_binary_and_on_a_worker() {
     let place = Place::new();
     for (run, flags, kind) in [
@@ -259,6 +261,7 @@ fn shrink_reduces_a_users_case() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn explaining_a_long_axis_does_not_square_it() {
     let place = Place::new();
     place.write("long.json", r#"{"field":[65537],"kernel":1}"#);
@@ -269,6 +272,7 @@ fn explaining_a_long_axis_does_not_square_it() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_bug_in_a_product_of_sizes_is_one_finding() {
     let place = Place::new();
     place

@@ -24,7 +24,7 @@ fn a_variable_reaches_the_target_and_its_reproducers() {
             "{RUN} --env FAULT=wrong-edge --env 'NOTE=a $(b) c'"
         ))
         .exits(1)
-        .says("--env 'FAULT=wrong-edge'");
+        .says("--env FAULT=wrong-edge --env 'NOTE=a $(b) c'");
     let finding = place.first_finding("run");
     place
         .sh(&format!("rm note; sh {finding}/repro.sh"))

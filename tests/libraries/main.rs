@@ -40,11 +40,34 @@ fn the_commands_in_the_docs_that_need_libraries_work() {
             .replace("python3 ", &format!("{} ", python()));
         let ran = place.sh(&command);
         assert!(
-            ran.status == 0 || (ran.status == 1 && ran.out.contains("new finding")),
+            ran.status == 0
+                || (ran.status == 1
+                    && (ran.out.contains("new finding") || command.contains("# exits 1"))),
             "{command}\n{}{}",
             ran.out,
             ran.err
         );
     };
     assert!(common::docs::run_all("bash", check) > 5);
+}
+
+/// The test above allows any finding. Here each command must have the status that the page gives.
+#[test]
+fn the_walk_through_goes_as_it_says() {
+    let page =
+        std::fs::read_to_string(format!("{}/docs/walkthrough.md", common::REPOSITORY)).unwrap();
+    let place = common::Place::new();
+    let mut output = String::new();
+    for command in common::docs::blocks(&page, "bash").concat().lines() {
+        let typed = command
+            .replace("--time 10m", "--time 1s")
+            .replace("python3 ", &format!("{} ", python()));
+        output += &place
+            .sh(&typed)
+            .exits(command.contains("# exits 1").into())
+            .out;
+    }
+    for line in common::docs::blocks(&page, "text").concat().lines() {
+        assert!(output.contains(line), "{line}\n{output}");
+    }
 }

@@ -14,7 +14,13 @@ use std::path::Path;
 #[command(next_help_heading = "The classic space")]
 pub struct DrawArgs {
     /// The random generator: chacha, or python for the cases of single_conv_layer_random.py [default: chacha]
-    #[arg(long, env = "CONVFUZZ_RNG", ignore_case = true, hide_env_values = true)]
+    #[arg(
+        long,
+        hide_possible_values = true,
+        env = "CONVFUZZ_RNG",
+        ignore_case = true,
+        hide_env_values = true
+    )]
     pub rng: Option<Generator>,
     /// Convolutions per run, which share the budgets; 0 draws 2 to 5 [default: 1]
     #[arg(long, value_name = "N")]
