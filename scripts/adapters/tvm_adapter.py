@@ -42,6 +42,8 @@ SUPPORTS = {
         *EXCLUDES,
         # Its frontend lists neither ConvInteger nor QLinearConv.
         ["dtype=i8,u8", "not qdq"],
+        # It checks for this, and says "expects the output padding less than the strides".
+        ["wide_output_padding"],
     ],
     "typed_results": True,
 }
