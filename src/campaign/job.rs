@@ -327,7 +327,12 @@ impl<'a, 't> Job<'a, 't> {
         if shared.triage_queue().needs_refill() {
             return self.refill_triage_queue().map(|()| true);
         }
-        let Some(failed) = shared.triage_queue().next() else {
+        let most = if are_cases_done {
+            usize::MAX
+        } else {
+            shared.schedule.most_examining()
+        };
+        let Some(failed) = shared.triage_queue().next(most) else {
             return Ok(false);
         };
         let known = shared.triage_queue().known_claims();

@@ -82,6 +82,11 @@ impl Schedule {
         Some(self.triage_share * self.jobs * length.as_secs_f64())
     }
 
+    /// How many jobs may examine at once while there are cases to run.
+    pub fn most_examining(&self) -> usize {
+        (self.triage_share * self.jobs).ceil() as usize
+    }
+
     /// Whether to examine a failure between cases, after `spent` seconds of triage.
     pub fn has_triage_budget(&self, spent: f64) -> bool {
         let earned = self.triage_share * self.jobs * self.began.elapsed().as_secs_f64();
@@ -98,7 +103,8 @@ impl Schedule {
     /// When an examination that starts now must settle for what it has.
     pub fn examination_end(&self, spent: f64, are_cases_done: bool) -> Option<Instant> {
         let end = self.within_grace(TRIAGE_ENDS)?;
-        let left = Duration::from_secs_f64((self.triage_seconds()? - spent).max(0.0));
+        let left = (self.triage_seconds()? - spent).max(0.0);
+        let left = Duration::from_secs_f64(left / self.most_examining().max(1) as f64);
         let out_of_share = Instant::now().checked_add(left)?;
         if are_cases_done || Some(out_of_share) >= self.last_case {
             return Some(end);

@@ -166,7 +166,11 @@ impl TriageQueue {
     }
 
     /// The waiting failure that is likeliest to be a new bug, and among those the quickest to shrink.
-    pub fn next(&mut self) -> Option<FailedSeed> {
+    /// `None` if `most` are being examined already.
+    pub fn next(&mut self, most: usize) -> Option<FailedSeed> {
+        if self.in_hand.len() >= most {
+            return None;
+        }
         let priority = |failure: &Failure| {
             let examinations = self.examinations.get(&Sort::of(failure));
             let is_slow = failure.kind == FailureKind::Timeout;

@@ -43,7 +43,6 @@ pub fn run(args: &Args) -> Result<u8> {
             "bisect needs a Python target; for a worker, use `git bisect run convfuzz replay --bisect`"
         );
     }
-    interrupt::catch_signals()?;
     if args.pythons.is_empty() {
         return over_releases(args, &subject);
     }
@@ -137,7 +136,7 @@ fn ask_to_install(
     // An answer that cannot be read is no.
     _ = std::io::stdin().read_line(&mut answer);
     match answer.trim() {
-        "y" | "Y" | "yes" => interrupt::check(),
+        "y" | "Y" | "yes" => Ok(()),
         _ => Err(Error::Interrupted),
     }
 }
@@ -147,6 +146,7 @@ fn search(
     likely: Option<usize>,
     ask: &mut dyn FnMut(&str) -> Result<Answer>,
 ) -> Result<u8> {
+    interrupt::catch_signals()?;
     let mut has_passed = false;
     let stretch = bisect::search(names.len(), likely, &mut |index| {
         let answer = ask(&names[index])?;

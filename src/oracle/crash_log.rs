@@ -28,24 +28,29 @@ pub(super) struct CrashLog<'a> {
 impl<'a> CrashLog<'a> {
     pub fn read(log: &'a str) -> Self {
         let (output, frames) = log.rsplit_once(STACK_MARK).unwrap_or((log, ""));
+        let frames: Vec<&str> = frames.lines().collect();
+        // The allocator's own frames, and those of `abort`, say nothing of the cause.
+        let is_noise = |line: &&str| line.starts_with("/proc/") || line.contains("(abort+");
+        let start = frames.iter().rposition(is_noise).map_or(0, |last| last + 1);
         let mut lines = output.lines().rev();
         Self {
             output,
             access: lines.find_map(|line| line.strip_prefix(ACCESS_MARK)),
-            stack: frames.lines().filter_map(frame).take(MAX_FRAMES).collect(),
+            stack: frames[start..]
+                .iter()
+                .filter_map(|line| frame(line))
+                .take(MAX_FRAMES)
+                .collect(),
         }
     }
 }
 
-/// From glibc's `PATH(SYMBOL+OFFSET)[ADDRESS]`. `None` for any other line, and for our own frames.
+/// From glibc's `PATH(SYMBOL+OFFSET)[ADDRESS]`. `None` for any other line.
 fn frame(line: &str) -> Option<String> {
     let (place, _) = line.strip_suffix(']')?.rsplit_once("[0x")?;
     let Some((path, symbol)) = place.trim_end().rsplit_once('(') else {
         return Some("generated code".into());
     };
-    if path.starts_with("/proc/") {
-        return None;
-    }
     let file = path.rsplit('/').next().unwrap_or(path);
     let (name, offset) = symbol.trim_end_matches(')').split_once('+')?;
     let frame = if name.is_empty() {
@@ -72,7 +77,7 @@ mod tests {
     fn a_log_splits_into_output_access_and_frames() {
         let log = CrashLog::read(
             "hello\nconvfuzz guard: a write at offset 8, past a block of 8 bytes\n\nconvfuzz stack:\n\
-             [0x7f01]\n/proc/7/fd/3(free+0x1)[0x7f02]\n/lib/a.so(_ZN4dnnl4packEi+0x1c)[0x7f03]\n\
+             /proc/7/fd/3(free+0x1)[0x7f02]\n[0x7f01]\n/lib/a.so(_ZN4dnnl4packEi+0x1c)[0x7f03]\n\
              /lib/a.so(+0x99) [0x7f04]\nSegmentation fault\n",
         );
         assert!(log.output.starts_with("hello") && !log.output.contains("a.so"));

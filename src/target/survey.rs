@@ -123,7 +123,6 @@ fn plain_cases(dtype: Dtype, supports: &Supports) -> Vec<(String, Case)> {
         for (weights, which) in [(Dtype::I8, "not u8_weights"), (Dtype::U8, "u8_weights")] {
             let quantization = Some(Quantization {
                 weights,
-                w_zero_point: crate::case::quantization::middle(weights),
                 result,
                 qdq,
                 ..Quantization::default()

@@ -28,7 +28,8 @@ def run(case, tensors):
         .says("kernel:    <strided>")
         .says("f32 ran as f64 in 300 cases");
     let summary = place.summary("run");
-    assert!(summary["kernels"]["dense"].as_u64() >= summary["passed"].as_u64());
+    let cases = |kernel: &str| summary["kernels"][kernel].as_u64().unwrap();
+    assert!(cases("dense") + cases("<strided>") >= 300);
     assert!(place.read("run/report.html").contains("&lt;strided&gt;: "));
 }
 
