@@ -34,7 +34,7 @@ if [ ! -x "$python" ]; then
     packages=("python=${PYTHON_VERSION:-3.12}" pip)
     # PyPI's Linux wheel of PyTorch pulls in gigabytes of CUDA, so prefer conda-forge's CPU build.
     # Only that way brings oneDNN 3, for examples/onednn.
-    if [[ " $* " == *" torch "* ]]; then packages+=(pytorch-cpu onednn=3); fi
+    if [[ " $* " =~ \ (torch|keras)\  ]]; then packages+=(pytorch-cpu onednn=3); fi
     "$conda" create -y -q -p "$dir" --override-channels -c conda-forge "${packages[@]}"
   else
     python3 -m venv "$dir"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from convfuzz_program import Case, Data, Lines, arguments
+from convfuzz_program import Case, Data, Lines, arguments, arithmetic_words
 
 IMPORT = "from onnx import TensorProto, helper, numpy_helper"
 NUMPY_TYPES = {"f32": "np.float32", "f16": "np.float16", "i8": "np.int8", "u8": "np.uint8", "i32": "np.int32"}
@@ -198,7 +198,7 @@ class Graph:
         return [self.constant(f"{name}_{part}", f"{source}[{row}, ...]") for row, part in enumerate(parts)]
 
     def arithmetic(self, post_op: str, name: str) -> None:
-        words = post_op.split("_")
+        words = arithmetic_words(post_op)
         is_operand_first = words[0] not in ("add", "mul")
         operator = "Add" if "add" in words else "Mul"
         if "scalar" in words:

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from convfuzz_kernel import Kernel, sample_case
 from convfuzz_program import Case, execute, operand_shape
-from convfuzz_torch import DTYPES
 from convfuzz_template import can_fork
+from convfuzz_torch import DTYPES
 
 # Channels in, and the kernel's size. A kernel may document limits that rule out some of these.
 LAYERS = [(16, 3), (16, 1), (1, 2)]

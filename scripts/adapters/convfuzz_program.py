@@ -103,6 +103,12 @@ def release(version: str) -> tuple[int, ...]:
     return tuple(map(int, numbers[0].split("."))) if numbers else ()
 
 
+def require_numpy_1(name: str, version: str, first_for_numpy_2: str) -> None:
+    """Some wheels from before NumPy 2 load beside it, and then crash or raise on every case."""
+    if () < release(version) < release(first_for_numpy_2) and release(np.__version__) >= (2,):
+        raise RuntimeError(f"{name} {version} does not work with NumPy {np.__version__}; install 'numpy<2'")
+
+
 def require_release(name: str, version: str, oldest: str) -> None:
     """Without this, the calls that an older release lacks would be reported as its bugs."""
     if () < release(version) < release(oldest):
@@ -116,6 +122,14 @@ def arguments(*positional: str, **named: object) -> str:
 
 def unless_all(neutral: int, sizes: list[int]) -> list[int] | None:
     return None if all(size == neutral for size in sizes) else sizes
+
+
+def arithmetic_words(post_op: str) -> list[str]:
+    """The words of a name such as add_scalar or tensor_mul. An unknown stage must not pass for one."""
+    words = post_op.split("_")
+    if not set(words) <= {"add", "mul", "scalar", "channel", "tensor"}:
+        raise ValueError(f"the adapter does not know the stage {post_op}")
+    return words
 
 
 def output_names(case: Case) -> list[str]:

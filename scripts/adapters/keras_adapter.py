@@ -3,6 +3,8 @@
 # needs: numpy torch jax
 # terms: plain
 
+import json
+import os
 from importlib import metadata
 from typing import Any
 
@@ -23,18 +25,18 @@ SETTINGS = {"backend": "torch", "threads": "1"}
 DTYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 GRADIENT_OF = {"dx": "x", "dw": "w", "db": "bias"}
 COMPILES = False
+# Read before `setup`, since Keras chooses its back end as it loads, and each fork would load it again.
+BACKEND = "jax" if json.loads(os.environ.get("CONVFUZZ_OPTIONS", "{}")).get("backend") == "jax" else "torch"
+# With no home, it neither reads nor writes a user's keras.json.
+VARIABLES = f"KERAS_BACKEND={BACKEND!r}, KERAS_HOME=os.devnull, KERAS_TORCH_DEVICE='cpu', JAX_PLATFORMS='cpu'"
 
 
 def setup(options: dict[str, str]) -> None:
     global COMPILES
     check_options(options, {"backend": "torch|jax", "threads": "N"})
     SETTINGS.update(options)
-    backend = SETTINGS["backend"]
-    COMPILES = backend == "jax"
-    # Keras reads these as it loads. With no home, it neither reads nor writes a user's keras.json.
-    variables = f"KERAS_BACKEND={backend!r}, KERAS_HOME=os.devnull, KERAS_TORCH_DEVICE='cpu', JAX_PLATFORMS='cpu'"
-    PROGRAM.prepare(f"os.environ.update({variables})", f"import {backend}", "import keras", "from keras import ops")
-    if backend == "torch":
+    COMPILES = BACKEND == "jax"
+    if BACKEND == "torch":
         PROGRAM.prepare(f"torch.set_num_threads({int(SETTINGS['threads'])})")
 
 
@@ -146,11 +148,11 @@ class KerasProgram(Program):
         return super().run(case, tensors)
 
 
-# The import waits for `setup`, because it fixes the backend.
 PROGRAM = KerasProgram(call)
 run = PROGRAM.run
 NAME, VERSION = "keras", metadata.version("keras")
 require_release(NAME, VERSION, "3.7")
+PROGRAM.prepare(f"os.environ.update({VARIABLES})", f"import {BACKEND}", "import keras", "from keras import ops")
 SUPPORTS = {
     "ranks": [1, 2, 3],
     "passes": ["fwd", "bwd_data", "bwd_weights", "training"],

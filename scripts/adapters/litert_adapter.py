@@ -9,7 +9,7 @@ from importlib import metadata
 from typing import Any
 
 from convfuzz_onnx import NUMPY_TYPES, output_size
-from convfuzz_program import Case, Data, Lines, Program, arguments, check_options, require_release
+from convfuzz_program import Case, Data, Lines, Program, arguments, arithmetic_words, check_options, require_release
 
 SETTINGS = {"xnnpack": "on", "threads": "1"}
 RESOLVERS = {"on": "BUILTIN", "off": "BUILTIN_WITHOUT_DEFAULT_DELEGATES"}
@@ -192,7 +192,7 @@ class Graph:
             self.operator("CONV_2D", [x, w, *bias], "Conv2DOptions", **fields)
 
     def arithmetic(self, post_op: str, name: str) -> None:
-        words = post_op.split("_")
+        words = arithmetic_words(post_op)
         kind = "Add" if "add" in words else "Mul"
         if "scalar" in words:
             operand = self.values(f"{name}.reshape(())")

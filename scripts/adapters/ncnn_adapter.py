@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from convfuzz_onnx import BATCH_NORM_EPSILON, output_size
-from convfuzz_program import Case, Data, Lines, Program, check_options, require_release
+from convfuzz_program import Case, Data, Lines, Program, arithmetic_words, check_options, require_release
 
 SWITCHES = {"packing": "use_packing_layout", "winograd": "use_winograd_convolution", "sgemm": "use_sgemm_convolution"}
 SETTINGS = {"threads": "1", **dict.fromkeys(SWITCHES, "on")}
@@ -164,7 +164,7 @@ class Network:
         self.then(kind, parameters | activation, inputs)
 
     def arithmetic(self, post_op: str, name: str) -> None:
-        words = post_op.split("_")
+        words = arithmetic_words(post_op)
         operation = BINARY_OPS["add" if "add" in words else "mul"]
         if "scalar" in words:
             self.then("BinaryOp", {0: operation, 1: 1, 2: number(f"{name}.item()")})

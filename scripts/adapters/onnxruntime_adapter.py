@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 from convfuzz_onnx import EXCLUDES, FEATURES, IMPORT, build_model
-from convfuzz_program import Case, Data, Lines, Program, check_options, release, require_release
+from convfuzz_program import Case, Data, Lines, Program, check_options, release, require_numpy_1, require_release
 from convfuzz_scratch import Scratch
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -142,6 +142,7 @@ run = PROGRAM.run
 ort = PROGRAM.names["ort"]
 NAME, VERSION = "onnxruntime", ort.__version__
 require_release(NAME, VERSION, "1.12")
+require_numpy_1(NAME, VERSION, "1.19")
 SUPPORTS: dict[str, Any] = {
     "ranks": [1, 2, 3],
     "passes": ["fwd"],

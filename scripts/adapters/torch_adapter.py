@@ -13,7 +13,16 @@ from typing import Any
 import convfuzz_torch_quantized as quantized
 import numpy as np
 import torch
-from convfuzz_program import Case, Lines, arguments, check_options, operand_shape, release, require_release
+from convfuzz_program import (
+    Case,
+    Lines,
+    arguments,
+    check_options,
+    operand_shape,
+    release,
+    require_numpy_1,
+    require_release,
+)
 from convfuzz_torch import (
     DTYPES,
     EXCLUDES,
@@ -29,6 +38,7 @@ from convfuzz_torch_kernels import OneDnnLog, own_backend
 
 NAME, VERSION = "torch", torch.__version__
 require_release(NAME, VERSION, "1.12")
+require_numpy_1(NAME, VERSION, "2.3")
 OPTIONS = {
     "device": "NAME",
     "threads": "N",

@@ -160,7 +160,7 @@ fn search(
     })?;
     match stretch {
         Some(stretch) => console::say(&text::printable(&conclusion(names, &stretch))),
-        None if has_passed => console::say("none of them has the bug"),
+        None if has_passed => console::say("none that could be tested has the bug"),
         None => return Err(Error::Environment("none of them could be tested".into())),
     }
     Ok(status::GOOD)

@@ -11,6 +11,10 @@ use crate::target::{self, Scratch, TargetSpec, Tester};
 use crate::triage::reproduce::{RUNS_IF_FLAKY, Stored};
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+/// A slow case that passes is not repeated beyond this.
+const TIME_FOR_REPEATS: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
@@ -187,14 +191,17 @@ impl Args {
 impl Subject {
     /// Runs a trial until it fails or has had its runs.
     pub fn try_trial(&mut self, trial: &Trial) -> Result<Verdict> {
-        let mut runs_left = self.runs;
+        let (mut runs_left, began) = (self.runs, Instant::now());
         if trial.cases.len() > 1 {
             self.target.reset();
         }
         loop {
             let verdict = self.target.run(&trial.cases)?.verdict;
             runs_left -= 1;
-            if runs_left == 0 || !matches!(verdict, Verdict::Pass { .. }) {
+            if runs_left == 0
+                || began.elapsed() >= TIME_FOR_REPEATS
+                || !matches!(verdict, Verdict::Pass { .. })
+            {
                 return Ok(verdict);
             }
         }

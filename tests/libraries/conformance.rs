@@ -144,6 +144,73 @@ fn jax() {
 }
 
 #[test]
+fn litert() {
+    conforms("--target litert", 600);
+    conforms("--target litert --target-opt xnnpack=off", 300);
+}
+
+#[test]
+fn mlx() {
+    conforms("--target mlx", 400);
+}
+
+#[test]
+fn mnn() {
+    // Its own bugs fail a third of the other cases, some of them on ordinary 1-D layers.
+    let plain = "--only 'rank=2 and dtype=f32 and kernel[0] != kernel[-1]' --without transposed,auto_pad,neighbours,special";
+    let target = format!("--target mnn {plain}");
+    assert_eq!(complaint(&Place::new(), &target, 200), None);
+}
+
+#[test]
+fn ncnn() {
+    conforms_on("--target ncnn", "--only dtype=f32 --without auto_pad", 600);
+    let switches = "--target-opt packing=off --target-opt winograd=off --target-opt sgemm=off";
+    conforms_on(
+        &format!("--target ncnn {switches}"),
+        "--without bf16,auto_pad",
+        300,
+    );
+}
+
+#[test]
+fn tract() {
+    conforms_on("--target tract", "--without pre_crop,output_shape", 500);
+    catches("tract", FLIP_IN_ONNX);
+}
+
+#[test]
+fn keras() {
+    conforms("--target keras", 200);
+    conforms("--target keras --target-opt backend=jax", 8);
+}
+
+#[test]
+fn tvm() {
+    conforms_on("--target tvm", "--without dynamic_sizes,output_shape", 8);
+}
+
+#[test]
+fn compiled_torch_catches_a_planted_mistake() {
+    let place = Place::new();
+    place.write(
+        "case.json",
+        r#"{"field":[5],"kernel":2,"in_channels_per_group":2}"#,
+    );
+    let flip = "from torch.nn import functional as F\nreal = F.conv1d\nF.conv1d = lambda x, w, **named: real(x, w.flip(-1), **named)";
+    place.write("sitecustomize.py", flip);
+    for mode in ["fake", "on"] {
+        let replay =
+            format!("replay case.json --target torch --target-opt compile={mode} --timeout 5m");
+        place.run(&replay).exits(0);
+        place
+            .run(&format!("{replay} --env PYTHONPATH=."))
+            .exits(1)
+            .says("wrong_result");
+    }
+}
+
+#[test]
 fn onednn() {
     conforms(&worker("onednn-worker"), 2000);
 }
