@@ -35,7 +35,8 @@ def arrange(case: Case, name: str, shape: list[int]) -> Lines:
     layout = case["layout"].get(name, "contiguous")
     if layout == "contiguous":
         return []
-    if layout == "channels_last":
+    # `contiguous` would leave the strides of a single channel as they are.
+    if layout == "channels_last" and shape[1] > 1:
         return [f"{name} = {name}.movedim(1, -1).contiguous().movedim(-1, 1)  # channels-last"]
     filler = "99" if "quantization" in case else "np.nan"
     if layout == "strided":

@@ -150,11 +150,14 @@ pub fn accept(
     }))
 }
 
+/// For a witness without a stable output.
 fn may_depend_on_luck(failure: &Failure) -> bool {
-    !matches!(
-        failure.kind,
-        FailureKind::Error | FailureKind::WrongShape | FailureKind::Expectation
-    )
+    match (failure.kind, &failure.mismatch) {
+        (FailureKind::Error | FailureKind::WrongShape | FailureKind::Expectation, _) => false,
+        // Inexact data has no output to compare, so the lack of one says nothing.
+        (_, Some(mismatch)) if mismatch.output.is_none() => failure.symptom().lacks_values(),
+        _ => true,
+    }
 }
 
 /// The finding's failure as the target shows it now, with today's fingerprint.

@@ -14,7 +14,7 @@ use std::collections::HashSet;
 /// For each clause: the simplest cases that break it, and varied ones.
 const NEAREST_PER_CLAUSE: usize = 2;
 const VARIED_PER_CLAUSE: usize = 2;
-const GUARDS_INSIDE: usize = 10;
+const GUARDS_INSIDE: usize = 20;
 /// Every night pays for each exhibit.
 const MAX_MACS: u64 = 1 << 18;
 

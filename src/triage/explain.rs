@@ -2,15 +2,24 @@
 
 use super::learn::{Effort, Learner};
 use super::probe::Prober;
-use super::{Claim, Finding};
+use super::{Claim, Finding, Limits};
 use crate::base::error::Result;
 use crate::case::Case;
 use crate::case::condition::{Choice, Clause, Condition};
 use crate::case::tags::{Role, Tag, Tags};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// A trigger only decides how failures are shown, so it is not worth a long wait.
 const MAX_TIME: Duration = Duration::from_secs(10);
+
+/// Before a deadline, most of the time that is left is for the failures that wait.
+fn time_to_learn(limits: Limits) -> Duration {
+    const SHARE_OF_WHAT_IS_LEFT: u32 = 5;
+    let left = limits.deadline.map_or(Duration::MAX, |deadline| {
+        deadline.saturating_duration_since(Instant::now()) / SHARE_OF_WHAT_IS_LEFT
+    });
+    MAX_TIME.min(limits.time).min(left)
+}
 
 /// A setting does not matter if cases fail both with and without each of its properties.
 struct Setting {
@@ -61,7 +70,7 @@ pub fn explain(prober: &mut Prober, finding: &mut Finding) -> Result<()> {
         finding.trigger = all_features(finding.failure.case()).into();
         return Ok(());
     }
-    prober.allow(prober.limits.steps, MAX_TIME.min(prober.limits.time));
+    prober.allow(prober.limits.steps, time_to_learn(prober.limits));
     let anchors = [finding.failure.cases.clone()];
     // Each of these failures costs a new process.
     let effort = if finding.failure.kind.is_fatal() || finding.needs_history() {
@@ -107,7 +116,7 @@ pub fn stretch_over<'f>(
     claims: &[Claim],
 ) -> Result<Option<(&'f Finding, Condition)>> {
     let stray = &finding.failure;
-    prober.allow(prober.limits.steps, MAX_TIME.min(prober.limits.time));
+    prober.allow(prober.limits.steps, time_to_learn(prober.limits));
     for neighbour in earlier
         .iter()
         .filter(|other| finding.is_minimal && other.failure.cases.len() == stray.cases.len())

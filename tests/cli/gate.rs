@@ -29,6 +29,7 @@ fn an_accepted_fault_hides_no_other_alone_or_beside_it() {
         ("wrong-edge", "padding-beyond-register"),
         ("channel-multiplier", "narrow-groups"),
         ("mixed-layouts", "weight-offset"),
+        ("post-op-order", "folded-pad"),
     ] {
         let place = Place::new();
         accept(&place, &format!("--fault {first}"));

@@ -27,7 +27,7 @@ const fn of_axis(key: &'static str, get: fn(&Case, &Axis) -> i64) -> Derived {
     }
 }
 
-const DERIVED: [Derived; 17] = [
+const DERIVED: [Derived; 18] = [
     of_case("rank", |case, _| case.rank() as i64),
     of_case("in_channels", |case, _| {
         case.groups.saturating_mul(case.in_channels_per_group)
@@ -55,6 +55,7 @@ const DERIVED: [Derived; 17] = [
     of_case("y_zero_point", |case, _| {
         case.quantization.map_or(0, |q| q.y_zero_point)
     }),
+    of_case("post_op_count", |case, _| case.post_ops.len() as i64),
     of_axis("output", |case, axis| axis.output(case.op)),
     of_axis("span", |_, axis| axis.span()),
     of_axis("remainder", |case, axis| axis.remainder(case.op)),

@@ -68,6 +68,7 @@ fn noun(term: Term) -> String {
         "w_elements" => "elements of w",
         "y_elements" => "elements of y",
         "terms" => "terms in each sum",
+        "post_op_count" => "stages after it",
         "pad_lower" => "lower padding",
         "pad_upper" => "upper padding",
         "field" => "input size",
