@@ -1,7 +1,7 @@
 //! Chooses the seeds that a run with only a time limit skips. A seed's case never changes.
 //!
 //! It skips most of the cases that an understood bug would fail, and some of those that would reach
-//! a kernel that has had more than its share.
+//! a kernel that has had more than its share of the time.
 
 use crate::base::hash;
 use crate::case::Case;
@@ -11,6 +11,7 @@ use crate::sample::Trial;
 use crate::target::Outcome;
 use crate::triage::Claim;
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
 /// The share of the cases inside an understood bug that still run, in case another bug is there.
 const KEPT_INSIDE_A_BUG: f64 = 1.0 / 16.0;
@@ -18,29 +19,43 @@ const KEPT_INSIDE_A_BUG: f64 = 1.0 / 16.0;
 const LEAST_RUNS_INSIDE: u32 = 8;
 const LEAST_FAILING_SHARE: f64 = 0.7;
 /// The commonest kernel keeps at least this share of its cases.
-const LEAST_KEPT: f64 = 0.25;
-const LEAST_RUNS_OF_A_KIND: u32 = 4;
+const LEAST_KEPT: f64 = 0.1;
+/// What a case costs besides the target's time, and a floor for targets that report none.
+const OVERHEAD_SECONDS: f64 = 2e-4;
 const MAX_KERNELS: usize = 1000;
 
-/// With the pass, the type and the rank, what libraries choose a kernel by.
-const DECISIVE: &[Tag] = &[
-    Tag::Transposed,
-    Tag::Groups,
-    Tag::Depthwise,
-    Tag::Pointwise,
-    Tag::Dilation,
-    Tag::Batch,
-    Tag::ManyInChannels,
-    Tag::ChannelsLast,
-    Tag::Quantized,
-];
+/// What libraries choose a kernel by, in steps from coarse to fine.
+static DECISIVE: LazyLock<[Tags; 4]> = LazyLock::new(|| {
+    [
+        Tags::with_roles(&[Role::Dtype]),
+        Tags::new(&[
+            Tag::Transposed,
+            Tag::Groups,
+            Tag::Pointwise,
+            Tag::Stride,
+            Tag::Batch,
+        ]),
+        Tags::with_roles(&[Role::Pass, Role::Rank]),
+        Tags::new(&[
+            Tag::Depthwise,
+            Tag::Dilation,
+            Tag::ChannelsLast,
+            Tag::Quantized,
+        ]),
+    ]
+});
 
-fn kind_of(case: &Case) -> Tags {
-    let decisive = DECISIVE.iter().copied();
-    let roles = [Role::Pass, Role::Dtype, Role::Rank];
-    let others = Tag::ALL.iter().filter(|tag| roles.contains(&tag.role()));
-    let tags = decisive.chain(others.copied());
-    tags.filter(|tag| tag.holds(case)).collect()
+/// The kinds that a case is of, each within the one before. The step tells equal sets of tags apart.
+fn kinds_of(case: &Case) -> [(usize, Tags); 4] {
+    let mut kind = Tags::default();
+    std::array::from_fn(|step| {
+        kind = kind
+            | DECISIVE[step]
+                .iter()
+                .filter(|tag| tag.holds(case))
+                .collect();
+        (step, kind)
+    })
 }
 
 #[derive(Default)]
@@ -56,10 +71,10 @@ pub struct Steering {
     claims: Vec<Claim>,
     /// By the claim's id.
     inside: HashMap<String, Record>,
-    runs_by_kernel: HashMap<String, u32>,
-    runs: u32,
+    seconds_by_kernel: HashMap<String, f64>,
+    seconds: f64,
     /// How often each kind of case has reached each kernel.
-    kinds: HashMap<Tags, HashMap<String, u32>>,
+    kinds: HashMap<(usize, Tags), HashMap<String, u32>>,
 }
 
 impl Steering {
@@ -90,15 +105,19 @@ impl Steering {
             }
         }
         let kernel = match outcome.kernels.as_slice() {
-            [] if self.seeks_variety => kind_of(case).names().join(" "),
+            [] if self.seeks_variety => kinds_of(case)[1].1.names().join(" "),
             [] => return,
-            names => format!("{} {} {}", case.pass, case.dtype, names.join(" ")),
+            names => format!("{} {}", case.pass, names.join(" ")),
         };
-        if self.runs_by_kernel.len() < MAX_KERNELS || self.runs_by_kernel.contains_key(&kernel) {
-            self.runs += 1;
-            *self.runs_by_kernel.entry(kernel.clone()).or_default() += 1;
-            let reached = self.kinds.entry(kind_of(case)).or_default();
-            *reached.entry(kernel).or_default() += 1;
+        let kernels = &mut self.seconds_by_kernel;
+        if kernels.len() < MAX_KERNELS || kernels.contains_key(&kernel) {
+            let seconds = outcome.target_seconds + OVERHEAD_SECONDS;
+            self.seconds += seconds;
+            *kernels.entry(kernel.clone()).or_default() += seconds;
+            for kind in kinds_of(case) {
+                let reached = self.kinds.entry(kind).or_default();
+                *reached.entry(kernel.clone()).or_default() += 1;
+            }
         }
     }
 
@@ -122,22 +141,25 @@ impl Steering {
         })
     }
 
-    /// 1 if such a case has ever reached a kernel that has had less than an even share.
+    /// How likely such a case is to reach a kernel that has had too little, from where its kind has gone.
     fn share_for_rarity(&self, case: &Case) -> f64 {
-        let reached = (!self.kinds.is_empty())
-            .then(|| self.kinds.get(&kind_of(case)))
-            .flatten();
-        let Some(reached) =
-            reached.filter(|reached| reached.values().sum::<u32>() >= LEAST_RUNS_OF_A_KIND)
-        else {
+        if self.kinds.is_empty() {
             return 1.0;
-        };
-        let even_share = f64::from(self.runs) / self.runs_by_kernel.len() as f64;
-        let rarest = reached
-            .keys()
-            .map(|kernel| self.runs_by_kernel[kernel])
-            .min();
-        (even_share / f64::from(rarest.unwrap_or(1))).clamp(LEAST_KEPT, 1.0)
+        }
+        let even_share = self.seconds / self.seconds_by_kernel.len() as f64;
+        let mut share = 1.0;
+        for reached in kinds_of(case).iter().map_while(|kind| self.kinds.get(kind)) {
+            // The wider kind counts as one run, which decides for a kind that is hardly known.
+            let (mut worth, mut runs) = (share, 1.0);
+            for (kernel, &count) in reached {
+                // The square lets the shares even out, where the ratio alone would only narrow the gap.
+                let lack = (even_share / self.seconds_by_kernel[kernel]).min(1.0);
+                worth += f64::from(count) * lack * lack;
+                runs += f64::from(count);
+            }
+            share = worth / runs;
+        }
+        share.max(LEAST_KEPT)
     }
 }
 
@@ -181,8 +203,8 @@ mod tests {
             let (groups, kernel) = if seed < 5 { (2, "rare") } else { (1, "common") };
             steering.learn(&trial(seed, groups), &passed(kernel));
         }
-        assert!((400..550).contains(&skipped_of_1000(&steering, 1)));
-        assert_eq!(skipped_of_1000(&steering, 2), 0);
+        assert!((660..770).contains(&skipped_of_1000(&steering, 1)));
+        assert!(skipped_of_1000(&steering, 2) < 20);
     }
 
     #[test]
