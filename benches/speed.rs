@@ -143,7 +143,7 @@ fn generating(script: &str, python: &str) {
 fn share_in_torch(python: &str) {
     for (space, cases) in [("wide", 25_000), ("large", 40)] {
         let (wall, summary) = run(&format!(
-            "--target torch --python {python} --space {space} --only pass=fwd --only dtype=f32 --seed 1 --cases {cases} --jobs 1"
+            "--target torch --python {python} --space {space} --only pass=fwd --only dtype=f32 --seed 1 --cases {cases} --jobs 1 --guard-pages off"
         ));
         let (inside, triage) = (
             summary["target_seconds"].as_f64().unwrap_or(0.0),

@@ -79,9 +79,9 @@ def is_raised_in(error: BaseException, filename: str) -> bool:
 
 def is_adapters_fault(error: Exception, adapter: types.ModuleType) -> bool:
     """For an adapter with a Program: whether it came from anywhere but the library's calls."""
-    from convfuzz_program import FILENAME
+    from convfuzz_program import FILENAME, Program
 
-    if not hasattr(adapter, "PROGRAM"):
+    if not isinstance(getattr(adapter, "PROGRAM", None), Program):
         return False
     files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
     names_nothing = isinstance(error, (NameError, AttributeError, ImportError))

@@ -2,8 +2,8 @@
 //!
 //! A trial is a list of cases to run in order in one process.
 
-use super::lane::{Lane, Outcome};
-use super::{Guard, Identity, Manner, Target};
+use super::lane::Lane;
+use super::{Guard, Identity, Manner, Outcome, Target};
 use crate::base::error::Result;
 use crate::case::Case;
 use crate::oracle::{Oracle, Side, Verdict};

@@ -1,21 +1,19 @@
 //! One thread with one target. It runs trials, and takes its turn at triage.
 
+mod examining;
+
 use super::activity::Task;
 use super::ledger::{FailedSeed, JournalEntry};
 use super::progress::Progress;
-use super::ranges::Ranges;
-use super::recorder::WRITE_INTERVAL;
 use super::shared::Shared;
 use super::steering::Steering;
 use super::stopwatch::Stopwatch;
 use crate::base::error::{Error, Result};
 use crate::base::interrupt;
-use crate::case::Case;
 use crate::case::tags::Tags;
 use crate::oracle::{ADAPTER_FAULT, Failure, Side, Verdict};
 use crate::sample::Trial;
 use crate::target::{Guard, Outcome, Tester};
-use crate::triage::{self, Limits, Suspect};
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::SyncSender;
@@ -26,6 +24,7 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_HISTORY: usize = 1024;
 /// At the time limit, a case is given up only once it has taken this many times the slowest so far.
 const PATIENCE_FACTOR: f64 = 4.0;
+const LEAST_PATIENCE_SECONDS: f64 = 0.5;
 
 /// Overruns are far commoner than underruns, which get one stretch of positions in eight.
 fn guard_at(position: u64) -> Guard {
@@ -50,6 +49,8 @@ pub(super) struct Job<'a, 't> {
     stopwatch: Stopwatch,
     typical_seconds: f64,
     slowest_seconds: f64,
+    /// What the worker's latest start took.
+    start_seconds: f64,
     /// Absent where every seed must run.
     steering: Option<Steering>,
     progress: Progress,
@@ -76,6 +77,7 @@ impl<'a, 't> Job<'a, 't> {
             stopwatch: Stopwatch::new(number, shared.campaign.info.window, shared.clock()),
             typical_seconds: 0.02,
             slowest_seconds: 0.0,
+            start_seconds: 0.0,
             progress: Progress::default(),
             reported: Instant::now(),
         }
@@ -124,7 +126,10 @@ impl<'a, 't> Job<'a, 't> {
         let task = Task::Running { seed: trial.seed };
         self.shared.activities.set(self.number, Some(task));
         let began = Instant::now();
-        let patience = Duration::from_secs_f64(PATIENCE_FACTOR * self.slowest_seconds);
+        // After triage, the worker has to start again first.
+        let patience =
+            LEAST_PATIENCE_SECONDS + self.start_seconds + PATIENCE_FACTOR * self.slowest_seconds;
+        let patience = Duration::from_secs_f64(patience);
         let calls_end = self.shared.schedule.calls_end();
         self.tester
             .set_deadline(calls_end.map(|end| end.max(began + patience)));
@@ -132,7 +137,8 @@ impl<'a, 't> Job<'a, 't> {
         if matches!(outcome.verdict, Verdict::Pass { .. }) {
             self.slowest_seconds = self.slowest_seconds.max(began.elapsed().as_secs_f64());
         }
-        if outcome.start_seconds.is_some() {
+        if let Some(seconds) = outcome.start_seconds {
+            self.start_seconds = seconds;
             self.history.clear();
         }
         let passed_retry = match self.retry(&mut outcome) {
@@ -151,13 +157,6 @@ impl<'a, 't> Job<'a, 't> {
         self.shared.was_cut.store(true, Ordering::Relaxed);
         self.progress.cut_at = position + 1;
         self.shared.in_flight.note(self.number, [seed].into_iter())
-    }
-
-    fn has_time_for_triage(&self) -> bool {
-        let schedule = self.shared.schedule;
-        !self.is_stopped()
-            && schedule.has_triage_budget(self.shared.triage_queue().seconds_spent)
-            && !schedule.is_past_last_case()
     }
 
     fn fill_queue(&mut self) -> Result<()> {
@@ -301,97 +300,6 @@ impl<'a, 't> Job<'a, 't> {
         queue.receive(failed, &mut entry);
         // Sent under the lock, so that the journal has a failure before another job's word on it.
         self.report(entry);
-    }
-
-    /// The cases that the worker had passed before the failure.
-    fn history_of(&self, failed: &FailedSeed) -> Result<Vec<(u64, Case)>> {
-        let campaign = self.shared.campaign;
-        let mut cases = Vec::new();
-        for position in failed
-            .history
-            .iter()
-            .flat_map(Ranges::iter)
-            .take(MAX_HISTORY)
-        {
-            if let Some(index) = campaign.share.index(position) {
-                let trial = campaign.sampler.trial(index)?;
-                cases.extend(trial.cases.into_iter().map(|case| (trial.seed, case)));
-            }
-        }
-        Ok(cases)
-    }
-
-    /// Returns whether there was anything to do.
-    fn triage_one(&mut self, are_cases_done: bool) -> Result<bool> {
-        let shared = self.shared;
-        if shared.triage_queue().needs_refill() {
-            return self.refill_triage_queue().map(|()| true);
-        }
-        let most = if are_cases_done {
-            usize::MAX
-        } else {
-            shared.schedule.most_examining()
-        };
-        let Some(failed) = shared.triage_queue().next(most) else {
-            return Ok(false);
-        };
-        let known = shared.triage_queue().known_claims();
-        let earlier = shared.triage_queue().catalog().explained();
-        let began = Instant::now();
-        let suspect = Suspect {
-            seed: failed.seed,
-            failure: failed.failure.clone(),
-            history: self.history_of(&failed)?,
-        };
-        let task = Task::Examining { seed: failed.seed };
-        shared.activities.set(self.number, Some(task));
-        if !shared.was_cut.load(Ordering::Relaxed) {
-            shared
-                .in_flight
-                .note(self.number, [failed.seed].into_iter())?;
-        }
-        let spent = shared.triage_queue().seconds_spent;
-        let limits = Limits {
-            deadline: shared.schedule.examination_end(spent, are_cases_done),
-            ..shared.campaign.limits()
-        };
-        self.tester.set_deadline(shared.schedule.calls_end());
-        let examination = triage::examine(&mut self.tester, &suspect, &known, &earlier, limits);
-
-        let seconds = began.elapsed().as_secs_f64();
-        self.stopwatch
-            .triage_ended(shared.clock(), failed.seed, seconds, &mut self.progress);
-        let mut entry = JournalEntry::default();
-        let mut queue = shared.triage_queue();
-        // With more time, it might have turned out to be a known one.
-        let is_hasty = limits.is_past_deadline() && !known.is_empty();
-        match examination {
-            Ok(examination) if !(is_hasty && examination.is_owner_new) => {
-                queue.conclude(&failed, examination, seconds, &mut entry)
-            }
-            Ok(_) | Err(Error::OutOfTime) => queue.put_back(failed, seconds),
-            Err(error) => return Err(error),
-        }
-        shared.stop_if_enough_findings(&queue);
-        self.report(entry);
-        Ok(true)
-    }
-
-    fn refill_triage_queue(&mut self) -> Result<()> {
-        // The latest failures may not have reached the journal yet.
-        std::thread::sleep(WRITE_INTERVAL);
-        let mut entry = JournalEntry::default();
-        let mut queue = self.shared.triage_queue();
-        queue.refill(&self.shared.directory.path, &mut entry)?;
-        self.report(entry);
-        interrupt::check()
-    }
-
-    fn finish_triage(&mut self) -> Result<()> {
-        let end = self.shared.schedule.final_triage_end();
-        // If another job is examining a failure, that job comes back here afterwards.
-        while !self.is_stopped() && Instant::now() < end && self.triage_one(true)? {}
-        interrupt::check()
     }
 
     fn report(&mut self, entry: JournalEntry) {
