@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -44,6 +45,8 @@ class CompiledProgram(TorchProgram):
         compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
         if device == "cpu" and not shutil.which(compiler):
             raise ValueError(f"torch.compile needs the C++ compiler {compiler}; install it, or name another in CXX")
+        if device == "cpu" and " " in tempfile.gettempdir():
+            raise ValueError("torch.compile cannot build in a temporary directory with a space; set TMPDIR to another")
 
     def definition(self, case: Case) -> Lines:
         case = self.forward_case(case)

@@ -25,6 +25,8 @@ SETTINGS = {"backend": "torch", "threads": "1"}
 DTYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 GRADIENT_OF = {"dx": "x", "dw": "w", "db": "bias"}
 COMPILES = False
+# Loading Keras makes PyTorch create this directory, which would stay behind.
+os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", os.environ.get("CONVFUZZ_ARTIFACTS", "."))
 # Read before `setup`, since Keras chooses its back end as it loads, and each fork would load it again.
 BACKEND = "jax" if json.loads(os.environ.get("CONVFUZZ_OPTIONS", "{}")).get("backend") == "jax" else "torch"
 # With no home, it neither reads nor writes a user's keras.json.

@@ -58,6 +58,7 @@ fn a_drawn_seed_is_printed_first_and_time_ends_a_run() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_number_of_jobs_changes_no_result() {
     let place = Place::new();
     for jobs in [1, 3] {

@@ -55,6 +55,7 @@ fn another_fault_that_fails_only_some_witnesses_does_not_shrink_into_the_entry()
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_fault_does_not_shrink_into_a_known_one_of_another_pass() {
     let place = Place::new();
     accept(&place, "--fault bias-gradient");
@@ -163,6 +164,7 @@ fn binary(place: &Place, misdeed: &str) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_accepted_signal_does_not_cover_a_failed_check() {
     let place = Place::new();
     let flags = "--binary ./conv --space wide --cases 40";

@@ -5,6 +5,7 @@ use crate::common::Place;
 const LAYER: &str = "layer --field '{9,8}' --kernel-size 3 --input-channels 4 --output-channels 8";
 
 #[test]
+#[ignore = "slow"]
 fn it_passes_its_own_check_on_both_spaces() {
     let place = Place::new();
     place

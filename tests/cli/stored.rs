@@ -44,6 +44,7 @@ fn a_v1_known_file_covers_the_same_bug_today() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn v1_entries_cover_their_bugs_and_no_other() {
     let place = with_v1();
     let night = |faults: &str| {

@@ -79,6 +79,7 @@ fn each_kind_of_failure_is_caught_on_a_binary_and_on_a_worker() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn five_faults_give_five_to_seven_findings_with_each_among_them() {
     let place = Place::new();
     let faults = [

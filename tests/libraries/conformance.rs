@@ -145,8 +145,10 @@ fn jax() {
 
 #[test]
 fn litert() {
-    conforms("--target litert", 600);
-    conforms("--target litert --target-opt xnnpack=off", 300);
+    // Its own depthwise kernel hangs on thousands of channels.
+    let narrow = "--only 'out_channels < 2000'";
+    conforms_on("--target litert", narrow, 600);
+    conforms_on("--target litert --target-opt xnnpack=off", narrow, 300);
 }
 
 #[test]
@@ -199,9 +201,13 @@ fn compiled_torch_catches_a_planted_mistake() {
     );
     let flip = "from torch.nn import functional as F\nreal = F.conv1d\nF.conv1d = lambda x, w, **named: real(x, w.flip(-1), **named)";
     place.write("sitecustomize.py", flip);
+    // Inductor cannot build where the path has a space, as the place's has.
+    let temporary = tempfile::tempdir().unwrap();
+    let variable = format!("--env TMPDIR={}", temporary.path().display());
     for mode in ["fake", "on"] {
-        let replay =
-            format!("replay case.json --target torch --target-opt compile={mode} --timeout 5m");
+        let replay = format!(
+            "replay case.json --target torch --target-opt compile={mode} --timeout 5m {variable}"
+        );
         place.run(&replay).exits(0);
         place
             .run(&format!("{replay} --env PYTHONPATH=."))
