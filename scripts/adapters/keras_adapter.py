@@ -1,6 +1,6 @@
 """Keras's convolution layers, and their gradients. Options: backend=torch, threads=1."""
 # package: keras
-# needs: numpy torch jax
+# needs: numpy scipy torch jax
 # terms: plain
 
 import json

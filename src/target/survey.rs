@@ -123,6 +123,8 @@ fn plain_cases(dtype: Dtype, supports: &Supports) -> Vec<(String, Case)> {
         for (weights, which) in [(Dtype::I8, "not u8_weights"), (Dtype::U8, "u8_weights")] {
             let quantization = Some(Quantization {
                 weights,
+                // Within the 7 bits that a target with `saturates_pairs` takes, for either type of input.
+                w_zero_point: if weights == Dtype::U8 { 100 } else { 0 },
                 result,
                 qdq,
                 ..Quantization::default()

@@ -73,7 +73,10 @@ fn the_oldest_releases_get_ordinary_layers_right_and_fault_no_adapter() {
     let old = format!("--python '{}'", required("CONVFUZZ_OLD_PYTHON"));
     for (library, lack) in [
         ("torch", "absent here: f16"),
-        ("onnxruntime", "absent here: "),
+        (
+            "onnxruntime",
+            "absent here: i8 and quantized and not requantized and not qdq and u8_weights",
+        ),
         ("opencv", ""),
     ] {
         let place = Place::new();
