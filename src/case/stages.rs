@@ -70,7 +70,29 @@ impl Action {
 
     /// How many values it adds, at most.
     fn addends(self) -> usize {
-        if self == Self::BatchNorm { 2 } else { 1 }
+        match self {
+            Self::BatchNorm => 2,
+            Self::Add(_)
+            | Self::Multiply(_)
+            | Self::Relu
+            | Self::Clip
+            | Self::LeakyRelu
+            | Self::Prelu
+            | Self::Branch => 1,
+        }
+    }
+
+    /// Whether it can turn a whole number into a fraction.
+    pub fn makes_fractions(self) -> bool {
+        match self {
+            Self::LeakyRelu | Self::Prelu => true,
+            Self::Add(_)
+            | Self::Multiply(_)
+            | Self::BatchNorm
+            | Self::Relu
+            | Self::Clip
+            | Self::Branch => false,
+        }
     }
 }
 

@@ -227,7 +227,7 @@ tags! {
     WideOutputPadding = "wide_output_padding", Relation, "output padding ≥ stride", |c| c.any_axis(|a| a.output_padding >= a.stride);
     SingleOutput = "single_output", Relation, "an output axis of size 1", |c| c.any_axis(|a| a.output(c.op) == 1);
     PaddingMode = "padding_mode", Relation, "a pad as PyTorch's padding_mode makes it", Case::has_padding_mode;
-    UnequalSteps =  "unequal_steps", Relation, "axes that differ in stride, dilation or padding", |c| c.any_axis(|a| steps(a) != steps(&c.axes[0]));
+    UnequalSteps = "unequal_steps", Relation, "axes that differ in stride, dilation or padding", |c| c.any_axis(|a| steps(a) != steps(&c.axes[0]));
     UnequalAxes = "unequal_axes", Relation, "axes that differ", |c| c.any_axis(|a| *a != c.axes[0]);
 }
 

@@ -5,7 +5,7 @@ use super::{console, status};
 use crate::base::error::{Error, Result, reject};
 use crate::base::{interrupt, text};
 use crate::campaign::{self, FindingSummary, Record, Summary, Wanted};
-use crate::gate::{self, Acceptance, Exhibit, KnownFinding, Standing};
+use crate::gate::{self, Acceptance, KnownFinding};
 use crate::oracle::Failure;
 use crate::target::{self, Scratch, Tester};
 use crate::triage::{self, Claim, Finding, Limits};
@@ -198,16 +198,7 @@ impl<'a> Session<'a> {
             }
             return Ok(entry);
         }
-        let others = self.other_claims(summary);
-        let limits = Limits {
-            time: self.args.time,
-            ..Limits::with_timeout(self.timeout)
-        };
-        let learned = match &mut self.tester {
-            Some(tester) => learn(tester, finding, seen, &self.known, &others, limits),
-            None => Ok(None),
-        };
-        match learned {
+        match self.learn(summary, seen) {
             Ok(Some(Acceptance { entry, strangers })) => {
                 for stranger in strangers {
                     let message = format!(
@@ -237,6 +228,25 @@ impl<'a> Session<'a> {
         )))
     }
 
+    /// `None` if the target cannot start here, or no longer fails.
+    fn learn(&mut self, summary: &FindingSummary, seen: &[Failure]) -> Result<Option<Acceptance>> {
+        let others = self.other_claims(summary);
+        let limits = Limits {
+            time: self.args.time,
+            ..Limits::with_timeout(self.timeout)
+        };
+        let Some(tester) = &mut self.tester else {
+            return Ok(None);
+        };
+        let mut seen = seen.to_vec();
+        seen.extend(gate::guards_broken_by(
+            tester,
+            summary.finding,
+            &self.known,
+        )?);
+        gate::accept(tester, summary.finding, &seen, &others, limits)
+    }
+
     fn failures_under(&self, id: &str) -> Result<Vec<Failure>> {
         let mut failures = Vec::new();
         for directory in &self.record.directories {
@@ -248,14 +258,11 @@ impl<'a> Session<'a> {
             })?;
         }
         // Only a sequence's own cases count, and which those are is known for the shrunk one alone.
-        let needs_history = self
-            .record
-            .ledger
-            .catalog
-            .get(id)
-            .is_some_and(Finding::needs_history);
-        for failure in failures.iter_mut().filter(|_| !needs_history) {
-            failure.cases = vec![failure.case().clone()];
+        let finding = self.record.ledger.catalog.get(id);
+        if !finding.is_some_and(Finding::needs_history) {
+            for failure in &mut failures {
+                failure.cases = vec![failure.case().clone()];
+            }
         }
         Ok(failures)
     }
@@ -300,68 +307,19 @@ impl<'a> Session<'a> {
         claims
     }
 
-    /// Takes out of the other entries what the new bug would break on every night to come.
     fn make_room_for(&mut self, new: &KnownFinding, finding: &Finding) {
         let Some(condition) = &new.condition else {
             return;
         };
-        let record = self.record;
-        self.known.retain_mut(|entry| {
-            let Some(old_condition) = entry
-                .condition
-                .as_ref()
-                .filter(|_| entry.applies_to(&record.info.setting.identity))
-            else {
-                return true;
-            };
-            let replay = record
-                .ledger
-                .replays
-                .iter()
-                .find(|replay| replay.id == entry.id);
-            let broken: Vec<&Exhibit> = replay
-                .iter()
-                .flat_map(|replay| &replay.broken)
-                .filter(|broken| broken.finding == finding.id)
-                .map(|broken| &broken.exhibit)
-                .collect();
-            let has_changed = replay.is_some_and(|replay| replay.standing == Standing::Changed);
-            if !broken.is_empty() && (has_changed || old_condition.covers(finding.failure.case())) {
-                console::say(&format!(
-                    "removed {}, whose bug {} has changed",
-                    entry.id, finding.id
-                ));
-                return false;
-            }
-            let is_spared =
-                |exhibit: &Exhibit| !condition.covers(&exhibit.case) && !broken.contains(&exhibit);
-            entry.guards.retain(is_spared);
-            let shrunk = entry.witnesses[0].clone();
-            entry
-                .witnesses
-                .retain(|witness| *witness == shrunk || is_spared(witness));
-            true
-        });
-    }
-}
-
-/// The new bug may break other entries' guards, and then its condition has to reach those too.
-fn learn(
-    tester: &mut Tester,
-    finding: &Finding,
-    seen: &[Failure],
-    known: &[KnownFinding],
-    others: &[Claim],
-    limits: Limits,
-) -> Result<Option<Acceptance>> {
-    let mut seen = seen.to_vec();
-    for entry in known {
-        if entry.applies_to(tester.identity()) {
-            let failures = gate::failing_guards(tester, entry)?.into_iter();
-            seen.extend(failures.filter(|failure| failure.family() == finding.failure.family()));
+        let replays = &self.record.ledger.replays;
+        let identity = &self.record.info.setting.identity;
+        for id in gate::make_room_for(finding, condition, &mut self.known, replays, identity) {
+            console::say(&format!(
+                "removed {id}, whose bug {} has changed",
+                finding.id
+            ));
         }
     }
-    gate::accept(tester, finding, &seen, others, limits)
 }
 
 fn describe(entry: &KnownFinding, is_upgrade: bool) -> String {

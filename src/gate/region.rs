@@ -44,8 +44,9 @@ impl Region {
     }
 }
 
-/// Admits some number of cases. A rare form of a bug tends to need a rare feature or to lie at an
-/// extreme, so it then admits small cases with a tag that few had, and those with a record number.
+/// Chooses which draws to run. It admits the first ones whatever they are. A rare form of a bug
+/// tends to need a rare feature or an extreme size, so after those it admits only a small case with
+/// a tag that few have had, or a case with the largest value yet of some quantity.
 #[derive(Clone)]
 struct Quota {
     left: usize,
@@ -75,14 +76,16 @@ impl Quota {
             is_admitted |= value > *record;
             *record = value.max(*record);
         }
-        for tag in tags.iter().filter(|_| is_admitted) {
-            *self.admitted.entry(tag).or_default() += 1;
+        if is_admitted {
+            for tag in tags.iter() {
+                *self.admitted.entry(tag).or_default() += 1;
+            }
         }
         is_admitted
     }
 }
 
-struct Survey<'p, 'a, 't> {
+struct Mapper<'p, 'a, 't> {
     prober: &'p mut Prober<'a, 't>,
     learner: Learner,
     witness: &'p Failure,
@@ -103,7 +106,7 @@ pub fn map_out(
     prober.stay_outside(others, witness);
     prober.allow(u32::MAX, prober.limits.time / 8);
     let learner = Learner::new(prober, &witness.cases)?;
-    let mut survey = Survey {
+    let mut mapper = Mapper {
         prober,
         learner,
         witness,
@@ -111,18 +114,18 @@ pub fn map_out(
         deadline,
         region: Region::default(),
     };
-    survey.allow(4);
+    mapper.allow_one_part_in(4);
     // Shrinking it again leaves the cases just below it among the experiments.
-    let limits = survey.prober.limits;
-    survey.prober.limits.time = limits.time / 4;
-    shrink::shrink(survey.prober, witness.clone())?;
+    let limits = mapper.prober.limits;
+    mapper.prober.limits.time = limits.time / 4;
+    shrink::shrink(mapper.prober, witness.clone())?;
 
     let anchors = vec![witness.cases.clone()];
-    survey.allow(3);
-    let condition = survey
+    mapper.allow_one_part_in(3);
+    let condition = mapper
         .learner
-        .learn(survey.prober, &anchors, Effort::THOROUGH)?;
-    survey
+        .learn(mapper.prober, &anchors, Effort::THOROUGH)?;
+    mapper
         .region
         .alternatives
         .push(Alternative { anchors, condition });
@@ -130,23 +133,23 @@ pub fn map_out(
         cases: failure.cases.clone(),
         symptom: Some(failure.symptom()),
     });
-    survey.prober.experiments.extend(seen);
-    survey.allow(2);
-    survey.draw_nearby()?;
-    survey.allow(2);
-    let first = &mut survey.region.alternatives[0];
-    first.condition = survey
+    mapper.prober.experiments.extend(seen);
+    mapper.allow_one_part_in(2);
+    mapper.draw_nearby()?;
+    mapper.allow_one_part_in(2);
+    let first = &mut mapper.region.alternatives[0];
+    first.condition = mapper
         .learner
-        .learn(survey.prober, &first.anchors, Effort::QUICK)?;
-    survey.place_strays()?;
-    survey.allow(1);
-    survey.prober.limits = limits;
-    Ok(survey.region)
+        .learn(mapper.prober, &first.anchors, Effort::QUICK)?;
+    mapper.place_strays()?;
+    mapper.allow_one_part_in(1);
+    mapper.prober.limits = limits;
+    Ok(mapper.region)
 }
 
-impl Survey<'_, '_, '_> {
-    /// Gives the next stage this part of the time that is left, clear of the other bugs.
-    fn allow(&mut self, parts: u32) {
+impl Mapper<'_, '_, '_> {
+    /// Gives the next step a share of the time that is left, and keeps it clear of the other bugs.
+    fn allow_one_part_in(&mut self, parts: u32) {
         self.prober.stay_outside(&self.others, self.witness);
         self.prober.allow(
             u32::MAX,
@@ -194,7 +197,7 @@ impl Survey<'_, '_, '_> {
     fn place_strays(&mut self) -> Result<()> {
         let mut dismissed: Vec<Vec<Case>> = Vec::new();
         for _ in 0..MAX_STRAYS {
-            self.allow(3);
+            self.allow_one_part_in(3);
             let trigger = self.region.trigger();
             let is_stray = |experiment: &&Experiment| {
                 !trigger.covers(experiment.case())
@@ -221,7 +224,7 @@ impl Survey<'_, '_, '_> {
 
     /// Stretches the nearest alternative over the failure, if the result `is_good`.
     fn widen_to(&mut self, stray: &Failure, is_good: fn(&Stretched) -> bool) -> Result<bool> {
-        self.allow(3);
+        self.allow_one_part_in(3);
         let broken_clauses =
             |alternative: &&mut Alternative| alternative.condition.broken_by(stray.case()).count();
         let Some(nearest) = self
@@ -248,8 +251,8 @@ impl Survey<'_, '_, '_> {
     }
 
     /// Shrinks the failure outside the region. If it is then too far away to stretch to, it gets a
-    /// condition of its own: another alternative if it shrinks into the region or
-    /// shares its niche.
+    /// condition of its own. That becomes another alternative if the failure shrinks into the region
+    /// or shares its niche, and otherwise the failure is a stranger.
     fn place_apart(&mut self, stray: Failure) -> Result<()> {
         let own = self.claim(self.witness.family(), self.region.trigger());
         let claims = [&self.others[..], std::slice::from_ref(&own)].concat();
@@ -262,7 +265,7 @@ impl Survey<'_, '_, '_> {
         let is_same_bug =
             is_minimal && border::shrinks_into(self.prober, &stray, &outside, &[own])?.is_some();
 
-        self.allow(3);
+        self.allow_one_part_in(3);
         self.prober.stay_outside(&claims, &outside);
         let anchors = vec![outside.cases.clone()];
         let condition = self.learner.learn(self.prober, &anchors, Effort::QUICK)?;

@@ -19,7 +19,8 @@ pub enum Standing {
     StillFails,
     /// A guard fails, or a witness other than the shrunk one fails in another way.
     Grew,
-    /// The shrunk witness fails in another way, so the entry covers nothing.
+    /// The shrunk witness fails in another way, or it and those with an output pass while another
+    /// still fails. The entry covers nothing.
     Changed,
     /// Every witness passes, so it covers nothing.
     Fixed,
@@ -107,16 +108,7 @@ pub fn replay(tester: &mut Tester, entry: &KnownFinding, others: &[Claim]) -> Re
     Ok(replayed)
 }
 
-/// The failures of all the stored guards that fail now.
-pub fn failing_guards(tester: &mut Tester, entry: &KnownFinding) -> Result<Vec<Failure>> {
-    let mut failures = Vec::new();
-    for guard in &entry.guards {
-        failures.extend(run(tester, guard)?.failure());
-    }
-    Ok(failures)
-}
-
-fn run(tester: &mut Tester, exhibit: &Exhibit) -> Result<Verdict> {
+pub fn run(tester: &mut Tester, exhibit: &Exhibit) -> Result<Verdict> {
     if !exhibit.preceded_by.is_empty() {
         tester.reset();
     }
@@ -154,12 +146,11 @@ fn replay_guards(
     };
     let mut contradictions = Vec::new();
     for exhibit in guards {
-        if contradictions.len() == ENOUGH
-            || (is_implied
-                && others
-                    .iter()
-                    .any(|claim| claim.trigger.covers(&exhibit.case)))
-        {
+        if contradictions.len() == ENOUGH {
+            break;
+        }
+        let is_claimed = |claim: &Claim| claim.trigger.covers(&exhibit.case);
+        if is_implied && others.iter().any(is_claimed) {
             continue;
         }
         let is_contrary = |failure: &Failure| {
@@ -223,6 +214,9 @@ fn replay_witnesses(
     others: &[Claim],
     replayed: &mut Replayed,
 ) -> Result<()> {
+    // The first witness that fails as it did, but that another bug could make fail just so.
+    let mut weak_witness = None;
+    let mut is_surely_confirmed = false;
     for (index, exhibit) in entry.witnesses.iter().enumerate() {
         let is_as_accepted = |failure: &Failure| {
             let output = failure
@@ -260,10 +254,28 @@ fn replay_witnesses(
                 }
             }
             Verdict::Failed(failure) => {
+                if index == 0 || exhibit.output.is_some() {
+                    is_surely_confirmed = true;
+                } else {
+                    weak_witness.get_or_insert(exhibit);
+                }
                 replayed.standing = Standing::StillFails;
                 replayed.confirmation.get_or_insert(*failure);
             }
         }
+    }
+    // All the firm evidence passes, so what still fails is not the bug that was accepted.
+    if replayed.has_lost_a_witness
+        && !is_surely_confirmed
+        && let Some(exhibit) = weak_witness
+        && let Some(failure) = replayed.confirmation.take()
+    {
+        replayed.standing = Standing::Changed;
+        replayed.contradictions.push(Contradiction {
+            exhibit: exhibit.clone(),
+            is_guard: false,
+            failure,
+        });
     }
     Ok(())
 }

@@ -25,6 +25,8 @@ const MAX_HISTORY: usize = 1024;
 /// At the time limit, a case is given up only once it has taken this many times the slowest so far.
 const PATIENCE_FACTOR: f64 = 4.0;
 const LEAST_PATIENCE_SECONDS: f64 = 0.5;
+/// In the moving average of a case's time, which decides how many cases are sent ahead.
+const WEIGHT_OF_LATEST_CASE: f64 = 0.1;
 
 /// Overruns are far commoner than underruns, which get one stretch of positions in eight.
 fn guard_at(position: u64) -> Guard {
@@ -185,7 +187,8 @@ impl<'a, 't> Job<'a, 't> {
                 self.queue.push_back((position, trial));
                 continue;
             }
-            let (macs, bytes) = (sampler.bounds.max_macs, sampler.bounds.max_bytes);
+            let macs = sampler.bounds.max_macs;
+            let bytes = sampler.bounds.max_bytes;
             self.progress.count_reason(
                 &format!("over the limit of {macs} MACs (--max-macs) or {bytes} bytes of tensors (--memory-budget)"),
                 1,
@@ -229,19 +232,14 @@ impl<'a, 't> Job<'a, 't> {
             &outcome,
             progress,
         );
-        self.typical_seconds = 0.9 * self.typical_seconds + 0.1 * outcome.target_seconds;
-        for case in trial
-            .cases
-            .iter()
-            .filter(|_| !matches!(outcome.verdict, Verdict::Unsupported(_)))
-        {
-            progress.coverage.add(Tags::of(case));
-            progress.rules_applied.extend(
-                self.shared
-                    .expectations
-                    .names_applying(case)
-                    .map(str::to_owned),
-            );
+        self.typical_seconds +=
+            WEIGHT_OF_LATEST_CASE * (outcome.target_seconds - self.typical_seconds);
+        if !matches!(outcome.verdict, Verdict::Unsupported(_)) {
+            for case in &trial.cases {
+                progress.coverage.add(Tags::of(case));
+                let rules = self.shared.expectations.names_applying(case);
+                progress.rules_applied.extend(rules.map(str::to_owned));
+            }
         }
         progress.guarded += u64::from(outcome.was_guarded);
         progress.failed_only_together += u64::from(outcome.failed_only_together);
