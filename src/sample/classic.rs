@@ -10,6 +10,7 @@ use num_bigint::BigUint;
 use serde::{Deserialize, Serialize};
 use std::sync::{LazyLock, OnceLock};
 
+/// The script's budgets, which the convolutions of one seed share.
 const MAX_FLOPS: f64 = 500_000.0;
 const MAX_FLOPS_PER_TILE: f64 = 50_000.0;
 const MAX_CHANNELS: usize = 512;
@@ -17,6 +18,18 @@ const MAX_CHANNELS: usize = 512;
 const MAX_CONVS: i64 = 1000;
 /// A few seconds here, and about ten minutes of the script.
 const MAX_DRAWS: u32 = 10_000_000;
+/// The features that the script's cases can have.
+const FEATURES: [Tag; 9] = [
+    Tag::Groups,
+    Tag::Stride,
+    Tag::Dilation,
+    Tag::Padding,
+    Tag::AsymmetricPadding,
+    Tag::InputDilation,
+    Tag::KernelPadding,
+    Tag::Bias,
+    Tag::Partials,
+];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -132,23 +145,12 @@ impl ClassicOptions {
     /// Refuses at once what the script never draws, where searching for it would take seconds.
     pub fn check_selectable(&self, only: &Condition) -> Result<()> {
         let mut dtypes = vec![Dtype::F32, Dtype::F16];
-        dtypes.extend(
-            (self.with_quarter || self.input_type == Some(Dtype::Fp8)).then_some(Dtype::Fp8),
-        );
+        if self.with_quarter || self.input_type == Some(Dtype::Fp8) {
+            dtypes.push(Dtype::Fp8);
+        }
         let is_lacking = |tag: Tag| match tag.role() {
             Role::Dtype => !dtypes.iter().any(|dtype| dtype.name() == tag.name()),
-            Role::Feature => ![
-                Tag::Groups,
-                Tag::Stride,
-                Tag::Dilation,
-                Tag::Padding,
-                Tag::AsymmetricPadding,
-                Tag::InputDilation,
-                Tag::KernelPadding,
-                Tag::Bias,
-                Tag::Partials,
-            ]
-            .contains(&tag),
+            Role::Feature => !FEATURES.contains(&tag),
             _ => tag == Tag::Rank1,
         };
         for clause in &only.clauses {
@@ -183,10 +185,8 @@ impl ClassicOptions {
         } else {
             2 + rng.below(4) as usize
         };
-        let (budget, tile_budget) = (
-            MAX_FLOPS / convs as f64,
-            MAX_FLOPS_PER_TILE / convs as f64 * tiles as f64,
-        );
+        let budget = MAX_FLOPS / convs as f64;
+        let tile_budget = MAX_FLOPS_PER_TILE / convs as f64 * tiles as f64;
 
         let mut cases = Vec::with_capacity(convs);
         let mut case = Case {
@@ -220,9 +220,12 @@ impl ClassicOptions {
             (None, true) => &[(F32, F32), (F16, F16), (Fp8, F16), (F16, F32)],
             (None, false) => &[(F32, F32), (F16, F16), (F16, F32)],
         };
-        let skips_mixed_pair = symmetric && pairs.len() > 1;
-        let (dtype, partials) =
-            pairs[rng.below(pairs.len() as u32 - u32::from(skips_mixed_pair)) as usize];
+        // The last pair is half with float partials, which a symmetric convolution never gets.
+        let mut choices = pairs.len() as u32;
+        if symmetric && choices > 1 {
+            choices -= 1;
+        }
+        let (dtype, partials) = pairs[rng.below(choices) as usize];
         (dtype, self.partials_type.unwrap_or(partials))
     }
 
@@ -238,7 +241,9 @@ impl ClassicOptions {
         for switch in plan.switches() {
             *switch = rng.below(2) == 0;
         }
-        (case.dtype, case.partials, case.plan) = (dtype, Some(partials), Some(plan));
+        case.dtype = dtype;
+        case.partials = Some(partials);
+        case.plan = Some(plan);
 
         case.batch = 1 + rng.weighted(&tables.batch) as i64;
         let groups = 1 + rng.weighted(&tables.groups);
@@ -273,7 +278,7 @@ impl ClassicOptions {
 /// Pads and sizes the kernel so that the output has the size of the dilated input.
 fn draw_symmetric(rng: &mut impl Draw, tables: &Tables, axes: &mut [Axis]) {
     for axis in axes {
-        let (field, stride) = (axis.field, axis.stride);
+        let Axis { field, stride, .. } = *axis;
         let least = (field - 1) * stride * (stride - 1);
         let pad = tables.halving(rng, least, least.max(5));
         *axis = Axis {
@@ -297,6 +302,7 @@ fn draw_asymmetric(rng: &mut impl Draw, tables: &Tables, axes: &mut [Axis]) {
     }
 }
 
+/// Against the tiles' budget, each axis with a stride of 3 adds half to the cost.
 fn fits(case: &Case, budget: f64, tile_budget: f64) -> bool {
     let mut flops =
         (case.batch * case.groups * case.in_channels_per_group * case.out_channels_per_group)
@@ -304,7 +310,9 @@ fn fits(case: &Case, budget: f64, tile_budget: f64) -> bool {
     let mut odd_strides = 0.0;
     for axis in &case.axes {
         flops *= (axis.output(Op::Conv) * axis.kernel) as f64;
-        odd_strides += f64::from(axis.stride == 3);
+        if axis.stride == 3 {
+            odd_strides += 1.0;
+        }
     }
     flops > 0.0 && flops <= budget && flops * (1.0 + 0.5 * odd_strides) <= tile_budget
 }

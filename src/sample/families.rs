@@ -51,17 +51,16 @@ fn pointwise(case: &mut Case, rng: &mut ChaCha) {
 }
 
 fn three_by_three(case: &mut Case, rng: &mut ChaCha) {
-    square(case, 3, rng.pick(&[1, 1, 1, 2]), rng.pick(&[1, 1, 0]));
+    let stride = rng.pick(&[1, 1, 1, 2]);
+    let pad = rng.pick(&[1, 1, 0]);
+    square(case, 3, stride, pad);
 }
 
 fn depthwise(case: &mut Case, rng: &mut ChaCha) {
     let kernel = rng.pick(&[3, 3, 3, 5, 5, 7]);
-    square(
-        case,
-        kernel,
-        rng.pick(&[1, 1, 2]),
-        rng.pick(&[kernel / 2, kernel / 2, 0]),
-    );
+    let stride = rng.pick(&[1, 1, 2]);
+    let pad = rng.pick(&[kernel / 2, kernel / 2, 0]);
+    square(case, kernel, stride, pad);
     case.groups = case.in_channels_per_group.max(2);
     case.in_channels_per_group = 1;
     case.out_channels_per_group = rng.pick(&[1, 1, 1, 1, 2, 3]);
@@ -91,9 +90,9 @@ fn stem(case: &mut Case, rng: &mut ChaCha) {
 fn patch_embedding(case: &mut Case, rng: &mut ChaCha) {
     let patch = rng.pick(&[2, 2, 3, 4, 4, 7, 8, 14, 16]);
     for axis in &mut case.axes {
-        let field =
-            (axis.field / patch).max(tiny(rng)) * patch + rng.pick(&[0, 0, 0, 1, patch - 1]);
-        *axis = Axis::layer(field, patch, patch, 0);
+        let patches = (axis.field / patch).max(tiny(rng));
+        let left_over = rng.pick(&[0, 0, 0, 1, patch - 1]);
+        *axis = Axis::layer(patches * patch + left_over, patch, patch, 0);
     }
     case.in_channels_per_group = rng.pick(&[1, 3, case.in_channels_per_group]);
 }
@@ -101,7 +100,8 @@ fn patch_embedding(case: &mut Case, rng: &mut ChaCha) {
 /// Inception's 1×7 and 7×1.
 fn factorised(case: &mut Case, rng: &mut ChaCha) {
     square(case, 1, 1, 0);
-    let (index, kernel) = (rng.index(case.rank()), rng.pick(&[3, 5, 7]));
+    let index = rng.index(case.rank());
+    let kernel = rng.pick(&[3, 5, 7]);
     case.axes[index] = Axis::layer(case.axes[index].field, kernel, 1, kernel / 2);
 }
 
@@ -123,12 +123,9 @@ fn causal(case: &mut Case, rng: &mut ChaCha) {
 fn long(case: &mut Case, rng: &mut ChaCha) {
     let kernel = boundary(rng, 2, 9);
     let field = kernel + case.axes[0].field * rng.pick(&[1, 4, 32]);
-    case.axes[0] = Axis::layer(
-        field,
-        kernel,
-        rng.pick(&[1, 1, 2, 5, (kernel / 2).max(1)]),
-        rng.pick(&[0, kernel / 2]),
-    );
+    let stride = rng.pick(&[1, 1, 2, 5, (kernel / 2).max(1)]);
+    let pad = rng.pick(&[0, kernel / 2]);
+    case.axes[0] = Axis::layer(field, kernel, stride, pad);
     case.in_channels_per_group = case.in_channels_per_group.min(tiny(rng));
 }
 
@@ -144,7 +141,7 @@ fn upsampling(case: &mut Case, rng: &mut ChaCha) {
         (3, 3, 0, 0),
     ]);
     square(case, kernel, stride, pad);
-    case.axes
-        .iter_mut()
-        .for_each(|axis| axis.output_padding = output_padding);
+    for axis in &mut case.axes {
+        axis.output_padding = output_padding;
+    }
 }

@@ -13,6 +13,7 @@ pub struct Switches<'a> {
     pub feature_chance: u32,
 }
 
+/// A stride or a dilation above 1.
 fn step(rng: &mut ChaCha) -> i64 {
     if rng.percent(94) {
         rng.pick(&[2, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6])
@@ -35,15 +36,62 @@ fn pad(axis: &Axis, rng: &mut ChaCha) -> i64 {
     }
 }
 
-/// Sets the lower end, the upper or both.
+/// Sets the lower end, the upper or both to a small amount with this sign.
 fn ends(lower: &mut i64, upper: &mut i64, rng: &mut ChaCha, sign: i64) {
+    const UPPER_ONLY: u32 = 0;
+    const LOWER_ONLY: u32 = 1;
     let which = rng.below(3);
-    if which != 0 {
+    if which != UPPER_ONLY {
         *lower = sign * rng.pick(&[1, 1, 2, 3]);
     }
-    if which != 1 {
+    if which != LOWER_ONLY {
         *upper = sign * rng.pick(&[1, 1, 2, 3]);
     }
+}
+
+/// Gives one end a padding of its own.
+fn pad_one_end(axis: &mut Axis, rng: &mut ChaCha) {
+    let amount = if rng.percent(25) { 0 } else { pad(axis, rng) };
+    if rng.percent(50) {
+        axis.pad_lower = amount;
+    } else {
+        axis.pad_upper = amount;
+    }
+}
+
+/// Truncates the input, the kernel or the result.
+fn truncate(axis: &mut Axis, rng: &mut ChaCha) {
+    let (lower, upper) = match rng.below(3) {
+        0 => (&mut axis.truncation_lower, &mut axis.truncation_upper),
+        1 => (
+            &mut axis.kernel_truncation_lower,
+            &mut axis.kernel_truncation_upper,
+        ),
+        _ => (
+            &mut axis.result_truncation_lower,
+            &mut axis.result_truncation_upper,
+        ),
+    };
+    ends(lower, upper, rng, 1);
+}
+
+/// Flips the input, the kernel or both.
+fn flip(axis: &mut Axis, rng: &mut ChaCha) {
+    let (input, kernel) = rng.pick(&[(true, false), (false, true), (false, true), (true, true)]);
+    axis.flip_input = input;
+    axis.flip_kernel = kernel;
+}
+
+/// The options of a PopLibs binary.
+pub fn draw_plan(rng: &mut ChaCha) -> PlanOptions {
+    let mut plan = PlanOptions {
+        tiles: rng.pick(&[4, 16, 24, 64]),
+        ..PlanOptions::default()
+    };
+    for switch in plan.switches() {
+        *switch = rng.percent(50);
+    }
+    plan
 }
 
 impl Switches<'_> {
@@ -68,18 +116,24 @@ impl Switches<'_> {
                 edit(&mut case.axes[index], self.rng);
             }
             1 => {
+                // Every axis gets the same draws.
                 let start = self.rng.clone();
                 for axis in &mut case.axes {
                     self.rng.clone_from(&start);
                     edit(axis, self.rng);
                 }
             }
-            _ => case.axes.iter_mut().for_each(|axis| edit(axis, self.rng)),
+            _ => {
+                for axis in &mut case.axes {
+                    edit(axis, self.rng);
+                }
+            }
         }
     }
 
     pub fn geometry(&mut self, case: &mut Case) {
-        let (usual, rare) = (self.feature_chance * 5 / 4, self.feature_chance / 2);
+        let usual = self.feature_chance * 5 / 4;
+        let rare = self.feature_chance / 2;
         if case.groups == 1 && self.on(Tag::Groups, self.feature_chance) {
             case.groups = if self.rng.percent(75) {
                 1 + tiny(self.rng)
@@ -121,14 +175,7 @@ impl Switches<'_> {
             case,
             Tag::AsymmetricPadding,
             self.feature_chance,
-            |axis, rng| {
-                let amount = if rng.percent(25) { 0 } else { pad(axis, rng) };
-                *(if rng.percent(50) {
-                    &mut axis.pad_lower
-                } else {
-                    &mut axis.pad_upper
-                }) = amount;
-            },
+            pad_one_end,
         );
         self.axes(case, Tag::NegativePadding, rare, |axis, rng| {
             ends(&mut axis.pad_lower, &mut axis.pad_upper, rng, -1)
@@ -158,32 +205,8 @@ impl Switches<'_> {
                 1,
             )
         });
-        self.axes(case, Tag::Truncation, chance, |axis, rng| {
-            match rng.below(3) {
-                0 => ends(
-                    &mut axis.truncation_lower,
-                    &mut axis.truncation_upper,
-                    rng,
-                    1,
-                ),
-                1 => ends(
-                    &mut axis.kernel_truncation_lower,
-                    &mut axis.kernel_truncation_upper,
-                    rng,
-                    1,
-                ),
-                _ => ends(
-                    &mut axis.result_truncation_lower,
-                    &mut axis.result_truncation_upper,
-                    rng,
-                    1,
-                ),
-            }
-        });
-        self.axes(case, Tag::Flip, chance, |axis, rng| {
-            (axis.flip_input, axis.flip_kernel) =
-                rng.pick(&[(true, false), (false, true), (false, true), (true, true)]);
-        });
+        self.axes(case, Tag::Truncation, chance, truncate);
+        self.axes(case, Tag::Flip, chance, flip);
     }
 
     /// What surrounds the arithmetic: bias, fusion, layout, plan and data.
@@ -211,23 +234,11 @@ impl Switches<'_> {
             case.partials = Some(self.rng.pick(&[Dtype::F16, Dtype::F32]));
         }
         case.data.seed = self.rng.word().into();
-        let full_range = if case.dtype.is_integer() { 40 } else { 12 };
+        let reals_chance = if case.dtype.is_integer() { 40 } else { 12 };
         case.data.pattern = match self.rng.below(100) {
-            roll if roll < full_range => Pattern::Reals,
+            roll if roll < reals_chance => Pattern::Reals,
             94.. => Pattern::Special,
             _ => Pattern::Integers,
         };
-    }
-
-    /// The options of a PopLibs binary.
-    pub fn plan(&mut self, case: &mut Case) {
-        let mut plan = PlanOptions {
-            tiles: self.rng.pick(&[4, 16, 24, 64]),
-            ..PlanOptions::default()
-        };
-        for switch in plan.switches() {
-            *switch = self.rng.percent(50);
-        }
-        case.plan = Some(plan);
     }
 }

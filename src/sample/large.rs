@@ -18,11 +18,10 @@ pub const HUGE_BYTES: u64 = 14 << 30;
 pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     let rank = bounds.draw_rank(rng);
     let side = boundary(rng, 1 + 8 / rank as i64, 2 + 13 / rank as i64);
-    let mut case = Case::new(
-        (0..rank)
-            .map(|_| Axis::new(side + rng.pick(&[0, 0, 0, 1, side / 3]), 1))
-            .collect(),
-    );
+    let mut case = Case::new(vec![Axis::new(side, 1); rank]);
+    for axis in &mut case.axes {
+        axis.field += rng.pick(&[0, 0, 0, 1, side / 3]);
+    }
     bounds.draw_kind(&mut case, rng);
     bounds.only.impose(&mut case, rng);
     case.batch = boundary(rng, 0, 6);
@@ -37,12 +36,7 @@ pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     switches.geometry(&mut case);
     switches.settings(&mut case);
 
-    let budget = (MIN_MACS
-        << rng.between(
-            1,
-            i64::from((bounds.max_macs / MIN_MACS).max(1).ilog2()) + 1,
-        ))
-    .min(bounds.max_macs);
+    let budget = draw_budget(bounds.max_macs, rng);
     let mut reducible = Dimension::all(&case);
     reducible.retain(|dimension| !matches!(dimension, Dimension::Kernel(_)));
     let mut case = sizes::reduce_until(case, &reducible, rng, |case| {
@@ -62,6 +56,13 @@ pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
         .filter(|case| case.macs() >= MIN_MACS.max(budget / 8))
 }
 
+/// Even on a log scale, from twice `MIN_MACS` up to `max_macs`.
+fn draw_budget(max_macs: u64, rng: &mut ChaCha) -> u64 {
+    let most_doublings = i64::from((max_macs / MIN_MACS).max(1).ilog2()) + 1;
+    let doublings = rng.between(1, most_doublings);
+    (MIN_MACS << doublings).min(max_macs)
+}
+
 /// A case whose `x` has more than 2³¹ elements, with little else.
 pub fn attempt_huge(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     let mut case = Case::new(vec![Axis::new(1, 1); bounds.draw_rank(rng)]);
@@ -75,8 +76,10 @@ pub fn attempt_huge(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     for axis in &mut case.axes {
         *axis = Axis::layer(boundary(rng, 18 / rank, 20 / rank), kernel, stride, 0);
     }
+    // The first axis is as long as it takes to pass the limit, given the other sizes.
     case.axes[0].field = 1;
-    case.axes[0].field = HUGE_ELEMENTS / case.elements()[0] as i64 + rng.between(1, 2);
+    let [row_elements, _, _] = case.elements();
+    case.axes[0].field = HUGE_ELEMENTS / row_elements as i64 + rng.between(1, 2);
     bounds
         .finish(case, rng)
         .filter(|case| case.elements()[0] > HUGE_ELEMENTS as u64)

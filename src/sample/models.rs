@@ -76,10 +76,8 @@ impl Net {
                     .collect(),
             )
         };
-        (self.channels, self.field) = (
-            channels,
-            case.axes.iter().map(|axis| axis.output(op)).collect(),
-        );
+        self.channels = channels;
+        self.field = case.axes.iter().map(|axis| axis.output(op)).collect();
         self.layers.push(case);
         self
     }
@@ -105,8 +103,16 @@ impl Net {
         )
     }
 
+    /// A U-Net's step up. The skip connection's channels then join the result's.
+    fn upsample(&mut self, channels: i64, skip_channels: i64) {
+        self.push(Op::Transposed, 1, channels, (2, 2, 0));
+        self.channels += skip_channels;
+    }
+
     fn pool(&mut self) {
-        self.field.iter_mut().for_each(|size| *size /= 2);
+        for size in &mut self.field {
+            *size /= 2;
+        }
     }
 
     /// Adds layers beside the main path.
@@ -133,7 +139,9 @@ fn resnet50() -> Net {
     let mut net = Net::new(3, &[224, 224], false);
     net.padded(64, 7, 2).pool();
     for (width, blocks, stride) in [(64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2)] {
-        net.branch(|shortcut| _ = shortcut.unpadded(4 * width, 1, stride));
+        net.branch(|shortcut| {
+            shortcut.unpadded(4 * width, 1, stride);
+        });
         for block in 0..blocks {
             net.pointwise(width)
                 .padded(width, 3, if block == 0 { stride } else { 1 })
@@ -156,7 +164,8 @@ fn inverted_residuals(stages: [(i64, i64, usize, i64, i64); 7], squeeze_and_exci
             net.depthwise(kernel, if block == 0 { stride } else { 1 });
             if squeeze_and_excite {
                 net.branch(|gate| {
-                    (gate.field, gate.bias) = (vec![1, 1], true);
+                    gate.field = vec![1, 1];
+                    gate.bias = true;
                     gate.pointwise(input / 4).pointwise(input * expansion);
                 });
             }
@@ -219,7 +228,7 @@ fn unet2d() -> Net {
     }
     net.unpadded(1024, 3, 1).unpadded(1024, 3, 1);
     for channels in [512, 256, 128, 64] {
-        net.push(Op::Transposed, 1, channels, (2, 2, 0)).channels += channels;
+        net.upsample(channels, channels);
         net.unpadded(channels, 3, 1).unpadded(channels, 3, 1);
     }
     net.pointwise(2);
@@ -235,8 +244,7 @@ fn unet3d() -> Net {
     }
     net.unpadded(256, 3, 1).unpadded(512, 3, 1);
     for channels in [256, 128, 64] {
-        net.push(Op::Transposed, 1, 2 * channels, (2, 2, 0))
-            .channels += channels;
+        net.upsample(2 * channels, channels);
         net.unpadded(channels, 3, 1).unpadded(channels, 3, 1);
     }
     net.pointwise(3);

@@ -30,29 +30,32 @@ fn nudge(case: &mut Case, bounds: &Bounds, rng: &mut ChaCha) {
         5 => axis.stride += change,
         6 => axis.dilation += change,
         7 => {
-            (axis.pad_lower, axis.pad_upper) = (
-                (axis.pad_lower + change).max(0),
-                (axis.pad_upper + change).max(0),
-            )
+            axis.pad_lower = (axis.pad_lower + change).max(0);
+            axis.pad_upper = (axis.pad_upper + change).max(0);
         }
-        // These keep the shape of every tensor, which is all that a careless cache looks at.
+        // 8 and 9 move the padding or the taps and aim to keep every tensor's shape, to catch a
+        // cache that is keyed on shapes alone.
         8 if axis.pad_lower.min(axis.pad_upper) > 0 => {
-            (axis.pad_lower, axis.pad_upper) = (axis.pad_lower + change, axis.pad_upper - change)
+            axis.pad_lower += change;
+            axis.pad_upper -= change;
         }
-        8 => (axis.pad_lower, axis.pad_upper) = (axis.pad_upper, axis.pad_lower),
+        8 => std::mem::swap(&mut axis.pad_lower, &mut axis.pad_upper),
         9 => {
             let pad = (axis.kernel - 1) / 2;
-            (axis.dilation, axis.pad_lower, axis.pad_upper) = (
-                axis.dilation + 1,
-                axis.pad_lower + pad,
-                axis.pad_upper + pad,
-            );
+            axis.dilation += 1;
+            axis.pad_lower += pad;
+            axis.pad_upper += pad;
         }
         10 if rng.percent(50) => axis.output_padding += change,
         10 => case.axes.reverse(),
         11 => case.bias = !case.bias,
         12 if rng.percent(50) => case.layout = Layouts::all(rng.pick(Layout::BASIC)),
-        12 => *case.layout.each_mut()[rng.index(3)] = rng.pick(Layout::BASIC),
+        12 => {
+            let layout = rng.pick(Layout::BASIC);
+            let operands = case.layout.each_mut();
+            let operand = rng.index(operands.len());
+            *operands[operand] = layout;
+        }
         13 => case.dtype = rng.pick(&bounds.supports.dtypes),
         _ => *case = case.in_pass(rng.pick(&bounds.supports.passes)),
     }

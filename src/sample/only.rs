@@ -63,18 +63,15 @@ impl Only {
 
     /// The ranks that were listed, if any were.
     pub fn ranks(&self) -> Option<Vec<usize>> {
-        self.condition
-            .clauses
-            .iter()
-            .find_map(|clause| match clause {
-                Clause::Comparison(comparison) if comparison.left.quantity.is_rank() => Some(
-                    listed_numbers(comparison)?
-                        .into_iter()
-                        .map(|rank| rank as usize)
-                        .collect(),
-                ),
-                _ => None,
-            })
+        for clause in &self.condition.clauses {
+            if let Clause::Comparison(comparison) = clause
+                && comparison.left.quantity.is_rank()
+                && let Some(ranks) = listed_numbers(comparison)
+            {
+                return Some(ranks.into_iter().map(|rank| rank as usize).collect());
+            }
+        }
+        None
     }
 }
 

@@ -55,9 +55,11 @@ pub trait Draw {
     }
 
     fn weighted(&mut self, weights: &Weights) -> usize {
-        let (high, low) = (self.word(), self.word());
-        let unit = ((u64::from(high >> 5) << 26) | u64::from(low >> 6)) as i64 as f64
-            / (1u64 << 53) as f64;
+        // CPython's `random()`: 27 bits of one word and 26 of the next, as a fraction of 2^53.
+        let high = self.word();
+        let low = self.word();
+        let bits = (u64::from(high >> 5) << 26) | u64::from(low >> 6);
+        let unit = bits as i64 as f64 / (1u64 << 53) as f64;
         let threshold = unit * weights.total;
         let mut index = usize::from(weights.earliest[(high >> 24) as usize]);
         while weights.cumulative[index] < threshold {
@@ -111,11 +113,11 @@ pub struct Weights {
 impl Weights {
     pub fn new(weights: impl IntoIterator<Item = f64>) -> Self {
         let mut total = 0.0;
-        let add = |weight| {
+        let mut cumulative = Vec::new();
+        for weight in weights {
             total += weight;
-            total
-        };
-        let cumulative: Vec<f64> = weights.into_iter().map(add).collect();
+            cumulative.push(total);
+        }
         let earliest = std::array::from_fn(|byte| {
             cumulative.partition_point(|&sum| sum < byte as f64 / 256.0 * total) as u16
         });

@@ -1,11 +1,10 @@
 //! A selection bound to a target: the cases at each index of a campaign, in constant time.
 
 use super::bounds::Bounds;
-use super::features::Switches;
 use super::only::Only;
 use super::random::{ChaCha, Draw, Stream, chacha};
 use super::selection::{Selection, Space};
-use super::{dressing, large, models, neighbour, wide};
+use super::{dressing, features, large, models, neighbour, wide};
 use crate::base::error::{Error, Result, reject};
 use crate::base::text;
 use crate::case::tags::Tag;
@@ -13,7 +12,12 @@ use crate::case::{Case, Supports};
 
 /// A selection that this many draws in a row cannot satisfy counts as empty.
 const MAX_ATTEMPTS: usize = 20_000;
+/// A listed case is dropped if this many draws find it no pass and type that fit the bounds.
+const RESTYLE_PROBES: usize = 64;
+/// The chance that a second, similar case follows a case of `wide`.
 const TWIN_PERCENT: u32 = 8;
+/// The chance that a twin differs only in its data, which catches a cache of packed weights.
+const SAME_GEOMETRY_PERCENT: u32 = 15;
 /// With `--mutate`, each listed case is run as it is in one round out of this many.
 const MUTATION_ROUNDS: u64 = 8;
 const DEFAULT_CASES: u64 = 1000;
@@ -84,41 +88,47 @@ impl Sampler {
 
     /// Drops listed cases that can never be selected, and proves that something is left.
     pub fn checked(mut self) -> Result<Self> {
-        let (bounds, is_fixed) = (&self.bounds, self.selection.is_fixed_list());
         let had_list = !self.list.is_empty();
-        self.list.retain_mut(|trial| {
-            if is_fixed {
-                trial.cases = trial
-                    .cases
-                    .iter()
-                    .flat_map(|case| bounds.only.condition.narrow(case))
-                    .collect();
-                return !trial.cases.is_empty();
-            }
-            let mut rng = chacha(0, Stream::Neighbour);
-            trial
-                .cases
-                .last()
-                .is_some_and(|case| (0..64).any(|_| restyle(case, bounds, &mut rng).is_some()))
-        });
+        self.drop_unselectable();
         if had_list && self.list.is_empty() {
             return Err(self.nothing_fits());
         }
-        if let Some(count) = self.count().filter(|&count| {
-            !is_fixed && self.selection.seed.checked_add(count.max(1) - 1).is_none()
-        }) {
+        if !self.selection.is_fixed_list()
+            && let Some(count) = self.count()
+            && self.selection.seed.checked_add(count.max(1) - 1).is_none()
+        {
             reject!(
                 "{count} seeds from {} would go past the largest seed, {}",
                 self.selection.seed,
                 u64::MAX
             );
         }
-        self.trial(0).map(|_| self)
+        self.trial(0)?;
+        Ok(self)
+    }
+
+    fn drop_unselectable(&mut self) {
+        let bounds = &self.bounds;
+        if self.selection.is_fixed_list() {
+            for trial in &mut self.list {
+                let narrow = |case| bounds.only.condition.narrow(case);
+                trial.cases = trial.cases.iter().flat_map(narrow).collect();
+            }
+            self.list.retain(|trial| !trial.cases.is_empty());
+        } else {
+            self.list.retain(|trial| {
+                trial
+                    .cases
+                    .last()
+                    .is_some_and(|case| can_restyle(case, bounds))
+            });
+        }
     }
 
     /// The number of indices, or `None` if only time ends the campaign.
     pub fn count(&self) -> Option<u64> {
-        let (selection, listed) = (&self.selection, self.list.len() as u64);
+        let selection = &self.selection;
+        let listed = self.list.len() as u64;
         match selection.cases {
             cases if selection.is_fixed_list() => {
                 Some(cases.map_or(listed, |cases| cases.min(listed)))
@@ -134,7 +144,8 @@ impl Sampler {
     }
 
     pub fn trial(&self, index: u64) -> Result<Trial> {
-        let (mut trial, options) = (self.trial_as_drawn(index)?, &self.selection.classic);
+        let mut trial = self.trial_as_drawn(index)?;
+        let options = &self.selection.classic;
         // These two of the script's flags mean something in every space.
         for case in &mut trial.cases {
             if let Some(tiles) = options.tiles_per_ipu {
@@ -167,7 +178,8 @@ impl Sampler {
     }
 
     fn classic(&self, seed: u64) -> Result<Vec<Case>> {
-        let (bounds, options) = (&self.bounds, &self.selection.classic);
+        let bounds = &self.bounds;
+        let options = &self.selection.classic;
         if self.selection.only.is_empty() {
             return options.draw(&seed.into(), &|case| {
                 bounds.is_affordable(case) && bounds.is_expressible(case)
@@ -198,8 +210,7 @@ impl Sampler {
             }
             return Ok(vec![case]);
         }
-        // A twin with the same geometry catches a cache of packed weights.
-        let twin = if rng.percent(15) {
+        let twin = if rng.percent(SAME_GEOMETRY_PERCENT) {
             None
         } else {
             neighbour::draw(&case, &self.bounds, &mut rng)
@@ -220,18 +231,15 @@ impl Sampler {
             .find_map(|_| attempt(&self.bounds, rng))
             .ok_or_else(|| self.nothing_fits())?;
         if self.with_plan {
-            Switches {
-                bounds: &self.bounds,
-                rng,
-                feature_chance: 0,
-            }
-            .plan(&mut case);
+            case.plan = Some(features::draw_plan(rng));
         }
         Ok(case)
     }
 
+    /// Seeds go through the list in rounds. The later rounds vary each case.
     fn around_listed(&self, seed: u64) -> Result<Trial> {
-        let (bounds, length) = (&self.bounds, self.list.len() as u64);
+        let bounds = &self.bounds;
+        let length = self.list.len() as u64;
         let listed = &self.list[(seed % length) as usize];
         let is_first_round = (seed / length).is_multiple_of(MUTATION_ROUNDS);
         let mut rng = chacha(seed, Stream::Neighbour);
@@ -244,12 +252,11 @@ impl Sampler {
         };
         let mut case = restyled.ok_or_else(|| self.nothing_fits())?;
         if !is_first_round {
-            for _ in 0..if self.selection.mutate {
-                rng.pick(&[1, 1, 2])
-            } else {
-                0
-            } {
-                case = neighbour::draw(&case, bounds, &mut rng).unwrap_or(case);
+            if self.selection.mutate {
+                let mutations = rng.pick(&[1, 1, 2]);
+                for _ in 0..mutations {
+                    case = neighbour::draw(&case, bounds, &mut rng).unwrap_or(case);
+                }
             }
             case.data.seed = rng.word().into();
         }
@@ -268,16 +275,12 @@ impl Sampler {
             .map(|condition| format!("--only {condition}"))
             .collect();
         limits.push(format!("--max-macs {}", self.bounds.max_macs));
-        limits.extend(
-            self.selection
-                .memory_budget
-                .map(|bytes| format!("--memory-budget {bytes}")),
-        );
-        limits.extend(
-            self.bounds
-                .expressible
-                .map(|_| "the output format".to_owned()),
-        );
+        if let Some(bytes) = self.selection.memory_budget {
+            limits.push(format!("--memory-budget {bytes}"));
+        }
+        if self.bounds.expressible.is_some() {
+            limits.push("the output format".to_owned());
+        }
         limits.push("what the target supports".to_owned());
         let source = if self.selection.from.is_empty() {
             format!("the {} space", self.selection.space.name())
@@ -296,19 +299,26 @@ fn restyle(case: &Case, bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     let mut case = case.clone();
     bounds.draw_pass_and_type(&mut case, rng);
     case.bias &= bounds.declares(Tag::Bias);
-    let shape = (case.op, case.axes.clone());
+    let op = case.op;
+    let axes = case.axes.clone();
     bounds
         .finish(case, rng)
-        .filter(|case| (case.op, &case.axes) == (shape.0, &shape.1))
+        .filter(|case| case.op == op && case.axes == axes)
+}
+
+fn can_restyle(case: &Case, bounds: &Bounds) -> bool {
+    let mut rng = chacha(0, Stream::Neighbour);
+    (0..RESTYLE_PROBES).any(|_| restyle(case, bounds, &mut rng).is_some())
 }
 
 fn model_layers(only: &Only) -> Vec<Trial> {
     let mut list: Vec<Trial> = Vec::new();
-    for (model, layers) in models::all().filter(|(model, _)| {
-        only.models
-            .as_ref()
-            .is_none_or(|names| names.iter().any(|name| name == model))
-    }) {
+    for (model, layers) in models::all() {
+        if let Some(names) = &only.models
+            && !names.iter().any(|name| name == model)
+        {
+            continue;
+        }
         for (index, case) in layers.into_iter().enumerate() {
             if !list.iter().any(|trial| trial.cases[0] == case) {
                 list.push(Trial {

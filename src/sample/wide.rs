@@ -10,6 +10,10 @@ use crate::case::{Axis, Case, Op, Pass};
 pub const DEFAULT_MAX_MACS: u64 = 1 << 22;
 /// Keeps the harness, which holds two cases per job, within a few tens of megabytes.
 const MAX_ELEMENTS: u64 = 1 << 18;
+/// With less `reach` than this, a result is nearly all zeros and proves little.
+const MIN_REACH: f64 = 0.15;
+/// The chance that such a case is kept all the same, since some bugs need one.
+const LOW_REACH_PERCENT: u32 = 8;
 
 /// One attempt, which fails if the result is out of bounds.
 pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
@@ -26,22 +30,18 @@ pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     } else {
         free_sizes(&mut case, rng);
     }
-    Switches {
-        bounds,
-        rng,
-        feature_chance: if is_family {
-            feature_chance / 4
-        } else {
-            feature_chance
-        },
-    }
-    .geometry(&mut case);
-    Switches {
+    let mut switches = Switches {
         bounds,
         rng,
         feature_chance,
+    };
+    // Most features would take a family's geometry off its fast path.
+    if is_family {
+        switches.feature_chance /= 4;
     }
-    .settings(&mut case);
+    switches.geometry(&mut case);
+    switches.feature_chance = feature_chance;
+    switches.settings(&mut case);
 
     if rng.percent(35) {
         let large = reducible.swap_remove(rng.index(reducible.len()));
@@ -58,18 +58,20 @@ pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     dressing::dress(&mut case, bounds);
     stages::deploy(&mut case, bounds);
     let case = bounds.finish(case, rng)?;
-    // Results that are nearly all zeros prove little, but some bugs need them.
-    (is_small_enough(&case, bounds) && (reach(&case) >= 0.15 || rng.percent(8))).then_some(case)
+    if !is_small_enough(&case, bounds) {
+        return None;
+    }
+    let is_kept = reach(&case) >= MIN_REACH || rng.percent(LOW_REACH_PERCENT);
+    is_kept.then_some(case)
 }
 
 /// A larger `--max-macs` makes room for larger tensors too.
 pub fn is_small_enough(case: &Case, bounds: &Bounds) -> bool {
-    is_compact(
-        case,
-        MAX_ELEMENTS.max(bounds.max_macs / (DEFAULT_MAX_MACS / MAX_ELEMENTS)),
-    )
+    const MACS_PER_ELEMENT: u64 = DEFAULT_MAX_MACS / MAX_ELEMENTS;
+    is_compact(case, MAX_ELEMENTS.max(bounds.max_macs / MACS_PER_ELEMENT))
 }
 
+/// Whether no tensor has over `most` elements, nor one padded sample over four times as many.
 fn is_compact(case: &Case, most: u64) -> bool {
     let channels = case
         .groups
@@ -123,7 +125,8 @@ fn layer_sizes(case: &mut Case, rng: &mut ChaCha) {
     } else {
         boundary(rng, 1, 6)
     };
-    let (is_square, side) = (rng.percent(50), boundary(rng, 1, 5));
+    let is_square = rng.percent(50);
+    let side = boundary(rng, 1, 5);
     for axis in &mut case.axes {
         axis.field = if is_square { side } else { boundary(rng, 1, 5) };
     }
@@ -145,8 +148,10 @@ fn enlarge(case: &mut Case, dimension: Dimension, rng: &mut ChaCha) {
 /// Makes two values equal, or one just fit another. A family keeps its kernel and stride.
 fn relate(case: &mut Case, is_family: bool, rng: &mut ChaCha) {
     let dimensions = Dimension::all(case);
-    let (from, to) = (rng.pick(&dimensions), rng.pick(&dimensions));
-    let (op, index) = (case.op, rng.index(case.rank()));
+    let from = rng.pick(&dimensions);
+    let to = rng.pick(&dimensions);
+    let op = case.op;
+    let index = rng.index(case.rank());
     let axis = &mut case.axes[index];
     match rng.below(if is_family { 5 } else { 10 }) {
         0 if is_family && matches!(to, Dimension::Kernel(_)) => {}
@@ -162,7 +167,9 @@ fn relate(case: &mut Case, is_family: bool, rng: &mut ChaCha) {
         3 => axis.field += rng.pick(&[0, axis.stride - 1]) - axis.remainder(op).max(0),
         4 => {
             let field = axis.field;
-            case.axes.iter_mut().for_each(|axis| axis.field = field);
+            for axis in &mut case.axes {
+                axis.field = field;
+            }
         }
         6 => axis.stride = axis.kernel + rng.pick(&[0, 0, 1]),
         7 if axis.input_dilation > 1 => axis.stride = axis.input_dilation * rng.pick(&[1, 2]),
