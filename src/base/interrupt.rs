@@ -9,13 +9,16 @@ static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// Call before starting children, so that they are stopped before we go.
 pub fn catch_signals() -> Result<()> {
-    let flags = [SIGINT, SIGTERM, SIGHUP].map(|signal| (signal, Arc::clone(&REQUESTED)));
-    // Caught and ignored, so that a file size limit is a write error that we can report.
-    for (signal, flag) in flags.into_iter().chain([(SIGXFSZ, Arc::default())]) {
-        signal_hook::flag::register(signal, flag).map_err(|cause| {
-            Error::Environment(format!("cannot catch signal {signal}: {cause}"))
-        })?;
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        catch(signal, Arc::clone(&REQUESTED))?;
     }
+    // Caught and ignored, so that a file size limit is a write error that we can report.
+    catch(SIGXFSZ, Arc::default())
+}
+
+fn catch(signal: i32, flag: Arc<AtomicBool>) -> Result<()> {
+    signal_hook::flag::register(signal, flag)
+        .map_err(|cause| Error::Environment(format!("cannot catch signal {signal}: {cause}")))?;
     Ok(())
 }
 

@@ -15,18 +15,14 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+/// A figure of `/proc/meminfo` in bytes, capped at the container's limit.
 fn memory_figure(name: &str) -> Option<u64> {
     let info = std::fs::read_to_string("/proc/meminfo").ok()?;
     let line = info.lines().find_map(|line| line.strip_prefix(name))?;
     let kibibytes: u64 = line.split_whitespace().next()?.parse().ok()?;
     let container = std::fs::read_to_string("/sys/fs/cgroup/memory.max").unwrap_or_default();
-    Some(
-        container
-            .trim()
-            .parse()
-            .unwrap_or(u64::MAX)
-            .min(kibibytes << 10),
-    )
+    let container_limit: u64 = container.trim().parse().unwrap_or(u64::MAX);
+    Some(container_limit.min(kibibytes << 10))
 }
 
 /// The bytes that the machine or the container has, where the system says.
@@ -43,17 +39,17 @@ pub fn available_memory() -> Option<u64> {
 
 impl Machine {
     pub fn this() -> Self {
-        let (os, arch) = (std::env::consts::OS.into(), std::env::consts::ARCH.into());
         Self {
             cpu: cpu().unwrap_or_else(|| "unknown".into()),
             cores: cores(),
-            os,
-            arch,
+            os: std::env::consts::OS.into(),
+            arch: std::env::consts::ARCH.into(),
         }
     }
 }
 
-/// With the instruction sets by which libraries choose kernels, since a cloud CPU's name says little.
+/// The CPU's name, and the instruction sets by which libraries choose kernels. A cloud CPU's name
+/// alone says little.
 fn cpu() -> Option<String> {
     const DECISIVE: [&str; 9] = [
         "avx2",

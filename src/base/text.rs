@@ -63,12 +63,8 @@ pub fn parse_versioned<T: DeserializeOwned>(
         version: u32,
     }
     let describe = |cause: serde_json::Error| excerpt(&cause.to_string(), 400);
-    super::error::check_version(
-        serde_json::from_str::<Versioned>(document)
-            .map_err(describe)?
-            .version,
-        newest,
-    )?;
+    let versioned: Versioned = serde_json::from_str(document).map_err(describe)?;
+    super::error::check_version(versioned.version, newest)?;
     serde_json::from_str(document).map_err(describe)
 }
 

@@ -164,17 +164,15 @@ impl Axis {
             }
             (_, Op::Transposed) => self.span() - self.stride,
         };
-        let (less, more) = (total / 2, total - total / 2);
-        Some(
-            if matches!(mode, AutoPad::SameLower | AutoPad::OutputShape) {
-                (more, less)
-            } else {
-                (less, more)
-            },
-        )
+        let less = total / 2;
+        let more = total - less;
+        match mode {
+            AutoPad::SameLower | AutoPad::OutputShape => Some((more, less)),
+            _ => Some((less, more)),
+        }
     }
 
-    /// The smallest larger field that gives an output and outlasts every crop.
+    /// Grows the field just enough that there is an output, and that every crop leaves an input.
     pub(crate) fn grow_to_fit(&mut self, op: Op) {
         self.field = self
             .field

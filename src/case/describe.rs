@@ -36,10 +36,10 @@ impl fmt::Display for Case {
             " in={} out={}",
             self.in_channels_per_group, self.out_channels_per_group
         )?;
-        for param in params::per_axis()
-            .filter(|param| matches!(param.key, "field" | "kernel") || param.is_used(self))
-        {
-            write!(f, " {}={}", param.key, self.along(param))?;
+        for param in params::per_axis() {
+            if matches!(param.key, "field" | "kernel") || param.is_used(self) {
+                write!(f, " {}={}", param.key, self.along(param))?;
+            }
         }
         if self.auto_pad != AutoPad::None {
             write!(f, " auto_pad={}", self.auto_pad)?;
@@ -70,9 +70,9 @@ impl fmt::Display for Case {
         if self.bias {
             f.write_str(" bias")?;
         }
-        self.post_ops
-            .iter()
-            .try_for_each(|post_op| write!(f, " {post_op}"))?;
+        for post_op in &self.post_ops {
+            write!(f, " {post_op}")?;
+        }
         if self.data.pattern != Pattern::Integers {
             write!(f, " data={}", self.data.pattern)?;
         }

@@ -22,11 +22,16 @@ const CASE_VERSION: u32 = 2;
 /// and with later keys and values only where they need a declaration.
 pub struct EveryKey<'a>(pub &'a Case);
 
-struct Along<'a, T>(&'a [Axis], &'a Param<Axis>, fn(i64) -> T);
+/// Serialises one parameter as a list, with a value for each axis.
+struct Along<'a, T> {
+    axes: &'a [Axis],
+    param: &'a Param<Axis>,
+    convert: fn(i64) -> T,
+}
 
 impl<T: Serialize> Serialize for Along<'_, T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.iter().map(self.1.get).map(self.2))
+        serializer.collect_seq(self.axes.iter().map(self.param.get).map(self.convert))
     }
 }
 
@@ -45,14 +50,23 @@ fn write<S: Serializer>(case: &Case, every_key: bool, serializer: S) -> Result<S
     };
     for (index, param) in AXIS_PARAMS.iter().enumerate() {
         if index < always_written || param.is_used(case) {
-            map.serialize_entry(param.key, &Along(&case.axes, param, |value| value))?;
+            let numbers = Along {
+                axes: &case.axes,
+                param,
+                convert: |value| value,
+            };
+            map.serialize_entry(param.key, &numbers)?;
         }
     }
-    for param in FLIPS
-        .iter()
-        .filter(|param| every_key || param.is_used(case))
-    {
-        map.serialize_entry(param.key, &Along(&case.axes, param, |value| value != 0))?;
+    for param in &FLIPS {
+        if every_key || param.is_used(case) {
+            let flags = Along {
+                axes: &case.axes,
+                param,
+                convert: |value| value != 0,
+            };
+            map.serialize_entry(param.key, &flags)?;
+        }
     }
     map.serialize_entry("auto_pad", &case.auto_pad)?;
     map.serialize_entry("bias", &case.bias)?;
@@ -87,7 +101,7 @@ fn write<S: Serializer>(case: &Case, every_key: bool, serializer: S) -> Result<S
         case.data
     };
     map.serialize_entry("data", &data)?;
-    if let Some(weights) = case.own_weights.as_ref().filter(|_| !every_key) {
+    if !every_key && let Some(weights) = &case.own_weights {
         map.serialize_entry("own_weights", weights)?;
     }
     map.end()
@@ -165,23 +179,7 @@ impl Case {
             |cause: &str| cause.contains("unknown key") || cause.contains("unknown field");
         match Self::deserialize(&json).map_err(|cause| cause.to_string()) {
             Err(cause) if is_unknown_key(&cause) => {
-                let full = Self {
-                    plan: Some(PlanOptions::default()),
-                    unbatched: true,
-                    weights_as_inputs: true,
-                    dynamic_sizes: true,
-                    pre_ops: vec![PreOp::PadZeros],
-                    quantization: Some(Quantization {
-                        qdq: true,
-                        ..Quantization::default()
-                    }),
-                    ..Self::new(vec![Axis {
-                        pre_pad_lower: 1,
-                        pre_pad_upper: 1,
-                        ..Axis::new(3, 1)
-                    }])
-                };
-                keep_keys_of(&serde_json::json!(EveryKey(&full)), &mut json);
+                keep_keys_of(&request_with_every_key(), &mut json);
                 typed(json)
             }
             read => read,
@@ -189,6 +187,29 @@ impl Case {
     }
 }
 
+/// The JSON of a case that makes a request write its optional keys.
+fn request_with_every_key() -> Value {
+    let axis = Axis {
+        pre_pad_lower: 1,
+        pre_pad_upper: 1,
+        ..Axis::new(3, 1)
+    };
+    let case = Case {
+        plan: Some(PlanOptions::default()),
+        unbatched: true,
+        weights_as_inputs: true,
+        dynamic_sizes: true,
+        pre_ops: vec![PreOp::PadZeros],
+        quantization: Some(Quantization {
+            qdq: true,
+            ..Quantization::default()
+        }),
+        ..Case::new(vec![axis])
+    };
+    serde_json::json!(EveryKey(&case))
+}
+
+/// Removes the keys of `json` that `model` lacks, at every depth.
 fn keep_keys_of(model: &Value, json: &mut Value) {
     if let (Value::Object(known), Value::Object(fields)) = (model, json) {
         fields.retain(|key, _| known.contains_key(key));
@@ -300,7 +321,7 @@ impl Draft {
             _ => "unknown key; docs/cases.md lists the keys of a case",
         })?;
         let number = |value: &Value| match value {
-            Value::Bool(flag) if param.max == 1 => Ok(i64::from(*flag)),
+            Value::Bool(flag) if param.is_flag() => Ok(i64::from(*flag)),
             _ => whole_number(value),
         };
         let values = match value {

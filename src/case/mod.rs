@@ -256,25 +256,15 @@ impl Case {
 
     /// The elements of `x`, `w` and `y`. Each axis of `x` counts at its longest, padded or not.
     pub(crate) fn elements(&self) -> [u64; 3] {
-        let (inputs, outputs) = (self.in_channels_per_group, self.out_channels_per_group);
+        let inputs = self.in_channels_per_group;
+        let outputs = self.out_channels_per_group;
+        let fields = self.axes.iter().map(|axis| axis.field.max(axis.x_size()));
+        let kernels = self.axes.iter().map(|axis| axis.kernel);
+        let results = self.axes.iter().map(|axis| axis.output(self.op));
         [
-            product(
-                self.axes
-                    .iter()
-                    .map(|axis| axis.field.max(axis.x_size()))
-                    .chain([self.batch, self.groups, inputs]),
-            ),
-            product(
-                self.axes
-                    .iter()
-                    .map(|axis| axis.kernel)
-                    .chain([self.groups, inputs, outputs]),
-            ),
-            product(self.axes.iter().map(|axis| axis.output(self.op)).chain([
-                self.batch,
-                self.groups,
-                outputs,
-            ])),
+            product(fields.chain([self.batch, self.groups, inputs])),
+            product(kernels.chain([self.groups, inputs, outputs])),
+            product(results.chain([self.batch, self.groups, outputs])),
         ]
     }
 
@@ -332,11 +322,14 @@ impl Case {
         self.drop_unused_data();
     }
 
-    /// Whole products whose magnitudes add up to no more than this sum exactly, in any order.
+    /// The largest total of whole products' magnitudes that is exact in any order of summing. It
+    /// leaves room for what the bias and the stages add.
     pub(crate) fn exact_sum_limit(&self) -> usize {
-        let exact = MAX_EXACT_SUM.min(1 << self.dtype.output().precision().min(24));
+        let precision = self.dtype.output().precision().min(24);
+        let exact = MAX_EXACT_SUM.min(1 << precision);
         let before_post_ops = exact >> self.bits_added_after();
-        before_post_ops.saturating_sub(self.addends() * MAX_INTEGER + 1) >> self.bits_added_before()
+        let before_addends = before_post_ops.saturating_sub(self.addends() * MAX_INTEGER + 1);
+        before_addends >> self.bits_added_before()
     }
 
     /// The accumulator that PopLibs uses: half for 8-bit input, else no narrower than the result.

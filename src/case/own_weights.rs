@@ -59,7 +59,8 @@ impl OwnWeights {
             digest: String::new(),
         };
         weights.digest = digest(&weights.bytes()?);
-        weights.values().map(|_| weights)
+        weights.values()?;
+        Ok(weights)
     }
 
     fn bytes(&self) -> Result<Vec<u8>, String> {

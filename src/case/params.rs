@@ -95,6 +95,11 @@ pub fn per_axis_named(key: &str) -> Option<&'static Param<Axis>> {
 }
 
 impl<Owner> Param<Owner> {
+    /// Whether 0 and 1 stand for false and true.
+    pub fn is_flag(&self) -> bool {
+        self.max == 1
+    }
+
     pub fn check(&self, value: i64) -> Result<(), String> {
         if (self.min..=self.max).contains(&value) {
             return Ok(());

@@ -179,8 +179,11 @@ impl Case {
     }
 
     pub(super) fn drop_unused_quantization(&mut self) {
-        let usable = self.quantization.filter(|_| self.can_be_quantized());
-        self.quantization = usable.map(|quantization| quantization.without_unused(self.dtype));
+        if !self.can_be_quantized() {
+            self.quantization = None;
+        } else if let Some(quantization) = self.quantization {
+            self.quantization = Some(quantization.without_unused(self.dtype));
+        }
     }
 
     pub(super) fn check_quantization(&self) -> Result<(), String> {

@@ -1,7 +1,6 @@
 //! What an implementation says it can run, and what it promises about its arithmetic.
 
 use super::condition::Condition;
-
 use super::tags::{Role, Tag, Tags};
 use super::{Case, Dtype, MAX_RANK, Pass, Promise, is_default};
 use serde::{Deserialize, Serialize};
@@ -82,20 +81,16 @@ impl Supports {
                 "ranks has {rank}; a rank counts spatial axes, from 1 to {MAX_RANK}"
             ));
         }
-        match (self.features - *FEATURES).names().first() {
-            Some(name) => Err(format!(
+        if let Some(name) = (self.features - *FEATURES).names().first() {
+            return Err(format!(
                 "{name:?} is not a feature; use any of {}",
                 FEATURES.names().join(", ")
-            )),
-            None if self
-                .excludes
-                .iter()
-                .any(|condition| condition.clauses.is_empty()) =>
-            {
-                Err("an empty entry in excludes excludes everything".into())
-            }
-            None => Ok(()),
+            ));
         }
+        if self.excludes.iter().any(|entry| entry.clauses.is_empty()) {
+            return Err("an empty entry in excludes excludes everything".into());
+        }
+        Ok(())
     }
 
     /// What the case needs that the implementation lacks, if anything.
@@ -187,6 +182,7 @@ impl FromStr for Supports {
 
     fn from_str(json: &str) -> Result<Self, String> {
         let supports: Self = serde_json::from_str(json).map_err(|cause| cause.to_string())?;
-        supports.validate().map(|()| supports)
+        supports.validate()?;
+        Ok(supports)
     }
 }

@@ -74,7 +74,9 @@ impl Inputs {
     pub(crate) fn insert(&mut self, name: &str, tensor: Tensor) {
         match Input::ALL.into_iter().find(|input| input.name() == name) {
             Some(input) => *self.get_mut(input) = tensor,
-            None => _ = self.constants.insert(name.into(), tensor),
+            None => {
+                self.constants.insert(name.into(), tensor);
+            }
         }
     }
 }
@@ -90,13 +92,14 @@ thread_local! {
 
 /// A buffer of this length with arbitrary contents.
 pub fn spare_buffer(length: usize) -> Vec<f32> {
+    if !POOLED_ELEMENTS.contains(&length) {
+        return vec![0.0; length];
+    }
     let reused = POOL.with_borrow_mut(|pool| {
-        let fits =
-            |index: &usize| POOLED_ELEMENTS.contains(&length) && pool[*index].capacity() >= length;
-        let best = (0..pool.len())
-            .filter(fits)
-            .min_by_key(|&index| pool[index].capacity());
-        best.map(|index| pool.swap_remove(index))
+        let smallest_that_fits = (0..pool.len())
+            .filter(|&index| pool[index].capacity() >= length)
+            .min_by_key(|&index| pool[index].capacity())?;
+        Some(pool.swap_remove(smallest_that_fits))
     });
     match reused {
         Some(mut buffer) => {

@@ -33,16 +33,12 @@ fn gcd(left: i64, right: i64) -> i64 {
 
 impl Axis {
     pub(crate) fn triples(&self, op: Op) -> Triples {
-        let (sliding, response_size) = match op {
-            Op::Conv => (*self, self.output(op)),
-            Op::Transposed => (
-                Self {
-                    field: self.output(op),
-                    ..*self
-                },
-                self.field,
-            ),
-        };
+        // A transposed convolution's windows slide over `y`, so the input and the output swap roles.
+        let mut sliding = *self;
+        let mut response_size = self.output(op);
+        if op == Op::Transposed {
+            std::mem::swap(&mut sliding.field, &mut response_size);
+        }
         let windows = response_size - self.result_pad_lower - self.result_pad_upper;
         let common = gcd(self.stride, self.input_dilation);
         let response_step = self.input_dilation / common;
@@ -61,6 +57,7 @@ impl Axis {
         }
     }
 
+    /// `None` if the tap meets no input. Otherwise it meets one in every `period` windows.
     fn run_of(&self, tap: i64, windows: i64, period: i64) -> Option<TapRun> {
         let kept = tap - self.kernel_truncation_lower;
         if !(0..self.kept_taps()).contains(&kept) {

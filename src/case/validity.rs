@@ -26,6 +26,11 @@ impl Case {
         }
         self.check_quantization()?;
         self.check_stages()?;
+        self.check_settings()?;
+        self.check_cost()
+    }
+
+    fn check_settings(&self) -> Result<(), String> {
         require(
             self.pass == Pass::Fwd || !(self.weights_as_inputs || self.dynamic_sizes),
             "weights_as_inputs and dynamic_sizes apply to fwd only",
@@ -42,7 +47,6 @@ impl Case {
             self.pass == Pass::Fwd || !self.all_passes,
             "all_passes needs pass to be fwd",
         )?;
-
         require(
             matches!(self.partials, None | Some(Dtype::F16 | Dtype::F32)),
             "partials must be f16 or f32",
@@ -50,7 +54,10 @@ impl Case {
         require(
             self.plan.is_none_or(|plan| plan.tiles > 0),
             "plan.tiles must be at least 1",
-        )?;
+        )
+    }
+
+    fn check_cost(&self) -> Result<(), String> {
         // An empty batch must not hide sizes that overflow.
         let one_sample_or_more = Self {
             batch: self.batch.max(1),
@@ -77,14 +84,15 @@ impl Case {
                 self.rank()
             ));
         }
-        COUNTS
-            .iter()
-            .try_for_each(|param| param.check((param.get)(self)))?;
-        self.axes.iter().try_for_each(|axis| {
-            AXIS_PARAMS
-                .iter()
-                .try_for_each(|param| param.check((param.get)(axis)))
-        })
+        for param in &COUNTS {
+            param.check((param.get)(self))?;
+        }
+        for axis in &self.axes {
+            for param in &AXIS_PARAMS {
+                param.check((param.get)(axis))?;
+            }
+        }
+        Ok(())
     }
 
     fn check_axis(&self, axis: &Axis) -> Result<(), String> {
@@ -118,6 +126,10 @@ impl Case {
                 require(axis.output(self.op) >= 1, "padding leaves no output")?;
             }
         }
+        self.check_auto_pad(axis)
+    }
+
+    fn check_auto_pad(&self, axis: &Axis) -> Result<(), String> {
         if self.auto_pad == AutoPad::None {
             return Ok(());
         }
@@ -142,8 +154,9 @@ impl Case {
 
     pub(crate) fn apply_auto_pad(&mut self) {
         for axis in &mut self.axes {
-            if let Some(pads) = axis.automatic_padding(self.op, self.auto_pad) {
-                (axis.pad_lower, axis.pad_upper) = pads;
+            if let Some((lower, upper)) = axis.automatic_padding(self.op, self.auto_pad) {
+                axis.pad_lower = lower;
+                axis.pad_upper = upper;
             }
         }
     }
@@ -172,6 +185,7 @@ impl Case {
         }
         self.check_ranges().ok()?;
         self.drop_unused();
-        self.validate().ok().map(|()| self)
+        self.validate().ok()?;
+        Some(self)
     }
 }

@@ -4,8 +4,9 @@ use super::{Case, Input, Layout, Output, Tensor};
 use crate::base::hash::mix;
 use serde::Serialize;
 
-/// The channels that a slice leaves out before it and after it.
-const SLICED_OFF: (usize, usize) = (1, 2);
+/// The channels that a slice leaves out on each side of it.
+const CHANNELS_BEFORE_SLICE: usize = 1;
+const CHANNELS_AFTER_SLICE: usize = 2;
 /// An axis of size 1 is never stepped along, so each of these is as good as any other.
 const ODD_STRIDES: [usize; 4] = [0, 1, 3, 1_000_003];
 
@@ -86,7 +87,7 @@ impl Layout {
         let (offset, mut step) = match self {
             Self::Strided => (1, 2),
             Self::Offset => (1, 1),
-            Self::ChannelSlice => (SLICED_OFF.0, 1),
+            Self::ChannelSlice => (CHANNELS_BEFORE_SLICE, 1),
             _ => (0, 1),
         };
         let mut strides = vec![0; shape.len()];
@@ -96,7 +97,9 @@ impl Layout {
             }
             strides[axis] = step;
             step *= match self {
-                Self::ChannelSlice if axis == 1 => SLICED_OFF.0 + shape[axis] + SLICED_OFF.1,
+                Self::ChannelSlice if axis == 1 => {
+                    CHANNELS_BEFORE_SLICE + shape[axis] + CHANNELS_AFTER_SLICE
+                }
                 _ => shape[axis].max(1),
             };
         }
@@ -161,9 +164,10 @@ impl Case {
         let layout = self.layout_of(input);
         let is_usable = if layout.is_broadcast() {
             input == Input::Dy && self.check_ranges().is_ok() && self.can_broadcast()
+        } else if layout.has_odd_strides() {
+            self.check_ranges().is_ok() && self.has_axis_of_one(input)
         } else {
-            !layout.has_odd_strides()
-                || (self.check_ranges().is_ok() && self.has_axis_of_one(input))
+            true
         };
         if is_usable && self.reads(input) {
             layout

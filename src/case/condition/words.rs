@@ -30,14 +30,15 @@ fn absence(tag: Tag) -> String {
     format!("no {noun}")
 }
 
+fn lacks_only_bias_gradient(passes: &[Pass]) -> bool {
+    let mut missing = Pass::ALL.iter().filter(|pass| !passes.contains(pass));
+    missing.next() == Some(&Pass::BwdBias) && missing.next().is_none()
+}
+
 fn choice_words(choice: &Choice) -> String {
     let (key, values) = choice.key_and_values();
     match choice {
-        Choice::Pass(passes)
-            if Pass::ALL
-                .iter()
-                .all(|pass| passes.contains(pass) == (*pass != Pass::BwdBias)) =>
-        {
+        Choice::Pass(passes) if lacks_only_bias_gradient(passes) => {
             "any pass but the bias gradient".into()
         }
         // Each of these values is the name of a tag too.
@@ -102,34 +103,27 @@ fn operand_words(operand: Operand) -> String {
     }
 }
 
+/// `None` unless the comparison simply says whether a tensor is flipped.
+fn flip_words(comparison: &Comparison) -> Option<String> {
+    let tensor = comparison.left.quantity.key().strip_prefix("flip_")?;
+    let state = match (comparison.operator, &comparison.right[..]) {
+        (Operator::Equal | Operator::AtLeast, [Operand::Number(1)]) => "a flipped",
+        (Operator::Equal | Operator::AtMost, [Operand::Number(0)]) => "an unflipped",
+        _ => return None,
+    };
+    Some(format!("{state} {tensor}{}", place(comparison.left)))
+}
+
 fn comparison_words(comparison: &Comparison) -> String {
+    if let Some(words) = flip_words(comparison) {
+        return words;
+    }
     let Comparison {
         left,
         modulus,
         operator,
         right,
     } = comparison;
-    if let Some(tensor) = left.quantity.key().strip_prefix("flip_") {
-        let is_flipped = matches!(
-            (operator, &right[..]),
-            (Operator::Equal | Operator::AtLeast, [Operand::Number(1)])
-        );
-        let is_plain = matches!(
-            (operator, &right[..]),
-            (Operator::Equal | Operator::AtMost, [Operand::Number(0)])
-        );
-        if is_flipped || is_plain {
-            return format!(
-                "{} {tensor}{}",
-                if is_flipped {
-                    "a flipped"
-                } else {
-                    "an unflipped"
-                },
-                place(*left)
-            );
-        }
-    }
     let symbol = match operator {
         Operator::Equal => "=",
         Operator::NotEqual => "≠",
@@ -146,7 +140,8 @@ fn comparison_words(comparison: &Comparison) -> String {
         (Some(modulus), Operator::Equal, _) => format!("{values} over a multiple of {modulus}"),
         (Some(modulus), ..) => format!("modulo {modulus} {symbol} {values}"),
     };
-    // After a term with a place of its own, this place would seem to be that term's too.
+    // If the right side names an axis too, the left side's axis comes first, so as not to be
+    // read as the right side's.
     let has_place =
         |operand: &Operand| matches!(operand, Operand::Term(term) if term.axes != Where::Each);
     if right.iter().any(has_place) {
