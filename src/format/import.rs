@@ -57,6 +57,7 @@ pub struct Importer<'a> {
 
 pub(super) struct Place<'a> {
     pub path: &'a Path,
+    /// From 1, or 0 in a file that has no lines.
     pub line: u64,
 }
 
@@ -192,10 +193,11 @@ impl<'a> Importer<'a> {
         for (index, (name, case)) in layers.iter().enumerate() {
             if let Ok(case) = case
                 && !self.keeps_duplicates
-                && let first = *firsts.entry(case).or_insert(index)
-                && first != index
             {
-                names[first] += &format!(", {name}");
+                let first = *firsts.entry(case).or_insert(index);
+                if first != index {
+                    names[first] += &format!(", {name}");
+                }
             }
         }
         for ((_, case), name) in layers.into_iter().zip(names) {
@@ -215,29 +217,30 @@ impl<'a> Importer<'a> {
     ) -> Result<()> {
         match cases {
             Ok(cases) => {
-                return cases.into_iter().try_for_each(|case| {
+                for case in cases {
                     self.emit(Imported {
                         seed: None,
                         name: name.clone(),
                         cases: vec![case],
-                    })
-                });
+                    })?;
+                }
             }
-            Err(_) if self.counts.problems.len() >= MAX_KEPT_PROBLEMS => {}
-            Err(cause) => {
-                let line = if place.line > 0 {
-                    format!(":{}", place.line)
-                } else {
-                    String::new()
-                };
-                let cause = text::excerpt(&cause, 400);
-                self.counts
-                    .problems
-                    .push(format!("{}{line}: {cause}", place.path.display()));
-            }
+            Err(cause) => self.count_unreadable(&cause, place),
         }
-        self.counts.unreadable += 1;
         Ok(())
+    }
+
+    fn count_unreadable(&mut self, cause: &str, place: &Place) {
+        self.counts.unreadable += 1;
+        if self.counts.problems.len() >= MAX_KEPT_PROBLEMS {
+            return;
+        }
+        let mut location = place.path.display().to_string();
+        if place.line > 0 {
+            location += &format!(":{}", place.line);
+        }
+        let cause = text::excerpt(cause, 400);
+        self.counts.problems.push(format!("{location}: {cause}"));
     }
 
     pub(super) fn emit(&mut self, Imported { seed, name, cases }: Imported) -> Result<()> {
@@ -324,7 +327,8 @@ pub(super) fn read_line(line: &str) -> Vec<Case> {
 
 /// Every distinct case in these files, and what was left out or changed.
 pub fn read_list(paths: &[PathBuf], models: &ModelOptions) -> Result<(Vec<Trial>, Notes)> {
-    let (mut list, mut cases) = (Vec::new(), 0);
+    let mut list = Vec::new();
+    let mut cases = 0;
     let mut keep = |trial: Trial| {
         cases += trial.cases.len();
         if cases > MAX_LISTED_CASES {

@@ -72,15 +72,21 @@ enum Content {
     Log,
 }
 
+fn starts_command(line: &str) -> bool {
+    line.contains("MIOpenDriver") || line.contains("conv_layer") || miopen_test::is_command(line)
+}
+
 impl Importer<'_> {
     pub fn read_text(&mut self, path: &Path, reader: &mut dyn BufRead) -> Result<()> {
-        let (mut bytes, mut pending, mut content) = (Vec::new(), Pending::Nothing, None);
+        let mut bytes = Vec::new();
+        let mut pending = Pending::Nothing;
+        let mut content = None;
         let mut place = Place { path, line: 0 };
         let mut cudnn_call = None;
         for number in 1.. {
-            if !text::read_line(reader, &mut bytes)
-                .map_err(|cause| Error::reading(path, format!("line {number}: {cause}")))?
-            {
+            let has_line = text::read_line(reader, &mut bytes)
+                .map_err(|cause| Error::reading(path, format!("line {number}: {cause}")))?;
+            if !has_line {
                 break;
             }
             let decoded = String::from_utf8_lossy(&bytes);
@@ -130,44 +136,50 @@ impl Importer<'_> {
         content: Content,
         place: &Place,
     ) -> Result<Pending> {
-        let (text, is_command) = match pending {
+        match pending {
+            Pending::Nothing => self.fresh_line(line, content, place),
             Pending::Json(document, nesting) => {
-                return self.json_line(document + "\n" + line, line, nesting, place);
+                self.json_line(document + "\n" + line, line, nesting, place)
             }
-            Pending::Token(start) => return self.batch_line(line, start, place),
-            Pending::Command(start) => (std::borrow::Cow::Owned(format!("{start} {line}")), true),
-            Pending::Nothing
-                if opens_json(line)
-                    && !line.contains("_verbose,")
-                    && !line.contains("MIOpenDriver") =>
-            {
-                return if content == Content::Json {
-                    self.json_line(line.into(), line, Nesting::default(), place)
-                } else {
-                    self.json(line, false, place).map(|()| Pending::Nothing)
-                };
-            }
-            Pending::Nothing if line.starts_with('#') || !is_worth_reading(line) => {
-                return Ok(Pending::Nothing);
-            }
-            Pending::Nothing => (
-                line.into(),
-                line.contains("MIOpenDriver")
-                    || line.contains("conv_layer")
-                    || miopen_test::is_command(line),
-            ),
-        };
-        match text.strip_suffix('\\') {
-            Some(start) if is_command && start.len() < MAX_LINE_BYTES => {
-                Ok(Pending::Command(start.to_owned()))
-            }
-            // A shell goes on to the next line while a quote is open.
-            None if is_command && text.len() < MAX_LINE_BYTES && poplibs::has_open_json(&text) => {
-                Ok(Pending::Command(text.into_owned()))
-            }
-            _ if self.command(&text, place)? => Ok(Pending::Nothing),
-            _ => self.batch_line(&text, String::new(), place),
+            Pending::Token(start) => self.batch_line(line, start, place),
+            Pending::Command(start) => self.command_line(&format!("{start} {line}"), place),
         }
+    }
+
+    /// A line that continues no earlier one.
+    fn fresh_line(&mut self, line: &str, content: Content, place: &Place) -> Result<Pending> {
+        if opens_json(line) && !line.contains("_verbose,") && !line.contains("MIOpenDriver") {
+            if content == Content::Json {
+                return self.json_line(line.into(), line, Nesting::default(), place);
+            }
+            self.json(line, false, place)?;
+            Ok(Pending::Nothing)
+        } else if line.starts_with('#') || !is_worth_reading(line) {
+            Ok(Pending::Nothing)
+        } else if starts_command(line) {
+            self.command_line(line, place)
+        } else {
+            self.whole_line(line, place)
+        }
+    }
+
+    /// A shell command so far. It goes on after a backslash, or while its quoted JSON is open.
+    fn command_line(&mut self, text: &str, place: &Place) -> Result<Pending> {
+        match text.strip_suffix('\\') {
+            Some(start) if start.len() < MAX_LINE_BYTES => Ok(Pending::Command(start.to_owned())),
+            None if text.len() < MAX_LINE_BYTES && poplibs::has_open_json(text) => {
+                Ok(Pending::Command(text.to_owned()))
+            }
+            _ => self.whole_line(text, place),
+        }
+    }
+
+    /// What no other tool claims is read as benchdnn's.
+    fn whole_line(&mut self, text: &str, place: &Place) -> Result<Pending> {
+        if self.command(text, place)? {
+            return Ok(Pending::Nothing);
+        }
+        self.batch_line(text, String::new(), place)
     }
 
     fn json_line(
@@ -189,12 +201,10 @@ impl Importer<'_> {
         if !nesting.feed(line) {
             return Ok(Pending::Json(document, nesting));
         }
-        self.json(
-            &document,
-            self.counts.read > 0 && place.path.extension().is_some_and(|end| end == "jsonl"),
-            place,
-        )
-        .map(|()| Pending::Nothing)
+        let is_jsonl = place.path.extension().is_some_and(|end| end == "jsonl");
+        let must_be_case = is_jsonl && self.counts.read > 0;
+        self.json(&document, must_be_case, place)?;
+        Ok(Pending::Nothing)
     }
 
     fn json(&mut self, document: &str, must_be_case: bool, place: &Place) -> Result<()> {
@@ -215,15 +225,16 @@ impl Importer<'_> {
         Ok(commands::is_recognised(line))
     }
 
+    /// `joined` is the start of a word that an earlier line broke off with a backslash.
     fn batch_line(&mut self, line: &str, mut joined: String, place: &Place) -> Result<Pending> {
         let words: Vec<&str> = line
             .split_whitespace()
             .take_while(|word| !word.starts_with('#'))
             .collect();
-        let program = words.iter().position(|word| {
+        let names_benchdnn = words.iter().any(|word| {
             word.ends_with("benchdnn") || word.ends_with("benchdnn.exe") || *word == "__REPRO:"
         });
-        if program.is_some() {
+        if names_benchdnn {
             self.options = self.options.anew();
         }
         let is_ours = |word: &&str| {
@@ -231,12 +242,11 @@ impl Importer<'_> {
         };
         // Amid other output, flags belong to some other program.
         let reads_options =
-            program.is_some() || !joined.is_empty() || words.first().is_some_and(is_ours);
-        for (index, word) in words
-            .iter()
-            .enumerate()
-            .filter(|(_, word)| reads_options || !word.starts_with("--"))
-        {
+            names_benchdnn || !joined.is_empty() || words.first().is_some_and(is_ours);
+        for (index, word) in words.iter().enumerate() {
+            if word.starts_with("--") && !reads_options {
+                continue;
+            }
             joined += word.strip_suffix('\\').unwrap_or(word);
             if joined.len() > MAX_LINE_BYTES {
                 return Err(Error::reading(
@@ -248,10 +258,10 @@ impl Importer<'_> {
                 ));
             }
             // In a batch file a lone backslash joins its neighbours. In a shell command it does not.
-            let goes_on = word.ends_with('\\')
-                || (words.get(index + 1) == Some(&"\\")
-                    && (joined.ends_with([',', '='])
-                        || program.is_none() && !joined.starts_with("--")));
+            let is_before_backslash = words.get(index + 1) == Some(&"\\");
+            let is_batch_descriptor = !names_benchdnn && !joined.starts_with("--");
+            let can_be_joined = joined.ends_with([',', '=']) || is_batch_descriptor;
+            let goes_on = word.ends_with('\\') || (is_before_backslash && can_be_joined);
             if !goes_on {
                 self.token(&std::mem::take(&mut joined), place)?;
             }
@@ -277,42 +287,30 @@ impl Importer<'_> {
 
     fn include(&mut self, name: &str, place: &Place) -> Result<()> {
         let beside = place.path.parent().unwrap_or(Path::new("")).join(name);
-        let Some(path) = [beside, name.into()]
-            .into_iter()
-            .find(|path: &PathBuf| path.is_file())
-        else {
-            return self.deliver(
-                Err(format!(
-                    "cannot find the batch file {:?}",
-                    text::excerpt(name, 200)
-                )),
-                None,
-                place,
-            );
+        let candidates: [PathBuf; 2] = [beside, name.into()];
+        let Some(path) = candidates.into_iter().find(|path| path.is_file()) else {
+            let cause = format!("cannot find the batch file {:?}", text::excerpt(name, 200));
+            return self.deliver(Err(cause), None, place);
         };
         let identity = path
             .canonicalize()
             .map_err(|cause| Error::reading(&path, cause))?;
         self.includes += 1;
-        let refusal = match () {
-            () if self.open_files.contains(&identity) => {
-                format!("{name} includes itself, in a cycle")
-            }
-            () if self.open_files.len() >= MAX_INCLUDE_DEPTH => {
-                format!("batch files nest deeper than the limit of {MAX_INCLUDE_DEPTH}")
-            }
-            () if self.includes > MAX_INCLUDES => {
-                format!("batch files include more than the limit of {MAX_INCLUDES} others")
-            }
-            () => {
-                self.open_files.push(identity);
-                self.guess_driver(&path);
-                return self
-                    .read_text(&path, &mut text::open(&path)?)
-                    .map(|()| _ = self.open_files.pop());
-            }
-        };
-        reject!("{}:{}: {refusal}", place.path.display(), place.line)
+        let location = format!("{}:{}", place.path.display(), place.line);
+        if self.open_files.contains(&identity) {
+            reject!("{location}: {name} includes itself, in a cycle");
+        }
+        if self.open_files.len() >= MAX_INCLUDE_DEPTH {
+            reject!("{location}: batch files nest deeper than the limit of {MAX_INCLUDE_DEPTH}");
+        }
+        if self.includes > MAX_INCLUDES {
+            reject!("{location}: batch files include more than the limit of {MAX_INCLUDES} others");
+        }
+        self.open_files.push(identity);
+        self.guess_driver(&path);
+        self.read_text(&path, &mut text::open(&path)?)?;
+        self.open_files.pop();
+        Ok(())
     }
 
     /// Returns whether the line is part of a cuDNN call, which spans many.

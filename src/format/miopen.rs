@@ -13,26 +13,65 @@ const DRIVERS: [(&str, Dtype); 4] = [
 ];
 const DIRECTIONS: [(i64, Pass); 3] = [(1, Pass::Fwd), (2, Pass::BwdData), (4, Pass::BwdWeights)];
 
-/// The case's key, the long flag's stem, the short flags for depth, height and width, and the default.
-const AXIS_FLAGS: [(&str, &str, [&str; 3], i64); 6] = [
-    ("field", "in", ["-!", "-H", "-W"], 32),
-    ("kernel", "fil", ["-@", "-y", "-x"], 3),
-    ("pad_lower", "pad", ["-$", "-p", "-q"], 0),
-    ("stride", "conv_stride", ["-#", "-u", "-v"], 1),
-    ("dilation", "dilation", ["-^", "-l", "-j"], 1),
-    ("output_padding", "trans_output_pad", ["-%", "-Y", "-X"], 0),
+/// The flags of one per-axis value.
+struct AxisFlags {
+    /// The case's key.
+    key: &'static str,
+    /// A long flag is this and an axis's letter, as in `--in_h`.
+    stem: &'static str,
+    /// For depth, height and width.
+    short: [&'static str; 3],
+    default: i64,
+}
+
+const AXIS_FLAGS: [AxisFlags; 6] = [
+    AxisFlags {
+        key: "field",
+        stem: "in",
+        short: ["-!", "-H", "-W"],
+        default: 32,
+    },
+    AxisFlags {
+        key: "kernel",
+        stem: "fil",
+        short: ["-@", "-y", "-x"],
+        default: 3,
+    },
+    AxisFlags {
+        key: "pad_lower",
+        stem: "pad",
+        short: ["-$", "-p", "-q"],
+        default: 0,
+    },
+    AxisFlags {
+        key: "stride",
+        stem: "conv_stride",
+        short: ["-#", "-u", "-v"],
+        default: 1,
+    },
+    AxisFlags {
+        key: "dilation",
+        stem: "dilation",
+        short: ["-^", "-l", "-j"],
+        default: 1,
+    },
+    AxisFlags {
+        key: "output_padding",
+        stem: "trans_output_pad",
+        short: ["-%", "-Y", "-X"],
+        default: 0,
+    },
 ];
 const AXIS_LETTERS: [char; 3] = ['d', 'h', 'w'];
 
-/// The driver's arguments for an equivalent problem.
-pub fn arguments(case: &Case) -> Option<Vec<String>> {
-    let (driver, _) = DRIVERS.iter().find(|(_, dtype)| *dtype == case.dtype)?;
-    let (direction, _) = DIRECTIONS.iter().find(|(_, pass)| *pass == case.pass)?;
-    let layout = if case.pass == Pass::BwdWeights {
-        case.layout.x
-    } else {
-        case.layout.w
-    };
+fn axis_flags_of(op: Op) -> impl Iterator<Item = AxisFlags> {
+    AXIS_FLAGS
+        .into_iter()
+        .filter(move |flags| flags.key != "output_padding" || op == Op::Transposed)
+}
+
+/// Whether the driver can run the case, with every operand in this layout.
+fn has_counterpart(case: &Case, layout: Layout) -> bool {
     let mut uniform = Case {
         layout: crate::case::Layouts::all(layout),
         ..case.clone()
@@ -55,23 +94,32 @@ pub fn arguments(case: &Case) -> Option<Vec<String>> {
         || case.quantization.is_some()
         || !case.pre_ops.is_empty()
         || !case.post_ops.is_empty();
-    if !matches!(case.rank(), 2 | 3)
-        || !case.axes.iter().all(is_plain)
-        || !has_kernel
-        || has_extras
-        || !matches!(layout, Layout::Contiguous | Layout::ChannelsLast)
-        || uniform != *case
-    {
+    matches!(case.rank(), 2 | 3)
+        && case.axes.iter().all(is_plain)
+        && has_kernel
+        && !has_extras
+        && matches!(layout, Layout::Contiguous | Layout::ChannelsLast)
+        && uniform == *case
+}
+
+/// The driver's arguments for an equivalent problem.
+pub fn arguments(case: &Case) -> Option<Vec<String>> {
+    let (driver, _) = DRIVERS.iter().find(|(_, dtype)| *dtype == case.dtype)?;
+    let (direction, _) = DIRECTIONS.iter().find(|(_, pass)| *pass == case.pass)?;
+    let layout = if case.pass == Pass::BwdWeights {
+        case.layout.x
+    } else {
+        case.layout.w
+    };
+    if !has_counterpart(case, layout) {
         return None;
     }
-    let (inputs, outputs) = (
-        case.groups * case.in_channels_per_group,
-        case.groups * case.out_channels_per_group,
-    );
+    let inputs = case.groups * case.in_channels_per_group;
+    let outputs = case.groups * case.out_channels_per_group;
     let mut text = format!("{driver} -n {} -c {inputs} -k {outputs}", case.batch);
-    for (key, stem, short, _) in AXIS_FLAGS
-        .into_iter()
-        .filter(|(key, ..)| *key != "output_padding" || case.op == Op::Transposed)
+    for AxisFlags {
+        key, stem, short, ..
+    } in axis_flags_of(case.op)
     {
         for (axis, index) in case.axes.iter().zip(3 - case.rank()..) {
             // The short flags for depth are shell syntax.
@@ -91,11 +139,10 @@ pub fn arguments(case: &Case) -> Option<Vec<String>> {
         text += &format!(" --in_layout {name} --fil_layout {name} --out_layout {name}");
     }
     let mode = if case.op == Op::Conv { "conv" } else { "trans" };
-    text += &format!(
-        " -m {mode} -g {} -F {direction}{}",
-        case.groups,
-        if case.bias { " -b 1" } else { "" }
-    );
+    text += &format!(" -m {mode} -g {} -F {direction}", case.groups);
+    if case.bias {
+        text += " -b 1";
+    }
     Some(text.split(' ').map(str::to_owned).collect())
 }
 
@@ -156,7 +203,7 @@ pub(super) fn layout_named(name: Option<&str>) -> Layout {
     }
 }
 
-/// Makes the padding symmetric, after a padding mode has had its say.
+/// Makes the padding symmetric, as MIOpen's pad mode gives it.
 pub(super) fn pad(case: &mut Case, mode: &str) -> Parsed<()> {
     if !["default", "same", "valid"].contains(&mode) {
         return Err(format!(
@@ -189,6 +236,7 @@ pub fn read(line: &str) -> Option<Parsed<Vec<Case>>> {
         .split_whitespace()
         .skip(1)
         .map(|word| word.trim_matches(['\'', '"']));
+    // Prose may go on with a word such as "converts" or "convolution", which is no driver.
     let driver = words.next().filter(|driver| {
         driver.starts_with("conv") && !driver.starts_with("conve") && !driver.starts_with("convo")
     })?;
@@ -212,17 +260,18 @@ fn read_flags(dtype: Dtype, flags: &Flags, is_logged: bool) -> Parsed<Vec<Case>>
     if is_logged && flags.text("-m", "mode") == Some("trans") {
         outputs = outputs.saturating_mul(groups);
     }
+    let op = match flags.text("-m", "mode").unwrap_or("conv") {
+        "conv" => Op::Conv,
+        "trans" => Op::Transposed,
+        other => {
+            return Err(format!(
+                "-m (--mode) is {:?}; use conv or trans",
+                excerpt(other, 40)
+            ));
+        }
+    };
     let mut case = Case {
-        op: match flags.text("-m", "mode").unwrap_or("conv") {
-            "conv" => Op::Conv,
-            "trans" => Op::Transposed,
-            other => {
-                return Err(format!(
-                    "-m (--mode) is {:?}; use conv or trans",
-                    excerpt(other, 40)
-                ));
-            }
-        },
+        op,
         dtype,
         batch: flags.number("-n", "batchsize", 100)?,
         groups,
@@ -231,25 +280,24 @@ fn read_flags(dtype: Dtype, flags: &Flags, is_logged: bool) -> Parsed<Vec<Case>>
         bias: flags.number("-b", "bias", 0)? != 0,
         ..Case::new(vec![Axis::new(1, 1); rank as usize])
     };
-    (case.layout.x, case.layout.w, case.layout.dy) = (
-        flags.layout("-I", "in_layout"),
-        flags.layout("-f", "fil_layout"),
-        flags.layout("-O", "out_layout"),
-    );
-    for (key, stem, short, default) in AXIS_FLAGS
-        .into_iter()
-        .filter(|(key, ..)| *key != "output_padding" || case.op == Op::Transposed)
+    case.layout.x = flags.layout("-I", "in_layout");
+    case.layout.w = flags.layout("-f", "fil_layout");
+    case.layout.dy = flags.layout("-O", "out_layout");
+    for AxisFlags {
+        key,
+        stem,
+        short,
+        default,
+    } in axis_flags_of(op)
     {
-        let values = (3 - rank as usize..3).map(|index| {
-            flags.number(
-                short[index],
-                &format!("{stem}_{}", AXIS_LETTERS[index]),
-                default,
-            )
-        });
+        let mut values = Vec::new();
+        for index in 3 - case.rank()..3 {
+            let long = format!("{stem}_{}", AXIS_LETTERS[index]);
+            values.push(flags.number(short[index], &long, default)?);
+        }
         per_axis_named(key)
             .ok_or(key)?
-            .spread(&mut case.axes, &values.collect::<Parsed<Vec<_>>>()?)?;
+            .spread(&mut case.axes, &values)?;
     }
     pad(&mut case, flags.text("-z", "pad_mode").unwrap_or("default"))?;
     crate::format::validate(&case)?;

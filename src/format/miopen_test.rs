@@ -58,8 +58,9 @@ impl<'a> Flags<'a> {
         }
         let mut shape = Vec::new();
         for part in parts {
-            self.text(part)
-                .ok_or(format!("it has neither --{whole} nor --{part}"))?;
+            if self.text(part).is_none() {
+                return Err(format!("it has neither --{whole} nor --{part}"));
+            }
             shape.extend(self.list(part)?);
         }
         Ok(shape)
@@ -74,12 +75,8 @@ pub fn read(line: &str, notes: &mut Notes) -> Parsed<Vec<Case>> {
         notes.add("left out a MIOpen test with --all, which makes up its own shapes");
         return Ok(Vec::new());
     }
-    let op = match flags
-        .text("cmode")
-        .unwrap_or("conv")
-        .to_ascii_lowercase()
-        .as_str()
-    {
+    let mode = flags.text("cmode").unwrap_or("conv");
+    let op = match mode.to_ascii_lowercase().as_str() {
         "conv" | "convolution" => Op::Conv,
         "trans" | "transpose" => Op::Transposed,
         other => {
@@ -133,13 +130,8 @@ pub fn read(line: &str, notes: &mut Notes) -> Parsed<Vec<Case>> {
     case.layout.x = miopen::layout_named(flags.text("in_layout"));
     case.layout.w = miopen::layout_named(flags.text("fil_layout"));
     case.layout.dy = miopen::layout_named(flags.text("out_layout"));
-    miopen::pad(
-        &mut case,
-        &flags
-            .text("pmode")
-            .unwrap_or("default")
-            .to_ascii_lowercase(),
-    )?;
+    let pad_mode = flags.text("pmode").unwrap_or("default");
+    miopen::pad(&mut case, &pad_mode.to_ascii_lowercase())?;
     super::validate(&case)?;
 
     let mut cases = Vec::new();

@@ -33,13 +33,9 @@ pub fn case_file(cases: &[Case]) -> String {
     let mut fields = vec![format!("\"version\": {version}")];
     if let Some((last, earlier)) = cases.split_last() {
         let object = serde_json::to_value(last).expect("a case is JSON");
-        fields.extend(
-            object
-                .as_object()
-                .into_iter()
-                .flatten()
-                .map(|(key, value)| format!("\"{key}\": {value}")),
-        );
+        for (key, value) in object.as_object().into_iter().flatten() {
+            fields.push(format!("\"{key}\": {value}"));
+        }
         if !earlier.is_empty() {
             fields.push(format!("\"{PRECEDED_BY}\": {}", serde_json::json!(earlier)));
         }
@@ -79,17 +75,13 @@ pub fn read(text: &str) -> Parsed<Vec<Imported>> {
     };
     match serde_json::from_str(text).map_err(describe)? {
         Value::Array(items) => {
-            let read_item = |(index, item): (usize, &Value)| {
-                read(&item.to_string()).map_err(|cause| format!("entry {}: {cause}", index + 1))
-            };
-            Ok(items
-                .iter()
-                .enumerate()
-                .map(read_item)
-                .collect::<Parsed<Vec<_>>>()?
-                .into_iter()
-                .flatten()
-                .collect())
+            let mut entries = Vec::new();
+            for (index, item) in items.iter().enumerate() {
+                let of_item = read(&item.to_string())
+                    .map_err(|cause| format!("entry {}: {cause}", index + 1))?;
+                entries.extend(of_item);
+            }
+            Ok(entries)
         }
         Value::Object(fields) if fields.contains_key("case") => {
             let LineIn {
@@ -130,7 +122,8 @@ pub struct Nesting {
 impl Nesting {
     /// Returns whether every bracket is closed after this line.
     pub fn feed(&mut self, line: &str) -> bool {
-        let (mut in_string, mut is_escaped) = (false, false);
+        let mut in_string = false;
+        let mut is_escaped = false;
         for byte in line.bytes() {
             match byte {
                 _ if is_escaped => is_escaped = false,

@@ -12,6 +12,8 @@ use std::io::Read;
 const EVENTS: &str = "traceEvents";
 const FORWARD: &str = "aten::convolution";
 const BACKWARD: &str = "aten::convolution_backward";
+/// The position of the argument of `BACKWARD` that says which of `dx`, `dw` and `db` it computes.
+const OUTPUT_MASK: usize = 10;
 
 /// Whether a file that starts like this is a trace.
 pub fn starts_trace(start: &[u8]) -> bool {
@@ -52,35 +54,45 @@ impl Arguments {
 
     /// Both operators have `x`, `w` and six settings in the same order, from this position.
     fn forward(&self, x: usize, notes: &mut Notes) -> Parsed<Case> {
-        let padding = numbers("the padding", self.text(x + 4))?;
-        let is_transposed = self.text(x + 6) == "True";
+        let w = x + 1;
+        // The bias, or its shape, comes between the weights and the settings.
+        let setting = |index: usize| self.text(w + 2 + index);
+        let [
+            stride,
+            padding,
+            dilation,
+            transposed,
+            output_padding,
+            groups,
+        ] = std::array::from_fn(setting);
+        let padding = numbers("the padding", padding)?;
         let mut layer = Layer {
             x: integers(&self.shapes[x]),
-            w: integers(&self.shapes[x + 1]),
-            stride: numbers("the stride", self.text(x + 3))?,
+            w: integers(&self.shapes[w]),
+            stride: numbers("the stride", stride)?,
             pad_lower: padding.clone(),
             pad_upper: padding,
-            dilation: numbers("the dilation", self.text(x + 5))?,
-            groups: super::whole_number("groups", self.text(x + 8))?,
+            dilation: numbers("the dilation", dilation)?,
+            groups: super::whole_number("groups", groups)?,
             ..Layer::default()
         };
-        if is_transposed {
+        if transposed == "True" {
             layer.op = Op::Transposed;
-            layer.output_padding = numbers("the output padding", self.text(x + 7))?;
+            layer.output_padding = numbers("the output padding", output_padding)?;
         }
         let mut case = layer.case()?;
         let dtype = self.types[x].as_str().unwrap_or_default();
         case.dtype = dtype.trim_start_matches("c10::").parse::<Dtype>()?;
         case.validate()?;
         case.layout.x = layout_of(&case.x_shape(), &integers(&self.strides[x]), notes);
-        case.layout.w = layout_of(&case.w_shape(), &integers(&self.strides[x + 1]), notes);
+        case.layout.w = layout_of(&case.w_shape(), &integers(&self.strides[w]), notes);
         Ok(case)
     }
 
     fn backward(&self, notes: &mut Notes) -> Parsed<Vec<Case>> {
         let mut case = self.forward(1, notes)?;
         case.layout.dy = layout_of(&case.y_shape(), &integers(&self.strides[0]), notes);
-        let mask = self.text(10).split(',');
+        let mask = self.text(OUTPUT_MASK).split(',');
         let wanted: Vec<bool> = mask.map(|flag| flag.contains("True")).collect();
         if let [true, true, has_bias] = wanted[..] {
             case.bias = has_bias;

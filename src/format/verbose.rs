@@ -35,10 +35,10 @@ fn operand<'a>(tensors: &'a str, name: &str) -> Option<Operand<'a>> {
             .collect();
         // With the flag `a` the library chose the layout, so it says nothing about the caller's.
         let is_callers = parts.get(1).is_some_and(|flags| !flags.contains('a'));
-        let layout = parts
-            .get(3)
-            .filter(|_| is_callers)
-            .map_or(Layout::Contiguous, |tag| layout_of(tag));
+        let layout = match parts.get(3) {
+            Some(tag) if is_callers => layout_of(tag),
+            _ => Layout::Contiguous,
+        };
         Some(Operand {
             dtype: Some(parts[0]),
             is_defined: parts[0] != "undef" && parts.get(2) != Some(&"undef"),
@@ -63,15 +63,12 @@ pub fn read(line: &str, notes: &mut Notes) -> Option<Parsed<Case>> {
     if !fields[..kind].iter().any(is_event) || fields[..kind].iter().any(is_free_text) {
         return None;
     }
-    Some(read_fields(
-        if fields[kind] == "convolution" {
-            Op::Conv
-        } else {
-            Op::Transposed
-        },
-        &fields[kind + 1..],
-        notes,
-    ))
+    let op = if fields[kind] == "convolution" {
+        Op::Conv
+    } else {
+        Op::Transposed
+    };
+    Some(read_fields(op, &fields[kind + 1..], notes))
 }
 
 fn read_fields(op: Op, fields: &[&str], notes: &mut Notes) -> Parsed<Case> {
@@ -114,11 +111,8 @@ fn read_fields(op: Op, fields: &[&str], notes: &mut Notes) -> Parsed<Case> {
     } else {
         &source
     };
-    case.dtype = match input
-        .as_ref()
-        .ok_or("the line names no source tensor")?
-        .dtype
-    {
+    let input = input.as_ref().ok_or("the line names no source tensor")?;
+    case.dtype = match input.dtype {
         Some(name) => source_type(name)?,
         None if implementation.contains("int8") => Dtype::U8,
         None => Dtype::F32,

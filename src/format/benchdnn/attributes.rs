@@ -154,6 +154,7 @@ fn items(list: &str) -> impl Iterator<Item = (&str, &str, Option<f64>)> {
     })
 }
 
+/// Whether the mantissa is 0. The shift drops the sign and the 11 bits of the exponent.
 fn is_power_of_two(value: f64) -> bool {
     value.to_bits() << 12 == 0
 }

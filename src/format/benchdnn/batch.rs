@@ -39,6 +39,18 @@ struct Arithmetic<'a> {
     zero_points: &'a str,
 }
 
+impl Arithmetic<'_> {
+    fn apply_to(&self, case: &mut Case, notes: &mut Notes) {
+        case.dtype = if case.pass == Pass::BwdData {
+            self.types.destination
+        } else {
+            self.types.source
+        };
+        attributes::add_scales(case, self.types.result, self.scales);
+        attributes::add_zero_points(case, self.types.result, self.zero_points, notes);
+    }
+}
+
 /// An empty list stands for the option's default.
 #[derive(Default)]
 pub struct Options {
@@ -113,6 +125,7 @@ fn configuration(name: &str) -> Parsed<Types> {
     ))
 }
 
+/// Replaces each case by one copy for each value. With no values, the cases stay as they are.
 fn multiply<'a, C: Clone, T>(
     cases: &mut Vec<C>,
     values: &'a [T],
@@ -265,15 +278,19 @@ impl Options {
         let line: String = options
             .map(|(name, values)| format!("--{name}={values} "))
             .collect();
-        descriptor.case.validate().is_err()
-            || pattern.is_match(
-                &(line + &descriptor::as_printed(&descriptor.case, descriptor.name.as_deref())),
-            )
+        // An invalid problem cannot be printed. It is taken, so that its error is reported.
+        if descriptor.case.validate().is_err() {
+            return true;
+        }
+        let printed = descriptor::as_printed(&descriptor.case, descriptor.name.as_deref());
+        pattern.is_match(&(line + &printed))
     }
 
     fn expand(&self, token: &str, notes: &mut Notes) -> Parsed<Action> {
-        let Driver::Known(op) = self.driver.unwrap_or(Driver::Known(self.default_op)) else {
-            return Ok(Action::Nothing);
+        let op = match self.driver {
+            None => self.default_op,
+            Some(Driver::Known(op)) => op,
+            Some(Driver::Other) => return Ok(Action::Nothing),
         };
         if let Some(cause) = self.refused.values().next() {
             notes.add(&format!("left out a problem because of {cause}"));
@@ -288,30 +305,15 @@ impl Options {
             bias: true,
             ..descriptor.case
         }];
-        multiply(&mut cases, &self.directions, |case, &direction| {
-            (case.pass, case.bias) = direction
+        multiply(&mut cases, &self.directions, |case, &(pass, bias)| {
+            case.pass = pass;
+            case.bias = bias;
         })?;
         multiply(&mut cases, &self.has_bias, |case, &has_bias| {
             case.bias |= has_bias
         })?;
         multiply(&mut cases, &self.arithmetics()?, |case, arithmetic| {
-            let Types {
-                source,
-                destination,
-                ..
-            } = arithmetic.types;
-            case.dtype = if case.pass == Pass::BwdData {
-                destination
-            } else {
-                source
-            };
-            attributes::add_scales(case, arithmetic.types.result, arithmetic.scales);
-            attributes::add_zero_points(
-                case,
-                arithmetic.types.result,
-                arithmetic.zero_points,
-                notes,
-            );
+            arithmetic.apply_to(case, notes)
         })?;
         multiply(&mut cases, &self.sources, |case, &layout| {
             case.layout.x = layout
@@ -320,7 +322,10 @@ impl Options {
             case.layout.dy = layout
         })?;
         multiply(&mut cases, &self.batches, |case, &batch| {
-            case.batch = if batch == 0 { case.batch } else { batch }
+            // 0 keeps the descriptor's own batch.
+            if batch != 0 {
+                case.batch = batch;
+            }
         })?;
         multiply(&mut cases, &self.post_ops, |case, post_ops| {
             case.post_ops = post_ops_of(post_ops, notes)

@@ -9,10 +9,33 @@ use std::sync::LazyLock;
 
 const DEFAULT_BATCH: i64 = 2;
 const AXIS_LETTERS: &str = "dhw";
-/// Input, output, kernel, stride, leading padding, and gaps between taps.
-const VALUE_LETTERS: &str = "iokspd";
 
-type Values = [Option<i64>; 6];
+/// The values that a descriptor gives for one axis.
+#[derive(Clone, Copy, Default)]
+struct AxisValues {
+    input: Option<i64>,
+    output: Option<i64>,
+    kernel: Option<i64>,
+    stride: Option<i64>,
+    pad_lower: Option<i64>,
+    /// Between taps, so one less than the dilation.
+    gaps: Option<i64>,
+}
+
+impl AxisValues {
+    /// benchdnn ignores an axis whose keys all have their neutral values.
+    fn is_used(self) -> bool {
+        let neutral_at_zero = [
+            self.input,
+            self.output,
+            self.kernel,
+            self.pad_lower,
+            self.gaps,
+        ];
+        neutral_at_zero.iter().flatten().any(|&value| value != 0)
+            || self.stride.is_some_and(|stride| stride != 1)
+    }
+}
 
 /// Whether a word is meant as a descriptor, however wrongly.
 pub fn is_descriptor(word: &str) -> bool {
@@ -31,59 +54,84 @@ pub struct Descriptor {
     pub name: Option<String>,
 }
 
+/// A key and its value, from the start of the text, and the text that follows them.
+fn read_pair(text: &str, allows_negative: bool) -> Parsed<(String, i64, &str)> {
+    let (key, rest) = split_run(text, |c| c.is_ascii_lowercase());
+    if key.is_empty() {
+        return Err(format!("expected a key at {:?}", excerpt(text, 20)));
+    }
+    let (digits, rest) = split_run(rest, |c| c.is_ascii_digit() || c == '-');
+    let key = excerpt(key, 20);
+    let value = whole_number(&key, digits)?;
+    let lowest = if allows_negative && key.starts_with('p') {
+        -MAX_SIZE
+    } else {
+        0
+    };
+    let highest = if key.starts_with(['s', 'd']) {
+        MAX_STEP
+    } else {
+        MAX_SIZE
+    };
+    if !(lowest..=highest).contains(&value) {
+        return Err(format!(
+            "{key} is {value}, and must be from {lowest} to {highest}"
+        ));
+    }
+    Ok((key, value, rest.strip_prefix('_').unwrap_or(rest)))
+}
+
+/// The leading characters that belong, and the rest.
+fn split_run(text: &str, belongs: fn(char) -> bool) -> (&str, &str) {
+    text.split_at(text.find(|c| !belongs(c)).unwrap_or(text.len()))
+}
+
+/// Where the value of a key such as `kh` goes.
+fn slot_of<'a>(axes: &'a mut [AxisValues; 3], key: &str) -> Option<&'a mut Option<i64>> {
+    let &[value_letter, axis_letter] = key.as_bytes() else {
+        return None;
+    };
+    let axis = &mut axes[AXIS_LETTERS.find(char::from(axis_letter))?];
+    match value_letter {
+        b'i' => Some(&mut axis.input),
+        b'o' => Some(&mut axis.output),
+        b'k' => Some(&mut axis.kernel),
+        b's' => Some(&mut axis.stride),
+        b'p' => Some(&mut axis.pad_lower),
+        b'd' => Some(&mut axis.gaps),
+        _ => None,
+    }
+}
+
 /// `allows_negative` is for logs, which print the negative padding that benchdnn refuses to read.
 pub fn read(text: &str, op: Op, allows_negative: bool) -> Parsed<Descriptor> {
-    let (mut groups, mut batch, mut inputs, mut outputs) = (1, DEFAULT_BATCH, None, None);
-    let (mut axes, mut name, mut rest): ([Values; 3], _, _) = (Default::default(), None, text);
+    let mut groups = 1;
+    let mut batch = DEFAULT_BATCH;
+    let mut inputs = None;
+    let mut outputs = None;
+    let mut axes = [AxisValues::default(); 3];
+    let mut name = None;
+    let mut rest = text;
     while !rest.is_empty() {
         if let Some(label) = rest.strip_prefix('n') {
             name = Some(label.trim_matches('"').to_owned());
             break;
         }
-        let (key, tail) = rest.split_at(
-            rest.find(|c: char| !c.is_ascii_lowercase())
-                .unwrap_or(rest.len()),
-        );
-        if key.is_empty() {
-            return Err(format!("expected a key at {:?}", excerpt(rest, 20)));
-        }
-        let (digits, tail) = tail.split_at(
-            tail.find(|c: char| !c.is_ascii_digit() && c != '-')
-                .unwrap_or(tail.len()),
-        );
-        let (key, value) = (excerpt(key, 20), whole_number(&excerpt(key, 20), digits)?);
-        let lowest = if allows_negative && key.starts_with('p') {
-            -MAX_SIZE
-        } else {
-            0
-        };
-        let highest = if key.starts_with(['s', 'd']) {
-            MAX_STEP
-        } else {
-            MAX_SIZE
-        };
-        if !(lowest..=highest).contains(&value) {
-            return Err(format!(
-                "{key} is {value}, and must be from {lowest} to {highest}"
-            ));
-        }
-        let place = || {
-            VALUE_LETTERS
-                .find(key.get(..1)?)
-                .zip(AXIS_LETTERS.find(key.get(1..).filter(|letter| letter.len() == 1)?))
-        };
+        let (key, value, tail) = read_pair(rest, allows_negative)?;
         match key.as_str() {
             "g" => groups = value,
             "mb" => batch = value,
             "ic" => inputs = Some(value),
             "oc" => outputs = Some(value),
-            _ => place()
-                .map(|(index, axis)| axes[axis][index] = Some(value))
-                .ok_or(format!("unknown key {key:?}"))?,
+            _ => match slot_of(&mut axes, &key) {
+                Some(slot) => *slot = Some(value),
+                None => return Err(format!("unknown key {key:?}")),
+            },
         }
-        rest = tail.strip_prefix('_').unwrap_or(tail);
+        rest = tail;
     }
-    let used: &[usize] = match axes.map(is_used) {
+    // Height alone stands for a square, and depth alone for a cube.
+    let used: &[usize] = match axes.map(AxisValues::is_used) {
         [false, false, true] => &[2],
         [false, true, false] => &[1, 1],
         [false, true, true] => &[1, 2],
@@ -105,13 +153,6 @@ pub fn read(text: &str, op: Op, allows_negative: bool) -> Parsed<Descriptor> {
         )
     };
     Ok(Descriptor { case, name })
-}
-
-/// benchdnn ignores an axis whose keys all have their neutral values.
-fn is_used(values: Values) -> bool {
-    const NEUTRAL: [i64; 6] = [0, 0, 0, 1, 0, 0];
-    let mut pairs = values.into_iter().zip(NEUTRAL);
-    pairs.any(|(value, neutral)| value.is_some_and(|value| value != neutral))
 }
 
 /// The descriptor as benchdnn prints it, which is what `--match` is applied to.
@@ -160,11 +201,15 @@ fn total_padding(axis: &Axis, output: i64, op: Op) -> i64 {
     (windows - 1) * axis.stride + axis.span() - image
 }
 
-fn read_axis(
-    [input, output, kernel, stride, pad, gaps]: Values,
-    letter: &str,
-    op: Op,
-) -> Parsed<Axis> {
+fn read_axis(values: AxisValues, letter: &str, op: Op) -> Parsed<Axis> {
+    let AxisValues {
+        input,
+        output,
+        kernel,
+        stride,
+        pad_lower,
+        gaps,
+    } = values;
     let positive = |key: &str, value: Option<i64>| {
         value
             .filter(|&value| value > 0)
@@ -174,7 +219,7 @@ fn read_axis(
         positive("i", input)?,
         positive("k", kernel)?,
         positive("s", stride.or(Some(1)))?,
-        pad.unwrap_or(0),
+        pad_lower.unwrap_or(0),
     );
     axis.dilation = gaps.unwrap_or(0) + 1;
     let derived = if op == Op::Conv {
@@ -188,16 +233,14 @@ fn read_axis(
         return Err(format!("the output size o{letter} comes to {output}"));
     }
     let total = total_padding(&axis, output, op);
-    axis.pad_lower = pad.unwrap_or(if given.is_some() { total / 2 } else { 0 });
+    axis.pad_lower = pad_lower.unwrap_or(if given.is_some() { total / 2 } else { 0 });
     let least = total - axis.pad_lower;
     // Several trailing pads give the same result. The usual one runs on the most targets.
-    let most = least
-        + if op == Op::Conv {
-            axis.stride
-        } else {
-            axis.stride.max(axis.dilation)
-        }
-        - 1;
+    let choices = match op {
+        Op::Conv => axis.stride,
+        Op::Transposed => axis.stride.max(axis.dilation),
+    };
+    let most = least + choices - 1;
     axis.pad_upper = if (least..=most).contains(&axis.pad_lower) {
         axis.pad_lower
     } else {
@@ -218,16 +261,11 @@ pub fn write(case: &Case) -> Option<String> {
     } else {
         String::new()
     };
-    let (inputs, outputs) = (
-        case.groups * case.in_channels_per_group,
-        case.groups * case.out_channels_per_group,
-    );
+    let inputs = case.groups * case.in_channels_per_group;
+    let outputs = case.groups * case.out_channels_per_group;
     let mut text = format!("{groups}mb{}ic{inputs}oc{outputs}", case.batch);
-    for (axis, letter) in case.axes.iter().zip(
-        AXIS_LETTERS
-            .get(3usize.checked_sub(case.rank())?..)?
-            .chars(),
-    ) {
+    let first_letter = AXIS_LETTERS.len().checked_sub(case.rank())?;
+    for (axis, letter) in case.axes.iter().zip(AXIS_LETTERS[first_letter..].chars()) {
         let output = axis.output(case.op);
         text += &format!(
             "_i{letter}{}o{letter}{output}k{letter}{}s{letter}{}d{letter}{}",

@@ -81,38 +81,33 @@ pub fn arguments(case: &Case) -> Option<Vec<String>> {
 
 /// A line of a batch file for the `--conv` driver.
 pub fn batch_line(case: &Case, name: Option<&str>) -> Option<String> {
-    // A space would end the word, and what followed could be read as options.
-    let name = name.map_or(String::new(), |name| {
-        format!(
-            "n\"{}\"",
-            name.replace(|c: char| c.is_whitespace() || c == '"' || c == '\\', "_")
-        )
-    });
-    arguments(case)
-        .filter(|_| case.op == Op::Conv)
-        .map(|arguments| format!("--reset {}{name}", arguments[1..].join(" ")))
+    if case.op != Op::Conv {
+        return None;
+    }
+    let without_driver = arguments(case)?[1..].join(" ");
+    let mut line = format!("--reset {without_driver}");
+    if let Some(name) = name {
+        // A space would end the word, and what followed could be read as options.
+        let name = name.replace(|c: char| c.is_whitespace() || c == '"' || c == '\\', "_");
+        line += &format!("n\"{name}\"");
+    }
+    Some(line)
 }
 
 /// Whether `batch_line` says exactly this case, and not just an equivalent one.
 pub fn expresses(case: &Case) -> bool {
-    let read = |line: String| {
-        let mut options = Options::default();
-        let actions = line
-            .split(' ')
-            .map(|token| options.token(token, &mut Notes::default()))
-            .collect::<Result<Vec<_>, _>>()?;
-        Ok(actions
-            .into_iter()
-            .flat_map(|action| {
-                if let Action::Cases(cases, _) = action {
-                    cases
-                } else {
-                    Vec::new()
-                }
-            })
-            .collect())
-    };
-    batch_line(case, None).is_some_and(|line| super::is_same_problem(read(line), case))
+    batch_line(case, None).is_some_and(|line| super::is_same_problem(read_batch_line(&line), case))
+}
+
+fn read_batch_line(line: &str) -> Parsed<Vec<Case>> {
+    let mut options = Options::default();
+    let mut all = Vec::new();
+    for token in line.split(' ') {
+        if let Action::Cases(cases, _) = options.token(token, &mut Notes::default())? {
+            all.extend(cases);
+        }
+    }
+    Ok(all)
 }
 
 /// Drops what the pass and the type cannot have, and checks the rest.
@@ -126,7 +121,8 @@ pub(super) fn finish(mut case: Case, notes: &mut Notes) -> Parsed<Case> {
     if was_quantized && case.quantization.is_none() {
         notes.add("left out the scales of a problem that is no 8-bit forward pass");
     }
-    case.validate().map(|()| case)
+    case.validate()?;
+    Ok(case)
 }
 
 /// The type of a case from oneDNN's name for its source's type.

@@ -82,7 +82,8 @@ impl<'a> Reader<'a> {
         if op == Op::Transposed {
             self.pad_transposed(&mut case, node.integers("output_shape"));
         }
-        case.validate().map(|()| case)
+        case.validate()?;
+        Ok(case)
     }
 
     /// Writes out the pads where an output size is given, or where a case has no automatic padding.
@@ -105,8 +106,8 @@ impl<'a> Reader<'a> {
             };
             axis.pad_upper = total - axis.pad_lower;
         }
-        let is_cropped = !case.any_axis(|axis| axis.cropped() > 0);
-        if output_shape.is_some() && mode != AutoPad::SameUpper && is_cropped {
+        let has_no_negative_padding = !case.any_axis(|axis| axis.cropped() > 0);
+        if output_shape.is_some() && mode != AutoPad::SameUpper && has_no_negative_padding {
             case.auto_pad = AutoPad::OutputShape;
         } else {
             case.auto_pad = AutoPad::None;
@@ -255,6 +256,7 @@ impl<'a> Reader<'a> {
     }
 
     fn is_arbitrary(&self, scale: &str) -> bool {
+        // The shift drops the sign and the 11 bits of the exponent, and leaves the mantissa.
         let is_power_of_two = |scale: &f64| scale.to_bits() << 12 == 0;
         !scale.is_empty()
             && !self

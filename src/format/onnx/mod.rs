@@ -70,6 +70,26 @@ impl<'a> Uses<'a> {
     }
 }
 
+fn declared_types(graph: &Graph) -> HashMap<&str, &TensorType> {
+    let mut declared = HashMap::new();
+    for info in graph
+        .inputs
+        .iter()
+        .chain(&graph.outputs)
+        .chain(&graph.value_infos)
+    {
+        if let Some(tensor) = info.kind.as_ref().and_then(|kind| kind.tensor.as_ref()) {
+            declared.insert(info.name.as_str(), tensor);
+        }
+    }
+    declared
+}
+
+fn output_shape_of(case: &Case) -> Option<Vec<i64>> {
+    let shape: Vec<i64> = case.y_shape().iter().map(|&size| size as i64).collect();
+    is_sane(&shape).then_some(shape)
+}
+
 /// `path` is absent if the model is no file of its own.
 pub fn read(
     contents: Vec<u8>,
@@ -137,17 +157,7 @@ impl<'a> Reader<'a> {
 
     /// `arguments` is what is known of the graph's first inputs.
     fn read_graph(&mut self, graph: &'a Graph, arguments: &[Value<'a>]) {
-        let mut declared: HashMap<&str, &TensorType> = HashMap::new();
-        for info in graph
-            .inputs
-            .iter()
-            .chain(&graph.outputs)
-            .chain(&graph.value_infos)
-        {
-            if let Some(tensor) = info.kind.as_ref().and_then(|kind| kind.tensor.as_ref()) {
-                declared.insert(&info.name, tensor);
-            }
-        }
+        let declared = declared_types(graph);
         let mut initialized = HashSet::new();
         for tensor in &graph.initializers {
             initialized.insert(&tensor.name);
@@ -164,14 +174,8 @@ impl<'a> Reader<'a> {
             let mut outputs = self.outputs_of(node);
             if node.weights_position().is_some() {
                 let geometry = self.geometry(node);
-                let shape =
-                    |case: &Case| case.y_shape().into_iter().map(|size| size as i64).collect();
                 if let Some(output) = outputs.first_mut() {
-                    output.shape = geometry
-                        .as_ref()
-                        .ok()
-                        .map(shape)
-                        .filter(|shape: &Vec<i64>| is_sane(shape));
+                    output.shape = geometry.as_ref().ok().and_then(output_shape_of);
                 }
                 convolutions.push((node, geometry));
             } else if node.operator.contains("Conv") {
@@ -244,17 +248,21 @@ impl<'a> Reader<'a> {
 
     fn outputs_of(&mut self, node: &'a Node) -> Vec<Value<'a>> {
         let call = self.call(node);
-        let value = |output| Value {
-            element_type: call.element_type(),
-            shape: call.output_shape(output),
-            numbers: call.output_numbers().filter(|_| output == 0),
-            stored: call
-                .inputs
-                .first()
-                .filter(|_| node.operator == "Identity")
-                .and_then(|input| input.stored),
-        };
-        let mut outputs: Vec<Value> = (0..node.outputs.len()).map(value).collect();
+        let mut outputs = Vec::new();
+        for position in 0..node.outputs.len() {
+            let mut value = Value {
+                element_type: call.element_type(),
+                shape: call.output_shape(position),
+                ..Value::default()
+            };
+            if position == 0 {
+                value.numbers = call.output_numbers();
+            }
+            if node.operator == "Identity" {
+                value.stored = call.inputs.first().and_then(|input| input.stored);
+            }
+            outputs.push(value);
+        }
         if node.operator == "Constant" {
             outputs = vec![self.constant(node).unwrap_or_default()];
         }
@@ -269,9 +277,9 @@ impl<'a> Reader<'a> {
             } else {
                 Vec::new()
             };
-            arguments
-                .iter_mut()
-                .for_each(|argument| argument.numbers = None);
+            for argument in &mut arguments {
+                argument.numbers = None;
+            }
             self.read_graph(graph, &arguments);
             if node.operator == "If" {
                 let result = |output: &proto::ValueInfo| Value {

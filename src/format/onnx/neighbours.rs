@@ -17,31 +17,25 @@ impl<'a> Reader<'a> {
     /// How an operand broadcasts against a tensor of this shape.
     fn extent(&self, operand: &str, against: &[usize]) -> Option<Extent> {
         let mut shape = vec![1; against.len()];
-        for (size, given) in shape
-            .iter_mut()
-            .rev()
-            .zip(self.value(operand).shape?.into_iter().rev())
-        {
+        let given = self.value(operand).shape?;
+        for (size, &given) in shape.iter_mut().rev().zip(given.iter().rev()) {
             *size = given as usize;
         }
-        let is_channel =
-            |(axis, &size): (usize, &usize)| size == if axis == 1 { against[1] } else { 1 };
         if !self.is_constant(operand) {
-            (shape == against).then_some(Extent::Tensor)
-        } else if shape.iter().all(|&size| size == 1) {
-            Some(Extent::Scalar)
-        } else {
-            shape
-                .iter()
-                .enumerate()
-                .all(is_channel)
-                .then_some(Extent::Channel)
+            return (shape == against).then_some(Extent::Tensor);
         }
+        if shape.iter().all(|&size| size == 1) {
+            return Some(Extent::Scalar);
+        }
+        let mut per_channel = vec![1; against.len()];
+        per_channel[1] = against[1];
+        (shape == per_channel).then_some(Extent::Channel)
     }
 
     fn post_op(&self, node: &Node, value: &str, shape: &[usize]) -> Option<PostOp> {
         let is_first = node.input(0) == value;
-        let extent = || self.extent(node.input(usize::from(is_first)), shape);
+        let operand = node.input(if is_first { 1 } else { 0 });
+        let extent = || self.extent(operand, shape);
         let action = match node.operator.as_str() {
             "Add" => Action::Add(extent()?),
             "Mul" => Action::Multiply(extent()?),

@@ -6,6 +6,8 @@ use super::proto::{MAX_NUMBER, Node, Tensor, element};
 /// The most elements of a tensor that is computed.
 pub const MAX_COMPUTED: usize = 32;
 const MAX_AXES: usize = 16;
+/// In place of an input's position, for a list that is only ever an attribute.
+const NO_INPUT: usize = usize::MAX;
 
 /// Those whose first output has the shape of their first input.
 const ELEMENTWISE: &str = "Abs Acos Asin Atan BatchNormalization BiasGelu Cast CastLike Ceil Celu Clip Cos Cosh \
@@ -59,13 +61,25 @@ fn broadcast(one: &[i64], other: &[i64]) -> Vec<i64> {
     (0..one.len().max(other.len())).rev().map(joint).collect()
 }
 
-/// The first index and the count of a slice along one axis.
-fn slice_along(size: i64, start: i64, end: i64, step: i64) -> Option<(i64, i64)> {
+/// The indices that a slice takes along one axis.
+#[derive(Clone, Copy)]
+struct Slice {
+    first: i64,
+    count: i64,
+    step: i64,
+}
+
+fn slice_along(size: i64, start: i64, end: i64, step: i64) -> Option<Slice> {
     let absolute = |index: i64| if index < 0 { index + size } else { index };
     let (least, most) = if step > 0 { (0, size) } else { (-1, size - 1) };
-    let [start, end] = [start, end].map(|index| absolute(index).clamp(least, most));
-    let count = (end - start + step - step.signum()).checked_div(step)?;
-    Some((start, count.max(0)))
+    let first = absolute(start).clamp(least, most);
+    let end = absolute(end).clamp(least, most);
+    let count = (end - first + step - step.signum()).checked_div(step)?;
+    Some(Slice {
+        first,
+        count: count.max(0),
+        step,
+    })
 }
 
 /// A node with what is known of its inputs.
@@ -144,11 +158,7 @@ impl Call<'_> {
             "Resize" | "Upsample" => self.resize()?,
             "DepthToSpace" | "SpaceToDepth" => self.rearranged_blocks()?,
             "Concat" => self.concat()?,
-            "Slice" => self
-                .slice()?
-                .into_iter()
-                .map(|(_, count, _)| count)
-                .collect(),
+            "Slice" => self.slice()?.into_iter().map(|slice| slice.count).collect(),
             "Gather" => self.gather()?,
             "Transpose" => self.transpose()?,
             "Reshape" => self.reshape()?,
@@ -173,13 +183,9 @@ impl Call<'_> {
         let numbers: Vec<f64> = match self.node.operator.as_str() {
             "Shape" => {
                 let shape = self.shape(0)?;
-                let (start, end) = (self.node.integer("start"), self.node.integer("end"));
-                let (first, count) = slice_along(
-                    shape.len() as i64,
-                    start.unwrap_or(0),
-                    end.unwrap_or(MAX_NUMBER),
-                    1,
-                )?;
+                let start = self.node.integer("start").unwrap_or(0);
+                let end = self.node.integer("end").unwrap_or(MAX_NUMBER);
+                let Slice { first, count, .. } = slice_along(shape.len() as i64, start, end, 1)?;
                 let sizes = shape.into_iter().skip(first as usize).take(count as usize);
                 sizes.map(|size| size as f64).collect()
             }
@@ -198,7 +204,7 @@ impl Call<'_> {
                 .concat(),
             "Gather" => self.picked(self.inputs.get(1)?.integers()?)?,
             "Slice" => {
-                let (first, count, step) = *self.slice()?.first()?;
+                let Slice { first, count, step } = *self.slice()?.first()?;
                 let indices =
                     (0..count.min(MAX_COMPUTED as i64 + 1)).map(|index| first + index * step);
                 self.picked(indices.collect())?
@@ -231,17 +237,14 @@ impl Call<'_> {
         let mut shape = self.shape(0)?;
         let kernel = self.node.integers("kernel_shape")?;
         let value = |name: &str, index: usize| self.node.integers(name)?.get(index).copied();
+        let auto_pad = self.node.text("auto_pad").unwrap_or_default();
         for (axis, size) in shape.iter_mut().skip(2).enumerate() {
             let stride = value("strides", axis).unwrap_or(1).max(1);
             let span = (kernel.get(axis)? - 1) * value("dilations", axis).unwrap_or(1) + 1;
-            let [lower, upper] =
-                [axis, axis + kernel.len()].map(|index| value("pads", index).unwrap_or(0));
+            let lower = value("pads", axis).unwrap_or(0);
+            let upper = value("pads", axis + kernel.len()).unwrap_or(0);
             let room = *size + lower + upper - span;
-            *size = if self
-                .node
-                .text("auto_pad")
-                .is_some_and(|mode| mode.starts_with("SAME"))
-            {
+            *size = if auto_pad.starts_with("SAME") {
                 (*size + stride - 1) / stride
             } else if self.node.integer("ceil_mode") == Some(1) {
                 // A window may not start in the padding at the end.
@@ -276,7 +279,7 @@ impl Call<'_> {
 
     fn resize(&self) -> Option<Vec<i64>> {
         let mut shape = self.shape(0)?;
-        let axes = self.axes(usize::MAX, shape.len(), (0..shape.len()).collect())?;
+        let axes = self.axes(NO_INPUT, shape.len(), (0..shape.len()).collect())?;
         if !self.node.input(3).is_empty() {
             for (axis, size) in axes.into_iter().zip(self.list("sizes", 3)?) {
                 shape[axis] = size;
@@ -334,8 +337,8 @@ impl Call<'_> {
         Some(shape)
     }
 
-    /// For each axis: the first index, the count and the step.
-    fn slice(&self) -> Option<Vec<(i64, i64, i64)>> {
+    /// One for each axis.
+    fn slice(&self) -> Option<Vec<Slice>> {
         let shape = self.shape(0)?;
         let (starts, ends) = (self.list("starts", 1)?, self.list("ends", 2)?);
         let axes = self.axes(3, shape.len(), (0..starts.len().min(shape.len())).collect())?;
@@ -344,12 +347,17 @@ impl Call<'_> {
         } else {
             self.list("steps", 4)?
         };
-        let mut slices: Vec<_> = shape.iter().map(|&size| (0, size, 1)).collect();
+        let mut slices: Vec<_> = shape
+            .iter()
+            .map(|&count| Slice {
+                first: 0,
+                count,
+                step: 1,
+            })
+            .collect();
         for (index, axis) in axes.into_iter().enumerate() {
             let step = *steps.get(index)?;
-            let (first, count) =
-                slice_along(shape[axis], *starts.get(index)?, *ends.get(index)?, step)?;
-            slices[axis] = (first, count, step);
+            slices[axis] = slice_along(shape[axis], *starts.get(index)?, *ends.get(index)?, step)?;
         }
         Some(slices)
     }
@@ -420,11 +428,11 @@ impl Call<'_> {
 
     fn unsqueeze(&self) -> Option<Vec<i64>> {
         let old = self.shape(0)?;
-        let rank = old.len()
-            + self
-                .list("axes", 1)
-                .filter(|axes| axes.len() <= MAX_AXES)?
-                .len();
+        let added = self.list("axes", 1)?.len();
+        if added > MAX_AXES {
+            return None;
+        }
+        let rank = old.len() + added;
         let axes = self.axes(1, rank, Vec::new())?;
         let mut old = old.into_iter();
         (0..rank)

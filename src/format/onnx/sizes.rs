@@ -17,22 +17,25 @@ pub struct Sizes {
     learned: HashMap<String, i64>,
 }
 
+fn parse_setting(setting: &str) -> Option<(String, Vec<i64>)> {
+    let (name, sizes) = setting.rsplit_once('=')?;
+    let mut shape = Vec::new();
+    for size in sizes.split(['x', ',']) {
+        let size = size.trim().parse().ok()?;
+        if !(1..=MAX_NUMBER).contains(&size) {
+            return None;
+        }
+        shape.push(size);
+    }
+    is_sane(&shape).then(|| (name.trim().to_owned(), shape))
+}
+
 impl Sizes {
     /// From settings such as `height=224` and `pixel_values=1x3x224x224`.
     pub fn parse(settings: &[String]) -> Parsed<Self> {
         let mut sizes = Self::default();
         for setting in settings {
-            let parsed = setting.rsplit_once('=').and_then(|(name, shape)| {
-                let size = |size: &str| {
-                    size.trim()
-                        .parse()
-                        .ok()
-                        .filter(|size| (1..=MAX_NUMBER).contains(size))
-                };
-                let shape: Vec<i64> = shape.split(['x', ',']).map(size).collect::<Option<_>>()?;
-                is_sane(&shape).then(|| (name.trim().to_owned(), shape))
-            });
-            let (name, shape) = parsed.ok_or(format!(
+            let (name, shape) = parse_setting(setting).ok_or(format!(
                 "--size {setting}: write it as height=224, or as input=1x3x224x224"
             ))?;
             sizes.given.insert(name, shape);

@@ -51,63 +51,80 @@ pub fn type_name(dtype: Dtype) -> &'static str {
     }
 }
 
-/// Each per-axis key of a case, with its flag and its place in `--conv` JSON.
-const AXIS_NAMES: [(&str, &str, &str); 19] = [
-    ("field", "field", "inputFieldShape"),
-    ("kernel", "kernel-size", "kernelShape"),
-    ("pad_lower", "padding-lower", "inputTransform/paddingLower"),
-    ("pad_upper", "padding-upper", "inputTransform/paddingUpper"),
-    ("input_dilation", "in-dilation", "inputTransform/dilation"),
-    (
+/// The names of one per-axis value.
+#[derive(Clone, Copy)]
+struct AxisName {
+    /// In a case.
+    key: &'static str,
+    flag: &'static str,
+    /// In `--conv` JSON.
+    json_path: &'static str,
+}
+
+const fn name(key: &'static str, flag: &'static str, json_path: &'static str) -> AxisName {
+    AxisName {
+        key,
+        flag,
+        json_path,
+    }
+}
+
+const AXIS_NAMES: [AxisName; 19] = [
+    name("field", "field", "inputFieldShape"),
+    name("kernel", "kernel-size", "kernelShape"),
+    name("pad_lower", "padding-lower", "inputTransform/paddingLower"),
+    name("pad_upper", "padding-upper", "inputTransform/paddingUpper"),
+    name("input_dilation", "in-dilation", "inputTransform/dilation"),
+    name(
         "kernel_pad_lower",
         "kernel-padding-lower",
         "kernelTransform/paddingLower",
     ),
-    (
+    name(
         "kernel_pad_upper",
         "kernel-padding-upper",
         "kernelTransform/paddingUpper",
     ),
-    ("dilation", "kernel-dilation", "kernelTransform/dilation"),
-    ("stride", "stride", "outputTransform/stride"),
-    (
+    name("dilation", "kernel-dilation", "kernelTransform/dilation"),
+    name("stride", "stride", "outputTransform/stride"),
+    name(
         "truncation_lower",
         "truncation-lower",
         "inputTransform/truncationLower",
     ),
-    (
+    name(
         "truncation_upper",
         "truncation-upper",
         "inputTransform/truncationUpper",
     ),
-    ("flip_input", "flip-input", "inputTransform/flip"),
-    (
+    name("flip_input", "flip-input", "inputTransform/flip"),
+    name(
         "kernel_truncation_lower",
         "kernel-truncation-lower",
         "kernelTransform/truncationLower",
     ),
-    (
+    name(
         "kernel_truncation_upper",
         "kernel-truncation-upper",
         "kernelTransform/truncationUpper",
     ),
-    ("flip_kernel", "flip-kernel", "kernelTransform/flip"),
-    (
+    name("flip_kernel", "flip-kernel", "kernelTransform/flip"),
+    name(
         "result_truncation_lower",
         "output-truncation-lower",
         "outputTransform/truncationLower",
     ),
-    (
+    name(
         "result_truncation_upper",
         "output-truncation-upper",
         "outputTransform/truncationUpper",
     ),
-    (
+    name(
         "result_pad_lower",
         "output-padding-lower",
         "outputTransform/paddingLower",
     ),
-    (
+    name(
         "result_pad_upper",
         "output-padding-upper",
         "outputTransform/paddingUpper",

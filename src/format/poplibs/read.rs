@@ -1,6 +1,6 @@
 //! Reads PopLibs command lines, for `import` and for the built-in binary.
 
-use super::{AXIS_NAMES, param};
+use super::{AXIS_NAMES, AxisName, param};
 use crate::base::text::excerpt;
 use crate::case::{Axis, Case, Dtype, MAX_RANK, Pass, PlanOptions};
 use crate::format::{Notes, Parsed, whole_number};
@@ -37,18 +37,19 @@ fn element_type(name: &str, text: &str) -> Parsed<Dtype> {
 impl Flags {
     /// Takes `--name=value`, `--name value` and a bare `--name`.
     pub fn parse(arguments: &[String]) -> Parsed<Self> {
-        let (mut flags, mut rest) = (Vec::new(), arguments.iter().peekable());
+        let mut flags = Vec::new();
+        let mut rest = arguments.iter().peekable();
         while let Some(argument) = rest.next() {
             let flag = argument
                 .strip_prefix("--")
                 .ok_or_else(|| format!("expected a flag, found {:?}", excerpt(argument, 40)))?;
-            let (name, value) = flag.split_once('=').unwrap_or_else(|| {
-                (
-                    flag,
-                    rest.next_if(|next| !next.starts_with("--"))
-                        .map_or("", |next| next),
-                )
-            });
+            let (name, value) = match flag.split_once('=') {
+                Some(pair) => pair,
+                None => {
+                    let value = rest.next_if(|next| !next.starts_with("--"));
+                    (flag, value.map_or("", String::as_str))
+                }
+            };
             flags.push((name.to_owned(), value.to_owned()));
         }
         Ok(Self(flags))
@@ -99,44 +100,87 @@ impl Flags {
         self.0.first().map(|(name, _)| name.as_str())
     }
 
+    /// The script repeats the flags for each of several convolutions, then gives the tiles once.
+    /// So a part begins wherever the first flag comes again, and every part gets the tiles.
+    fn split_by_convolution(&self) -> Vec<Self> {
+        let Some((first, _)) = self.0.first() else {
+            return Vec::new();
+        };
+        let tiles = self.0.iter().find(|(name, _)| name == "tiles-per-ipu");
+        let begins_part = |name: &str| name == first && name != "conv";
+        let mut parts = Vec::new();
+        for chunk in self.0.chunk_by(|_, (name, _)| !begins_part(name)) {
+            let mut flags = chunk.to_vec();
+            if let Some(tiles) = tiles {
+                flags.retain(|flag| flag != tiles);
+                flags.push(tiles.clone());
+            }
+            parts.push(Self(flags));
+        }
+        parts
+    }
+
     /// Takes the convolutions: each `--conv`, or the one that the other flags describe.
     pub fn take_cases(&mut self) -> Parsed<Vec<Case>> {
         let documents = self.take_all("conv");
-        let mut cases = match documents.is_empty() {
-            true => vec![self.take_geometry()?],
-            false => documents
-                .iter()
-                .map(|text| read_conv_json(text))
-                .collect::<Parsed<_>>()?,
-        };
+        let mut cases = Vec::new();
+        if documents.is_empty() {
+            cases.push(self.take_geometry()?);
+        }
+        for document in &documents {
+            cases.push(read_conv_json(document)?);
+        }
         let bias = self.take_bool("bias")?.unwrap_or(true);
         let (partials, plan) = self.take_options()?;
         let is_backward_only = !documents.is_empty() && self.take_bool("bwd")? == Some(true);
-        let pass = match (
-            self.take("single-phase")?.as_deref(),
-            self.take_bool("inference-only")?,
-        ) {
-            (None | Some("all" | "fwd"), Some(true)) | (Some("fwd"), _) => Some(Pass::Fwd),
-            (Some("bwd" | "wu"), Some(true)) => {
-                return Err("--inference-only leaves no pass for --single-phase".into());
-            }
-            (None, _) if is_backward_only => Some(Pass::BwdData),
-            (None | Some("all"), _) => None,
-            (Some("bwd"), _) => Some(Pass::BwdData),
-            (Some("wu"), _) => Some(Pass::BwdWeights),
-            (Some(other), _) => {
-                return Err(format!(
-                    "--single-phase is {:?}; use all, fwd, bwd or wu",
-                    excerpt(other, 40)
-                ));
-            }
-        };
+        let pass = self.take_pass(is_backward_only)?;
         for case in &mut cases {
-            (case.bias, case.partials, case.plan) = (bias, partials, plan);
-            *case = pass.map_or_else(|| case.clone(), |pass| case.in_pass(pass));
+            case.bias = bias;
+            case.partials = partials;
+            case.plan = plan;
+            if let Some(pass) = pass {
+                *case = case.in_pass(pass);
+            }
             case.validate()?;
         }
         Ok(cases)
+    }
+
+    /// `None` if every pass is to run.
+    fn take_pass(&mut self, is_backward_only: bool) -> Parsed<Option<Pass>> {
+        let phase = self.take("single-phase")?;
+        let is_inference_only = self.take_bool("inference-only")? == Some(true);
+        match phase.as_deref() {
+            None | Some("all") if is_inference_only => Ok(Some(Pass::Fwd)),
+            Some("bwd" | "wu") if is_inference_only => {
+                Err("--inference-only leaves no pass for --single-phase".into())
+            }
+            None if is_backward_only => Ok(Some(Pass::BwdData)),
+            None | Some("all") => Ok(None),
+            Some("fwd") => Ok(Some(Pass::Fwd)),
+            Some("bwd") => Ok(Some(Pass::BwdData)),
+            Some("wu") => Ok(Some(Pass::BwdWeights)),
+            Some(other) => Err(format!(
+                "--single-phase is {:?}; use all, fwd, bwd or wu",
+                excerpt(other, 40)
+            )),
+        }
+    }
+
+    fn take_dtype(&mut self) -> Parsed<Dtype> {
+        let data = self
+            .take_with("data-type", element_type)?
+            .unwrap_or(Dtype::F16);
+        let input = self.take_with("input-type", element_type)?.unwrap_or(data);
+        let output = self.take_with("output-type", element_type)?.unwrap_or(data);
+        match (input, output) {
+            (Dtype::Fp8, Dtype::F16) => Ok(Dtype::Fp8),
+            (Dtype::Fp8, _) => Err("quarter input needs half output".into()),
+            (Dtype::F16, Dtype::F16) => Ok(Dtype::F16),
+            // Half operands are exact as float, so a float result is the same either way.
+            (_, Dtype::F32) => Ok(Dtype::F32),
+            _ => Err("the output type cannot be narrower than the input type".into()),
+        }
     }
 
     fn take_geometry(&mut self) -> Parsed<Case> {
@@ -145,21 +189,7 @@ impl Flags {
             bias: true,
             ..Case::new(Vec::new())
         };
-        let data = self
-            .take_with("data-type", element_type)?
-            .unwrap_or(Dtype::F16);
-        let input = self.take_with("input-type", element_type)?.unwrap_or(data);
-        case.dtype = match (
-            input,
-            self.take_with("output-type", element_type)?.unwrap_or(data),
-        ) {
-            (Dtype::Fp8, Dtype::F16) => Dtype::Fp8,
-            (Dtype::Fp8, _) => return Err("quarter input needs half output".into()),
-            (Dtype::F16, Dtype::F16) => Dtype::F16,
-            // Half operands are exact as float, so a float result is the same either way.
-            (_, Dtype::F32) => Dtype::F32,
-            _ => return Err("the output type cannot be narrower than the input type".into()),
-        };
+        case.dtype = self.take_dtype()?;
         case.batch = self.take_number("batch-size")?.unwrap_or(1);
         case.groups = self.take_number("conv-groups")?.unwrap_or(1);
         case.in_channels_per_group = self
@@ -176,50 +206,55 @@ impl Flags {
             .count();
         case.axes = vec![Axis::new(1, 1); rank.min(MAX_RANK + 1)];
         case.check_ranges()?;
-        for (key, flag, _) in AXIS_NAMES {
-            let (param, stem) = (
-                param(key),
-                flag.strip_suffix("-lower").or(flag.strip_suffix("-upper")),
-            );
-            let text = match (self.take(flag)?, stem.and_then(|stem| self.peek(stem))) {
-                (Some(_), Some(_)) => {
-                    return Err(format!(
-                        "--{flag} conflicts with --{}",
-                        stem.unwrap_or_default()
-                    ));
-                }
-                (own, shared) => own.or(shared.map(str::to_owned)),
-            };
-            let Some(text) = text else { continue };
-            let name = format!("--{flag}");
-            let element = |text: &str| {
-                if param.max == 1 {
-                    boolean(&name, text).map(i64::from)
-                } else {
-                    whole_number(&name, text)
-                }
-            };
-            let values = text
-                .trim()
-                .trim_start_matches('{')
-                .trim_end_matches('}')
-                .split(',')
-                .map(element)
-                .collect::<Parsed<Vec<_>>>()?;
-            param
-                .spread(&mut case.axes, &values)
-                .map_err(|cause| format!("{name}: {cause}"))?;
-        }
-        for stem in AXIS_NAMES
-            .iter()
-            .filter_map(|(_, flag, _)| flag.strip_suffix("-lower"))
-        {
-            self.take(stem)?;
-        }
+        self.take_axes(&mut case.axes)?;
         if case.any_axis(|axis| axis.pad_lower < 0 || axis.pad_upper < 0) {
             return Err("padding cannot be negative; use --truncation".into());
         }
-        case.validate().map(|()| case)
+        case.validate()?;
+        Ok(case)
+    }
+
+    fn take_axes(&mut self, axes: &mut [Axis]) -> Parsed<()> {
+        for AxisName { key, flag, .. } in AXIS_NAMES {
+            let Some(text) = self.take_own_or_shared(flag)? else {
+                continue;
+            };
+            let param = param(key);
+            let name = format!("--{flag}");
+            let list = text.trim().trim_start_matches('{').trim_end_matches('}');
+            let mut values = Vec::new();
+            for item in list.split(',') {
+                if param.is_flag() {
+                    values.push(boolean(&name, item)?.into());
+                } else {
+                    values.push(whole_number(&name, item)?);
+                }
+            }
+            param
+                .spread(axes, &values)
+                .map_err(|cause| format!("{name}: {cause}"))?;
+        }
+        // Both ends have now read the flags that they share.
+        for name in AXIS_NAMES {
+            if let Some(shared) = name.flag.strip_suffix("-lower") {
+                self.take(shared)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The value of a flag such as `--padding-lower`, or else that of `--padding`, which is left
+    /// for the other end.
+    fn take_own_or_shared(&mut self, flag: &str) -> Parsed<Option<String>> {
+        let own = self.take(flag)?;
+        let Some(shared) = flag.strip_suffix("-lower").or(flag.strip_suffix("-upper")) else {
+            return Ok(own);
+        };
+        match self.peek(shared) {
+            None => Ok(own),
+            Some(_) if own.is_some() => Err(format!("--{flag} conflicts with --{shared}")),
+            Some(value) => Ok(Some(value.to_owned())),
+        }
     }
 
     fn take_options(&mut self) -> Parsed<(Option<Dtype>, Option<PlanOptions>)> {
@@ -256,11 +291,24 @@ impl Flags {
         for ((switch, given), default) in plan.switches().into_iter().zip(switches).zip(defaults) {
             *switch = given.unwrap_or(default);
         }
-        Ok((
-            partials,
-            (tiles.is_some() || switches.iter().any(Option::is_some)).then_some(plan),
-        ))
+        let has_plan = tiles.is_some() || switches.iter().any(Option::is_some);
+        Ok((partials, has_plan.then_some(plan)))
     }
+}
+
+/// Flattens one level of nesting, into paths such as `inputTransform/flip`.
+fn values_by_path(document: &Map<String, Value>) -> Vec<(String, &Value)> {
+    let mut values = Vec::new();
+    for (key, value) in document {
+        if let Value::Object(fields) = value {
+            for (field, value) in fields {
+                values.push((format!("{key}/{field}"), value));
+            }
+        } else {
+            values.push((key.clone(), value));
+        }
+    }
+    values
 }
 
 /// One convolution of `multi_conv_layer`, read by renaming its keys to flags.
@@ -276,24 +324,18 @@ pub fn read_conv_json(text: &str) -> Parsed<Case> {
     ];
     let document: Map<String, Value> = serde_json::from_str(text)
         .map_err(|cause| format!("--conv: {}", excerpt(&cause.to_string(), 200)))?;
-    let leaves = document.iter().flat_map(|(key, value)| match value {
-        Value::Object(fields) => fields
-            .iter()
-            .map(|(inner, value)| (format!("{key}/{inner}"), value))
-            .collect(),
-        _ => vec![(key.clone(), value)],
-    });
     let mut flags = Flags::default();
-    // Our 8-bit data is exact in every format and at every scale.
-    for (place, value) in leaves
-        .filter(|(place, _)| !place.starts_with("fp8Format") && !place.starts_with("fp8Scale"))
-    {
+    for (path, value) in values_by_path(&document) {
+        // Our 8-bit data is exact in every format and at every scale.
+        if path.starts_with("fp8Format") || path.starts_with("fp8Scale") {
+            continue;
+        }
         let mut names = SCALARS
             .into_iter()
-            .chain(AXIS_NAMES.map(|(_, flag, place)| (place, flag)));
+            .chain(AXIS_NAMES.map(|name| (name.json_path, name.flag)));
         let (_, flag) = names
-            .find(|(known, _)| *known == place)
-            .ok_or_else(|| format!("--conv: unknown key {:?}", excerpt(&place, 60)))?;
+            .find(|(known, _)| *known == path)
+            .ok_or_else(|| format!("--conv: unknown key {:?}", excerpt(&path, 60)))?;
         flags.0.push((
             flag.to_owned(),
             value.to_string().replace(['[', ']', '"'], ""),
@@ -341,34 +383,17 @@ fn note_dropped(line: &str, notes: &mut Notes) {
 /// The convolutions of a command line in a log, with any text before it.
 pub fn read_command(line: &str, notes: &mut Notes) -> Parsed<Vec<Case>> {
     note_dropped(line, notes);
-    let start = line.find("CMD=").map_or_else(
-        || line.find("--").unwrap_or(0),
-        |start| start + "CMD=".len(),
-    );
-    let start = if line[..start].ends_with(['\'', '"']) {
-        start - 1
-    } else {
-        start
-    };
+    let command = without_log_prefix(line);
     // As the binary sees it, `--conv={"a": 1}` has lost the quotes that would protect it from a shell.
-    if let Some(documents) = line[start..]
-        .strip_prefix("--conv=")
-        .filter(|rest| rest.starts_with("{\""))
+    if let Some(documents) = command.strip_prefix("--conv=")
+        && documents.starts_with("{\"")
     {
-        let object = |rest: &str| {
-            serde_json::Deserializer::from_str(rest)
-                .into_iter::<Value>()
-                .next()
-                .and_then(Result::ok)
-        };
         return documents
             .split("--conv=")
-            .map(|rest| {
-                read_conv_json(&object(rest).map_or(rest.into(), |value| value.to_string()))
-            })
+            .map(read_leading_conv_json)
             .collect();
     }
-    let words = shlex::split(&line[start..]).ok_or("the quotes do not match")?;
+    let words = shlex::split(command).ok_or("the quotes do not match")?;
     let is_shell_syntax =
         |word: &String| word.starts_with(['>', '|', ';', '&']) || word.starts_with("2>");
     let words: Vec<String> = words
@@ -376,23 +401,30 @@ pub fn read_command(line: &str, notes: &mut Notes) -> Parsed<Vec<Case>> {
         .skip_while(|word| !word.starts_with("--"))
         .take_while(|word| !is_shell_syntax(word))
         .collect();
-    let Flags(flags) = Flags::parse(&words)?;
+    let mut cases = Vec::new();
+    for mut flags in Flags::parse(&words)?.split_by_convolution() {
+        cases.extend(flags.take_cases()?);
+    }
+    Ok(cases)
+}
 
-    // The script repeats the flags for each of several convolutions, then gives the tiles once.
-    let tiles = flags.iter().find(|(name, _)| name == "tiles-per-ipu");
-    let starts_conv =
-        |name: &String| name != "conv" && flags.first().is_some_and(|(first, _)| first == name);
-    let chunks = flags.chunk_by(|_, (name, _)| !starts_conv(name));
-    let read = |chunk: &[(String, String)]| {
-        Flags(
-            chunk
-                .iter()
-                .filter(|flag| Some(*flag) != tiles)
-                .chain(tiles)
-                .cloned()
-                .collect(),
-        )
-        .take_cases()
+/// What follows `CMD=`, or else everything from the first flag, with its opening quote.
+fn without_log_prefix(line: &str) -> &str {
+    let mut start = match line.find("CMD=") {
+        Some(position) => position + "CMD=".len(),
+        None => line.find("--").unwrap_or(0),
     };
-    Ok(chunks.map(read).collect::<Parsed<Vec<_>>>()?.concat())
+    if line[..start].ends_with(['\'', '"']) {
+        start -= 1;
+    }
+    &line[start..]
+}
+
+/// Ignores whatever follows the JSON object.
+fn read_leading_conv_json(text: &str) -> Parsed<Case> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<Value>();
+    match values.next() {
+        Some(Ok(object)) => read_conv_json(&object.to_string()),
+        _ => read_conv_json(text),
+    }
 }

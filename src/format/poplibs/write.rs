@@ -1,6 +1,6 @@
 //! Prints arguments byte for byte as the script does, for every case that the script can draw.
 
-use super::{AXIS_NAMES, SCRIPT_AXIS_NAMES, param, type_name};
+use super::{AXIS_NAMES, AxisName, SCRIPT_AXIS_NAMES, param, type_name};
 use crate::case::{Case, Dtype, Pass};
 
 /// The arguments for these convolutions, ending with the number of tiles.
@@ -10,12 +10,9 @@ pub fn arguments(cases: &[Case], as_json: bool) -> Vec<String> {
     } else {
         cases.iter().flat_map(flags).collect()
     };
-    arguments.extend(
-        cases
-            .first()
-            .and_then(|case| case.plan)
-            .map(|plan| format!("--tiles-per-ipu={}", plan.tiles)),
-    );
+    if let Some(plan) = cases.first().and_then(|case| case.plan) {
+        arguments.push(format!("--tiles-per-ipu={}", plan.tiles));
+    }
     arguments
 }
 
@@ -31,7 +28,7 @@ fn shape_text(case: &Case, key: &str) -> String {
 fn json_list(case: &Case, key: &str) -> String {
     let param = param(key);
     let show = |value: i64| {
-        if param.max == 1 {
+        if param.is_flag() {
             (value != 0).to_string()
         } else {
             value.to_string()
@@ -46,13 +43,10 @@ fn json_list(case: &Case, key: &str) -> String {
 }
 
 /// The names that the script prints, then the others that the case uses.
-fn names_in_use(
-    case: &Case,
-) -> impl Iterator<Item = (usize, (&'static str, &'static str, &'static str))> {
-    AXIS_NAMES
-        .into_iter()
-        .enumerate()
-        .filter(|(index, (key, ..))| *index < SCRIPT_AXIS_NAMES || param(key).is_used(case))
+fn names_in_use(case: &Case) -> Vec<AxisName> {
+    let (always, others) = AXIS_NAMES.split_at(SCRIPT_AXIS_NAMES);
+    let used = others.iter().filter(|name| param(name.key).is_used(case));
+    always.iter().chain(used).copied().collect()
 }
 
 fn flags(case: &Case) -> Vec<String> {
@@ -77,11 +71,9 @@ fn flags(case: &Case) -> Vec<String> {
         shape("kernel-padding-lower", "kernel_pad_lower"),
         shape("stride", "stride"),
     ]);
-    flags.extend(
-        names_in_use(case)
-            .skip(SCRIPT_AXIS_NAMES)
-            .map(|(_, (key, flag, _))| shape(flag, key)),
-    );
+    for name in &names_in_use(case)[SCRIPT_AXIS_NAMES..] {
+        flags.push(shape(name.flag, name.key));
+    }
     if !case.all_passes {
         let phase = match case.pass {
             Pass::Fwd => "fwd",
@@ -94,11 +86,10 @@ fn flags(case: &Case) -> Vec<String> {
     if !case.bias {
         flags.push("--bias=False".into());
     }
-    let mut options: Vec<String> = case
-        .partials
-        .iter()
-        .map(|&partials| format!("\"partialsType\": \"{}\"", type_name(partials)))
-        .collect();
+    let mut options = Vec::new();
+    if let Some(partials) = case.partials {
+        options.push(format!("\"partialsType\": \"{}\"", type_name(partials)));
+    }
     if let Some(plan) = case.plan {
         flags.push(format!(
             "--use-create-input={}",
@@ -118,23 +109,19 @@ fn flags(case: &Case) -> Vec<String> {
     flags
 }
 
+/// One nested object of `--conv` JSON, such as `inputTransform`, with its key.
+fn transform_json(case: &Case, transform: &str) -> String {
+    let prefix = format!("{transform}/");
+    let mut fields = Vec::new();
+    for name in names_in_use(case) {
+        if let Some(field) = name.json_path.strip_prefix(&prefix) {
+            fields.push(format!("\"{field}\": [{}]", json_list(case, name.key)));
+        }
+    }
+    format!("\"{transform}\": {{{}}}", fields.join(", "))
+}
+
 fn conv_json(case: &Case) -> String {
-    let transform = |name: &str| {
-        let field = |(_, (key, _, place)): (usize, (&str, &str, &str))| {
-            Some(format!(
-                "\"{}\": [{}]",
-                place.strip_prefix(name)?.strip_prefix('/')?,
-                json_list(case, key)
-            ))
-        };
-        format!(
-            "\"{name}\": {{{}}}",
-            names_in_use(case)
-                .filter_map(field)
-                .collect::<Vec<_>>()
-                .join(", ")
-        )
-    };
     let mut fields = vec![format!("\"dataType\": \"{}\"", type_name(case.dtype))];
     if case.dtype == Dtype::Fp8 {
         fields.push("\"outputType\": \"half\"".into());
@@ -153,6 +140,8 @@ fn conv_json(case: &Case) -> String {
         ),
         format!("\"kernelShape\": [{}]", json_list(case, "kernel")),
     ]);
-    fields.extend(["inputTransform", "kernelTransform", "outputTransform"].map(transform));
+    for transform in ["inputTransform", "kernelTransform", "outputTransform"] {
+        fields.push(transform_json(case, transform));
+    }
     format!("--conv={{{}}}", fields.join(", "))
 }
