@@ -2,7 +2,7 @@
 
 use super::form::{Form, Knowns, Unknown};
 use super::gemm::{COLUMN_MULTIPLE, Element, Product};
-use crate::case::Triples;
+use crate::case::{MAX_RANK, Triples};
 use std::ops::Range;
 
 /// Together these keep the gathered matrix in the second-level cache.
@@ -40,16 +40,14 @@ pub fn contract<T: Element>(form: &Form, knowns: Knowns<T>) -> Vec<T> {
     for start in (0..windows).step_by(block_windows) {
         work.block
             .locate(form, start..windows.min(start + block_windows));
-        for (group, first) in (0..form.groups).flat_map(|group| {
-            (0..channels)
-                .step_by(BLOCK_CHANNELS)
-                .map(move |first| (group, first))
-        }) {
-            work.channels = first..channels.min(first + BLOCK_CHANNELS);
-            match form.unknown {
-                Unknown::Response => work.response(group, &mut result),
-                Unknown::Image => work.image(group, &mut result),
-                Unknown::Weights => work.weights(group, &mut result),
+        for group in 0..form.groups {
+            for first in (0..channels).step_by(BLOCK_CHANNELS) {
+                work.channels = first..channels.min(first + BLOCK_CHANNELS);
+                match form.unknown {
+                    Unknown::Response => work.response(group, &mut result),
+                    Unknown::Image => work.image(group, &mut result),
+                    Unknown::Weights => work.weights(group, &mut result),
+                }
             }
         }
     }
@@ -61,6 +59,15 @@ pub fn contract<T: Element>(form: &Form, knowns: Knowns<T>) -> Vec<T> {
 struct Segment {
     column: usize,
     offset: usize,
+    length: usize,
+}
+
+/// Consecutive windows of a block that lie in one row along the last axis.
+struct Piece {
+    sample: usize,
+    /// The first window's position along each axis.
+    at: [usize; MAX_RANK],
+    column: usize,
     length: usize,
 }
 
@@ -89,6 +96,16 @@ fn image_of(axis: &Triples, tap: usize, response: i64) -> Option<i64> {
         .then(|| run.image + steps * axis.image_step)
 }
 
+/// As `image_of`, over all axes but the last, as one index.
+fn image_row(outer: &[Triples], tap: &[usize], at: &[usize]) -> Option<i64> {
+    let mut row = 0;
+    for (index, axis) in outer.iter().enumerate() {
+        row = row * axis.image_size + image_of(axis, tap[index], at[index] as i64)?;
+    }
+    Some(row)
+}
+
+/// Adds a segment, or lengthens the last one if it continues that. Those before `first` stay as they are.
 fn push_joined(segments: &mut Vec<Segment>, first: usize, segment: Segment, may_join: bool) {
     match segments[first..].last_mut() {
         Some(last)
@@ -106,58 +123,64 @@ fn push_joined(segments: &mut Vec<Segment>, first: usize, segment: Segment, may_
 fn coordinates(
     mut flat: usize,
     sizes: impl DoubleEndedIterator<Item = usize> + ExactSizeIterator,
-) -> [usize; crate::case::MAX_RANK] {
-    let mut coordinates = [0; crate::case::MAX_RANK];
+) -> [usize; MAX_RANK] {
+    let mut coordinates = [0; MAX_RANK];
     for (index, size) in sizes.enumerate().rev() {
-        (coordinates[index], flat) = (flat % size, flat / size);
+        coordinates[index] = flat % size;
+        flat /= size;
     }
     coordinates
 }
 
 impl Block {
     fn locate(&mut self, form: &Form, windows: Range<usize>) {
-        let (inner, outer) = form.axes.split_last().expect("a case has an axis");
-        let (positions, row_length) = (form.response_positions(), inner.response_size as usize);
-        let sample_size = form.groups * form.image_channels * form.image_positions();
-        (self.windows, self.column_step, self.image_step) = (
-            windows.len(),
-            inner.response_step as usize,
-            inner.image_step as isize,
-        );
+        let inner = form.axes.last().expect("a case has an axis");
+        self.windows = windows.len();
+        self.column_step = inner.response_step as usize;
+        self.image_step = inner.image_step as isize;
+        let pieces = self.locate_in_response(form, windows, inner.response_size as usize);
+        self.locate_in_image(form, &pieces);
+    }
 
-        // The block as pieces of rows along the last axis.
+    /// Also returns the block as pieces of rows.
+    fn locate_in_response(
+        &mut self,
+        form: &Form,
+        windows: Range<usize>,
+        row_length: usize,
+    ) -> Vec<Piece> {
+        let positions = form.response_positions();
         let mut pieces = Vec::new();
         self.in_response.clear();
         let mut window = windows.start;
         while window < windows.end {
-            let (sample, position) = (window / positions, window % positions);
-            let (column, length) = (
-                window - windows.start,
-                (row_length - position % row_length).min(windows.end - window),
-            );
+            let sample = window / positions;
+            let position = window % positions;
+            let column = window - windows.start;
+            let length = (row_length - position % row_length).min(windows.end - window);
             let offset = sample * form.groups * form.response_channels * positions + position;
-            push_joined(
-                &mut self.in_response,
-                0,
-                Segment {
-                    column,
-                    offset,
-                    length,
-                },
-                true,
-            );
-            pieces.push((
-                sample,
-                coordinates(
-                    position,
-                    form.axes.iter().map(|axis| axis.response_size as usize),
-                ),
+            let segment = Segment {
                 column,
-                length as i64,
-            ));
+                offset,
+                length,
+            };
+            push_joined(&mut self.in_response, 0, segment, true);
+            let sizes = form.axes.iter().map(|axis| axis.response_size as usize);
+            pieces.push(Piece {
+                sample,
+                at: coordinates(position, sizes),
+                column,
+                length,
+            });
             window += length;
         }
+        pieces
+    }
 
+    fn locate_in_image(&mut self, form: &Form, pieces: &[Piece]) {
+        let (inner, outer) = form.axes.split_last().expect("a case has an axis");
+        let sample_size = form.groups * form.image_channels * form.image_positions();
+        let may_join = inner.response_step == 1 && inner.image_step == 1;
         self.in_image.clear();
         self.tap_starts.clear();
         for tap in 0..form.taps() {
@@ -165,35 +188,30 @@ impl Block {
             self.tap_starts.push(first);
             let tap = coordinates(tap, form.axes.iter().map(|axis| axis.taps.len()));
             let run = inner.taps[tap[outer.len()]];
-            for (sample, at, column, length) in &pieces {
-                let mut axes = outer.iter().enumerate();
-                let row = axes.try_fold(0, |row, (index, axis)| {
-                    Some(row * axis.image_size + image_of(axis, tap[index], at[index] as i64)?)
-                });
-                let from = at[outer.len()] as i64;
-                let steps_before = |response: i64| match (response - run.response).max(0) {
-                    distance if inner.response_step == 1 => distance.min(run.count),
-                    distance => {
-                        ((distance + inner.response_step - 1) / inner.response_step).min(run.count)
-                    }
-                };
-                let (skipped, end) = (steps_before(from), steps_before(from + length));
-                if let Some(row) = row.filter(|_| skipped < end) {
-                    let segment = Segment {
-                        column: column
-                            + (run.response + skipped * inner.response_step - from) as usize,
-                        offset: sample * sample_size
-                            + (row * inner.image_size + run.image + skipped * inner.image_step)
-                                as usize,
-                        length: (end - skipped) as usize,
-                    };
-                    push_joined(
-                        &mut self.in_image,
-                        first,
-                        segment,
-                        inner.response_step == 1 && inner.image_step == 1,
-                    );
+            let steps_before = |response: i64| match (response - run.response).max(0) {
+                distance if inner.response_step == 1 => distance.min(run.count),
+                distance => {
+                    ((distance + inner.response_step - 1) / inner.response_step).min(run.count)
                 }
+            };
+            for piece in pieces {
+                let Some(row) = image_row(outer, &tap, &piece.at) else {
+                    continue;
+                };
+                let from = piece.at[outer.len()] as i64;
+                let skipped = steps_before(from);
+                let end = steps_before(from + piece.length as i64);
+                if skipped >= end {
+                    continue;
+                }
+                let response = run.response + skipped * inner.response_step;
+                let image = run.image + skipped * inner.image_step;
+                let segment = Segment {
+                    column: piece.column + (response - from) as usize,
+                    offset: piece.sample * sample_size + (row * inner.image_size + image) as usize,
+                    length: (end - skipped) as usize,
+                };
+                push_joined(&mut self.in_image, first, segment, may_join);
             }
         }
         self.tap_starts.push(self.in_image.len());
@@ -212,19 +230,17 @@ impl Block {
         mut visit: impl FnMut(usize, usize, Segment),
     ) {
         let (taps, plane) = (form.taps(), form.image_positions());
-        let (mut channel, mut tap) = (
-            group * form.image_channels + rows.start / taps,
-            rows.start % taps,
-        );
+        let mut channel = group * form.image_channels + rows.start / taps;
+        let mut tap = rows.start % taps;
         for row in 0..rows.len() {
             for &segment in &self.in_image[self.tap_starts[tap]..self.tap_starts[tap + 1]] {
                 visit(row, channel * plane, segment);
             }
-            (channel, tap) = if tap + 1 == taps {
-                (channel + 1, 0)
-            } else {
-                (channel, tap + 1)
-            };
+            tap += 1;
+            if tap == taps {
+                tap = 0;
+                channel += 1;
+            }
         }
     }
 }
@@ -265,18 +281,14 @@ impl<'a, T: Element> Workspace<'a, T> {
     }
 
     fn gather(&mut self, group: usize, rows: Range<usize>) {
-        let (block, image, gathered, pitch) = (
-            &self.block,
-            self.knowns.image,
-            &mut self.gathered,
-            self.pitch,
-        );
+        let block = &self.block;
+        let image = self.knowns.image;
+        let gathered = &mut self.gathered;
+        let pitch = self.pitch;
         gathered[..rows.len() * pitch].fill(T::default());
         block.each_segment(self.form, group, rows, |row, base, segment| {
-            let (target, start) = (
-                &mut gathered[row * pitch + segment.column..],
-                base + segment.offset,
-            );
+            let target = &mut gathered[row * pitch + segment.column..];
+            let start = base + segment.offset;
             if block.column_step == 1 && block.image_step == 1 {
                 target[..segment.length].copy_from_slice(&image[start..][..segment.length]);
                 return;
@@ -317,15 +329,13 @@ impl<'a, T: Element> Workspace<'a, T> {
         self.responses.fill(T::default());
         for rows in self.row_blocks() {
             self.gather(group, rows.clone());
-            let (a, a_strides) = (self.filters(group, &rows), (self.depth(), 1));
-            let (channels, columns) = (self.channels.len(), self.block.columns());
             Product {
-                a,
-                a_strides,
+                a: self.filters(group, &rows),
+                a_strides: (self.depth(), 1),
                 b: &self.gathered,
-                rows: channels,
+                rows: self.channels.len(),
                 depth: rows.len(),
-                columns,
+                columns: self.block.columns(),
                 pitch: self.pitch,
             }
             .add_to(&mut self.responses);
@@ -339,16 +349,14 @@ impl<'a, T: Element> Workspace<'a, T> {
         self.load_responses(group);
         for rows in self.row_blocks() {
             self.gathered[..rows.len() * self.pitch].fill(T::default());
-            let (a, a_strides) = (self.filters(group, &rows), (1, self.depth()));
-            let (channels, columns, pitch) =
-                (self.channels.len(), self.block.columns(), self.pitch);
+            let pitch = self.pitch;
             Product {
-                a,
-                a_strides,
+                a: self.filters(group, &rows),
+                a_strides: (1, self.depth()),
                 b: &self.responses,
                 rows: rows.len(),
-                depth: channels,
-                columns,
+                depth: self.channels.len(),
+                columns: self.block.columns(),
                 pitch,
             }
             .add_to(&mut self.gathered);
@@ -366,7 +374,9 @@ impl<'a, T: Element> Workspace<'a, T> {
 
     fn weights(&mut self, group: usize, result: &mut [T]) {
         self.load_responses(group);
-        let (channels, windows, depth) = (self.channels.len(), self.block.windows, self.depth());
+        let channels = self.channels.len();
+        let windows = self.block.windows;
+        let depth = self.depth();
         let columns = channels.next_multiple_of(COLUMN_MULTIPLE);
         let pitch = columns + PITCH_PADDING;
         let mut scratch = std::mem::take(&mut self.scratch);

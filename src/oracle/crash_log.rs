@@ -63,10 +63,13 @@ fn frame(line: &str) -> Option<String> {
 
 fn demangled(name: &str) -> String {
     let options = DemangleOptions::new().no_params().no_return_type();
-    let symbol = Symbol::new(name).ok().filter(|_| name.starts_with("_Z"));
-    symbol
-        .and_then(|symbol| symbol.demangle_with_options(&options).ok())
-        .unwrap_or_else(|| name.into())
+    if name.starts_with("_Z")
+        && let Ok(symbol) = Symbol::new(name)
+        && let Ok(demangled) = symbol.demangle_with_options(&options)
+    {
+        return demangled;
+    }
+    name.into()
 }
 
 #[cfg(test)]

@@ -40,29 +40,12 @@ impl Operands {
             .collect();
         let recipe = Recipe::new(case, promises, &forms);
 
-        let mut inputs = Inputs::default();
-        for input in Input::ALL.into_iter().filter(|&input| case.reads(input)) {
-            let tensor = inputs.get_mut(input);
-            *tensor = draw(case, promises, recipe.base, input, &mut rng);
-            if !tensor.data.is_empty() {
-                let sign = match case.data.of(input).sign {
-                    Sign::Mixed if recipe.is_positive => Sign::Positive,
-                    sign => sign,
-                };
-                values::set_sign(case, sign, &mut tensor.data);
-                values::repeat(case, input, &mut tensor.data, &mut values_rng);
-                values::add_zeros(case, input, tensor, &mut values_rng);
-            }
-        }
+        let mut inputs = draw_inputs(case, promises, &recipe, &mut rng, &mut values_rng);
         for (form, &output) in forms.iter().zip(outputs) {
             if recipe.must_thin(form, output) {
                 let (input, slab) = place_to_thin(case, form, output);
-                thin(
-                    &mut inputs.get_mut(input).data,
-                    slab,
-                    recipe.kept(output),
-                    &mut rng,
-                );
+                let values = &mut inputs.get_mut(input).data;
+                thin(values, slab, recipe.kept(output), &mut rng);
             }
         }
         let scales = Scales::draw(case, promises, &recipe, &forms, &mut values_rng);
@@ -90,14 +73,7 @@ impl Operands {
                 &mut inputs,
             );
         }
-        let special = case.special_input().map(|input| {
-            let operand = &mut inputs.get_mut(input).data;
-            let index = rng.index(operand.len());
-            // From the seed alone, so that shrinking a case keeps its kind of value.
-            operand[index] =
-                [f32::NAN, f32::INFINITY, f32::NAN, f32::NEG_INFINITY][case.data.seed as usize % 4];
-            Special { input, index }
-        });
+        let special = plant_special(case, &mut inputs, &mut rng);
         Self {
             inputs,
             recipe,
@@ -105,6 +81,43 @@ impl Operands {
             special,
         }
     }
+}
+
+/// Every operand that the case reads, with the signs, repeats and zeros that it asks for.
+fn draw_inputs(
+    case: &Case,
+    promises: &Supports,
+    recipe: &Recipe,
+    rng: &mut ChaCha,
+    values_rng: &mut ChaCha,
+) -> Inputs {
+    let mut inputs = Inputs::default();
+    for input in Input::ALL.into_iter().filter(|&input| case.reads(input)) {
+        let tensor = inputs.get_mut(input);
+        *tensor = draw(case, promises, recipe.base, input, rng);
+        if tensor.data.is_empty() {
+            continue;
+        }
+        let sign = match case.data.of(input).sign {
+            Sign::Mixed if recipe.is_positive => Sign::Positive,
+            sign => sign,
+        };
+        values::set_sign(case, sign, &mut tensor.data);
+        values::repeat(case, input, &mut tensor.data, values_rng);
+        values::add_zeros(case, input, tensor, values_rng);
+    }
+    inputs
+}
+
+/// Replaces one element with NaN or an infinity, if the case asks for that.
+fn plant_special(case: &Case, inputs: &mut Inputs, rng: &mut ChaCha) -> Option<Special> {
+    const VALUES: [f32; 4] = [f32::NAN, f32::INFINITY, f32::NAN, f32::NEG_INFINITY];
+    let input = case.special_input()?;
+    let operand = &mut inputs.get_mut(input).data;
+    let index = rng.index(operand.len());
+    // From the seed alone, so that shrinking a case keeps its kind of value.
+    operand[index] = VALUES[case.data.seed as usize % VALUES.len()];
+    Some(Special { input, index })
 }
 
 fn draw(case: &Case, promises: &Supports, base: Base, input: Input, rng: &mut ChaCha) -> Tensor {
@@ -127,7 +140,8 @@ fn draw(case: &Case, promises: &Supports, base: Base, input: Input, rng: &mut Ch
 
 /// Non-zero integers up to `magnitude`, from one random byte each.
 fn fill_integers(values: &mut [f32], magnitude: usize, is_unsigned: bool, rng: &mut ChaCha) {
-    let (magnitude, sign_mask) = (magnitude as i32, u32::from(!is_unsigned));
+    let magnitude = magnitude as i32;
+    let sign_mask = u32::from(!is_unsigned);
     let mut bytes = [0u8; 1024];
     for chunk in values.chunks_mut(bytes.len()) {
         rng.fill_bytes(&mut bytes[..chunk.len()]);
@@ -135,6 +149,7 @@ fn fill_integers(values: &mut [f32], magnitude: usize, is_unsigned: bool, rng: &
             #[inline(always)]
             |_| {
                 for (value, &byte) in chunk.iter_mut().zip(&bytes) {
+                    // The top seven bits give the size, and the lowest gives the sign.
                     let size = (1 + ((i32::from(byte >> 1) * magnitude) >> 7)) as f32;
                     *value = f32::from_bits(size.to_bits() | (u32::from(byte) & sign_mask) << 31);
                 }
@@ -176,11 +191,11 @@ fn thin(values: &mut [f32], [outer, channels, inner]: [usize; 3], kept: usize, r
                     if position != survivor {
                         slab[(row * channels + channel) * inner + column] = 0.0;
                     }
-                    (row, column) = if column + 1 == inner {
-                        (row + 1, 0)
-                    } else {
-                        (row, column + 1)
-                    };
+                    column += 1;
+                    if column == inner {
+                        column = 0;
+                        row += 1;
+                    }
                 }
             }
         }
@@ -199,22 +214,27 @@ fn fill_full_range(
         values.fill_with(|| rng.between(least, most) as f32);
         return;
     }
-    let mantissa_mask = 0x7f_ffff & !((1u32 << (24 - case.dtype.precision().min(24))) - 1);
-    let value: &dyn Fn(u32) -> f32 = if !case.dtype.is_integer() {
-        // Magnitudes from 1/4 to 1: no product is subnormal, and none is lost among the others.
-        &|word| {
-            f32::from_bits(
-                word & 0x8000_0000 | (125 + (word >> 30 & 1)) << 23 | word & mantissa_mask,
-            )
-        }
+    if !case.dtype.is_integer() {
+        let precision = case.dtype.precision();
+        values.fill_with(|| float_from_word(rng.word(), precision));
     } else if case.is_unsigned(input) {
-        &|word| f32::from(word as u8)
+        values.fill_with(|| f32::from(rng.word() as u8));
     } else if input == Input::W && promises.saturates_pairs {
-        &|word| f32::from(word as i8 / 2)
+        values.fill_with(|| f32::from(rng.word() as i8 / 2));
     } else {
-        &|word| f32::from(word as i8)
-    };
-    values.fill_with(|| value(rng.word()));
+        values.fill_with(|| f32::from(rng.word() as i8));
+    }
+}
+
+/// A float of `precision` bits and of either sign. Its magnitude is from 1/4 to 1, so that no
+/// product is subnormal and none is lost among the others.
+fn float_from_word(word: u32, precision: i32) -> f32 {
+    const EXPONENT_OF_A_QUARTER: u32 = 125;
+    let unused_bits = 24 - precision.min(24);
+    let sign = word & 0x8000_0000;
+    let exponent = EXPONENT_OF_A_QUARTER + (word >> 30 & 1);
+    let mantissa = (word & 0x7f_ffff) >> unused_bits << unused_bits;
+    f32::from_bits(sign | exponent << 23 | mantissa)
 }
 
 pub fn smallest_normal(dtype: Dtype) -> f32 {

@@ -149,6 +149,7 @@ impl Reference<'_> {
         want
     }
 
+    /// The tolerance on exact data: `share` of the smallest term, carried through the post-ops.
     fn share_of_a_term(&self, share: f32, inputs: &Inputs, units: &Units) -> Tolerance {
         if let Some(unit) = units.uniform()
             && self.case.bits_added_after() == 0
@@ -163,6 +164,7 @@ impl Reference<'_> {
         Tolerance::Each(errors.into_iter().map(|error| error as f32).collect())
     }
 
+    /// Marks the elements that the special value must reach, and those that it may.
     fn spread(&self, special: Special, mut inputs: Inputs, expected: &mut Expected) {
         let operand = &mut inputs.get_mut(special.input).data;
         let batch = self.case.batch as usize;
@@ -184,6 +186,7 @@ impl Reference<'_> {
         };
     }
 
+    /// The answer, computed in `f64`, with a bound on the rounding of each element.
     fn with_bound(
         &self,
         inputs: &Inputs,

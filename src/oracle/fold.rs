@@ -132,8 +132,11 @@ pub fn fold(values: &[f32], weights: &[u32], inner: usize) -> Vec<u64> {
 /// Folds the first and third axes of `[first.len(), outer, second.len(), inner]`. `None` if a value
 /// is far from a small integer.
 pub fn fold_twice(values: &[f32], first: &[u32], second: &[u32], inner: usize) -> Option<Vec<u64>> {
-    let (width, mut errors) = (values.len() / first.len(), Errors::default());
-    let (mut folded, mut once) = (vec![0u64; width / second.len()], [0; COLUMN_BLOCK]);
+    let width = values.len() / first.len();
+    let mut errors = Errors::default();
+    let mut folded = vec![0u64; width / second.len()];
+    // One block of columns, with only the first axis folded.
+    let mut once = [0; COLUMN_BLOCK];
     vectorised(
         #[inline(always)]
         |_| {
@@ -151,11 +154,15 @@ pub fn fold_twice(values: &[f32], first: &[u32], second: &[u32], inner: usize) -
                     for (sum, value) in folded[slab * inner + column..].iter_mut().zip(stretch) {
                         *sum = sum.wrapping_add(value.wrapping_mul(weight));
                     }
-                    (slab, row, column) = match (column + stretch.len(), row + 1) {
-                        (column, _) if column < inner => (slab, row, column),
-                        (_, row) if row < second.len() => (slab, row, 0),
-                        _ => (slab + 1, 0, 0),
-                    };
+                    column += stretch.len();
+                    if column == inner {
+                        column = 0;
+                        row += 1;
+                    }
+                    if row == second.len() {
+                        row = 0;
+                        slab += 1;
+                    }
                 }
             }
         },

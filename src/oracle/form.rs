@@ -100,10 +100,8 @@ impl Form {
             (Output::Y, Op::Conv) | (Output::Dx, Op::Transposed) => Unknown::Response,
             (Output::Y, Op::Transposed) | (Output::Dx, Op::Conv) => Unknown::Image,
         };
-        let (inputs, outputs) = (
-            case.in_channels_per_group as usize,
-            case.out_channels_per_group as usize,
-        );
+        let inputs = case.in_channels_per_group as usize;
+        let outputs = case.out_channels_per_group as usize;
         let (image_channels, response_channels) = if case.op == Op::Conv {
             (inputs, outputs)
         } else {

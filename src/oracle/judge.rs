@@ -13,6 +13,8 @@ use std::path::PathBuf;
 
 /// The status with which a binary says that a case does not fit.
 const SKIPPED: i32 = 77;
+/// The most characters kept of why a case was not tested.
+const MAX_REASON: usize = 200;
 /// The fingerprint of a result in another type than was asked for.
 pub const WRONG_TYPE: &str = "wrong type";
 /// Begins the reason why a case was not tested, if the fault is ours.
@@ -44,7 +46,11 @@ impl Oracle {
             failure.cases.clone_from(&call.cases);
             failure.machine_trouble.clone_from(&seen.machine_trouble);
             failure.kernels.clone_from(&seen.kernels);
-            failure.guarded_side = seen.guarded_side.filter(|_| failure.is_stray_access());
+            failure.guarded_side = if failure.is_stray_access() {
+                seen.guarded_side
+            } else {
+                None
+            };
         }
         verdict
     }
@@ -73,11 +79,12 @@ fn judge_ending(call: &Call, seen: &Observation) -> Verdict {
             Verdict::Unsupported(format!("the binary exited with status {SKIPPED}"))
         }
         Ending::Checked { status } => failed_self_check(*status, &seen.log, case).into(),
-        Ending::Declined(reason) => Verdict::Unsupported(text::excerpt(reason, 200)),
+        Ending::Declined(reason) => Verdict::Unsupported(text::excerpt(reason, MAX_REASON)),
         Ending::Raised(message) => Failure::new(FailureKind::Error, message, case).into(),
-        Ending::AdapterFailed(message) => {
-            Verdict::Unsupported(format!("{ADAPTER_FAULT}: {}", text::excerpt(message, 200)))
-        }
+        Ending::AdapterFailed(message) => Verdict::Unsupported(format!(
+            "{ADAPTER_FAULT}: {}",
+            text::excerpt(message, MAX_REASON)
+        )),
         Ending::Outgrew(bytes) => {
             let message = format!("it was stopped at over {} MiB of memory", bytes >> 20);
             let failure = Failure::new(FailureKind::Crash, &message, case);

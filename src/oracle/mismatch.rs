@@ -12,6 +12,7 @@ use std::fmt;
 /// The smallest subnormal in an `f16` operand, over its smallest normal value.
 const LEAST_SUBNORMAL: f64 = 1.0 / 16.0;
 const MAX_EXAMPLES: usize = 6;
+const MAX_EXAMPLES_IN_MESSAGE: usize = 3;
 const PICTURE_ROWS: usize = 24;
 const PICTURE_COLUMNS: usize = 64;
 
@@ -59,9 +60,46 @@ pub struct Example {
     pub got: String,
 }
 
+/// An output as a matrix, scaled down to at most `PICTURE_ROWS` by `PICTURE_COLUMNS` cells.
+struct Picture {
+    /// Of the output, before scaling.
+    rows: usize,
+    columns: usize,
+    cells: Vec<Vec<char>>,
+}
+
+impl Picture {
+    fn new(shape: &[usize]) -> Self {
+        let rows: usize = shape.iter().take(2).product();
+        let columns: usize = shape.iter().skip(2).product();
+        let cells = vec![vec!['.'; columns.min(PICTURE_COLUMNS)]; rows.min(PICTURE_ROWS)];
+        Self {
+            rows,
+            columns,
+            cells,
+        }
+    }
+
+    fn mark(&mut self, flat: usize) {
+        let row = flat / self.columns * self.rows.min(PICTURE_ROWS) / self.rows;
+        let column = flat % self.columns * self.columns.min(PICTURE_COLUMNS) / self.columns;
+        self.cells[row][column] = '#';
+    }
+
+    fn into_lines(self) -> Vec<String> {
+        self.cells.into_iter().map(String::from_iter).collect()
+    }
+}
+
 impl Comparison<'_> {
     fn wrong_indices(&self) -> impl Iterator<Item = usize> {
         (0..self.got.len()).filter(|&index| !self.expected.accepts(index, self.got[index]))
+    }
+
+    /// Leaves out the elements that should be NaN or infinite.
+    fn wrong_finite_indices(&self) -> impl Iterator<Item = usize> {
+        self.wrong_indices()
+            .filter(|&index| self.expected.want[index].is_finite())
     }
 
     fn error(&self, index: usize) -> f64 {
@@ -71,58 +109,55 @@ impl Comparison<'_> {
 
     pub fn mismatch(&self) -> Option<(Mismatch, WrongValues)> {
         self.wrong_indices().next()?;
-        let Self {
-            case,
-            output,
-            expected,
-            got,
-            ..
-        } = *self;
-        let shape = case.output_shape(output);
-        let columns: usize = shape.iter().skip(2).product();
-        let rows = got.len() / columns;
-        let mut picture = vec![vec!['.'; columns.min(PICTURE_COLUMNS)]; rows.min(PICTURE_ROWS)];
+        let shape = self.case.output_shape(self.output);
+        let mut picture = Picture::new(&shape);
         let mut affected: Vec<Vec<bool>> = shape.iter().map(|&size| vec![false; size]).collect();
-        let (mut wrong, mut examples, mut index) = (0, Vec::new(), shape.clone());
+        let mut wrong = 0;
+        let mut examples = Vec::new();
+        let mut index = vec![0; shape.len()];
         for flat in self.wrong_indices() {
             let mut rest = flat;
             for axis in (0..shape.len()).rev() {
-                (index[axis], rest) = (rest % shape[axis], rest / shape[axis]);
+                index[axis] = rest % shape[axis];
+                rest /= shape[axis];
                 affected[axis][index[axis]] = true;
             }
-            picture[flat / columns * rows.min(PICTURE_ROWS) / rows]
-                [flat % columns * columns.min(PICTURE_COLUMNS) / columns] = '#';
+            picture.mark(flat);
             wrong += 1;
             if examples.len() < MAX_EXAMPLES {
-                let want = if expected.want[flat].is_nan() {
-                    "NaN or infinity".into()
-                } else {
-                    show(expected.want[flat])
-                };
-                examples.push(Example {
-                    index: index.clone(),
-                    want,
-                    got: show(got[flat]),
-                });
+                examples.push(self.example(flat, &index));
             }
         }
-        let places = affected
-            .iter()
-            .enumerate()
-            .filter_map(|(axis, affected)| place(case, output, axis, affected))
-            .collect();
+        let mut places = Vec::new();
+        for (axis, affected) in affected.iter().enumerate() {
+            places.extend(place(self.case, self.output, axis, affected));
+        }
         let class = self.classify();
         let mismatch = Mismatch {
-            name: (case.outputs().len() > 1).then(|| output.name().into()),
+            name: (self.case.outputs().len() > 1).then(|| self.output.name().into()),
             wrong,
             shape,
             examples,
             places,
-            picture: picture.into_iter().map(String::from_iter).collect(),
+            picture: picture.into_lines(),
             output: self.describe_output(),
             bits: (class == WrongValues::Rounding).then(|| self.bits()),
         };
         Some((mismatch, class))
+    }
+
+    fn example(&self, flat: usize, index: &[usize]) -> Example {
+        let want = self.expected.want[flat];
+        let want = if want.is_nan() {
+            "NaN or infinity".into()
+        } else {
+            show(want)
+        };
+        Example {
+            index: index.to_vec(),
+            want,
+            got: show(self.got[flat]),
+        }
     }
 
     /// A few values, or else a digest. Both leave out the rounding that is allowed on exact data.
@@ -160,10 +195,7 @@ impl Comparison<'_> {
         if self.case.data.has_subnormals() {
             half_a_term *= LEAST_SUBNORMAL;
         }
-        let wrong = || {
-            self.wrong_indices()
-                .filter(|&index| self.expected.want[index].is_finite())
-        };
+        let wrong = || self.wrong_finite_indices();
         if wrong().next().is_none() {
             WrongValues::SpecialValueLost
         } else if wrong().any(|index| is_poison(got[index])) {
@@ -184,10 +216,7 @@ impl Comparison<'_> {
     fn bits(&self) -> Bits {
         let want = &self.expected.want;
         let value = |index: usize| self.expected.unscaled(index, want[index]);
-        let wrong = || {
-            self.wrong_indices()
-                .filter(|&index| want[index].is_finite())
-        };
+        let wrong = || self.wrong_finite_indices();
         let errors = || wrong().map(|index| self.error(index));
         let all = (0..want.len()).map(value).filter(|value| value.is_finite());
         let expected = self.recipe.rounding.bits;
@@ -235,28 +264,9 @@ fn show(value: f32) -> String {
 fn place(case: &Case, output: Output, axis: usize, affected: &[bool]) -> Option<String> {
     let is_weights = output == Output::Dw;
     let has_samples = matches!(output, Output::Y | Output::Dx);
-    let per_group = affected.len() / case.groups as usize;
-    if axis == usize::from(has_samples) && case.groups > 1 {
-        let groups: Vec<bool> = affected
-            .chunks(per_group)
-            .map(|group| group.contains(&true))
-            .collect();
-        let channels: Vec<bool> = (0..per_group)
-            .map(|channel| {
-                affected
-                    .iter()
-                    .skip(channel)
-                    .step_by(per_group)
-                    .any(|&hit| hit)
-            })
-            .collect();
-        let parts = [
-            describe(&channels, "channel"),
-            describe(&groups, "group").or(Some("every group".into())),
-        ];
-        return affected
-            .contains(&false)
-            .then(|| parts.into_iter().flatten().collect::<Vec<_>>().join(" of "));
+    let channel_axis = if has_samples { 1 } else { 0 };
+    if axis == channel_axis && case.groups > 1 {
+        return place_in_groups(affected, case.groups as usize);
     }
     match axis {
         0 if has_samples => describe(affected, "sample"),
@@ -267,8 +277,29 @@ fn place(case: &Case, output: Output, axis: usize, affected: &[bool]) -> Option<
     }
 }
 
+/// As `place`, for an axis of channels that are split into groups.
+fn place_in_groups(affected: &[bool], group_count: usize) -> Option<String> {
+    if !affected.contains(&false) {
+        return None;
+    }
+    let per_group = affected.len() / group_count;
+    let mut groups = vec![false; group_count];
+    let mut channels = vec![false; per_group];
+    for (index, &hit) in affected.iter().enumerate() {
+        groups[index / per_group] |= hit;
+        channels[index % per_group] |= hit;
+    }
+    let groups = describe(&groups, "group").unwrap_or("every group".into());
+    match describe(&channels, "channel") {
+        Some(channels) => Some(format!("{channels} of {groups}")),
+        None => Some(groups),
+    }
+}
+
+/// Such as "the last 3 channels". `None` if all are affected, or none.
 fn describe(affected: &[bool], noun: &str) -> Option<String> {
-    let (size, count) = (affected.len(), affected.iter().filter(|&&hit| hit).count());
+    let size = affected.len();
+    let count = affected.iter().filter(|&&hit| hit).count();
     let leading = affected.iter().take_while(|&&hit| hit).count();
     let trailing = affected.iter().rev().take_while(|&&hit| hit).count();
     let first = affected.iter().position(|&hit| hit)?;
@@ -301,7 +332,7 @@ impl fmt::Display for Mismatch {
                 " by rounding, with no wrong term: about {seen} bits of precision where {expected} are expected"
             )?;
         }
-        for Example { index, want, got } in self.examples.iter().take(3) {
+        for Example { index, want, got } in self.examples.iter().take(MAX_EXAMPLES_IN_MESSAGE) {
             write!(f, "; at {index:?} wanted {want}, got {got}")?;
         }
         Ok(())

@@ -50,6 +50,7 @@ use recipe::{Check, INTEGER_TOLERANCE};
 const MIN_MACS_TO_PROJECT: u64 = 1 << 23;
 /// How many data seeds to try for an answer that is not nearly all zeros.
 const DATA_ATTEMPTS: u64 = 4;
+/// Each attempt computes the reference again, so only cheap cases get another.
 const MAX_MACS_TO_RETRY: u64 = 1 << 12;
 /// Fewer errors than this say little of a result's precision.
 const MIN_ELEMENTS_TO_MEASURE: usize = 64;
@@ -146,22 +147,26 @@ impl Test {
     /// Adds the precision of a right result, if its data can show that.
     pub fn measure(&self, result: &Tensor, precisions: &mut Precisions) {
         let case = &self.case;
-        let is_telling = case.data.pattern == Pattern::Reals
+        let shows_precision = case.data.pattern == Pattern::Reals
             && matches!(self.operands.recipe.check, Check::Derived)
             && !case.dtype.is_integer()
-            && !case.data.has_subnormals() && case.own_weights.is_none()
+            && !case.data.has_subnormals()
+            && case.own_weights.is_none()
             // The case itself asked for less.
             && case.effective_partials() != Some(Dtype::F16);
-        let Some(expected) = self.expected.as_ref().filter(|_| is_telling) else {
+        if !shows_precision {
+            return;
+        }
+        let Some(expected) = &self.expected else {
             return;
         };
         for ((_, got), expected) in case.split(&result.data).zip(expected) {
             let want = &expected.want;
-            let telling = || (0..got.len()).filter(|&index| want[index] != 0.0);
-            if telling().count() >= MIN_ELEMENTS_TO_MEASURE {
-                let values = telling().map(|index| expected.unscaled(index, want[index]));
+            let non_zero = || (0..got.len()).filter(|&index| want[index] != 0.0);
+            if non_zero().count() >= MIN_ELEMENTS_TO_MEASURE {
+                let values = non_zero().map(|index| expected.unscaled(index, want[index]));
                 let errors =
-                    telling().map(|index| expected.unscaled(index, got[index] - want[index]));
+                    non_zero().map(|index| expected.unscaled(index, got[index] - want[index]));
                 precisions.add(case.dtype, precision::bits(values, errors));
             }
         }
@@ -190,13 +195,14 @@ fn are_weak(outputs: &[Expected]) -> bool {
 /// Whether something holds for under one index in twenty, judged on a sample of many indices.
 fn is_rare(length: usize, holds: impl Fn(usize) -> bool) -> bool {
     const SAMPLES: usize = 1024;
+    const ONE_IN: usize = 20;
     if length <= 16 * SAMPLES {
-        return (0..length).filter(|&index| holds(index)).count() * 20 < length.max(1);
+        let hits = (0..length).filter(|&index| holds(index)).count();
+        return hits * ONE_IN < length.max(1);
     }
     let position = |sample: usize| (crate::base::hash::mix(sample as u64) % length as u64) as usize;
-    (0..SAMPLES)
+    let hits = (0..SAMPLES)
         .filter(|&sample| holds(position(sample)))
-        .count()
-        * 20
-        < SAMPLES
+        .count();
+    hits * ONE_IN < SAMPLES
 }

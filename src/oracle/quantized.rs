@@ -10,7 +10,9 @@ use super::scales::Units;
 use super::stages::{self, Carry};
 use crate::case::quantization::{W_SCALE, X_SCALE, Y_SCALE, byte_range};
 use crate::case::stages::{Action, post_constant};
-use crate::case::{Case, Input, Inputs, Output, Quantization, QuantizedResult, Supports, Tensor};
+use crate::case::{
+    Case, Dtype, Input, Inputs, Output, Quantization, QuantizedResult, Supports, Tensor,
+};
 use crate::sample::random::{ChaCha, Draw};
 use std::ops::RangeInclusive;
 
@@ -64,6 +66,7 @@ pub fn quantize(
             *value = (zero_point + distance) as f32;
         }
     }
+    // These sums only guide the scales. `expected` computes its own, from the final inputs.
     let sums = sums(case, quantization, inputs, Carry::Values);
     let step = draw_scales(case, quantization, &sums, rng, inputs);
 
@@ -127,7 +130,8 @@ fn fitting_multiplier(sums: &[f64], range: RangeInclusive<i64>, zero_point: i64)
 }
 
 fn power_of_two_below(value: f64) -> f64 {
-    f64::from_bits(value.to_bits() >> 52 << 52)
+    const FRACTION_BITS: u32 = f64::MANTISSA_DIGITS - 1;
+    f64::from_bits(value.to_bits() >> FRACTION_BITS << FRACTION_BITS)
 }
 
 /// The distance between two neighbouring results.
@@ -136,6 +140,16 @@ struct Step {
     size: f32,
     /// How many of them one unit of a sum makes, in the channels with the largest scale.
     per_unit: f64,
+}
+
+/// Between 3/4 and 1 for arbitrary scales, and otherwise 1. It takes one draw either way.
+fn draw_mantissa(quantization: Quantization, rng: &mut ChaCha) -> f32 {
+    let fraction = rng.between(0, (1 << 23) - 1) as f32 / (1 << 25) as f32;
+    if quantization.arbitrary_scales {
+        1.0 - fraction
+    } else {
+        1.0
+    }
 }
 
 fn draw_scales(
@@ -151,14 +165,7 @@ fn draw_scales(
             per_unit: 1.0,
         };
     }
-    let mantissa = |rng: &mut ChaCha| {
-        let fraction = rng.between(0, (1 << 23) - 1) as f32 / (1 << 25) as f32;
-        if quantization.arbitrary_scales {
-            1.0 - fraction
-        } else {
-            1.0
-        }
-    };
+    let mantissa = |rng: &mut ChaCha| draw_mantissa(quantization, rng);
     let x_scale = mantissa(rng) / (1 << rng.between(1, 7)) as f32;
     let w_scale = mantissa(rng) / (1 << rng.between(2, 9)) as f32;
     // Without this, a tiny case would never saturate.
@@ -212,17 +219,33 @@ pub fn expected(case: &Case, quantization: Quantization, inputs: &Inputs) -> Exp
     let magnitudes = sums(case, quantization, inputs, Carry::Magnitudes);
     let largest = magnitudes.into_iter().fold(1.0, f64::max);
     let slack = TRANSFORM_ROUNDINGS * f64::from(f32::EPSILON) * largest;
-    let error = |index: usize| slack * f64::from(units.at(index));
-    let Some(dtype) = quantization.result.byte_type() else {
-        let tolerance = |index: usize| {
-            let rounding = 4.0 * f64::from(f32::EPSILON) * reals[index].abs();
-            (error(index) + rounding) as f32 + INTEGER_TOLERANCE * units.at(index)
-        };
-        let tolerances = (0..reals.len()).map(tolerance).collect();
-        let want = reals.iter().map(|&real| real as f32).collect();
-        return Expected::new(want, Tolerance::Each(tolerances), units);
-    };
+    match quantization.result.byte_type() {
+        None => expected_floats(&reals, slack, units),
+        Some(dtype) => expected_bytes(quantization, dtype, inputs, &reals, slack, &units),
+    }
+}
 
+/// For a result that stays a real number. `slack` is the error allowed in a sum, in its own units.
+fn expected_floats(reals: &[f64], slack: f64, units: Units) -> Expected {
+    let tolerance = |index: usize| {
+        let error = slack * f64::from(units.at(index));
+        let rounding = 4.0 * f64::from(f32::EPSILON) * reals[index].abs();
+        (error + rounding) as f32 + INTEGER_TOLERANCE * units.at(index)
+    };
+    let tolerances = (0..reals.len()).map(tolerance).collect();
+    let want = reals.iter().map(|&real| real as f32).collect();
+    Expected::new(want, Tolerance::Each(tolerances), units)
+}
+
+/// For a result that is quantised again, to `dtype`. `slack` is as in `expected_floats`.
+fn expected_bytes(
+    quantization: Quantization,
+    dtype: Dtype,
+    inputs: &Inputs,
+    reals: &[f64],
+    slack: f64,
+    units: &Units,
+) -> Expected {
     let y_scale = f64::from(inputs.constant(Y_SCALE)[0]);
     let (least, most) = byte_range(dtype).into_inner();
     let zero_point = quantization.y_zero_point;
@@ -233,14 +256,17 @@ pub fn expected(case: &Case, quantization: Quantization, inputs: &Inputs) -> Exp
     for (index, real) in reals.iter().enumerate() {
         let steps = real / y_scale;
         let nearest = saturated(steps.round());
-        saturated_count += usize::from([least, most].contains(&nearest) && nearest != zero_point);
+        if [least, most].contains(&nearest) && nearest != zero_point {
+            saturated_count += 1;
+        }
         if quantization.arbitrary_scales {
             want.push(nearest as f32);
             tolerances.push(1.0);
         } else {
+            let error = slack * f64::from(units.at(index));
             // At a tie the wanted value lies midway, so that both neighbours pass.
-            let lowest = saturated((steps - error(index) / y_scale).round());
-            let highest = saturated((steps + error(index) / y_scale).round());
+            let lowest = saturated((steps - error / y_scale).round());
+            let highest = saturated((steps + error / y_scale).round());
             want.push((lowest + highest) as f32 / 2.0);
             tolerances.push((highest - lowest) as f32 / 2.0);
         }

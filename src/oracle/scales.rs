@@ -30,7 +30,9 @@ pub struct Scales {
 
 /// The factor by which each element of a result was scaled.
 pub struct Units {
+    /// How many consecutive elements share a factor.
     run: usize,
+    /// One for each run, and then they repeat.
     of_runs: Vec<f32>,
 }
 
@@ -130,7 +132,7 @@ fn directions(case: &Case) -> [i32; 3] {
     })
 }
 
-/// Two of them differ by at least `spread`, if there are two.
+/// Exponents within `±spread`. With two or more channels, both ends of that range occur.
 fn channel_exponents(count: i64, spread: i32, rng: &mut ChaCha) -> Vec<i32> {
     let limit = i64::from(spread);
     let mut exponents: Vec<i32> = (0..count)
@@ -192,16 +194,18 @@ impl Scales {
         }
     }
 
-    fn of_channels(&self, channels: Channels) -> (i32, i32) {
-        (
-            self.in_channels.get(channels.input).copied().unwrap_or(0),
-            self.out_channels.get(channels.output).copied().unwrap_or(0),
-        )
+    fn of_in_channel(&self, channels: Channels) -> i32 {
+        self.in_channels.get(channels.input).copied().unwrap_or(0)
+    }
+
+    fn of_out_channel(&self, channels: Channels) -> i32 {
+        self.out_channels.get(channels.output).copied().unwrap_or(0)
     }
 
     fn of_input(&self, input: Input, channels: Channels) -> i32 {
         let [x, w, dy] = self.tensors;
-        let (inward, outward) = self.of_channels(channels);
+        let inward = self.of_in_channel(channels);
+        let outward = self.of_out_channel(channels);
         match input {
             Input::X => x + inward,
             Input::W => w + outward - inward,
@@ -211,7 +215,8 @@ impl Scales {
     }
 
     fn of_output(&self, output: Output, channels: Channels) -> i32 {
-        let (inward, outward) = self.of_channels(channels);
+        let inward = self.of_in_channel(channels);
+        let outward = self.of_out_channel(channels);
         self.tensor(output)
             + match output {
                 Output::Y => outward,

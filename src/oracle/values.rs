@@ -19,12 +19,17 @@ pub fn set_sign(case: &Case, sign: Sign, values: &mut [f32]) {
     };
     match sign {
         Sign::Mixed => {}
-        Sign::Positive => values
-            .iter_mut()
-            .for_each(|value| *value = value.abs().min(largest)),
-        Sign::Negative => values
-            .iter_mut()
-            .for_each(|value| *value = 0.0 - value.abs()),
+        Sign::Positive => {
+            for value in values {
+                *value = value.abs().min(largest);
+            }
+        }
+        Sign::Negative => {
+            for value in values {
+                // Unlike negation, subtracting from zero never gives -0.
+                *value = 0.0 - value.abs();
+            }
+        }
     }
 }
 
@@ -52,6 +57,7 @@ fn repeat_filters(case: &Case, w: &mut [f32], rng: &mut ChaCha) {
         if !is_copy[filter] {
             continue;
         }
+        // The distance, in planes, to the matching plane of the previous filter.
         let distance = match case.op {
             Op::Conv => ins,
             Op::Transposed if filter.is_multiple_of(outs) => (ins - 1) * outs + 1,

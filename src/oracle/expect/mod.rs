@@ -17,6 +17,8 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path};
 
 const RULES_VERSION: u32 = 1;
+/// The most characters of a target's value that a message quotes.
+const MAX_QUOTED: usize = 400;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -51,12 +53,10 @@ pub struct Rule {
 pub fn read_rules(path: &Path) -> Result<Vec<Rule>> {
     let file: RulesFile = text::read_json(path)?;
     let mut rules = file.rules;
-    for (index, rule) in rules
-        .iter_mut()
-        .enumerate()
-        .filter(|(_, rule)| rule.name.is_empty())
-    {
-        rule.name = format!("rule {}", index + 1);
+    for (index, rule) in rules.iter_mut().enumerate() {
+        if rule.name.is_empty() {
+            rule.name = format!("rule {}", index + 1);
+        }
     }
     check_version(file.version.unwrap_or(1), RULES_VERSION)
         .map_err(|cause| Error::reading(path, cause))?;
@@ -85,8 +85,13 @@ struct Compiled {
     when: Condition,
     lines: Option<Regex>,
     filter: Vec<(String, Regex)>,
-    /// Each pattern with its name filled in, and whether it must be present.
-    patterns: Vec<(Regex, bool)>,
+    patterns: Vec<Pattern>,
+}
+
+/// A rule's pattern, with one of its names filled in.
+struct Pattern {
+    regex: Regex,
+    must_be_present: bool,
 }
 
 #[derive(Default)]
@@ -98,77 +103,103 @@ fn regex(pattern: &str) -> Checked<Regex> {
     Regex::new(pattern).map_err(|cause| cause.to_string())
 }
 
-impl Compiled {
-    fn new(rule: &Rule) -> Checked<Self> {
-        if rule.equals.is_some() == rule.pattern.is_some() {
+fn is_plain_name(file: &str) -> bool {
+    let components: Vec<Component> = Path::new(file).components().collect();
+    matches!(components[..], [Component::Normal(_)])
+}
+
+impl Rule {
+    /// Checks that its keys go together.
+    fn validate(&self) -> Checked<()> {
+        if self.equals.is_some() == self.pattern.is_some() {
             return Err("give either \"equals\" or \"pattern\"".into());
         }
-        if [&rule.file, &rule.lines, &rule.blocks]
-            .into_iter()
-            .flatten()
-            .count()
-            > 1
-        {
+        let sources = [&self.file, &self.lines, &self.blocks];
+        if sources.into_iter().flatten().count() > 1 {
             return Err("give only one of \"file\", \"lines\" and \"blocks\"".into());
         }
-        if rule.file.as_ref().is_some_and(|file| {
-            !matches!(
-                Path::new(file).components().collect::<Vec<_>>()[..],
-                [Component::Normal(_)]
-            )
-        }) {
+        if let Some(file) = &self.file
+            && !is_plain_name(file)
+        {
             return Err(
                 "\"file\" is a plain name, which the target writes in $CONVFUZZ_ARTIFACTS".into(),
             );
         }
-        if let Some(name) = rule
-            .overrides
-            .keys()
-            .find(|name| !rule.names.contains(name))
-        {
-            return Err(format!(
-                "\"overrides\" has {name:?}, which is not in \"names\""
-            ));
+        for name in self.overrides.keys() {
+            if !self.names.contains(name) {
+                return Err(format!(
+                    "\"overrides\" has {name:?}, which is not in \"names\""
+                ));
+            }
         }
-        if rule.equals.is_some() && rule.present.is_some() {
+        if self.equals.is_some() && self.present.is_some() {
             return Err("\"present\" goes with \"pattern\"".into());
         }
-        if rule
-            .pattern
-            .as_ref()
-            .is_some_and(|pattern| pattern.contains("{name}"))
-            == rule.names.is_empty()
-        {
+        let needs_names = self.pattern.as_deref().unwrap_or("").contains("{name}");
+        let has_names = !self.names.is_empty();
+        if needs_names != has_names {
             return Err("\"names\" and a \"pattern\" with {name} in it go together".into());
         }
-        rule.equals.iter().try_for_each(values::check_placeholder)?;
-        let default = rule.present.unwrap_or(true);
-        let for_name = |pattern: &str, name: &String| {
-            Ok((
-                regex(&pattern.replace("{name}", &regex::escape(name)))?,
-                *rule.overrides.get(name).unwrap_or(&default),
-            ))
+        if let Some(template) = &self.equals {
+            values::check_placeholder(template)?;
+        }
+        Ok(())
+    }
+
+    fn patterns(&self) -> Checked<Vec<Pattern>> {
+        let Some(pattern) = &self.pattern else {
+            return Ok(Vec::new());
         };
+        let present = self.present.unwrap_or(true);
+        if self.names.is_empty() {
+            return Ok(vec![Pattern {
+                regex: regex(pattern)?,
+                must_be_present: present,
+            }]);
+        }
+        let mut patterns = Vec::new();
+        for name in &self.names {
+            patterns.push(Pattern {
+                regex: regex(&pattern.replace("{name}", &regex::escape(name)))?,
+                must_be_present: self.overrides.get(name).copied().unwrap_or(present),
+            });
+        }
+        Ok(patterns)
+    }
+}
+
+impl Pattern {
+    fn check(&self, texts: &[String]) -> Checked<()> {
+        let regex = &self.regex;
+        match texts.iter().find(|text| regex.is_match(text)) {
+            None if self.must_be_present => {
+                Err(format!("/{regex}/ should be present, and is absent"))
+            }
+            Some(found) if !self.must_be_present => Err(format!(
+                "/{regex}/ should be absent, and is in: {}",
+                text::excerpt(found, MAX_QUOTED)
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Compiled {
+    fn new(rule: &Rule) -> Checked<Self> {
+        rule.validate()?;
+        let only = Only::parse(&rule.when)
+            .map_err(|cause| cause.to_string().replacen("--only", "when", 1))?;
+        let lines = rule.lines.as_deref().map(regex).transpose()?;
+        let mut filter = Vec::new();
+        for (key, pattern) in &rule.filter {
+            filter.push((key.clone(), regex(pattern)?));
+        }
         Ok(Self {
             rule: rule.clone(),
-            when: Only::parse(&rule.when)
-                .map_err(|cause| cause.to_string().replacen("--only", "when", 1))?
-                .condition,
-            lines: rule.lines.as_deref().map(regex).transpose()?,
-            filter: rule
-                .filter
-                .iter()
-                .map(|(key, pattern)| Ok((key.clone(), regex(pattern)?)))
-                .collect::<Checked<_>>()?,
-            patterns: match &rule.pattern {
-                None => Vec::new(),
-                Some(pattern) if rule.names.is_empty() => vec![(regex(pattern)?, default)],
-                Some(pattern) => rule
-                    .names
-                    .iter()
-                    .map(|name| for_name(pattern, name))
-                    .collect::<Checked<_>>()?,
-            },
+            when: only.condition,
+            lines,
+            filter,
+            patterns: rule.patterns()?,
         })
     }
 
@@ -192,15 +223,17 @@ impl Compiled {
         })
     }
 
+    fn passes_filter(&self, record: &Value) -> bool {
+        self.filter.iter().all(|(key, pattern)| {
+            record
+                .get(key)
+                .is_some_and(|value| pattern.is_match(&values::text(value)))
+        })
+    }
+
     fn check(&self, case: &Case, evidence: &Evidence) -> Checked<()> {
         let mut records = self.records(evidence)?;
-        records.retain(|record| {
-            self.filter.iter().all(|(key, pattern)| {
-                record
-                    .get(key)
-                    .is_some_and(|value| pattern.is_match(&values::text(value)))
-            })
-        });
+        records.retain(|record| self.passes_filter(record));
         if records.is_empty() {
             return if self.rule.optional {
                 Ok(())
@@ -217,11 +250,8 @@ impl Compiled {
                 format!("{source} has no {}", self.rule.select.join(" or "))
             });
         }
-        if let Some(wanted) = self
-            .rule
-            .equals
-            .as_ref()
-            .and_then(|template| values::requested(template, case))
+        if let Some(template) = &self.rule.equals
+            && let Some(wanted) = values::requested(template, case)
             && let Some(actual) = selected
                 .iter()
                 .find(|actual| !values::are_equal(actual, &wanted))
@@ -229,24 +259,14 @@ impl Compiled {
             return Err(format!(
                 "requested {}, but the target has {}",
                 values::text(&wanted),
-                text::excerpt(&values::text(actual), 400)
+                text::excerpt(&values::text(actual), MAX_QUOTED)
             ));
         }
         let texts: Vec<String> = selected.into_iter().map(values::text).collect();
-        self.patterns
-            .iter()
-            .try_for_each(|(pattern, must_be_present)| {
-                match texts.iter().find(|text| pattern.is_match(text)) {
-                    None if *must_be_present => {
-                        Err(format!("/{pattern}/ should be present, and is absent"))
-                    }
-                    Some(found) if !must_be_present => Err(format!(
-                        "/{pattern}/ should be absent, and is in: {}",
-                        text::excerpt(found, 400)
-                    )),
-                    _ => Ok(()),
-                }
-            })
+        for pattern in &self.patterns {
+            pattern.check(&texts)?;
+        }
+        Ok(())
     }
 
     fn nothing_found(&self) -> String {
@@ -291,15 +311,13 @@ impl Expectations {
 
     /// The first rule that the evidence breaks.
     pub fn violation(&self, case: &Case, evidence: &Evidence) -> Option<Violation> {
-        self.applying(case).find_map(|compiled| {
-            let (cause, rule) = (
-                compiled.check(case, evidence).err()?,
-                compiled.rule.name.clone(),
-            );
-            Some(Violation {
-                message: format!("{rule}: {cause}"),
-                rule,
-            })
-        })
+        for compiled in self.applying(case) {
+            if let Err(cause) = compiled.check(case, evidence) {
+                let rule = compiled.rule.name.clone();
+                let message = format!("{rule}: {cause}");
+                return Some(Violation { rule, message });
+            }
+        }
+        None
     }
 }

@@ -15,20 +15,21 @@ fn split(log: &str) -> Vec<String> {
 
 /// The lines that match, or their first capture group.
 pub fn lines(log: &str, pattern: Option<&Regex>) -> Vec<Value> {
-    let extract = |line: &String| match pattern {
-        None => Some(line.as_str().into()),
-        Some(pattern) => pattern.captures(line).map(|found| {
-            found
-                .get(1)
-                .map_or(line.as_str(), |group| group.as_str())
-                .into()
-        }),
-    };
-    split(log)
-        .iter()
-        .filter(|line| !line.trim().is_empty())
-        .filter_map(extract)
-        .collect()
+    let mut values = Vec::new();
+    for line in split(log) {
+        if line.trim().is_empty() {
+            continue;
+        }
+        let Some(pattern) = pattern else {
+            values.push(line.into());
+            continue;
+        };
+        if let Some(found) = pattern.captures(&line) {
+            let text = found.get(1).map_or(line.as_str(), |group| group.as_str());
+            values.push(text.into());
+        }
+    }
+    values
 }
 
 /// Each run of indented `name value` lines under `header`, as an object.
@@ -60,7 +61,8 @@ pub fn blocks(log: &str, header: &str) -> Vec<Value> {
         .collect()
 }
 
-/// Follows dotted paths, where `*` stands for every element. Empty values are left out.
+/// Follows dotted paths, where `*` stands for every element. With no path, it selects the records
+/// that are not empty.
 pub fn select<'a>(records: &'a [Value], paths: &[String]) -> Vec<&'a Value> {
     fn children<'a>(value: &'a Value, step: &str) -> Vec<&'a Value> {
         match (value, step) {
@@ -81,16 +83,18 @@ pub fn select<'a>(records: &'a [Value], paths: &[String]) -> Vec<&'a Value> {
             .filter(|record| normalised(record) != "")
             .collect();
     }
-    let follow = |path: &String| {
-        path.split('.')
-            .fold(records.iter().collect::<Vec<_>>(), |values, step| {
-                values
-                    .into_iter()
-                    .flat_map(|value| children(value, step))
-                    .collect()
-            })
-    };
-    paths.iter().flat_map(follow).collect()
+    let mut selected = Vec::new();
+    for path in paths {
+        let mut values: Vec<&Value> = records.iter().collect();
+        for step in path.split('.') {
+            values = values
+                .into_iter()
+                .flat_map(|value| children(value, step))
+                .collect();
+        }
+        selected.extend(values);
+    }
+    selected
 }
 
 pub fn text(value: &Value) -> String {
