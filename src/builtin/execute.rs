@@ -1,7 +1,7 @@
 //! Moves each tile's share of the tensors in and out of its buffers, around the kernel.
 
 use super::geometry::Dim;
-use super::kernels::{self, Local, Produce, round_to};
+use super::kernels::{self, Local, Role, round_to};
 use super::plan::{self, Plan, Tile};
 use super::stages::Operands;
 use crate::case::{Case, Op, Pass};
@@ -20,33 +20,76 @@ struct Share<'a> {
 
 impl Share<'_> {
     /// Calls `visit` with each buffer element's index in its tensor, in the buffer's order.
-    fn each(&self, buffer: Produce, mut visit: impl FnMut(Option<usize>)) {
+    fn each(&self, role: Role, mut visit: impl FnMut(Option<usize>)) {
         let dim = self.dim;
-        match buffer {
-            Produce::Stage => {
-                self.wide_channels.clone().for_each(|channel| {
-                    dim.stage
-                        .iter()
-                        .for_each(|cell| visit(cell.map(|index| channel * dim.wide_size + index)))
-                });
+        match role {
+            Role::Stage => {
+                for channel in self.wide_channels.clone() {
+                    for cell in &dim.stage {
+                        visit(cell.map(|index| channel * dim.wide_size + index));
+                    }
+                }
             }
-            Produce::Narrow => {
-                self.narrow_channels.clone().for_each(|channel| {
-                    dim.windows
-                        .iter()
-                        .for_each(|window| visit(Some(channel * dim.narrow_size + window.index)))
-                });
+            Role::Narrow => {
+                for channel in self.narrow_channels.clone() {
+                    for window in &dim.windows {
+                        visit(Some(channel * dim.narrow_size + window.index));
+                    }
+                }
             }
-            Produce::Filters => {
-                let kernels = self.filters.clone().flat_map(|filter| {
-                    self.filter_channels
-                        .clone()
-                        .map(move |channel| filter * self.channels_per_filter + channel)
-                });
-                kernels.for_each(|kernel| {
-                    dim.taps
-                        .iter()
-                        .for_each(|tap| visit(Some(kernel * dim.kernel_size + tap.index)))
+            Role::Filters => {
+                for filter in self.filters.clone() {
+                    for channel in self.filter_channels.clone() {
+                        let kernel = filter * self.channels_per_filter + channel;
+                        for tap in &dim.taps {
+                            visit(Some(kernel * dim.kernel_size + tap.index));
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// Fills the buffer that the kernel produces with zeros, and the other two from their tensors.
+    fn load(&self, op: Op, operands: &Operands, produce: Role, local: &mut Local) {
+        let (wide, narrow) = match op {
+            Op::Conv => (&operands.x, &operands.dy),
+            Op::Transposed => (&operands.dy, &operands.x),
+        };
+        for (role, tensor) in [
+            (Role::Stage, wide),
+            (Role::Filters, &operands.w),
+            (Role::Narrow, narrow),
+        ] {
+            let buffer = local.buffer(role);
+            buffer.clear();
+            self.each(role, |index| {
+                buffer.push(match index {
+                    _ if role == produce => 0.0,
+                    Some(index) => tensor[index].into(),
+                    None => operands.stages.padding.into(),
+                })
+            });
+        }
+    }
+}
+
+/// Calls `visit` with a tile's share of each kernel call: one for each group, sample and block of
+/// wide channels.
+fn each_share(case: &Case, plan: &Plan, dim: &Dim, tile: &Tile, mut visit: impl FnMut(Share)) {
+    let (wide_count, narrow_count) = plan::channels(case);
+    for group in tile.groups.clone() {
+        for sample in tile.samples.clone() {
+            let slab = sample * case.groups as usize + group;
+            for start in tile.wide_channels.clone().step_by(plan.wide_block) {
+                let block = start..tile.wide_channels.end.min(start + plan.wide_block);
+                visit(Share {
+                    dim,
+                    wide_channels: shifted(&block, slab * wide_count),
+                    narrow_channels: shifted(&tile.narrow_channels, slab * narrow_count),
+                    filters: shifted(&tile.narrow_channels, group * narrow_count),
+                    filter_channels: block,
+                    channels_per_filter: wide_count,
                 });
             }
         }
@@ -80,73 +123,25 @@ pub fn run(
     let dim = &dims[1..]
         .iter()
         .fold(dims[0].clone(), |outer, inner| outer.join(inner));
-    let (wide_count, narrow_count) = plan::channels(case);
-    let (wide, narrow) = if case.op == Op::Conv {
-        (&operands.x, &operands.dy)
-    } else {
-        (&operands.dy, &operands.x)
-    };
     let produce = match case.pass {
-        Pass::BwdWeights => Produce::Filters,
-        pass if (pass == Pass::Fwd) == (case.op == Op::Conv) => Produce::Narrow,
-        _ => Produce::Stage,
+        Pass::BwdWeights => Role::Filters,
+        // The forward pass of a convolution, or the data gradient of a transposed one.
+        pass if (pass == Pass::Fwd) == (case.op == Op::Conv) => Role::Narrow,
+        _ => Role::Stage,
     };
-    let (mut result, mut local) = (
-        vec![0.0; case.result_shape().iter().product()],
-        Local::default(),
-    );
+    let mut result = vec![0.0; case.result_shape().iter().product()];
+    let mut local = Local::default();
     for tile in tiles {
-        let slabs = tile.groups.clone().flat_map(|group| {
-            tile.samples
-                .clone()
-                .map(move |sample| (group, sample * case.groups as usize + group))
-        });
-        for ((group, slab), start) in slabs.flat_map(|slab| {
-            tile.wide_channels
-                .clone()
-                .step_by(plan.wide_block)
-                .map(move |start| (slab, start))
-        }) {
-            let block = start..tile.wide_channels.end.min(start + plan.wide_block);
-            let share = Share {
-                dim,
-                wide_channels: shifted(&block, slab * wide_count),
-                narrow_channels: shifted(&tile.narrow_channels, slab * narrow_count),
-                filters: shifted(&tile.narrow_channels, group * narrow_count),
-                filter_channels: block,
-                channels_per_filter: wide_count,
-            };
-            for (which, tensor) in [
-                (Produce::Stage, wide),
-                (Produce::Filters, &operands.w),
-                (Produce::Narrow, narrow),
-            ] {
-                let buffer = buffer_of(&mut local, which);
-                buffer.clear();
-                share.each(which, |index| {
-                    buffer.push(match index {
-                        _ if which == produce => 0.0,
-                        Some(index) => tensor[index].into(),
-                        None => operands.stages.padding.into(),
-                    })
-                });
-            }
+        each_share(case, plan, dim, tile, |share| {
+            share.load(case.op, operands, produce, &mut local);
             kernels::run(plan, produce, dim, &mut local);
-            let mut partials = buffer_of(&mut local, produce).iter();
+            let mut partials = local.buffer(produce).iter();
             share.each(produce, |index| {
                 if let Some((partial, index)) = partials.next().zip(index) {
                     result[index] = round_to(plan.partials, result[index] + partial);
                 }
             });
-        }
+        });
     }
     result
-}
-
-fn buffer_of(local: &mut Local, which: Produce) -> &mut Vec<f64> {
-    match which {
-        Produce::Stage => &mut local.stage,
-        Produce::Filters => &mut local.filters,
-        Produce::Narrow => &mut local.narrow,
-    }
 }

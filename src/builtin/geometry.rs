@@ -24,6 +24,52 @@ pub struct Dim {
     pub narrow_size: usize,
 }
 
+fn taps(axis: &Axis) -> Vec<Entry> {
+    let mut taps = Vec::new();
+    let kept = axis.kernel_truncation_lower..axis.kernel - axis.kernel_truncation_upper;
+    for (index, step) in kept.zip(0..) {
+        let mut start = axis.kernel_pad_lower + step * axis.dilation;
+        if axis.flip_kernel {
+            start = axis.span() - 1 - start;
+        }
+        taps.push(Entry {
+            index: index as usize,
+            start: start as usize,
+        });
+    }
+    taps
+}
+
+fn windows(axis: &Axis, narrow_size: i64) -> Vec<Entry> {
+    let mut windows = Vec::new();
+    let computed = axis.result_pad_lower..narrow_size - axis.result_pad_upper;
+    for (index, step) in computed.zip(0..) {
+        let start = axis.result_truncation_lower + step * axis.stride;
+        windows.push(Entry {
+            index: index as usize,
+            start: start as usize,
+        });
+    }
+    windows
+}
+
+fn stage(axis: &Axis, wide_size: i64, length: usize) -> Vec<Option<usize>> {
+    let mut stage = vec![None; length];
+    let kept = axis.truncation_lower..wide_size - axis.truncation_upper;
+    for (index, step) in kept.zip(0..) {
+        let mut position = axis.pad_lower + step * axis.input_dilation;
+        if axis.flip_input {
+            position = axis.padded_input() - 1 - position;
+        }
+        if let Ok(position) = usize::try_from(position)
+            && position < length
+        {
+            stage[position] = Some(index as usize);
+        }
+    }
+    stage
+}
+
 impl Dim {
     /// Sizes come from `shaped`, so that a misread `axis` gives wrong values and stays in bounds.
     pub fn new(op: Op, axis: &Axis, shaped: &Axis) -> Self {
@@ -32,50 +78,10 @@ impl Dim {
         } else {
             (shaped.output(op), shaped.field)
         };
-        let entry = |index: i64, start: i64| Entry {
-            index: index as usize,
-            start: start as usize,
-        };
-        let tap = |(index, step): (i64, i64)| {
-            let start = axis.kernel_pad_lower + step * axis.dilation;
-            entry(
-                index,
-                if axis.flip_kernel {
-                    axis.span() - 1 - start
-                } else {
-                    start
-                },
-            )
-        };
-        let taps: Vec<Entry> = (axis.kernel_truncation_lower
-            ..axis.kernel - axis.kernel_truncation_upper)
-            .zip(0..)
-            .map(tap)
-            .collect();
-        let window = |(index, step): (i64, i64)| {
-            entry(index, axis.result_truncation_lower + step * axis.stride)
-        };
-        let windows: Vec<Entry> = (axis.result_pad_lower..narrow_size - axis.result_pad_upper)
-            .zip(0..)
-            .map(window)
-            .collect();
-
-        let needed = windows.last().map_or(0, |window| window.start) + axis.span() as usize;
-        let mut stage = vec![None; needed];
-        for (index, step) in (axis.truncation_lower..wide_size - axis.truncation_upper).zip(0..) {
-            let position = axis.pad_lower + step * axis.input_dilation;
-            let position = if axis.flip_input {
-                axis.padded_input() - 1 - position
-            } else {
-                position
-            };
-            if let Some(cell) = usize::try_from(position)
-                .ok()
-                .and_then(|position| stage.get_mut(position))
-            {
-                *cell = Some(index as usize);
-            }
-        }
+        let taps = taps(axis);
+        let windows = windows(axis, narrow_size);
+        let length = windows.last().map_or(0, |window| window.start) + axis.span() as usize;
+        let stage = stage(axis, wide_size, length);
         Self {
             stage,
             taps,

@@ -6,9 +6,9 @@ use crate::case::Dtype;
 
 const WINDOW_BLOCK: usize = 128;
 
-/// The buffer that a kernel adds its result to.
+/// One of the buffers in `Local`. A kernel adds its result to one, and reads the other two.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Produce {
+pub enum Role {
     Stage,
     Filters,
     Narrow,
@@ -24,7 +24,17 @@ pub struct Local {
     pub narrow: Vec<f64>,
 }
 
-pub fn run(plan: &Plan, produce: Produce, dim: &Dim, local: &mut Local) {
+impl Local {
+    pub fn buffer(&mut self, role: Role) -> &mut Vec<f64> {
+        match role {
+            Role::Stage => &mut self.stage,
+            Role::Filters => &mut self.filters,
+            Role::Narrow => &mut self.narrow,
+        }
+    }
+}
+
+pub fn run(plan: &Plan, produce: Role, dim: &Dim, local: &mut Local) {
     let channel_starts = (0..local.stage.len()).step_by(dim.stage.len());
     let reach: Vec<usize> = channel_starts
         .flat_map(|channel| dim.taps.iter().map(move |tap| channel + tap.start))
@@ -39,17 +49,12 @@ pub fn run(plan: &Plan, produce: Produce, dim: &Dim, local: &mut Local) {
 }
 
 /// `reach` has each (channel, tap)'s distance from the start of a window.
-fn direct(
-    produce: Produce,
-    dim: &Dim,
-    reach: &[usize],
-    block: usize,
-    Local {
+fn direct(produce: Role, dim: &Dim, reach: &[usize], block: usize, local: &mut Local) {
+    let Local {
         stage,
         filters,
         narrow,
-    }: &mut Local,
-) {
+    } = local;
     let windows = dim.windows.len();
     for (filters, narrow) in filters
         .chunks_mut(block * reach.len())
@@ -61,15 +66,14 @@ fn direct(
                 .chunks_mut(reach.len())
                 .zip(narrow.chunks_mut(windows))
             {
-                let (pairs, element) = (filter.iter_mut().zip(reach), &mut row[column]);
+                let pairs = filter.iter_mut().zip(reach);
+                let element = &mut row[column];
                 match produce {
-                    Produce::Narrow => {
+                    Role::Narrow => {
                         *element += pairs.map(|(weight, &at)| *weight * under[at]).sum::<f64>()
                     }
-                    Produce::Stage => {
-                        pairs.for_each(|(weight, &at)| under[at] += *weight * *element)
-                    }
-                    Produce::Filters => {
+                    Role::Stage => pairs.for_each(|(weight, &at)| under[at] += *weight * *element),
+                    Role::Filters => {
                         pairs.for_each(|(weight, &at)| *weight += *element * under[at])
                     }
                 }
@@ -84,25 +88,21 @@ fn add_scaled(sums: &mut [f64], scale: f64, values: &[f64]) {
         .for_each(|(sum, value)| *sum += scale * value);
 }
 
-fn im2col(
-    produce: Produce,
-    dim: &Dim,
-    reach: &[usize],
-    swaps_operands: bool,
-    Local {
+fn im2col(produce: Role, dim: &Dim, reach: &[usize], swaps_operands: bool, local: &mut Local) {
+    let Local {
         stage,
         filters,
         narrow,
-    }: &mut Local,
-) {
-    let (depth, channels) = (reach.len(), narrow.len() / dim.windows.len());
+    } = local;
+    let depth = reach.len();
+    let channels = narrow.len() / dim.windows.len();
     let mut matrix = Vec::new();
     for (block, windows) in dim.windows.chunks(WINDOW_BLOCK).enumerate() {
         let width = windows.len();
         matrix.clear();
         for &at in reach {
             matrix.extend(windows.iter().map(|window| {
-                if produce == Produce::Stage {
+                if produce == Role::Stage {
                     0.0
                 } else {
                     stage[window.start + at]
@@ -122,16 +122,14 @@ fn im2col(
                 } else {
                     (outer, inner)
                 };
-                let (weight, row) = (
-                    &mut filters[channel * depth + row],
-                    &mut matrix[row * width..][..width],
-                );
+                let weight = &mut filters[channel * depth + row];
+                let row = &mut matrix[row * width..][..width];
                 let elements =
                     &mut narrow[channel * dim.windows.len() + block * WINDOW_BLOCK..][..width];
                 match produce {
-                    Produce::Narrow => add_scaled(elements, *weight, row),
-                    Produce::Stage => add_scaled(row, *weight, elements),
-                    Produce::Filters => {
+                    Role::Narrow => add_scaled(elements, *weight, row),
+                    Role::Stage => add_scaled(row, *weight, elements),
+                    Role::Filters => {
                         *weight += elements
                             .iter()
                             .zip(&*row)
@@ -141,15 +139,12 @@ fn im2col(
                 }
             }
         }
-        for (row, &at) in matrix
-            .chunks(width)
-            .zip(reach)
-            .filter(|_| produce == Produce::Stage)
-        {
-            windows
-                .iter()
-                .zip(row)
-                .for_each(|(window, value)| stage[window.start + at] += value);
+        if produce == Role::Stage {
+            for (row, &at) in matrix.chunks(width).zip(reach) {
+                for (window, value) in windows.iter().zip(row) {
+                    stage[window.start + at] += value;
+                }
+            }
         }
     }
 }

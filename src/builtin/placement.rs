@@ -47,31 +47,29 @@ impl Placement {
     pub fn place(&self, index: usize, case: &Case) -> [Placed; 4] {
         let [x, w, y] = case.elements();
         let partials = case.effective_partials().unwrap_or(Dtype::F32);
+        let placed = |stem: &str, kind: &'static str, default: Location, bytes: u64| {
+            let name = format!("{stem}{index}");
+            let location = self.overrides.get(&name).copied().unwrap_or(default);
+            Placed {
+                name,
+                kind,
+                location,
+                bytes,
+            }
+        };
+        let operand_bytes = case.dtype.bytes();
+        let result_bytes = case.dtype.output().bytes();
         [
-            ("X", "activations", self.activations, x * case.dtype.bytes()),
-            ("W", "weights", self.weights, w * case.dtype.bytes()),
-            (
-                "Y",
-                "activations",
-                self.activations,
-                y * case.dtype.output().bytes(),
-            ),
-            (
+            placed("X", "activations", self.activations, x * operand_bytes),
+            placed("W", "weights", self.weights, w * operand_bytes),
+            placed("Y", "activations", self.activations, y * result_bytes),
+            placed(
                 "Acc",
                 "accumulators",
                 self.accumulators,
                 y * partials.bytes(),
             ),
         ]
-        .map(|(stem, kind, location, bytes)| {
-            let name = format!("{stem}{index}");
-            Placed {
-                location: self.overrides.get(&name).copied().unwrap_or(location),
-                name,
-                kind,
-                bytes,
-            }
-        })
     }
 }
 

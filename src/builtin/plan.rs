@@ -36,26 +36,27 @@ pub struct Constraints {
     swaps_operands: bool,
 }
 
+/// The size that a constraint gives as a number or as text. Of a list, only the first counts.
+fn size_at(json: &Value, pointer: &str) -> Result<Option<usize>, String> {
+    const MAX_SIZE: u64 = 1 << 20;
+    let Some(value) = json.pointer(pointer) else {
+        return Ok(None);
+    };
+    let value = value.get(0).unwrap_or(value);
+    match value.as_u64().or_else(|| value.as_str()?.parse().ok()) {
+        Some(size @ 1..=MAX_SIZE) => Ok(Some(size as usize)),
+        _ => Err(format!(
+            "the constraint {pointer} is {value}, and must be a positive whole number"
+        )),
+    }
+}
+
 impl Constraints {
     pub fn parse(json: &Value) -> Result<Self, String> {
         if !json.is_object() {
             return Err("plan constraints are a JSON object".into());
         }
-        let size = |pointer: &str| {
-            let Some(value) = json
-                .pointer(pointer)
-                .map(|value| value.get(0).unwrap_or(value))
-            else {
-                return Ok(None);
-            };
-            let number = value
-                .as_u64()
-                .or_else(|| value.as_str()?.parse().ok())
-                .filter(|number| (1..=1 << 20).contains(number));
-            number.map(|number| Some(number as usize)).ok_or(format!(
-                "the constraint {pointer} is {value}, and must be a positive whole number"
-            ))
-        };
+        let size = |pointer: &str| size_at(json, pointer);
         let method = match json
             .pointer("/method/type")
             .or(json.get("method"))
@@ -109,10 +110,8 @@ pub struct Tile {
 
 /// The channels per group of the wide and the narrow tensor.
 pub fn channels(case: &Case) -> (usize, usize) {
-    let (inputs, outputs) = (
-        case.in_channels_per_group as usize,
-        case.out_channels_per_group as usize,
-    );
+    let inputs = case.in_channels_per_group as usize;
+    let outputs = case.out_channels_per_group as usize;
     if case.op == Op::Conv {
         (inputs, outputs)
     } else {
@@ -170,29 +169,23 @@ impl Plan {
             left = (left / ranges.len().div_ceil(serial)).max(1);
             ranges
         };
-        let (groups, samples) = (
-            spend(case.groups as usize, self.group_block, 1),
-            spend(case.batch as usize, 1, 1),
-        );
-        let (narrows, wides) = (
-            spend(narrow, self.narrow_block, self.serial_splits),
-            spend(wide, self.wide_block, 1),
-        );
+        let groups = spend(case.groups as usize, self.group_block, 1);
+        let samples = spend(case.batch as usize, 1, 1);
+        let narrows = spend(narrow, self.narrow_block, self.serial_splits);
+        let wides = spend(wide, self.wide_block, 1);
         let mut tiles = Vec::new();
-        for (groups, samples) in groups
-            .iter()
-            .flat_map(|groups| samples.iter().map(move |samples| (groups, samples)))
-        {
-            for (narrow, wide) in narrows
-                .iter()
-                .flat_map(|narrow| wides.iter().map(move |wide| (narrow, wide)))
-            {
-                tiles.push(Tile {
-                    samples: samples.clone(),
-                    groups: groups.clone(),
-                    wide_channels: wide.clone(),
-                    narrow_channels: narrow.clone(),
-                });
+        for groups in &groups {
+            for samples in &samples {
+                for narrow in &narrows {
+                    for wide in &wides {
+                        tiles.push(Tile {
+                            samples: samples.clone(),
+                            groups: groups.clone(),
+                            wide_channels: wide.clone(),
+                            narrow_channels: narrow.clone(),
+                        });
+                    }
+                }
             }
         }
         tiles

@@ -145,9 +145,10 @@ fn run_post_ops(operands: &Operands, place: Place, mut y: f64) -> f64 {
             Action::Multiply(Extent::Channel) => y * at(place.channel),
             Action::Multiply(Extent::Tensor) => y * at(place.index),
             Action::BatchNorm => {
-                let row = |row: usize| at(row * constant.len() / 4 + place.channel);
-                let deviation = (row(3) + f64::from(BATCH_NORM_EPSILON)).sqrt();
-                (y - row(2)) / deviation * row(0) + row(1)
+                let [scale, shift, mean, variance] =
+                    [0, 1, 2, 3].map(|row| at(row * constant.len() / 4 + place.channel));
+                let deviation = (variance + f64::from(BATCH_NORM_EPSILON)).sqrt();
+                (y - mean) / deviation * scale + shift
             }
             Action::Relu => y.max(0.0),
             Action::Clip => y.max(at(0)).min(at(1)),

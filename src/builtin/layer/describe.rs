@@ -25,10 +25,8 @@ fn stringified(value: &Value) -> Value {
 }
 
 pub fn debug_log(case: &Case, pass_name: &str, options: &PassOptions, plan: &Plan) -> String {
-    let (time, process) = (
-        humantime::format_rfc3339_micros(SystemTime::now()),
-        std::process::id(),
-    );
+    let time = humantime::format_rfc3339_micros(SystemTime::now());
+    let process = std::process::id();
     let block = |title: &str, fields: &[(&str, String)]| {
         let lines: String = fields
             .iter()
@@ -74,17 +72,23 @@ pub fn graph(tensors: &[[Placed; 4]], passes: Vec<Value>, bytes_per_tile: u64) -
     };
     let mut ops = Vec::new();
     for [x, w, y, partials] in tensors {
-        ops.extend(
-            [x, w]
-                .into_iter()
-                .filter_map(|tensor| Some(op("RemoteLoad", &[&remote(tensor)?], &[&tensor.name]))),
-        );
+        for tensor in [x, w] {
+            if let Some(remote) = remote(tensor) {
+                ops.push(op("RemoteLoad", &[&remote], &[&tensor.name]));
+            }
+        }
         ops.push(op("Conv", &[&x.name, &w.name], &[&partials.name, &y.name]));
-        ops.extend(
-            [partials, y]
-                .into_iter()
-                .filter_map(|tensor| Some(op("RemoteStore", &[&tensor.name], &[&remote(tensor)?]))),
-        );
+        for tensor in [partials, y] {
+            if let Some(remote) = remote(tensor) {
+                ops.push(op("RemoteStore", &[&tensor.name], &[&remote]));
+            }
+        }
     }
-    json!({"version": PLAN_VERSION, "bytes_per_tile": bytes_per_tile, "tensors": tensors.as_flattened(), "passes": passes, "maingraph": ops})
+    json!({
+        "version": PLAN_VERSION,
+        "bytes_per_tile": bytes_per_tile,
+        "tensors": tensors.as_flattened(),
+        "passes": passes,
+        "maingraph": ops,
+    })
 }

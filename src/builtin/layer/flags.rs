@@ -75,12 +75,14 @@ pub struct Layer {
     pub plan_path: Option<String>,
 }
 
-fn positive(flags: &mut Flags, name: &str, default: u64) -> Result<u64, String> {
-    let number = flags.take_number(name)?.unwrap_or(default as i64);
-    u64::try_from(number)
-        .ok()
-        .filter(|&number| number >= default.min(1))
-        .ok_or(format!("--{name} cannot be {number}"))
+fn at_least(least: u64, flags: &mut Flags, name: &str) -> Result<Option<u64>, String> {
+    let Some(number) = flags.take_number(name)? else {
+        return Ok(None);
+    };
+    match u64::try_from(number) {
+        Ok(number) if number >= least => Ok(Some(number)),
+        _ => Err(format!("--{name} cannot be {number}")),
+    }
 }
 
 fn constraints(flags: &mut Flags, phase: &str) -> Result<Value, String> {
@@ -96,63 +98,53 @@ fn constraints(flags: &mut Flags, phase: &str) -> Result<Value, String> {
         ));
     }
     let constraints = inline.or(from_file).unwrap_or(json!({}));
-    Constraints::parse(&constraints).map(|_| constraints)
+    Constraints::parse(&constraints)?;
+    Ok(constraints)
+}
+
+fn location(flags: &mut Flags, kind: &str) -> Result<Location, String> {
+    let location = flags.take_with(&format!("{kind}-location"), Location::parse)?;
+    Ok(location.unwrap_or_default())
 }
 
 fn placement(flags: &mut Flags) -> Result<Placement, String> {
-    let mut location = |kind: &str| {
-        Ok::<_, String>(
-            flags
-                .take_with(&format!("{kind}-location"), Location::parse)?
-                .unwrap_or_default(),
-        )
+    let mut placement = Placement {
+        activations: location(flags, "activations")?,
+        weights: location(flags, "weights")?,
+        accumulators: location(flags, "accumulators")?,
+        ..Placement::default()
     };
-    let (activations, weights, accumulators) = (
-        location("activations")?,
-        location("weights")?,
-        location("accumulators")?,
-    );
-    let read_override = |setting: &str| {
-        let (name, location) = setting
-            .split_once(['=', ':'])
-            .ok_or("write --tensor-location as NAME=off-chip")?;
-        Ok((
-            name.to_owned(),
-            Location::parse("--tensor-location", location)?,
-        ))
-    };
-    let overrides = flags
-        .take_all("tensor-location")
-        .iter()
-        .flat_map(|list| list.split(','))
-        .map(read_override)
-        .collect::<Result<_, String>>()?;
-    Ok(Placement {
-        activations,
-        weights,
-        accumulators,
-        overrides,
-    })
+    for list in flags.take_all("tensor-location") {
+        for setting in list.split(',') {
+            let (name, location) = setting
+                .split_once(['=', ':'])
+                .ok_or("write --tensor-location as NAME=off-chip")?;
+            let location = Location::parse("--tensor-location", location)?;
+            placement.overrides.insert(name.to_owned(), location);
+        }
+    }
+    Ok(placement)
+}
+
+fn cases(flags: &mut Flags) -> Result<Vec<Case>, String> {
+    let is_forward_only = flags.peek("conv").is_some();
+    let mut cases = flags.take_cases()?;
+    for case in &mut cases {
+        if case.all_passes && is_forward_only {
+            *case = case.in_pass(Pass::Fwd);
+        }
+        if case.dtype == Dtype::Fp8 && case.pass == Pass::BwdWeights {
+            return Err("quarter input has no weight update".into());
+        }
+    }
+    Ok(cases)
 }
 
 impl Layer {
     pub fn parse(arguments: &[String]) -> Result<Self, String> {
         let mut flags = Flags::parse(arguments)?;
         let is_inference = flags.clone().take_bool("inference-only")?.unwrap_or(false);
-        let is_forward_only = flags.peek("conv").is_some();
-        let mut cases = flags.take_cases()?;
-        for case in cases
-            .iter_mut()
-            .filter(|case| case.all_passes && is_forward_only)
-        {
-            *case = case.in_pass(Pass::Fwd);
-        }
-        if cases
-            .iter()
-            .any(|case| (case.dtype, case.pass) == (Dtype::Fp8, Pass::BwdWeights))
-        {
-            return Err("quarter input has no weight update".into());
-        }
+        let cases = cases(&mut flags)?;
         let plans_only = flags.take_bool("plan-only")?.unwrap_or(false);
         let layer = Self {
             cases,
@@ -163,9 +155,9 @@ impl Layer {
             ],
             faults: Faults::parse(&flags.take_all("fault").join(","))?,
             placement: placement(&mut flags)?,
-            tile_bytes: positive(&mut flags, "tile-memory", DEFAULT_TILE_BYTES)?,
-            ipus: positive(&mut flags, "ipus", 1)?,
-            determinism_checks: positive(&mut flags, "num-determinism-checks", 0)?,
+            tile_bytes: at_least(1, &mut flags, "tile-memory")?.unwrap_or(DEFAULT_TILE_BYTES),
+            ipus: at_least(1, &mut flags, "ipus")?.unwrap_or(1),
+            determinism_checks: at_least(0, &mut flags, "num-determinism-checks")?.unwrap_or(0),
             is_inference,
             plans_only: plans_only | flags.take_bool("compile-only")?.unwrap_or(false),
             reports_plan: flags.take_bool("report-plan")?.unwrap_or(false),
@@ -182,21 +174,18 @@ impl Layer {
                     .map_err(|_| format!("{name} is {text:?}, which is not a number"))
             })?;
         }
-        if layer.determinism_checks > 0
-            && !layer
-                .cases
-                .iter()
-                .all(|case| case.passes().contains(&Pass::BwdWeights))
-        {
+        let updates_weights = |case: &Case| case.passes().contains(&Pass::BwdWeights);
+        if layer.determinism_checks > 0 && !layer.cases.iter().all(updates_weights) {
             return Err("determinism checks need a weight update".into());
         }
         for name in WITHOUT_EFFECT {
             flags.take_all(name);
         }
-        flags.first_left().map_or(Ok(layer), |name| {
-            Err(format!(
+        if let Some(name) = flags.first_left() {
+            return Err(format!(
                 "unknown flag --{name}; see `convfuzz layer --help`"
-            ))
-        })
+            ));
+        }
+        Ok(layer)
     }
 }

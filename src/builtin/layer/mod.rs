@@ -22,25 +22,33 @@ const DOES_NOT_FIT: u8 = 77;
 /// Off-chip tensors still have to fit in this machine.
 const MAX_HOST_BYTES: u64 = 4 << 30;
 
+/// What PopLibs calls a pass.
+struct PassNames {
+    /// On the command line and in messages.
+    phase: &'static str,
+    /// In the debug log.
+    logged: &'static str,
+}
+
+impl PassNames {
+    fn of(pass: Pass, is_inference: bool) -> Result<Self, String> {
+        let (phase, logged) = match pass {
+            Pass::Fwd if is_inference => ("fwd", "INFERENCE_FWD"),
+            Pass::Fwd => ("fwd", "TRAINING_FWD"),
+            Pass::BwdData => ("bwd", "TRAINING_BWD"),
+            Pass::BwdWeights => ("wu", "TRAINING_WU"),
+            Pass::BwdBias | Pass::Training => {
+                return Err(format!("PopLibs has no phase for {pass}"));
+            }
+        };
+        Ok(Self { phase, logged })
+    }
+}
+
 /// The exit status, or why the command could not run.
 pub fn run(arguments: &[String], out: &mut dyn Write, log: &mut dyn Write) -> Result<u8, String> {
     let layer = Layer::parse(arguments)?;
-    let tensors: Vec<[Placed; 4]> = layer
-        .cases
-        .iter()
-        .enumerate()
-        .map(|(index, case)| layer.placement.place(index, case))
-        .collect();
-    if let Some(name) = layer.placement.overrides.keys().find(|&name| {
-        !tensors
-            .as_flattened()
-            .iter()
-            .any(|tensor| tensor.name == *name)
-    }) {
-        return Err(format!(
-            "--tensor-location names {name}, but the tensors are X, W, Y and Acc, each with its convolution's number from 0"
-        ));
-    }
+    let tensors = place_tensors(&layer)?;
     let tiles = layer.cases[0]
         .plan
         .unwrap_or_default()
@@ -60,31 +68,15 @@ pub fn run(arguments: &[String], out: &mut dyn Write, log: &mut dyn Write) -> Re
 
     let logs_options = std::env::var("POPLIBS_LOG_LEVEL")
         .is_ok_and(|level| matches!(level.as_str(), "DEBUG" | "TRACE"));
-    let (mut builtin, mut status, mut passes) = (Builtin::new(layer.faults.clone()), 0, Vec::new());
-    for (index, case) in layer.cases.iter().enumerate().flat_map(|(index, whole)| {
-        whole
-            .passes()
-            .iter()
-            .map(move |&pass| (index, whole.in_pass(pass)))
-    }) {
-        let (phase, pass_name) = match case.pass {
-            Pass::Fwd => (
-                "fwd",
-                if layer.is_inference {
-                    "INFERENCE_FWD"
-                } else {
-                    "TRAINING_FWD"
-                },
-            ),
-            Pass::BwdData => ("bwd", "TRAINING_BWD"),
-            Pass::BwdWeights => ("wu", "TRAINING_WU"),
-            Pass::BwdBias | Pass::Training => {
-                return Err(format!("PopLibs has no phase for {}", case.pass));
-            }
-        };
+    let mut builtin = Builtin::new(layer.faults.clone());
+    let mut status = 0;
+    let mut passes = Vec::new();
+    for (index, case) in single_passes(&layer.cases) {
+        let names = PassNames::of(case.pass, layer.is_inference)?;
+        let phase = names.phase;
         let (options, plan) = plan(&layer, &case, tiles)?;
         if logs_options {
-            _ = log.write_all(describe::debug_log(&case, pass_name, &options, &plan).as_bytes());
+            _ = log.write_all(describe::debug_log(&case, names.logged, &options, &plan).as_bytes());
         }
         if layer.reports_plan {
             _ = writeln!(out, "conv {index} {phase} plan: {}", json!(plan));
@@ -99,7 +91,8 @@ pub fn run(arguments: &[String], out: &mut dyn Write, log: &mut dyn Write) -> Re
         };
         match check(&mut builtin, &case, &plan, layer.determinism_checks) {
             Ok(seconds) if layer.profiles => {
-                let (macs, method) = (case.macs(), plan.method);
+                let macs = case.macs();
+                let method = plan.method;
                 _ = writeln!(
                     out,
                     "conv {index} {phase}: {macs} MACs in {:.1} us ({method:?}, {} tasks)",
@@ -119,13 +112,38 @@ pub fn run(arguments: &[String], out: &mut dyn Write, log: &mut dyn Write) -> Re
         }
     }
     if let Some(path) = &layer.plan_path {
-        std::fs::write(
-            path,
-            format!("{:#}\n", describe::graph(&tensors, passes, bytes_per_tile)),
-        )
-        .map_err(|cause| format!("cannot write {path}: {cause}"))?;
+        let graph = describe::graph(&tensors, passes, bytes_per_tile);
+        std::fs::write(path, format!("{graph:#}\n"))
+            .map_err(|cause| format!("cannot write {path}: {cause}"))?;
     }
     Ok(status)
+}
+
+/// The tensors of each convolution. Fails if `--tensor-location` names one that does not exist.
+fn place_tensors(layer: &Layer) -> Result<Vec<[Placed; 4]>, String> {
+    let mut tensors = Vec::new();
+    for (index, case) in layer.cases.iter().enumerate() {
+        tensors.push(layer.placement.place(index, case));
+    }
+    for name in layer.placement.overrides.keys() {
+        if !tensors.iter().flatten().any(|tensor| tensor.name == *name) {
+            return Err(format!(
+                "--tensor-location names {name}, but the tensors are X, W, Y and Acc, each with its convolution's number from 0"
+            ));
+        }
+    }
+    Ok(tensors)
+}
+
+/// Each pass of each convolution as a case of its own, with the convolution's number.
+fn single_passes(cases: &[Case]) -> Vec<(usize, Case)> {
+    let mut passes = Vec::new();
+    for (index, case) in cases.iter().enumerate() {
+        for &pass in case.passes() {
+            passes.push((index, case.in_pass(pass)));
+        }
+    }
+    passes
 }
 
 fn plan(layer: &Layer, case: &Case, tiles: u64) -> Result<(PassOptions, Plan), String> {
@@ -142,14 +160,12 @@ fn plan(layer: &Layer, case: &Case, tiles: u64) -> Result<(PassOptions, Plan), S
             hook(&mut options);
         }
     }
-    let plan = Plan::new(
-        &Case {
-            partials: Some(options.partials),
-            plan: Some(options.plan),
-            ..case.clone()
-        },
-        &Constraints::parse(&options.constraints)?,
-    );
+    let planned = Case {
+        partials: Some(options.partials),
+        plan: Some(options.plan),
+        ..case.clone()
+    };
+    let plan = Plan::new(&planned, &Constraints::parse(&options.constraints)?);
     Ok((options, plan))
 }
 
@@ -162,13 +178,11 @@ fn check(
 ) -> Result<f64, Refusal> {
     let mut seconds = 0.0;
     for pattern in [Pattern::Integers, Pattern::Reals] {
-        let test = Test::new(
-            &Case {
-                data: Data::new(0, pattern),
-                ..case.clone()
-            },
-            &supports(),
-        );
+        let with_data = Case {
+            data: Data::new(0, pattern),
+            ..case.clone()
+        };
+        let test = Test::new(&with_data, &supports());
         let started = Instant::now();
         let reply = builtin.run_planned(&test.case, test.inputs(), plan)?;
         seconds = started.elapsed().as_secs_f64();
