@@ -80,6 +80,13 @@ pub struct Grid<'a> {
     pub tags: Vec<Tag>,
 }
 
+/// Two tags, and how many cases had both.
+struct Pair {
+    first: Tag,
+    second: Tag,
+    count: u64,
+}
+
 fn is_excluded(supports: &Supports, tags: Tags) -> bool {
     let mut combinations = supports.excludes.iter().filter_map(Condition::as_tags);
     combinations.any(|excluded| tags.contains(excluded))
@@ -125,23 +132,33 @@ impl<'a> Grid<'a> {
         (count > 0 || is_possible).then_some(count)
     }
 
-    fn pairs(&self) -> impl Iterator<Item = (Tag, Tag, u64)> {
-        let pairs =
-            self.tags.iter().enumerate().flat_map(|(row, &first)| {
-                self.tags[..row].iter().map(move |&second| (second, first))
-            });
-        pairs.filter_map(|(first, second)| Some((first, second, self.count(first, second)?)))
+    /// The possible pairs of different tags.
+    fn pairs(&self) -> Vec<Pair> {
+        let mut pairs = Vec::new();
+        for (index, &second) in self.tags.iter().enumerate() {
+            for &first in &self.tags[..index] {
+                if let Some(count) = self.count(first, second) {
+                    pairs.push(Pair {
+                        first,
+                        second,
+                        count,
+                    });
+                }
+            }
+        }
+        pairs
     }
 
     pub fn never_tried(&self) -> Vec<String> {
         self.pairs()
-            .filter(|(.., count)| *count == 0)
-            .map(|(first, second, _)| format!("{} + {}", first.name(), second.name()))
+            .iter()
+            .filter(|pair| pair.count == 0)
+            .map(|pair| format!("{} + {}", pair.first.name(), pair.second.name()))
             .collect()
     }
 
     pub fn sentence(&self) -> String {
-        let possible = self.pairs().count();
+        let possible = self.pairs().len();
         format!(
             "Coverage: {} of {possible} possible pairs of features were tried.",
             possible - self.never_tried().len()

@@ -1,8 +1,8 @@
 //! `report.md`, sized for a CI job summary.
 
-use super::{coverage, headline, notes, table, terminal, totals};
+use super::{commands, coverage, headline, notes, table, terminal, totals};
 use crate::base::markup::{code_block, markdown};
-use crate::campaign::{Record, Summary};
+use crate::campaign::{FindingSummary, Record, Summary};
 
 /// GitHub cuts a job summary off at 1 MiB.
 const MAX_DETAILED_FINDINGS: usize = 50;
@@ -12,6 +12,21 @@ fn bullets(notes: &[String]) -> String {
         .iter()
         .map(|note| format!("- {}\n", markdown(note.trim_start())))
         .collect()
+}
+
+fn overview(findings: &[FindingSummary]) -> String {
+    let header = ["Finding", "Status", "Kind", "Failures", "Trigger"];
+    let mut rows = vec![header.map(String::from).to_vec()];
+    for entry in findings {
+        rows.push(vec![
+            entry.id.into(),
+            entry.status().into(),
+            format!("`{}`", entry.kind.name()),
+            entry.count.to_string(),
+            markdown(&entry.trigger),
+        ]);
+    }
+    table(&rows)
 }
 
 pub fn render(summary: &Summary, record: &Record) -> String {
@@ -25,34 +40,14 @@ pub fn render(summary: &Summary, record: &Record) -> String {
     text += &bullets(&notes::all_but_untested(summary));
     let shown = &summary.findings[..summary.findings.len().min(MAX_DETAILED_FINDINGS)];
     if !shown.is_empty() {
-        let mut rows = vec![
-            ["Finding", "Status", "Kind", "Failures", "Trigger"]
-                .map(String::from)
-                .to_vec(),
-        ];
-        rows.extend(shown.iter().map(|entry| {
-            vec![
-                entry.id.into(),
-                entry.status().into(),
-                format!("`{}`", entry.kind.name()),
-                entry.count.to_string(),
-                markdown(&entry.trigger),
-            ]
-        }));
-        text += &format!("\n{}", table(&rows));
+        text += &format!("\n{}", overview(shown));
     }
     for entry in shown.iter().filter(|entry| entry.new) {
-        let commands = entry
-            .command
-            .iter()
-            .cloned()
-            .chain([format!("convfuzz replay findings/{}", entry.id)])
-            .collect::<Vec<_>>();
         text += &format!(
             "\n### {}\n\n{}\n{}",
             entry.id,
             code_block(&terminal::finding(entry)),
-            code_block(&commands.join("\n"))
+            code_block(&commands(entry))
         );
     }
     if summary.findings.len() > shown.len() {

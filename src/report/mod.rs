@@ -9,6 +9,7 @@ pub mod predictions;
 pub mod terminal;
 pub mod timeline;
 
+use crate::base::text;
 use crate::campaign::{FindingSummary, Summary};
 
 /// Three significant digits in a fitting unit.
@@ -22,8 +23,10 @@ pub fn duration(seconds: f64) -> String {
     };
     let decimals = if value >= 100.0 || value == 0.0 {
         0
+    } else if value >= 10.0 {
+        1
     } else {
-        2 - usize::from(value >= 10.0)
+        2
     };
     format!("{value:.decimals$} {unit}")
 }
@@ -36,10 +39,10 @@ fn totals(summary: &Summary) -> String {
         failed,
         ..
     } = summary;
-    let cases = crate::base::text::count(summary.cases, "case");
+    let cases = text::count(summary.cases, "case");
     let skipped = match summary.skipped {
         0 => String::new(),
-        count => format!("; {} skipped", crate::base::text::count(count, "seed")),
+        count => format!("; {} skipped", text::count(count, "seed")),
     };
     format!(
         "{cases} in {}: {passed} passed ({weak} weak), {unsupported} unsupported, {failed} failed{skipped}",
@@ -50,11 +53,16 @@ fn totals(summary: &Summary) -> String {
 fn origin(finding: &FindingSummary) -> String {
     match finding.count {
         0 => "with no seed of its own".into(),
-        count => format!(
-            "{}, seed {}",
-            crate::base::text::count(count, "failure"),
-            finding.seed
-        ),
+        count => format!("{}, seed {}", text::count(count, "failure"), finding.seed),
+    }
+}
+
+/// The commands that reproduce a finding, from within the run's directory.
+fn commands(finding: &FindingSummary) -> String {
+    let replay = format!("convfuzz replay findings/{}", finding.id);
+    match &finding.command {
+        Some(command) => format!("{command}\n{replay}"),
+        None => replay,
     }
 }
 
@@ -65,7 +73,7 @@ fn headline(summary: &Summary) -> String {
         0 if summary.unaccounted > 0 => "failures without a finding".into(),
         0 if !summary.problems.is_empty() => "incomplete".into(),
         0 => "no new findings".into(),
-        count => crate::base::text::count(count, "new finding"),
+        count => text::count(count, "new finding"),
     }
 }
 
@@ -87,15 +95,8 @@ fn table(rows: &[Vec<String>]) -> String {
             .collect::<String>()
             + "|\n"
     };
+    let rule: Vec<String> = widths.iter().map(|&width| "-".repeat(width)).collect();
     let mut lines: Vec<String> = rows.iter().map(|row| line(row)).collect();
-    lines.insert(
-        lines.len().min(1),
-        line(
-            &widths
-                .iter()
-                .map(|&width| "-".repeat(width))
-                .collect::<Vec<_>>(),
-        ),
-    );
+    lines.insert(lines.len().min(1), line(&rule));
     lines.concat()
 }

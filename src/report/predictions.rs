@@ -4,28 +4,18 @@ use super::table;
 use crate::campaign::prediction::Prediction;
 
 pub fn render(predictions: &[Prediction], as_csv: bool) -> String {
-    let row = |Prediction {
-                   layout,
-                   strategy,
-                   seconds,
-                   speedup,
-               }: &Prediction| {
-        vec![
-            layout.cases.to_string(),
-            layout.shards.to_string(),
-            layout.jobs.to_string(),
-            strategy.name().into(),
-            format!("{seconds:.3}"),
-            format!("{speedup:.2}"),
-        ]
-    };
-    let header = ["cases", "shards", "jobs", "strategy", "seconds", "speedup"]
-        .map(String::from)
-        .to_vec();
-    let rows: Vec<Vec<String>> = [header]
-        .into_iter()
-        .chain(predictions.iter().map(row))
-        .collect();
+    let header = ["cases", "shards", "jobs", "strategy", "seconds", "speedup"];
+    let mut rows = vec![header.map(String::from).to_vec()];
+    for prediction in predictions {
+        rows.push(vec![
+            prediction.layout.cases.to_string(),
+            prediction.layout.shards.to_string(),
+            prediction.layout.jobs.to_string(),
+            prediction.strategy.name().into(),
+            format!("{:.3}", prediction.seconds),
+            format!("{:.2}", prediction.speedup),
+        ]);
+    }
     if as_csv {
         rows.iter().map(|row| row.join(",") + "\n").collect()
     } else {

@@ -7,6 +7,8 @@ use std::path::Path;
 
 /// The progress line has room for this many.
 const MAX_ACTIVITIES: usize = 2;
+/// Of a trial, the last this many cases are shown.
+const MAX_CASES: usize = 4;
 const MAX_FRAMES: usize = 3;
 const MAX_KERNELS: usize = 6;
 
@@ -20,7 +22,8 @@ fn activity(activity: &Activity) -> String {
 }
 
 pub fn progress(ledger: &Ledger, activities: &[Activity], planned: Option<u64>) -> String {
-    let (progress, averages) = (&ledger.progress, ledger.progress.mean_averages());
+    let progress = &ledger.progress;
+    let averages = progress.mean_averages();
     let rate = progress.cases() as f64 / progress.seconds.max(1e-3);
     let decimals = if rate >= 10.0 { 0 } else { 2 };
     let mut parts = vec![format!(
@@ -48,34 +51,24 @@ pub fn finding(entry: &FindingSummary) -> String {
         entry.status(),
         origin(entry)
     )];
-    lines.extend(
-        entry
-            .finding
-            .failure
-            .cases
-            .iter()
-            .rev()
-            .take(4)
-            .rev()
-            .map(|case| format!("  case:      {}", case.with_cost())),
-    );
+    let failure = &entry.finding.failure;
+    let first_shown = failure.cases.len().saturating_sub(MAX_CASES);
+    for case in &failure.cases[first_shown..] {
+        lines.push(format!("  case:      {}", case.with_cost()));
+    }
     lines.push(format!(
         "  symptom:   {}",
         text::excerpt(&entry.message.replace('\n', " "), 300)
     ));
-    lines.extend(
-        entry
-            .finding
-            .failure
-            .mismatch
-            .iter()
-            .filter(|mismatch| !mismatch.places.is_empty())
-            .map(|mismatch| format!("  where:     {}", text::list(&mismatch.places))),
-    );
+    if let Some(mismatch) = &failure.mismatch
+        && !mismatch.places.is_empty()
+    {
+        lines.push(format!("  where:     {}", text::list(&mismatch.places)));
+    }
     if !entry.kernels.is_empty() {
         lines.push(format!("  kernel:    {}", entry.kernels.join(", ")));
     }
-    let stack = &entry.finding.failure.stack;
+    let stack = &failure.stack;
     if !stack.is_empty() {
         let frames = stack[..stack.len().min(MAX_FRAMES)].join(" < ");
         lines.push(format!("  stack:     {}", text::excerpt(&frames, 300)));
@@ -87,7 +80,9 @@ pub fn finding(entry: &FindingSummary) -> String {
             text::excerpt(&entry.layers.join(", "), 1000)
         ));
     }
-    lines.extend(entry.reason.map(|reason| format!("  accepted:  {reason}")));
+    if let Some(reason) = entry.reason {
+        lines.push(format!("  accepted:  {reason}"));
+    }
     text::printable(&lines.join("\n"))
 }
 
@@ -95,19 +90,18 @@ pub fn summary(summary: &Summary, directory: &Path, program: &str) -> String {
     let mut lines = Vec::new();
     for entry in &summary.findings {
         lines.push(format!("\n{}", finding(entry)));
-        lines.extend(
-            entry
-                .command
-                .iter()
-                .map(|command| format!("  reproduce: {command}")),
-        );
+        if let Some(command) = &entry.command {
+            lines.push(format!("  reproduce: {command}"));
+        }
         let path = RunDirectory::finding_path(directory, entry.id);
         lines.push(format!(
             "  replay:    {}",
             shell::join(&[program, "replay", &path.to_string_lossy()])
         ));
     }
-    lines.extend((!lines.is_empty()).then(String::new));
+    if !lines.is_empty() {
+        lines.push(String::new());
+    }
     lines.extend(notes::all_but_untested(summary));
     let not_tested = notes::not_tested(summary);
     if !not_tested.is_empty() {

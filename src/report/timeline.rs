@@ -4,6 +4,10 @@ use super::{duration, table};
 use crate::campaign::Span;
 
 const MAX_ROWS: usize = 256;
+/// Keeps a step above zero.
+const MIN_STEP_SECONDS: f64 = 1e-7;
+/// A span that covers less of a step than this only touches it, give or take rounding.
+const LEAST_OVERLAP: f64 = 1e-6;
 
 pub struct Window {
     pub columns: usize,
@@ -37,10 +41,8 @@ pub fn all_started(spans: &[Span], jobs: usize) -> f64 {
             .reduce(f64::max)
     };
     let starts: Vec<f64> = (0..jobs.min(MAX_ROWS)).filter_map(first).collect();
-    let (earliest, latest) = (
-        starts.iter().copied().reduce(f64::min).unwrap_or(0.0),
-        starts.iter().copied().fold(0.0, f64::max),
-    );
+    let earliest = starts.iter().copied().reduce(f64::min).unwrap_or(0.0);
+    let latest = starts.iter().copied().fold(0.0, f64::max);
     if (0..jobs.min(MAX_ROWS))
         .filter_map(last_end)
         .all(|end| end > latest)
@@ -51,57 +53,75 @@ pub fn all_started(spans: &[Span], jobs: usize) -> f64 {
     }
 }
 
+/// The times that the columns stand for, in seconds.
+struct Scale {
+    origin: f64,
+    step: f64,
+}
+
+impl Scale {
+    /// `None` if no case was run.
+    fn fit(spans: &[Span], jobs: usize, window: &Window) -> Option<Self> {
+        let cases = || spans.iter().filter(|span| span.step.is_target());
+        let mut lengths: Vec<f64> = cases().map(|span| span.end - span.start).collect();
+        lengths.sort_by(f64::total_cmp);
+        let typical = *lengths.get(lengths.len() / 2)?;
+        let mut begun = all_started(spans, jobs);
+        let is_short = lengths.len() <= window.columns * jobs;
+        if is_short {
+            begun = all_started(spans, 1).min(begun);
+        }
+        // Costs vary widely, and one long case must not fill every column.
+        let mut ends: Vec<f64> = cases()
+            .map(|span| span.end)
+            .filter(|&end| end > begun)
+            .collect();
+        ends.sort_by(f64::total_cmp);
+        let fitting = ends
+            .get(window.columns / 2 * jobs)
+            .map_or(0.0, |end| (end - begun) / window.columns as f64);
+        let step = window
+            .step_seconds
+            .unwrap_or(typical.max(fitting))
+            .max(MIN_STEP_SECONDS);
+        // Back far enough to show how the jobs started.
+        let origin = if window.with_harness {
+            (begun - 2.0 * step).max(0.0)
+        } else {
+            begun
+        };
+        Some(Self { origin, step })
+    }
+
+    /// The label of the span that covers most of a column. Empty if none covers any.
+    fn cell(&self, spans: &[&Span], column: usize) -> String {
+        let from = self.origin + column as f64 * self.step;
+        let to = self.origin + (column + 1) as f64 * self.step;
+        let overlap = |span: &Span| span.end.min(to) - span.start.max(from);
+        spans
+            .iter()
+            .filter(|span| overlap(span) > self.step * LEAST_OVERLAP)
+            .max_by(|one, other| overlap(one).total_cmp(&overlap(other)))
+            .map_or(String::new(), |span| label(span))
+    }
+}
+
 pub fn render(spans: &[Span], jobs: usize, window: &Window) -> String {
+    let Some(scale) = Scale::fit(spans, jobs, window) else {
+        return "No case was run, so there is no timeline.\n".into();
+    };
+    let Scale { origin, step } = scale;
     let shown: Vec<&Span> = spans
         .iter()
         .filter(|span| window.with_harness || span.step.is_target())
         .collect();
-    let mut lengths: Vec<f64> = spans
-        .iter()
-        .filter(|span| span.step.is_target())
-        .map(|span| span.end - span.start)
-        .collect();
-    lengths.sort_by(f64::total_cmp);
-    let Some(typical) = lengths.get(lengths.len() / 2) else {
-        return "No case was run, so there is no timeline.\n".into();
-    };
-    let is_short = lengths.len() <= window.columns * jobs;
-    let begun = if is_short {
-        all_started(spans, 1).min(all_started(spans, jobs))
-    } else {
-        all_started(spans, jobs)
-    };
-    // Costs vary widely, and one long case must not fill every column.
-    let mut ends: Vec<f64> = spans
-        .iter()
-        .filter(|span| span.step.is_target() && span.end > begun)
-        .map(|span| span.end)
-        .collect();
-    ends.sort_by(f64::total_cmp);
-    let fitting = ends
-        .get(window.columns / 2 * jobs)
-        .map_or(0.0, |end| (end - begun) / window.columns as f64);
-    let step = window
-        .step_seconds
-        .unwrap_or(typical.max(fitting))
-        .max(1e-7);
-    // Back far enough to show how the jobs started.
-    let origin = if window.with_harness {
-        (begun - 2.0 * step).max(0.0)
-    } else {
-        begun
-    };
     let end = shown.iter().map(|span| span.end).fold(origin, f64::max);
-    let columns = window
-        .columns
-        .min(((end - origin) / step).ceil().max(1.0) as usize);
+    let steps_to_end = ((end - origin) / step).ceil().max(1.0) as usize;
+    let columns = window.columns.min(steps_to_end);
 
-    let mut rows = vec![
-        ["job".into()]
-            .into_iter()
-            .chain((0..columns).map(|column| column.to_string()))
-            .collect::<Vec<String>>(),
-    ];
+    let mut header = vec!["job".to_owned()];
+    header.extend((0..columns).map(|column| column.to_string()));
+    let mut rows = vec![header];
     let mut busy = 0;
     for job in 0..jobs.min(MAX_ROWS) {
         let own: Vec<&Span> = shown
@@ -109,20 +129,15 @@ pub fn render(spans: &[Span], jobs: usize, window: &Window) -> String {
             .copied()
             .filter(|span| span.job == job)
             .collect();
-        let cell = |column: usize| {
-            let (from, to) = (
-                origin + column as f64 * step,
-                origin + (column + 1) as f64 * step,
-            );
-            let overlap = |span: &Span| span.end.min(to) - span.start.max(from);
-            own.iter()
-                .filter(|span| overlap(span) > step * 1e-6)
-                .max_by(|one, other| overlap(one).total_cmp(&overlap(other)))
-                .map_or(String::new(), |span| label(span))
-        };
-        let cells: Vec<String> = (0..columns).map(cell).collect();
-        busy += cells.iter().filter(|cell| !cell.is_empty()).count();
-        rows.push([job.to_string()].into_iter().chain(cells).collect());
+        let mut row = vec![job.to_string()];
+        for column in 0..columns {
+            let cell = scale.cell(&own, column);
+            if !cell.is_empty() {
+                busy += 1;
+            }
+            row.push(cell);
+        }
+        rows.push(row);
     }
     let idle = columns * (rows.len() - 1) - busy;
     let share = 100.0 * busy as f64 / (busy + idle).max(1) as f64;

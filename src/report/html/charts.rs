@@ -11,6 +11,17 @@ const MARGIN: f64 = 64.0;
 /// More would be thinner than a pixel.
 const SPANS_PER_JOB: usize = 240;
 const MAX_JOBS: usize = 64;
+/// In the order of the timeline's legend.
+const STEPS: [Step; 8] = [
+    Step::Fwd,
+    Step::Bwd,
+    Step::Wu,
+    Step::All,
+    Step::Start,
+    Step::Generate,
+    Step::Check,
+    Step::Shrink,
+];
 
 fn rect(class: &str, [x, y, width, height]: [f64; 4], title: &str) -> String {
     let title = if title.is_empty() {
@@ -33,17 +44,13 @@ fn chart(height: f64, description: &str, body: &str) -> String {
     )
 }
 
-fn time_axis(y: f64, from: f64, to: f64) -> String {
-    [(0.0, "start"), (0.5, "middle"), (1.0, "end")]
-        .map(|(part, anchor)| {
-            label(
-                MARGIN + part * (WIDTH - MARGIN),
-                y,
-                anchor,
-                &duration(from + part * (to - from)),
-            )
-        })
-        .concat()
+fn time_axis(y: f64, seconds: f64) -> String {
+    let mut labels = String::new();
+    for (part, anchor) in [(0.0, "start"), (0.5, "middle"), (1.0, "end")] {
+        let x = MARGIN + part * (WIDTH - MARGIN);
+        labels += &label(x, y, anchor, &duration(part * seconds));
+    }
+    labels
 }
 
 pub fn picture(mismatch: &Mismatch) -> String {
@@ -52,25 +59,17 @@ pub fn picture(mismatch: &Mismatch) -> String {
         .min(160.0 / mismatch.picture.len().max(1) as f64)
         .clamp(6.0, 20.0)
         .floor();
-    let cell = |row: usize, (column, mark): (usize, char)| {
-        rect(
-            if mark == '#' { "wrong" } else { "right" },
-            [
-                column as f64 * size,
-                row as f64 * size,
-                size - 1.0,
-                size - 1.0,
-            ],
-            "",
-        )
-    };
-    let cells: String = mismatch
-        .picture
-        .iter()
-        .enumerate()
-        .flat_map(|(row, marks)| marks.chars().enumerate().map(move |mark| cell(row, mark)))
-        .collect();
-    let (width, height) = (columns * size, mismatch.picture.len() as f64 * size);
+    let mut cells = String::new();
+    for (row, marks) in mismatch.picture.iter().enumerate() {
+        for (column, mark) in marks.chars().enumerate() {
+            let class = if mark == '#' { "wrong" } else { "right" };
+            let x = column as f64 * size;
+            let y = row as f64 * size;
+            cells += &rect(class, [x, y, size - 1.0, size - 1.0], "");
+        }
+    }
+    let width = columns * size;
+    let height = mismatch.picture.len() as f64 * size;
     format!(
         r#"<svg class="picture" width="{width}" height="{height}" viewBox="0 0 {width} {height}" role="img" aria-label="Where the result is wrong">{cells}</svg><span class="faint">Shape {:?}: the first two axes run down and the spatial ones across. Red is wrong.</span>"#,
         mismatch.shape
@@ -79,6 +78,8 @@ pub fn picture(mismatch: &Mismatch) -> String {
 
 pub fn throughput(counts: Vec<u64>, bin_seconds: f64, seconds: f64) -> String {
     const HEIGHT: f64 = 140.0;
+    /// Room for the highest label.
+    const TOP: f64 = 10.0;
     // The run ended within the last bin.
     let length =
         |bin: usize| (seconds - bin as f64 * bin_seconds).clamp(bin_seconds / 100.0, bin_seconds);
@@ -87,36 +88,28 @@ pub fn throughput(counts: Vec<u64>, bin_seconds: f64, seconds: f64) -> String {
         .enumerate()
         .map(|(bin, &count)| count as f64 / length(bin))
         .collect();
-    let (peak, scale) = (
-        rates.iter().copied().fold(1.0, f64::max),
-        (WIDTH - MARGIN) / seconds.max(1e-3),
-    );
-    let bar = |(bin, rate): (usize, &f64)| {
-        let (start, height) = (bin as f64 * bin_seconds, HEIGHT * rate / peak);
-        rect(
+    let peak = rates.iter().copied().fold(1.0, f64::max);
+    let scale = (WIDTH - MARGIN) / seconds.max(1e-3);
+    let mut body = String::new();
+    for part in [0.0, 0.5, 1.0] {
+        let y = TOP + HEIGHT * (1.0 - part);
+        let rate = format!("{:.0}/s", peak * part);
+        body += &format!(r#"<line x1="{MARGIN}" x2="{WIDTH}" y1="{y}" y2="{y}"/>"#);
+        body += &label(MARGIN - 6.0, y + 4.0, "end", &rate);
+    }
+    for (bin, rate) in rates.iter().enumerate() {
+        let start = bin as f64 * bin_seconds;
+        let left = MARGIN + start * scale;
+        let width = (length(bin) * scale - 1.0).max(1.0);
+        let height = HEIGHT * rate / peak;
+        let title = format!("{rate:.0} cases/s at {}", duration(start));
+        body += &rect(
             "tried",
-            [
-                MARGIN + start * scale,
-                10.0 + HEIGHT - height,
-                (length(bin) * scale - 1.0).max(1.0),
-                height,
-            ],
-            &format!("{rate:.0} cases/s at {}", duration(start)),
-        )
-    };
-    let level = |part: f64| {
-        let y = 10.0 + HEIGHT * (1.0 - part);
-        format!(r#"<line x1="{MARGIN}" x2="{WIDTH}" y1="{y}" y2="{y}"/>"#)
-            + &label(
-                MARGIN - 6.0,
-                y + 4.0,
-                "end",
-                &format!("{:.0}/s", peak * part),
-            )
-    };
-    let body = [0.0, 0.5, 1.0].map(level).concat()
-        + &rates.iter().enumerate().map(bar).collect::<String>()
-        + &time_axis(HEIGHT + 26.0, 0.0, seconds);
+            [left, TOP + HEIGHT - height, width, height],
+            &title,
+        );
+    }
+    body += &time_axis(HEIGHT + 26.0, seconds);
     chart(HEIGHT + 32.0, "Cases per second over time", &body)
 }
 
@@ -138,30 +131,35 @@ pub fn heat_map(grid: &Grid) -> String {
             ),
         }
     };
-    let row = |(index, &row): (usize, &Tag)| {
-        format!(
-            "<tr><th>{}</th>{}</tr>\n",
-            row.name(),
-            grid.tags[..=index]
-                .iter()
-                .map(|&column| cell(row, column))
-                .collect::<String>()
-        )
-    };
-    let names: String = grid
-        .tags
-        .iter()
-        .map(|&tag| format!("<th>{}</th>", tag.name()))
-        .collect();
-    format!(
-        "<table><tbody>\n{}</tbody><tfoot><tr><th></th>{names}</tr></tfoot></table>",
-        grid.tags.iter().enumerate().map(row).collect::<String>()
-    )
+    let mut rows = String::new();
+    let mut names = String::new();
+    for (index, &row) in grid.tags.iter().enumerate() {
+        let columns = &grid.tags[..=index];
+        let cells: String = columns.iter().map(|&column| cell(row, column)).collect();
+        rows += &format!("<tr><th>{}</th>{cells}</tr>\n", row.name());
+        names += &format!("<th>{}</th>", row.name());
+    }
+    format!("<table><tbody>\n{rows}</tbody><tfoot><tr><th></th>{names}</tr></tfoot></table>")
+}
+
+/// The colour and the name of each step that the spans have, below `bottom`.
+fn legend(spans: &[&Span], bottom: f64) -> String {
+    let mut legend = String::new();
+    let mut left = MARGIN;
+    for step in STEPS {
+        if spans.iter().any(|span| span.step == step) {
+            legend += &rect(step.name(), [left, bottom + 24.0, 12.0, 12.0], "");
+            legend += &label(left + 16.0, bottom + 34.0, "start", step.name());
+            left += 90.0;
+        }
+    }
+    legend
 }
 
 pub fn timeline(spans: &[Span], jobs: usize) -> String {
     const ROW: f64 = 24.0;
-    let (from, jobs) = (timeline::all_started(spans, jobs), jobs.min(MAX_JOBS));
+    let from = timeline::all_started(spans, jobs);
+    let jobs = jobs.min(MAX_JOBS);
     let mut shown: Vec<&Span> = spans
         .iter()
         .filter(|span| span.end > from && span.job < jobs)
@@ -175,65 +173,28 @@ pub fn timeline(spans: &[Span], jobs: usize) -> String {
         return "<p>No case was run.</p>".into();
     };
     let x = |time: f64| MARGIN + (time.clamp(from, to) - from) / (to - from) * (WIDTH - MARGIN);
-    let bar = |span: &&Span| {
-        let title = format!(
-            "{}: {}",
-            timeline::label(span),
-            duration(span.end - span.start)
-        );
-        rect(
-            span.step.name(),
-            [
-                x(span.start),
-                span.job as f64 * ROW,
-                (x(span.end) - x(span.start)).max(0.4),
-                ROW - 4.0,
-            ],
-            &title,
-        )
-    };
-    let bottom = jobs as f64 * ROW;
-    let steps = [
-        Step::Fwd,
-        Step::Bwd,
-        Step::Wu,
-        Step::All,
-        Step::Start,
-        Step::Generate,
-        Step::Check,
-        Step::Shrink,
-    ];
-    let key = |(index, step): (usize, Step)| {
-        let left = MARGIN + index as f64 * 90.0;
-        rect(step.name(), [left, bottom + 24.0, 12.0, 12.0], "")
-            + &label(left + 16.0, bottom + 34.0, "start", step.name())
-    };
     shown.retain(|span| span.start < to);
-    let mut body: String = shown.iter().map(bar).collect();
-    body.extend((0..jobs).map(|job| {
-        label(
-            MARGIN - 6.0,
-            job as f64 * ROW + 14.0,
-            "end",
-            &format!("job {job}"),
-        )
-    }));
-    body.extend(
-        steps
-            .into_iter()
-            .filter(|step| shown.iter().any(|span| span.step == *step))
-            .enumerate()
-            .map(key),
-    );
-    body += &label(
-        WIDTH,
-        bottom + 34.0,
-        "end",
-        &format!("from {} into the run", duration(from)),
-    );
+    let mut body = String::new();
+    for span in &shown {
+        let left = x(span.start);
+        let top = span.job as f64 * ROW;
+        let width = (x(span.end) - left).max(0.4);
+        let length = duration(span.end - span.start);
+        let title = format!("{}: {length}", timeline::label(span));
+        body += &rect(span.step.name(), [left, top, width, ROW - 4.0], &title);
+    }
+    for job in 0..jobs {
+        let y = job as f64 * ROW + 14.0;
+        body += &label(MARGIN - 6.0, y, "end", &format!("job {job}"));
+    }
+    let bottom = jobs as f64 * ROW;
+    let origin = format!("from {} into the run", duration(from));
+    body += &legend(&shown, bottom);
+    body += &label(WIDTH, bottom + 34.0, "end", &origin);
+    body += &time_axis(bottom + 12.0, to - from);
     chart(
         bottom + 42.0,
         "What each job did at the start of the run",
-        &(body + &time_axis(bottom + 12.0, 0.0, to - from)),
+        &body,
     )
 }

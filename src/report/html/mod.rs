@@ -3,7 +3,7 @@
 mod charts;
 
 use super::coverage::Grid;
-use super::{duration, headline, notes, origin, totals};
+use super::{commands, duration, headline, notes, origin, totals};
 use crate::base::markup::escape;
 use crate::base::text;
 use crate::campaign::{FindingSummary, Record, Summary};
@@ -17,7 +17,8 @@ pub type Script = (String, String);
 
 /// `scripts` goes with `summary.findings`.
 pub fn render(summary: &Summary, record: &Record, scripts: &[Script]) -> String {
-    let (progress, machine) = (&record.ledger.progress, &record.info.setting.machine);
+    let progress = &record.ledger.progress;
+    let machine = &record.info.setting.machine;
     let tone = if summary.has_failed() {
         "bad"
     } else if summary.problems.is_empty() {
@@ -25,7 +26,8 @@ pub fn render(summary: &Summary, record: &Record, scripts: &[Script]) -> String 
     } else {
         "warn"
     };
-    let (target, headline) = (escape(&summary.target), headline(summary));
+    let target = escape(&summary.target);
+    let headline = headline(summary);
     let about = format!(
         "Seed {}, {}, on {}. Started {}.",
         summary.seed,
@@ -33,18 +35,18 @@ pub fn render(summary: &Summary, record: &Record, scripts: &[Script]) -> String 
         machine.cpu,
         record.info.started
     );
-    let not_tested = match notes::not_tested(summary).as_slice() {
-        [] => "<p>The target declares everything, and refused nothing.</p>".into(),
-        notes => list(notes),
-    };
-    let precision = match notes::precision(summary).as_slice() {
-        [] => "<p>No result on real data was large enough to measure.</p>".into(),
-        notes => list(notes),
-    };
-    let kernels = match notes::kernels(summary).as_slice() {
-        [] => "<p>The target does not name its kernels.</p>".into(),
-        notes => list(notes),
-    };
+    let not_tested = list_or(
+        &notes::not_tested(summary),
+        "The target declares everything, and refused nothing.",
+    );
+    let precision = list_or(
+        &notes::precision(summary),
+        "No result on real data was large enough to measure.",
+    );
+    let kernels = list_or(
+        &notes::kernels(summary),
+        "The target does not name its kernels.",
+    );
     let findings: String = summary
         .findings
         .iter()
@@ -127,6 +129,14 @@ fn list(notes: &[String]) -> String {
     format!("<ul>{items}</ul>")
 }
 
+fn list_or(notes: &[String], if_empty: &str) -> String {
+    if notes.is_empty() {
+        format!("<p>{if_empty}</p>")
+    } else {
+        list(notes)
+    }
+}
+
 fn overview(findings: &[FindingSummary]) -> String {
     if findings.is_empty() {
         return "<p>None.</p>".into();
@@ -170,56 +180,37 @@ fn details(title: &str, text: &str) -> String {
 fn finding(entry: &FindingSummary, (script_name, script): &Script) -> String {
     let failure = &entry.finding.failure;
     let cases: Vec<String> = failure.cases.iter().map(|case| case.with_cost()).collect();
-    let commands: Vec<String> = entry
-        .command
-        .iter()
-        .cloned()
-        .chain([format!("convfuzz replay findings/{}", entry.id)])
-        .collect();
-    let elsewhere: Vec<String> =
-        commands_showing(entry.case, |case| entry.finding.trigger.covers(case));
-    let rows = [
-        ("Accepted", entry.reason.map(escape)),
-        ("Trigger", Some(escape(&entry.trigger))),
-        (
-            "Layers",
-            (!entry.layers.is_empty()).then(|| escape(&entry.layers.join(", "))),
-        ),
-        ("Case", Some(pre(&cases.join("\n")))),
-        ("Symptom", Some(pre(entry.message))),
-        (
-            "Kernel",
-            (!failure.kernels.is_empty()).then(|| escape(&failure.kernels.join(", "))),
-        ),
-        (
-            "Stack",
-            (!failure.stack.is_empty()).then(|| pre(&failure.stack.join("\n"))),
-        ),
-        (
-            "Where",
-            failure
-                .mismatch
-                .as_ref()
-                .map(|mismatch| escape(&mismatch.location()) + &charts::picture(mismatch)),
-        ),
-        (
-            "Reproduce",
-            Some(pre(&commands.join("\n")) + &details(script_name, script)),
-        ),
-        (
-            "Elsewhere",
-            (!elsewhere.is_empty())
-                .then(|| details("The same convolution in other tools", &elsewhere.join("\n"))),
-        ),
-        (
-            "Log",
-            (!failure.log.trim().is_empty()).then(|| details("The target's output", &failure.log)),
-        ),
-    ];
-    let rows: String = rows
-        .into_iter()
-        .filter_map(|(name, html)| Some(format!("<dt>{name}</dt><dd>{}</dd>\n", html?)))
-        .collect();
+    let elsewhere = commands_showing(entry.case, |case| entry.finding.trigger.covers(case));
+    let mut rows = String::new();
+    let mut row = |name: &str, html: String| rows += &format!("<dt>{name}</dt><dd>{html}</dd>\n");
+    if let Some(reason) = entry.reason {
+        row("Accepted", escape(reason));
+    }
+    row("Trigger", escape(&entry.trigger));
+    if !entry.layers.is_empty() {
+        row("Layers", escape(&entry.layers.join(", ")));
+    }
+    row("Case", pre(&cases.join("\n")));
+    row("Symptom", pre(entry.message));
+    if !failure.kernels.is_empty() {
+        row("Kernel", escape(&failure.kernels.join(", ")));
+    }
+    if !failure.stack.is_empty() {
+        row("Stack", pre(&failure.stack.join("\n")));
+    }
+    if let Some(mismatch) = &failure.mismatch {
+        let location = escape(&mismatch.location());
+        row("Where", location + &charts::picture(mismatch));
+    }
+    let reproduce = pre(&commands(entry)) + &details(script_name, script);
+    row("Reproduce", reproduce);
+    if !elsewhere.is_empty() {
+        let title = "The same convolution in other tools";
+        row("Elsewhere", details(title, &elsewhere.join("\n")));
+    }
+    if !failure.log.trim().is_empty() {
+        row("Log", details("The target's output", &failure.log));
+    }
     let (id, status) = (entry.id, entry.status());
     format!(
         "<article class=\"{status}\" id=\"{id}\">\n<h3>{} {id} <span class=\"faint\">{status}, {}</span></h3>\n<dl>\n{rows}</dl>\n</article>\n",
