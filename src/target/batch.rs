@@ -61,8 +61,15 @@ impl Batching {
 
     /// Returns whether this ends a failed batch of which no case failed alone.
     pub fn call_ended(&mut self, has_failed: bool) -> bool {
-        let left = self.doubted_calls.take().filter(|_| !has_failed);
-        self.doubted_calls = left.map(|left| left - 1).filter(|&left| left > 0);
-        left == Some(1)
+        let Some(calls_left) = self.doubted_calls.take() else {
+            return false;
+        };
+        if has_failed {
+            return false;
+        }
+        if calls_left > 1 {
+            self.doubted_calls = Some(calls_left - 1);
+        }
+        calls_left == 1
     }
 }

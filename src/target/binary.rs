@@ -1,7 +1,6 @@
 //! A self-checking binary with PopLibs' command line, started once per trial.
 
 use super::guard::Switch;
-use super::log::{self, Log};
 use super::{Identity, Launch, Manner, Scratch, Streams, Target, TargetSpec, spec};
 use crate::base::ended::Ended;
 use crate::base::error::{Error, Result};
@@ -17,6 +16,12 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 const PHASES: [&str; 3] = ["fwd", "bwd", "wu"];
+/// Our own flag for each phase's constraints.
+const CONSTRAINTS_FLAGS: [&str; 3] = [
+    "--constraints-file",
+    "--bwd-constraints-file",
+    "--wu-constraints-file",
+];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Constraints {
@@ -50,70 +55,70 @@ impl BinaryOptions {
         inlines_constraints: bool,
     ) -> Vec<String> {
         let mut arguments = poplibs::arguments(cases, self.json);
-        arguments.extend((self.ipus > 1).then(|| format!("--ipus={}", self.ipus)));
+        if self.ipus > 1 {
+            arguments.push(format!("--ipus={}", self.ipus));
+        }
         arguments.push(format!("--device-type={}", self.device_type));
         // The binary refuses determinism checks without that pass.
         let updates_weights = !self.json
             && cases
                 .iter()
                 .all(|case| case.passes().contains(&Pass::BwdWeights));
-        let checks_determinism =
-            self.device_type == "Hw" && self.determinism_checks != 0 && updates_weights;
-        arguments.extend(
-            checks_determinism
-                .then(|| format!("--num-determinism-checks={}", self.determinism_checks)),
-        );
-        arguments.extend(self.profile.then(|| "--profile".into()));
-        for (phase, constraints) in PHASES.iter().zip(&self.constraints) {
-            arguments.extend(constraints.iter().map(
-                |Constraints { path, content }| match content {
-                    Some(content) if inlines_constraints || !Path::new(path).exists() => {
-                        format!("--{phase}-plan-constraints={content}")
-                    }
-                    _ => format!("--{phase}-plan-constraints-file={path}"),
-                },
+        if self.device_type == "Hw" && self.determinism_checks != 0 && updates_weights {
+            arguments.push(format!(
+                "--num-determinism-checks={}",
+                self.determinism_checks
             ));
         }
-        arguments.extend(
-            spec.options_with(artifacts)
-                .map(|(key, value)| format!("--{key}={value}")),
-        );
+        if self.profile {
+            arguments.push("--profile".into());
+        }
+        for (phase, constraints) in PHASES.iter().zip(&self.constraints) {
+            let Some(Constraints { path, content }) = constraints else {
+                continue;
+            };
+            arguments.push(match content {
+                Some(content) if inlines_constraints || !Path::new(path).exists() => {
+                    format!("--{phase}-plan-constraints={content}")
+                }
+                _ => format!("--{phase}-plan-constraints-file={path}"),
+            });
+        }
+        for (key, value) in spec.options_with(artifacts) {
+            arguments.push(format!("--{key}={value}"));
+        }
         arguments
     }
 
     /// Our own flags that give these options.
     pub(super) fn flags(&self) -> Vec<String> {
-        let mut flags = Vec::new();
-        let mut add = |is_set: bool, words: &[&str]| {
-            flags.extend(words.iter().filter(|_| is_set).map(|word| word.to_string()))
-        };
-        add(
-            self.device_type != Self::DEFAULT_DEVICE,
-            &["--device-type", &self.device_type],
-        );
-        add(self.json, &["--json"]);
-        add(self.profile, &["--profile"]);
-        add(self.ipus != 1, &["--ipus", &self.ipus.to_string()]);
-        add(
-            self.determinism_checks != 0,
-            &[
-                "--num-determinism-checks",
-                &self.determinism_checks.to_string(),
-            ],
-        );
-        for (flag, constraints) in [
-            "--constraints-file",
-            "--bwd-constraints-file",
-            "--wu-constraints-file",
-        ]
-        .iter()
-        .zip(&self.constraints)
-        {
-            constraints
-                .iter()
-                .for_each(|constraints| add(true, &[flag, &constraints.path]));
+        let mut flags: Vec<String> = Vec::new();
+        if self.device_type != Self::DEFAULT_DEVICE {
+            flags.extend(["--device-type".into(), self.device_type.clone()]);
         }
-        add(self.ci_test, &["--ci-test"]);
+        if self.json {
+            flags.push("--json".into());
+        }
+        if self.profile {
+            flags.push("--profile".into());
+        }
+        if self.ipus != 1 {
+            flags.extend(["--ipus".into(), self.ipus.to_string()]);
+        }
+        if self.determinism_checks != 0 {
+            flags.extend([
+                "--num-determinism-checks".into(),
+                self.determinism_checks.to_string(),
+            ]);
+        }
+        for (flag, constraints) in CONSTRAINTS_FLAGS.into_iter().zip(&self.constraints) {
+            if let Some(constraints) = constraints {
+                flags.extend([flag.into(), constraints.path.clone()]);
+            }
+        }
+        if self.ci_test {
+            flags.push("--ci-test".into());
+        }
         flags
     }
 
@@ -142,8 +147,8 @@ impl BinaryOptions {
                 .environment
                 .extend(expect::LOG_ENVIRONMENT_TO_CLEAR.map(|name| (name.into(), None)));
         }
-        if let Some(libraries) =
-            std::env::var_os("LIBRARY_PATH").filter(|_| cfg!(target_os = "macos"))
+        if cfg!(target_os = "macos")
+            && let Some(libraries) = std::env::var_os("LIBRARY_PATH")
         {
             launch
                 .environment
@@ -154,20 +159,19 @@ impl BinaryOptions {
 
     /// Splits a trial into the commands that run it. Whole layers share one, as in the script.
     pub fn invocations<'a>(&self, cases: &'a [Case]) -> std::slice::Chunks<'a, Case> {
-        cases.chunks(if self.json || cases.iter().all(|case| case.all_passes) {
-            cases.len().max(1)
+        let share_a_command = self.json || cases.iter().all(|case| case.all_passes);
+        if share_a_command {
+            cases.chunks(cases.len().max(1))
         } else {
-            1
-        })
+            cases.chunks(1)
+        }
     }
 
     pub fn identity(&self, path: &str) -> Identity {
         let mut supports = poplibs::supports();
         if self.json {
-            (supports.passes, supports.features) = (
-                vec![Pass::Fwd],
-                supports.features - Tags::new(&[Tag::Partials]),
-            );
+            supports.passes = vec![Pass::Fwd];
+            supports.features = supports.features - Tags::new(&[Tag::Partials]);
         }
         // The binary makes its own data.
         for &tag in Tag::OF_DATA {
@@ -247,17 +251,13 @@ impl Target for Binary {
         launch
             .command
             .extend(arguments.into_iter().map(OsString::from));
-        let log_limit = if self.spec.rules.is_empty() {
-            Log::USUAL_LIMIT
-        } else {
-            log::LOG_LIMIT_FOR_RULES
-        };
+        let log_limit = self.spec.log_limit();
         let mut process = launch.start(Streams::Logged(log_limit), Some(&self.scratch))?;
         process.memory_ceiling = self.spec.memory_ceiling(&call.cases);
         let ended = process.wait(Some(manner.timeout))?.unwrapped();
         let (log, is_log_cut) = process.take_log();
         let observation = match ended {
-            // The loader's or the shell's word that the program never began.
+            // The loader and the shell exit with these when the program never began.
             Ended::Exited(status @ (126 | 127)) => {
                 return Err(Error::Environment(format!(
                     "cannot start {}: status {status}: {}",

@@ -11,6 +11,9 @@ use std::time::{Duration, Instant};
 
 const MAX_LINE_BYTES: usize = 1 << 20;
 const READ_BYTES: usize = 64 << 10;
+/// Room for a full queue, so that the worker goes on while we compute. Only a speed-up.
+#[cfg(target_os = "linux")]
+const PIPE_BYTES: usize = 512 << 10;
 /// A process that has closed its channel is normally about to exit, but may be dumping a trace.
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -44,20 +47,21 @@ pub struct Ends {
 impl Channel {
     /// Our ends, and the worker's.
     pub fn pipes() -> io::Result<(Ends, Ends)> {
-        let (requests, replies) = (io::pipe()?, io::pipe()?);
-        set_nonblocking(&requests.1).and(set_nonblocking(&replies.0))?;
-        // Room for a full queue, so that the worker goes on while we compute. Only a speed-up.
+        let (request_reader, request_writer) = io::pipe()?;
+        let (reply_reader, reply_writer) = io::pipe()?;
+        set_nonblocking(&request_writer)?;
+        set_nonblocking(&reply_reader)?;
         #[cfg(target_os = "linux")]
-        for pipe in [&requests.0, &replies.0] {
-            _ = rustix::pipe::fcntl_setpipe_size(pipe, 512 << 10);
+        for pipe in [&request_reader, &reply_reader] {
+            _ = rustix::pipe::fcntl_setpipe_size(pipe, PIPE_BYTES);
         }
         let ours = Ends {
-            reader: replies.0,
-            writer: requests.1,
+            reader: reply_reader,
+            writer: request_writer,
         };
         let theirs = Ends {
-            reader: requests.0,
-            writer: replies.1,
+            reader: request_reader,
+            writer: reply_writer,
         };
         Ok((ours, theirs))
     }
@@ -110,13 +114,13 @@ impl Channel {
     fn receive(&mut self, deadline: Instant) -> Received<()> {
         loop {
             self.flush();
-            let watched = [
-                (self.replies.as_fd(), PollFlags::IN),
-                (self.requests.as_fd(), PollFlags::OUT),
-            ];
-            let is_ready = self
-                .process
-                .pause(&watched[..if self.outgoing.is_empty() { 1 } else { 2 }])?;
+            let readable = (self.replies.as_fd(), PollFlags::IN);
+            let writable = (self.requests.as_fd(), PollFlags::OUT);
+            let is_ready = if self.outgoing.is_empty() {
+                self.process.pause(&[readable])?
+            } else {
+                self.process.pause(&[readable, writable])?
+            };
             // Asked before reading, so that a last reply is not missed.
             let ended = if is_ready {
                 None

@@ -3,7 +3,7 @@
 use super::batch::Batching;
 use super::log::Log;
 use super::sticky::StickyErrors;
-use super::{Identity, Manner, Outcome, Target, scratch};
+use super::{Identity, Manner, Outcome, Target, TimeLimit, scratch};
 use crate::base::error::{Error, Result};
 use crate::case::{Case, Pattern, Supports, recycle};
 use crate::oracle::{Call, Ending, FailureKind, Observation, Oracle, Verdict};
@@ -23,6 +23,7 @@ struct Judged {
     check_seconds: f64,
 }
 
+/// Whether a step runs alone or in a batch.
 enum Company {
     /// It may yet go in a batch.
     Open,
@@ -163,6 +164,7 @@ impl<'a> Lane<'a> {
                     return Ok(());
                 }
                 let began = Instant::now();
+                // The data is made on first use. Doing that here lets it be timed.
                 step.call.test();
                 trial.outcome.generate_seconds += began.elapsed().as_secs_f64();
                 session.send_ahead(&step.call, manner)?;
@@ -183,7 +185,9 @@ impl<'a> Lane<'a> {
         let members = self.steps().filter(is_open).take(size);
         let calls: Vec<Rc<Call>> = members.map(|step| Rc::clone(&step.call)).collect();
         let mut answers = Vec::new();
-        if let Some(session) = self.target.session().filter(|_| calls.len() > 1) {
+        if let Some(session) = self.target.session()
+            && calls.len() > 1
+        {
             let calls: Vec<&Call> = calls.iter().map(Rc::as_ref).collect();
             session.send_together(&calls, manner)?;
             while self.unanswered() > 0 {
@@ -226,7 +230,8 @@ impl<'a> Lane<'a> {
         if finished.is_err() || session.is_some_and(|session| session.is_bloated()) {
             self.reset();
         }
-        finished.map(|()| trial.map(|trial| trial.outcome).unwrap_or_default())
+        finished?;
+        Ok(trial.map(|trial| trial.outcome).unwrap_or_default())
     }
 
     fn finish_steps(&mut self, lookahead: usize, manner: Manner) -> Result<()> {
@@ -242,7 +247,11 @@ impl<'a> Lane<'a> {
             }
             self.send_ahead(lookahead, manner)?;
             let step = self.queue[0].steps.pop_front().expect("there is a step");
-            let first_time = previous.as_ref().filter(|_| step.is_repeat);
+            let first_time = if step.is_repeat {
+                previous.as_ref()
+            } else {
+                None
+            };
             let mut judged = match step.company {
                 Company::PassedInBatch(judged) => *judged,
                 _ => self.call_in_sound_process(&step.call, first_time, manner)?,
@@ -290,7 +299,8 @@ impl<'a> Lane<'a> {
         }
     }
 
-    /// An error straight after another may only be its echo, so it must come in a new process too.
+    /// An earlier error may have left the process broken, so an error straight after it is tried
+    /// again in a new process.
     fn call_in_sound_process(
         &mut self,
         call: &Call,
@@ -329,16 +339,10 @@ impl<'a> Lane<'a> {
         manner: Manner,
     ) -> Result<Judged> {
         let began = Instant::now();
-        let time_left = manner
-            .deadline
-            .map(|deadline| deadline.saturating_duration_since(began));
-        let cut = time_left.filter(|&left| left < manner.timeout);
-        if cut.is_some_and(|left| left.is_zero()) {
-            return Err(Error::OutOfTime);
-        }
-        let timeout = cut.unwrap_or(manner.timeout);
+        let limit = TimeLimit::new(manner.timeout, manner.deadline)?;
+        let timeout = limit.duration;
         let observation = self.target.observe(call, Manner { timeout, ..manner })?;
-        if cut.is_some() && matches!(observation.ending, Ending::TimedOut { .. }) {
+        if limit.is_cut && matches!(observation.ending, Ending::TimedOut { .. }) {
             return Err(Error::OutOfTime);
         }
         let waited = began.elapsed();
@@ -362,6 +366,7 @@ fn raised_error(verdict: &Verdict) -> Option<&str> {
     }
 }
 
+/// Hands the result's buffer back for reuse.
 fn discard(observation: Option<Observation>) {
     if let Some(Ending::Returned(reply)) = observation.map(|observation| observation.ending) {
         recycle(reply.result.data);

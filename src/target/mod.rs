@@ -22,6 +22,7 @@ mod sticky;
 mod survey;
 mod template;
 mod tester;
+mod time_limit;
 mod variant;
 mod worker;
 
@@ -39,6 +40,7 @@ pub use serve::{Refusal, options_from_environment, refuse_to_start, serve};
 pub use spec::{Program, TargetSpec};
 pub use survey::Absence;
 pub use tester::Tester;
+pub use time_limit::TimeLimit;
 pub use variant::Variation;
 
 use crate::base::error::Result;
@@ -71,9 +73,9 @@ pub trait Target {
                 // These are requests to a PopLibs binary, and no part of the convolution.
                 if whole.all_passes {
                     case.plan = None;
-                    case.partials = case
-                        .partials
-                        .filter(|_| self.identity().supports.declares(Tag::Partials));
+                    if !self.identity().supports.declares(Tag::Partials) {
+                        case.partials = None;
+                    }
                 }
                 calls.push(vec![case]);
             }

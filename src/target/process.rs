@@ -65,13 +65,15 @@ impl Child {
                     handle.wait_timeout(patience)
                 };
                 let status = output.ok()??.status;
-                Some(status.code().map_or_else(
-                    || Ended::Signalled(status.signal().unwrap_or(0)),
-                    Ended::Exited,
-                ))
+                Some(match status.code() {
+                    Some(code) => Ended::Exited(code),
+                    None => Ended::Signalled(status.signal().unwrap_or(0)),
+                })
             }
             Self::Forked { status, ended } => {
-                *ended = ended.or_else(|| read_status(status, patience));
+                if ended.is_none() {
+                    *ended = read_status(status, patience);
+                }
                 *ended
             }
         }
@@ -100,6 +102,7 @@ pub struct Process {
     /// It is killed if it holds more than this many bytes.
     pub memory_ceiling: Option<u64>,
     has_outgrown: bool,
+    /// When its memory was last held against the ceiling.
     weighed: Instant,
     scratch: Option<Scratch>,
 }
@@ -156,12 +159,14 @@ impl Launch {
                 )
             }
         };
-        output.iter().try_for_each(set_nonblocking)?;
+        if let Some(output) = &output {
+            set_nonblocking(output)?;
+        }
         for (name, value) in &self.environment {
-            expression = value.as_ref().map_or_else(
-                || expression.env_remove(name),
-                |value| expression.env(name, value),
-            );
+            expression = match value {
+                Some(value) => expression.env(name, value),
+                None => expression.env_remove(name),
+            };
         }
         let memory_limit = self.memory_limit;
         let expression = expression.unchecked().before_spawn(move |command| {
@@ -223,6 +228,7 @@ impl Process {
         self.child.ended(patience)
     }
 
+    /// Notes any stall, and kills the process if it is over its memory ceiling.
     fn look(&mut self) {
         self.stalls.look();
         if let Some(ceiling) = self.memory_ceiling
@@ -239,14 +245,13 @@ impl Process {
     /// Waits a tick at most for output or for one of `others`. Returns whether one of those is ready.
     pub(super) fn pause(&mut self, others: &[(BorrowedFd, PollFlags)]) -> Result<bool> {
         interrupt::check()?;
-        let watched = others.iter().copied().chain(
-            self.output
-                .as_ref()
-                .map(|output| (output.as_fd(), PollFlags::IN)),
-        );
-        let mut descriptors: Vec<PollFd> = watched
-            .map(|(descriptor, flags)| PollFd::from_borrowed_fd(descriptor, flags))
-            .collect();
+        let mut descriptors = Vec::new();
+        for &(descriptor, flags) in others {
+            descriptors.push(PollFd::from_borrowed_fd(descriptor, flags));
+        }
+        if let Some(output) = &self.output {
+            descriptors.push(PollFd::new(output, PollFlags::IN));
+        }
         // A signal only cuts the wait short.
         _ = poll(
             &mut descriptors,
@@ -260,10 +265,8 @@ impl Process {
                 .iter()
                 .any(|descriptor| !descriptor.revents().is_empty())
         };
-        let (is_ready, has_output) = (
-            has_events(&descriptors[..others.len()]),
-            has_events(&descriptors[others.len()..]),
-        );
+        let is_ready = has_events(&descriptors[..others.len()]);
+        let has_output = has_events(&descriptors[others.len()..]);
         self.look();
         if has_output {
             self.sweep_output();
@@ -272,8 +275,11 @@ impl Process {
     }
 
     pub fn sweep_output(&mut self) {
-        let (mut buffer, mut swept) = ([0; 16 << 10], 0);
-        while let Some(output) = self.output.as_mut().filter(|_| swept < MAX_SWEEP_BYTES) {
+        let mut buffer = [0; 16 << 10];
+        let mut swept = 0;
+        while swept < MAX_SWEEP_BYTES
+            && let Some(output) = &mut self.output
+        {
             match output.read(&mut buffer) {
                 Ok(0) => self.output = None,
                 Ok(count) => {
@@ -300,11 +306,13 @@ impl Process {
             } else {
                 self.look();
             }
-            if let Some(ended) = self.ended(if self.output.is_some() {
+            // While there is output to wait for, `pause` does the waiting.
+            let patience = if self.output.is_some() {
                 Duration::ZERO
             } else {
                 TICK
-            }) {
+            };
+            if let Some(ended) = self.ended(patience) {
                 self.sweep_output();
                 return Ok(ended);
             }
@@ -321,7 +329,9 @@ impl Process {
         how: Ended,
         timeout: Duration,
     ) -> Observation {
-        if let Some(ceiling) = self.memory_ceiling.filter(|_| self.has_outgrown) {
+        if self.has_outgrown
+            && let Some(ceiling) = self.memory_ceiling
+        {
             return Observation::new(Ending::Outgrew(ceiling));
         }
         let ending = match how {
@@ -338,8 +348,10 @@ impl Process {
     }
 
     fn signal(&self, signal: Signal) {
-        // It fails only if the group is already empty.
-        _ = Pid::from_raw(self.group as i32).map(|group| kill_process_group(group, signal));
+        if let Some(group) = Pid::from_raw(self.group as i32) {
+            // It fails only if the group is already empty.
+            _ = kill_process_group(group, signal);
+        }
     }
 }
 
@@ -351,9 +363,9 @@ impl Drop for Process {
         }
         self.signal(Signal::KILL);
         self.ended(KILL_GRACE);
-        self.scratch
-            .iter()
-            .for_each(|scratch| scratch.forget(self.group));
+        if let Some(scratch) = &self.scratch {
+            scratch.forget(self.group);
+        }
     }
 }
 

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 compile_error!("tensors are copied to and from the protocol's little-endian f32 as they are");
 
 pub const VERSION: u32 = 1;
+/// Tensors travel as f32, whatever the case's type.
+pub const VALUE_BYTES: usize = size_of::<f32>();
 /// Suits every vector instruction set.
 const SHARED_ALIGNMENT: usize = 64;
 
@@ -81,7 +83,7 @@ pub struct Placement {
 
 impl Placement {
     pub fn bytes(&self) -> usize {
-        4 * self.shape.iter().product::<usize>()
+        VALUE_BYTES * self.shape.iter().product::<usize>()
     }
 }
 
@@ -145,14 +147,12 @@ pub struct Response {
 
 impl<'a> Request<EveryKey<'a>> {
     pub fn new(id: u64, case: &'a Case, inputs: &Inputs, shared: Option<String>) -> Self {
-        let (mut end, alignment) = (
-            0,
-            if shared.is_some() {
-                SHARED_ALIGNMENT
-            } else {
-                4
-            },
-        );
+        let alignment = if shared.is_some() {
+            SHARED_ALIGNMENT
+        } else {
+            VALUE_BYTES
+        };
+        let mut end = 0;
         let mut place = |name: &str, shape: Vec<usize>| {
             let placement = Placement {
                 name: name.into(),
@@ -182,7 +182,10 @@ impl<'a> Request<EveryKey<'a>> {
     /// Appends the line, and the payload unless it is shared.
     pub fn write(&self, inputs: &Inputs, bytes: &mut Vec<u8>) {
         write_line(self, bytes);
-        for (_, tensor) in inputs.named().filter(|_| self.shared.is_none()) {
+        if self.shared.is_some() {
+            return;
+        }
+        for (_, tensor) in inputs.named() {
             bytes.extend_from_slice(bytemuck::cast_slice(&tensor.data));
         }
     }

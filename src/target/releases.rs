@@ -100,8 +100,9 @@ impl Releases {
                     .chars()
                     .all(|c| c.is_ascii_alphanumeric() || ".+".contains(c))
         };
-        let newest_first = line.unwrap_or_default().trim().rsplit(", ");
-        Ok(newest_first.filter(is_plain).map(String::from).collect())
+        // pip lists the newest first.
+        let oldest_first = line.unwrap_or_default().trim().rsplit(", ");
+        Ok(oldest_first.filter(is_plain).map(String::from).collect())
     }
 
     pub fn is_installed(&self, version: &str) -> bool {
@@ -138,7 +139,8 @@ impl Releases {
 
     fn environment(&self, name: &str, fill: impl Fn(&Path) -> Result<()>) -> Result<PathBuf> {
         let root = self.directory.join(name);
-        let (python, ready) = (root.join("bin/python"), root.join(READY));
+        let python = root.join("bin/python");
+        let ready = root.join(READY);
         let cannot_write = |cause| Error::writing(&self.directory, cause);
         std::fs::create_dir_all(&self.directory).map_err(cannot_write)?;
         let lock = File::create(self.directory.join("lock")).map_err(cannot_write)?;

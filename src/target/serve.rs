@@ -1,6 +1,6 @@
 //! The worker's side of the protocol, for implementations written in Rust.
 
-use super::protocol::{self, Hello, Request, Response, Status};
+use super::protocol::{self, Hello, Placement, Request, Response, Status, VALUE_BYTES};
 use crate::case::{Case, Inputs, Supports, Tensor};
 use crate::oracle::Reply;
 use serde_json::Value;
@@ -67,7 +67,7 @@ fn inherited(descriptor: RawFd) -> io::Result<File> {
 }
 
 fn send(replies: &mut File, message: &impl serde::Serialize, payload: &[f32]) -> io::Result<()> {
-    let mut bytes = Vec::with_capacity(256 + 4 * payload.len());
+    let mut bytes = Vec::with_capacity(256 + VALUE_BYTES * payload.len());
     protocol::write_line(message, &mut bytes);
     bytes.extend_from_slice(bytemuck::cast_slice(payload));
     replies.write_all(&bytes)
@@ -85,6 +85,35 @@ pub fn refuse_to_start(cause: String) -> io::Result<()> {
     )
 }
 
+/// From the shared file if there is one, else from the payload that follows the request's line.
+fn read_inputs(
+    tensors: &[Placement],
+    shared: Option<&File>,
+    requests: &mut impl Read,
+) -> io::Result<Inputs> {
+    let mut inputs = Inputs::default();
+    for place in tensors {
+        let mut data = vec![0.0_f32; place.bytes() / VALUE_BYTES];
+        let bytes = bytemuck::cast_slice_mut(&mut data);
+        match shared {
+            Some(file) => file.read_exact_at(bytes, place.offset as u64)?,
+            None => requests.read_exact(bytes)?,
+        }
+        let shape = place.shape.clone();
+        inputs.insert(&place.name, Tensor { shape, data });
+    }
+    Ok(inputs)
+}
+
+/// The tensor's shape, or only its length if its data does not fit that shape.
+fn true_shape(tensor: &Tensor) -> Vec<usize> {
+    if tensor.data.len() == tensor.shape.iter().product::<usize>() {
+        tensor.shape.clone()
+    } else {
+        vec![tensor.data.len()]
+    }
+}
+
 pub fn serve(
     name: &str,
     version: &str,
@@ -94,39 +123,23 @@ pub fn serve(
     // Checked first: the duplicate of 3 would otherwise take the number 4.
     let mut replies = inherited(REPLIES)?;
     let mut requests = BufReader::with_capacity(64 << 10, inherited(REQUESTS)?);
-    let (name, version, supports) = (name.into(), version.into(), serde_json::to_value(supports)?);
-    send(
-        &mut replies,
-        &Hello {
-            protocol: protocol::VERSION,
-            name,
-            version,
-            supports,
-            shared_memory: true,
-            ..Hello::default()
-        },
-        &[],
-    )?;
+    let hello = Hello {
+        protocol: protocol::VERSION,
+        name: name.into(),
+        version: version.into(),
+        supports: serde_json::to_value(supports)?,
+        shared_memory: true,
+        ..Hello::default()
+    };
+    send(&mut replies, &hello, &[])?;
     let mut line = String::new();
     while requests.read_line(&mut line)? > 0 {
         let request: Request<Value> = serde_json::from_str(&std::mem::take(&mut line))?;
-        let shared = request
-            .shared
-            .as_ref()
-            .map(|path| File::options().read(true).write(true).open(path))
-            .transpose()?;
-        let mut inputs = Inputs::default();
-        for place in &request.tensors {
-            let mut data = vec![0.0; place.bytes() / 4];
-            match &shared {
-                Some(file) => {
-                    file.read_exact_at(bytemuck::cast_slice_mut(&mut data), place.offset as u64)?
-                }
-                None => requests.read_exact(bytemuck::cast_slice_mut(&mut data))?,
-            }
-            let shape = place.shape.clone();
-            inputs.insert(&place.name, Tensor { shape, data });
-        }
+        let shared = match &request.shared {
+            Some(path) => Some(File::options().read(true).write(true).open(path)?),
+            None => None,
+        };
+        let inputs = read_inputs(&request.tensors, shared.as_ref(), &mut requests)?;
         let started = Instant::now();
         let reply = match Case::from_known_keys(request.case) {
             Ok(case) => call_guarded(kernel, &case, &inputs),
@@ -142,34 +155,29 @@ pub fn serve(
         let mut payload = Vec::new();
         match reply {
             Err(Refusal::Unsupported(message)) => {
-                (response.status, response.message) = (Status::Unsupported, message)
+                response.status = Status::Unsupported;
+                response.message = message;
             }
             Err(Refusal::Error(message)) => {
-                (response.status, response.message) = (Status::Error, message)
+                response.status = Status::Error;
+                response.message = message;
             }
-            Ok(Reply {
-                result,
-                outputs,
-                damaged,
-                ..
-            }) => {
-                response.outputs = outputs;
-                let is_whole = result.data.len() == result.shape.iter().product::<usize>();
-                (response.shape, response.damaged) = (
-                    if is_whole {
-                        result.shape
+            Ok(reply) => {
+                response.outputs = reply.outputs;
+                response.damaged = reply.damaged;
+                response.shape = true_shape(&reply.result);
+                // A result of the wrong shape is reported by its shape alone.
+                if response.shape == request.result.shape {
+                    let values = reply.result.data;
+                    if let Some(file) = &shared {
+                        file.write_all_at(
+                            bytemuck::cast_slice(&values),
+                            request.result.offset as u64,
+                        )?;
                     } else {
-                        vec![result.data.len()]
-                    },
-                    damaged,
-                );
-                match &shared {
-                    _ if response.shape != request.result.shape => {}
-                    Some(file) => file.write_all_at(
-                        bytemuck::cast_slice(&result.data),
-                        request.result.offset as u64,
-                    )?,
-                    None => (response.bytes, payload) = (4 * result.data.len(), result.data),
+                        response.bytes = VALUE_BYTES * values.len();
+                        payload = values;
+                    }
                 }
             }
         }

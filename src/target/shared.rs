@@ -54,13 +54,11 @@ impl SharedFile {
         // Marks the result as unwritten, or a repeated case could pass on the last one's answer.
         self.file
             .write_all_at(&f32::NAN.to_le_bytes(), result.offset as u64)?;
-        inputs
-            .named()
-            .zip(tensors)
-            .try_for_each(|((_, tensor), place)| {
-                self.file
-                    .write_all_at(bytemuck::cast_slice(&tensor.data), place.offset as u64)
-            })
+        for ((_, tensor), place) in inputs.named().zip(tensors) {
+            self.file
+                .write_all_at(bytemuck::cast_slice(&tensor.data), place.offset as u64)?;
+        }
+        Ok(())
     }
 
     pub fn read(&self, place: &Placement, values: &mut [f32]) -> io::Result<()> {
@@ -70,17 +68,15 @@ impl SharedFile {
 
     /// The names of the inputs that no longer hold what we wrote.
     pub fn changed(&self, inputs: &Inputs, tensors: &[Placement]) -> io::Result<Vec<String>> {
-        let (mut changed, mut buffer) = (Vec::new(), [0; COMPARE_BYTES]);
+        let mut changed = Vec::new();
+        let mut buffer = [0; COMPARE_BYTES];
         for ((name, tensor), place) in inputs.named().zip(tensors) {
-            for (index, written) in bytemuck::cast_slice::<f32, u8>(&tensor.data)
-                .chunks(COMPARE_BYTES)
-                .enumerate()
-            {
-                self.file.read_exact_at(
-                    &mut buffer[..written.len()],
-                    (place.offset + index * COMPARE_BYTES) as u64,
-                )?;
-                if buffer[..written.len()] != *written {
+            let bytes: &[u8] = bytemuck::cast_slice(&tensor.data);
+            for (index, written) in bytes.chunks(COMPARE_BYTES).enumerate() {
+                let present = &mut buffer[..written.len()];
+                let offset = place.offset + index * COMPARE_BYTES;
+                self.file.read_exact_at(present, offset as u64)?;
+                if present != written {
                     changed.push(name.to_owned());
                     break;
                 }

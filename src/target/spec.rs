@@ -1,5 +1,6 @@
 //! Which target to run and how, as a run records it.
 
+use super::log::{LOG_LIMIT_FOR_RULES, Log};
 use super::variant::{Variant, Variation};
 use super::{BinaryOptions, Entry, GuardPages, Launch, adapters, memory};
 use crate::base::error::{Error, Result};
@@ -53,6 +54,33 @@ pub enum Program {
         path: String,
         options: Box<BinaryOptions>,
     },
+}
+
+impl Program {
+    fn flags(&self) -> Vec<String> {
+        match self {
+            Self::Builtin => vec!["--target".into(), "builtin".into()],
+            Self::Library { name, python } => python_target_flags(name, python),
+            Self::Adapter { path, python } => python_target_flags(&path.to_string_lossy(), python),
+            Self::Kernel {
+                reference, python, ..
+            } => python_target_flags(reference, python),
+            Self::Worker { command } => vec!["--worker".into(), command.clone()],
+            Self::Binary { path, options } => {
+                let mut flags = vec!["--binary".into(), path.clone()];
+                flags.extend(options.flags());
+                flags
+            }
+        }
+    }
+}
+
+fn python_target_flags(target: &str, python: &str) -> Vec<String> {
+    let mut flags = vec!["--target".into(), target.into()];
+    if python != adapters::DEFAULT_PYTHON {
+        flags.extend(["--python".into(), python.into()]);
+    }
+    flags
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -134,7 +162,8 @@ impl TargetSpec {
 
     /// The choice in force for this program.
     pub fn guard_pages(&self) -> GuardPages {
-        // The built-in target is safe Rust, and a binary that starts for each case would spend its slots on that.
+        // The built-in target is safe Rust. A binary starts anew for each case, and would spend the
+        // allocator's slots on starting.
         let is_spared = matches!(self.program, Program::Builtin | Program::Binary { .. });
         match self.guard_pages {
             _ if self.sets("LD_PRELOAD") => GuardPages::Off,
@@ -149,7 +178,18 @@ impl TargetSpec {
     }
 
     pub(super) fn memory_ceiling(&self, cases: &[Case]) -> Option<u64> {
-        memory::ceiling(cases).filter(|_| self.memory_limit.is_none())
+        if self.memory_limit.is_some() {
+            return None;
+        }
+        memory::ceiling(cases)
+    }
+
+    pub(super) fn log_limit(&self) -> usize {
+        if self.rules.is_empty() {
+            Log::USUAL_LIMIT
+        } else {
+            LOG_LIMIT_FOR_RULES
+        }
     }
 
     /// The label and the spec of each variant. With no variations, that is this spec with no label.
@@ -221,55 +261,31 @@ impl TargetSpec {
         serde_json::json!(options).to_string()
     }
 
-    /// The flags that choose this program, as a user would type them.
+    /// The flags that choose this program and its settings, as a user would type them.
     pub fn flags(&self) -> Vec<String> {
-        let with_python = |target: String, python: &String| {
-            let python =
-                (python != adapters::DEFAULT_PYTHON).then(|| ["--python".into(), python.clone()]);
-            ["--target".into(), target]
-                .into_iter()
-                .chain(python.into_iter().flatten())
-                .collect()
-        };
-        let mut flags: Vec<String> = match &self.program {
-            Program::Builtin => vec!["--target".into(), "builtin".into()],
-            Program::Library { name, python } => with_python(name.clone(), python),
-            Program::Adapter { path, python } => {
-                with_python(path.to_string_lossy().into_owned(), python)
-            }
-            Program::Kernel {
-                reference, python, ..
-            } => with_python(reference.clone(), python),
-            Program::Worker { command } => vec!["--worker".into(), command.clone()],
-            Program::Binary { path, options } => ["--binary".into(), path.clone()]
-                .into_iter()
-                .chain(options.flags())
-                .collect(),
-        };
-        flags.extend(
-            self.options
-                .iter()
-                .flat_map(|(key, value)| ["--target-opt".into(), format!("{key}={value}")]),
-        );
+        let mut flags = self.program.flags();
+        for (key, value) in &self.options {
+            flags.extend(["--target-opt".into(), format!("{key}={value}")]);
+        }
         for (name, value) in &self.environment {
             flags.extend(["--env".into(), format!("{name}={value}")]);
         }
         flags.extend(self.variations.iter().flat_map(Variation::flags));
-        flags.extend(
-            self.rule_files
-                .iter()
-                .flat_map(|file| ["--expect".into(), file.clone()]),
-        );
-        flags.extend(
-            self.memory_limit
-                .into_iter()
-                .flat_map(|bytes| ["--memory-limit".into(), bytes.to_string()]),
-        );
+        for file in &self.rule_files {
+            flags.extend(["--expect".into(), file.clone()]);
+        }
+        if let Some(bytes) = self.memory_limit {
+            flags.extend(["--memory-limit".into(), bytes.to_string()]);
+        }
         for promise in &self.ignored_promises {
             flags.extend(["--ignore-promise".into(), promise.to_string()]);
         }
-        flags.extend((!self.poisons_heap).then(|| "--no-poison".into()));
-        flags.extend(self.checks_heap.then(|| "--check-heap".into()));
+        if !self.poisons_heap {
+            flags.push("--no-poison".into());
+        }
+        if self.checks_heap {
+            flags.push("--check-heap".into());
+        }
         if let Some(choice) = self.guard_pages.to_possible_value()
             && self.guard_pages != GuardPages::Auto
         {
@@ -298,7 +314,9 @@ impl TargetSpec {
         for (name, value) in &self.environment {
             environment.push((name.clone(), Some(value.into())));
         }
-        environment.extend(artifacts.map(|path| ("CONVFUZZ_ARTIFACTS".into(), Some(path.into()))));
+        if let Some(path) = artifacts {
+            environment.push(("CONVFUZZ_ARTIFACTS".into(), Some(path.into())));
+        }
         Launch {
             command,
             environment,

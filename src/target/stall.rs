@@ -1,6 +1,6 @@
 //! Looks for signs that the machine, and not the target, caused a timeout or a kill.
 //!
-//! All but a frozen harness need Linux's `/proc`. Without a sign, nothing is excused.
+//! Every sign but a frozen harness is read from Linux's `/proc`. Without a sign, nothing is excused.
 
 use crate::base::ended::Ended;
 use rustix::process::Signal;

@@ -80,7 +80,9 @@ impl<'a> Tester<'a> {
 
     /// Ends the process, so that the next case meets a new one. Announced trials start again.
     pub fn reset(&mut self) {
-        self.lanes.iter_mut().for_each(|(_, lane)| lane.reset());
+        for (_, lane) in &mut self.lanes {
+            lane.reset();
+        }
     }
 
     /// Says that a trial is coming, so that it may start while earlier ones are checked.
@@ -116,7 +118,8 @@ impl<'a> Tester<'a> {
         })
     }
 
-    /// The first lane's failure, which lists the variants that fail alike and those that pass.
+    /// Joins the lanes' outcomes. The first failure stands for all, and lists the variants that fail
+    /// alike and those that pass.
     fn in_each_lane(
         &mut self,
         run: impl Fn(&mut Lane<'a>, Manner) -> Result<Outcome>,
@@ -125,23 +128,26 @@ impl<'a> Tester<'a> {
         for (label, lane) in &mut self.lanes {
             outcomes.push((label, run(lane, self.manner)?));
         }
-        let (mut passing, mut failing) = (Vec::new(), Vec::new());
-        let mut family = None;
+        let mut passing = Vec::new();
+        let mut failing = Vec::new();
+        let mut first_family = None;
         for (label, outcome) in outcomes.iter().filter(|(label, _)| !label.is_empty()) {
             match &outcome.verdict {
                 Verdict::Pass { .. } => passing.push(label.to_string()),
-                Verdict::Failed(failure)
-                    if *family.get_or_insert(failure.family()) == failure.family() =>
-                {
-                    failing.push(label.to_string())
+                Verdict::Failed(failure) => {
+                    let first_family = first_family.get_or_insert_with(|| failure.family());
+                    if *first_family == failure.family() {
+                        failing.push(label.to_string());
+                    }
                 }
-                Verdict::Failed(_) | Verdict::Unsupported(_) => {}
+                Verdict::Unsupported(_) => {}
             }
         }
         let outcomes = outcomes.into_iter().map(|(_, outcome)| outcome);
         let mut outcome = outcomes.reduce(Outcome::and).unwrap_or_default();
         if let Verdict::Failed(failure) = &mut outcome.verdict {
-            (failure.fails_under, failure.passes_under) = (failing, passing);
+            failure.fails_under = failing;
+            failure.passes_under = passing;
         }
         Ok(outcome)
     }

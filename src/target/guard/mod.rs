@@ -16,6 +16,12 @@ const MODE: u64 = 0;
 const HAS_GUARDED: u64 = 1;
 const IS_FULL: u64 = 2;
 
+// The bits of its `mode`.
+const AFTER: u8 = 1;
+const BEFORE: u8 = 2;
+const SMALL_BLOCKS: u8 = 4;
+const READABLE: u8 = 8;
+
 /// What `--guard-pages` asks for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -49,11 +55,17 @@ impl Guard {
 
     /// The allocator's `mode`.
     pub fn bits(self, allows_reads: bool) -> u8 {
-        let side = match self.side {
-            Side::After => 1,
-            Side::Before => 2,
+        let mut bits = match self.side {
+            Side::After => AFTER,
+            Side::Before => BEFORE,
         };
-        side | (u8::from(self.covers_small_blocks) << 2) | (u8::from(allows_reads) << 3)
+        if self.covers_small_blocks {
+            bits |= SMALL_BLOCKS;
+        }
+        if allows_reads {
+            bits |= READABLE;
+        }
+        bits
     }
 }
 
@@ -151,7 +163,8 @@ impl Switch {
     }
 
     fn write_mode(&mut self, mode: u8) {
-        if std::mem::replace(&mut self.mode, mode) != mode {
+        if self.mode != mode {
+            self.mode = mode;
             // The byte exists already, so the write cannot run out of room.
             _ = self.control.write_all_at(&[mode], MODE);
         }

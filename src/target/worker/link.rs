@@ -5,7 +5,7 @@ use crate::case::{EveryKey, Tensor, spare_buffer};
 use crate::oracle::Test;
 use crate::target::channel::{Channel, Lost, Received};
 use crate::target::memory;
-use crate::target::protocol::{Placement, Request, Response, Status};
+use crate::target::protocol::{Placement, Request, Response, Status, VALUE_BYTES};
 use crate::target::shared::SharedFile;
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -21,7 +21,14 @@ const REQUESTS_PER_GROWTH_CHECK: u64 = 64;
 struct Sent {
     id: u64,
     bytes: u64,
-    shared: Option<(SharedFile, Vec<Placement>, Placement)>,
+    shared: Option<SharedTensors>,
+}
+
+/// The shared file of a request, and where its tensors are in it.
+struct SharedTensors {
+    file: SharedFile,
+    inputs: Vec<Placement>,
+    result: Placement,
 }
 
 pub struct Answer {
@@ -66,29 +73,35 @@ impl Link {
 
     /// Two requests keep the worker busy. More smooth out uneven ones, while they are small.
     pub fn has_room(&self, depth: usize) -> bool {
-        self.sent.len() < depth
-            && (self.sent.len() < 2
-                || self.sent.iter().map(|sent| sent.bytes).sum::<u64>() < MAX_QUEUED_BYTES)
+        let queued_bytes: u64 = self.sent.iter().map(|sent| sent.bytes).sum();
+        self.sent.len() < depth && (self.sent.len() < 2 || queued_bytes < MAX_QUEUED_BYTES)
     }
 
     /// `together` goes with the first request of a batch.
     pub fn send(&mut self, test: &Test, together: Option<usize>) {
-        let (id, bytes) = (self.next_id, test.case.bytes());
+        let id = self.next_id;
         self.next_id += 1;
-        let shared =
-            (self.shares_memory && bytes >= MIN_SHARED_BYTES).then(|| self.share(id, test));
-        // Where the system refuses shared memory, the pipe is only slower.
-        self.shares_memory &= !matches!(shared, Some(Err(_)));
+        let bytes = test.case.bytes();
+        let mut shared = None;
+        if self.shares_memory && bytes >= MIN_SHARED_BYTES {
+            shared = self.share(id, test).ok();
+            // Where the system refuses shared memory, the pipe is only slower.
+            self.shares_memory = shared.is_some();
+        }
         let (file, mut request) = match shared {
-            Some(Ok((file, request))) => (Some(file), request),
-            _ => (None, Request::new(id, &test.case, test.inputs(), None)),
+            Some((file, request)) => (Some(file), request),
+            None => (None, Request::new(id, &test.case, test.inputs(), None)),
         };
         request.together = together;
         request.write(test.inputs(), &mut self.channel.outgoing);
         self.sent.push_back(Sent {
             id,
             bytes,
-            shared: file.map(|file| (file, request.tensors, request.result)),
+            shared: file.map(|file| SharedTensors {
+                file,
+                inputs: request.tensors,
+                result: request.result,
+            }),
         });
         self.channel.flush();
     }
@@ -100,22 +113,22 @@ impl Link {
     ) -> std::io::Result<(SharedFile, Request<EveryKey<'a>>)> {
         let mut file = self.spare_file(test.case.bytes())?;
         let request = Request::new(id, &test.case, test.inputs(), Some(file.path.clone()));
-        file.fill(test.inputs(), &request.tensors, &request.result)
-            .map(|()| (file, request))
+        file.fill(test.inputs(), &request.tensors, &request.result)?;
+        Ok((file, request))
     }
 
     /// The smallest file that is large enough, else the largest, so that few grow large.
     fn spare_file(&mut self, bytes: u64) -> std::io::Result<SharedFile> {
         self.spare_files.sort_by_key(|file| file.size);
+        if self.spare_files.is_empty() {
+            return SharedFile::create(&self.scratch);
+        }
+        let largest = self.spare_files.len() - 1;
         let fitting = self
             .spare_files
             .iter()
-            .position(|file| file.size as u64 >= bytes)
-            .or(self.spare_files.len().checked_sub(1));
-        fitting.map_or_else(
-            || SharedFile::create(&self.scratch),
-            |index| Ok(self.spare_files.remove(index)),
-        )
+            .position(|file| file.size as u64 >= bytes);
+        Ok(self.spare_files.remove(fitting.unwrap_or(largest)))
     }
 
     /// The answer to the oldest request, which was for `test`.
@@ -136,11 +149,9 @@ impl Link {
             data: Vec::new(),
         };
         let shape = test.case.result_shape();
-        let (length, has_result) = (
-            shape.iter().product::<usize>(),
-            response.status == Status::Ok && result.shape == shape,
-        );
-        let is_inline = has_result && response.bytes == 4 * length;
+        let length: usize = shape.iter().product();
+        let has_result = response.status == Status::Ok && result.shape == shape;
+        let is_inline = has_result && response.bytes == VALUE_BYTES * length;
         if is_inline {
             result.data = spare_buffer(length);
             if let Err(lost) = self
@@ -150,13 +161,13 @@ impl Link {
                 return Ok(Err(lost));
             }
         }
-        if let Some((file, tensors, place)) = shared {
+        if let Some(shared) = shared {
             let mut read = || {
                 if has_result && response.bytes == 0 {
                     result.data = spare_buffer(length);
-                    file.read(&place, &mut result.data)?;
+                    shared.file.read(&shared.result, &mut result.data)?;
                 }
-                file.changed(test.inputs(), &tensors)
+                shared.file.changed(test.inputs(), &shared.inputs)
             };
             let Ok(changed) = read() else {
                 return Ok(Err(Lost::Garbled("truncated the shared memory".into())));
@@ -164,7 +175,7 @@ impl Link {
             response.damaged.extend(changed);
             response.damaged.sort();
             response.damaged.dedup();
-            self.spare_files.push(file);
+            self.spare_files.push(shared.file);
         }
         Ok(Ok(Answer {
             is_in_step: is_inline || response.bytes == 0,
@@ -179,7 +190,10 @@ impl Link {
             return false;
         }
         self.next_growth_check = self.next_id + REQUESTS_PER_GROWTH_CHECK;
-        memory::resident(self.channel.process.id())
-            .is_some_and(|size| size > *self.first_size.get_or_insert(size) + MAX_GROWTH_BYTES)
+        let Some(size) = memory::resident(self.channel.process.id()) else {
+            return false;
+        };
+        let first_size = *self.first_size.get_or_insert(size);
+        size > first_size + MAX_GROWTH_BYTES
     }
 }

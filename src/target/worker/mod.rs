@@ -48,9 +48,12 @@ impl Worker {
         let hello = &started.hello;
         let tells_absence = hello.tells_absence;
         // Rules need to know which case a line of the log belongs to.
-        let (depth, most_together) = match (spec.rules.is_empty(), hello.pipeline) {
-            (true, true) => (PIPELINE_DEPTH, hello.together.clamp(1, MAX_TOGETHER)),
-            _ => (1, 1),
+        let may_send_ahead = spec.rules.is_empty() && hello.pipeline;
+        let depth = if may_send_ahead { PIPELINE_DEPTH } else { 1 };
+        let most_together = if may_send_ahead {
+            hello.together.clamp(1, MAX_TOGETHER)
+        } else {
+            1
         };
         let mut worker = Self {
             starter,
@@ -102,8 +105,10 @@ impl Worker {
             None => self.restart()?,
         };
         let allows_reads = self.identity.supports.reads_past_end;
-        let switch = self.starter.switch.as_mut().zip(manner.guard);
-        self.guarded_side = switch.map(|(switch, guard)| switch.set(guard, allows_reads));
+        self.guarded_side = match (&mut self.starter.switch, manner.guard) {
+            (Some(switch), Some(guard)) => Some(switch.set(guard, allows_reads)),
+            _ => None,
+        };
         Ok(link)
     }
 
@@ -175,8 +180,9 @@ impl Target for Worker {
         };
         process.sweep_output();
         (observation.log, observation.is_log_cut) = process.take_log();
-        let is_guarding = self.starter.switch.as_ref().is_some_and(Switch::is_at_work);
-        observation.guarded_side = self.guarded_side.filter(|_| is_guarding);
+        if self.starter.switch.as_ref().is_some_and(Switch::is_at_work) {
+            observation.guarded_side = self.guarded_side;
+        }
         if is_usable {
             self.link = Some(link);
         }
@@ -229,7 +235,9 @@ impl Session for Worker {
 
     fn reset(&mut self) {
         // A process that has run nothing yet is as good as a new one.
-        self.link.take_if(|link| link.is_used());
+        if self.link.as_ref().is_some_and(Link::is_used) {
+            self.link = None;
+        }
     }
 
     fn is_bloated(&mut self) -> bool {

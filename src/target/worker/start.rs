@@ -6,7 +6,6 @@ use crate::base::text;
 use crate::case::Supports;
 use crate::target::channel::{Channel, Lost};
 use crate::target::guard::Switch;
-use crate::target::log::{LOG_LIMIT_FOR_RULES, Log};
 use crate::target::protocol::{self, Hello};
 use crate::target::template::Template;
 use crate::target::{Identity, Launch, Program, Scratch, TargetSpec, library};
@@ -52,7 +51,9 @@ impl Starter {
     }
 
     pub fn start(&mut self) -> Result<Started> {
-        self.switch.iter_mut().for_each(Switch::turn_off);
+        if let Some(switch) = &mut self.switch {
+            switch.turn_off();
+        }
         let mut channel = self.new_process()?;
         let patience = self.patience();
         let greeting = channel.read_message::<Hello>(Instant::now() + patience)?;
@@ -85,7 +86,8 @@ impl Starter {
                 "it sent no greeting on descriptor 4 within {patience:?}; if it is only slow, raise --timeout"
             )),
             // A sanitizer refuses to start behind another preloaded library, and so does musl.
-            Err(Lost::Ended(_)) if !self.has_started && self.switch.take().is_some() => {
+            Err(Lost::Ended(_)) if !self.has_started && self.switch.is_some() => {
+                self.switch = None;
                 self.template = None;
                 return self.start();
             }
@@ -103,24 +105,22 @@ impl Starter {
     }
 
     fn new_process(&mut self) -> Result<Channel> {
-        let log_limit = if self.spec.rules.is_empty() {
-            Log::USUAL_LIMIT
-        } else {
-            LOG_LIMIT_FOR_RULES
-        };
+        let log_limit = self.spec.log_limit();
         if let Some(template) = &mut self.template {
             if let Some(channel) = template.fork(log_limit, &self.scratch)? {
                 return Ok(channel);
             }
             // Restarts are then only slower.
-            (self.template, self.template_point) = (None, None);
+            self.template = None;
+            self.template_point = None;
         }
         let mut launch = self.launch.clone();
-        launch.set(self.switch.iter().flat_map(Switch::variables));
-        launch.set(
-            self.template_point
-                .map(|point| ("CONVFUZZ_TEMPLATE", point.into())),
-        );
+        if let Some(switch) = &self.switch {
+            launch.set(switch.variables());
+        }
+        if let Some(point) = self.template_point {
+            launch.set([("CONVFUZZ_TEMPLATE", point.into())]);
+        }
         Channel::open(&launch, log_limit, &self.scratch)
     }
 
@@ -166,17 +166,19 @@ fn identity_of(hello: &Hello, spec: &TargetSpec) -> std::result::Result<Identity
 }
 
 fn cannot_start(program: &Program, cause: &str) -> Error {
-    let (name, advice) = match program {
-        Program::Library { name, .. } => {
-            let install = library(name)
-                .filter(|_| cause.contains("No module named"))
-                .map(|library| format!("\nTo install it: {}", library.install_command()));
-            (name.clone(), install.unwrap_or_default())
-        }
-        Program::Adapter { path, .. } => (path.display().to_string(), String::new()),
-        Program::Kernel { reference, .. } => (reference.clone(), String::new()),
-        Program::Worker { command } => (format!("the worker `{command}`"), String::new()),
-        Program::Builtin | Program::Binary { .. } => ("builtin".into(), String::new()),
+    let name = match program {
+        Program::Library { name, .. } => name.clone(),
+        Program::Adapter { path, .. } => path.display().to_string(),
+        Program::Kernel { reference, .. } => reference.clone(),
+        Program::Worker { command } => format!("the worker `{command}`"),
+        Program::Builtin | Program::Binary { .. } => "builtin".into(),
     };
-    Error::Environment(format!("cannot start {name}: {cause}{advice}"))
+    let mut message = format!("cannot start {name}: {cause}");
+    if let Program::Library { name, .. } = program
+        && let Some(library) = library(name)
+        && cause.contains("No module named")
+    {
+        message += &format!("\nTo install it: {}", library.install_command());
+    }
+    Error::Environment(message)
 }

@@ -8,7 +8,7 @@ use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::case::EveryKey;
 use crate::oracle::{FailureKind, Test, Tolerance};
-use crate::target::{Entry, Guard, Launch, Program, Scratch, Streams, guard};
+use crate::target::{Entry, Guard, Launch, Program, Scratch, Streams, TimeLimit, guard};
 use crate::triage::Finding;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -41,16 +41,19 @@ fn shows_poison(finding: &Finding) -> bool {
     })
 }
 
-/// The plainest first, unless it might fail only by luck.
+/// A script with no poisoned heap is plainer, so it comes first, unless it might fail only by luck.
 fn attempts(finding: &Finding, setting: &Setting, runs: u32) -> Vec<Attempt> {
     let attempt = |poison: &[(&str, &str)]| {
-        let own = setting.target.environment.iter();
-        let variables = own.map(|(name, value)| (name.as_str(), value.as_str()));
+        let mut environment = Map::new();
+        for &(name, value) in poison {
+            environment.insert(name.into(), value.into());
+        }
+        for (name, value) in &setting.target.environment {
+            environment.insert(name.clone(), value.as_str().into());
+        }
         let guard = finding.failure.guarded_side.map(Guard::thorough);
         Attempt {
-            environment: (poison.iter().copied().chain(variables))
-                .map(|(name, value)| (name.into(), value.into()))
-                .collect(),
+            environment,
             guard: guard.map(|guard| guard.bits(setting.identity.supports.reads_past_end)),
             runs,
         }
@@ -134,20 +137,17 @@ fn job(
     }))
 }
 
+/// How the process ended, and its output.
 fn run(
     launch: &Launch,
-    limit: Duration,
+    timeout: Duration,
     deadline: Option<Instant>,
     scratch: &Scratch,
 ) -> Result<(Ended, String)> {
-    let time_left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-    let cut = time_left.filter(|&left| left < limit);
-    if cut == Some(Duration::ZERO) {
-        return Err(Error::OutOfTime);
-    }
+    let limit = TimeLimit::new(timeout, deadline)?;
     let mut process = launch.start(Streams::Logged(LOG_LIMIT), Some(scratch))?;
-    match process.wait(Some(cut.unwrap_or(limit)))? {
-        Ended::TimedOut if cut.is_some() => Err(Error::OutOfTime),
+    match process.wait(Some(limit.duration))? {
+        Ended::TimedOut if limit.is_cut => Err(Error::OutOfTime),
         ended => Ok((ended, process.take_log().0)),
     }
 }
@@ -175,12 +175,12 @@ pub fn script(
         write(&directory.join("repro_guard.so"), guard::ALLOCATOR)?;
     }
 
-    let limit = PATIENCE.saturating_add(setting.target.timeout());
+    let timeout = PATIENCE.saturating_add(setting.target.timeout());
     let mut writer = setting
         .target
         .launch_for(Entry::Repro, &modules, &modules)?;
     writer.command.push(directory.clone().into());
-    let (ended, log) = run(&writer, limit, deadline, &scratch)?;
+    let (ended, log) = run(&writer, timeout, deadline, &scratch)?;
     if ended != Ended::Exited(0) {
         return Err(Error::Environment(format!(
             "writing it failed: {}",
@@ -189,7 +189,7 @@ pub fn script(
     }
 
     let path = directory.join("repro.py");
-    // The script gets no help from us, since it will get none from its reader.
+    // The script runs without the target's settings, as it will for whoever gets the report.
     let reader = Launch {
         command: vec![writer.command[0].clone(), path.clone().into()],
         environment: vec![("PYTHONDONTWRITEBYTECODE".into(), Some("1".into()))],
@@ -199,7 +199,7 @@ pub fn script(
     for index in 0..attempts.len() {
         std::fs::rename(directory.join(format!("{index}.py")), &path)
             .map_err(|cause| Error::writing(&path, cause))?;
-        let (ended, log) = run(&reader, limit, deadline, &scratch)?;
+        let (ended, log) = run(&reader, timeout, deadline, &scratch)?;
         problem = match ended {
             Ended::Exited(0) => "it passed when it was tried".into(),
             Ended::TimedOut => "it timed out when it was tried".into(),

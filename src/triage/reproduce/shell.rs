@@ -9,6 +9,9 @@ use crate::triage::Finding;
 use std::path::Path;
 
 const FUNCTIONS: &str = include_str!("../../../scripts/adapters/reproduce.sh");
+// How many of those functions, from the first on, each kind of script needs.
+const FUNCTIONS_FOR_BINARY: usize = 3;
+const FUNCTIONS_FOR_WORKER: usize = 5;
 const HERE: &str = "here=$(dirname \"$0\")\n";
 
 /// What went wrong, as comment lines. A target's text cannot leave the comment.
@@ -38,25 +41,18 @@ fn script(
     runs: u32,
 ) -> File {
     let mut text = format!("#!/bin/sh\n{}\n", header(finding, setting));
-    text.extend(
-        FUNCTIONS
-            .split("\n\n")
-            .skip(1)
-            .take(functions)
-            .map(|function| format!("{}\n\n", function.trim_end())),
-    );
+    for function in FUNCTIONS.split("\n\n").skip(1).take(functions) {
+        text += &format!("{}\n\n", function.trim_end());
+    }
     for (name, value) in setting.target.poison_variables() {
         text += &format!("export {name}={value}\n");
     }
     for (name, value) in &setting.target.environment {
         text += &format!("export {name}={}\n", quote(value));
     }
-    text.extend(
-        setting
-            .target
-            .memory_limit
-            .map(|bytes| format!("# shellcheck disable=SC3045\nulimit -d {}\n", bytes >> 10)),
-    );
+    if let Some(bytes) = setting.target.memory_limit {
+        text += &format!("# shellcheck disable=SC3045\nulimit -d {}\n", bytes >> 10);
+    }
     let body = if runs > 1 {
         format!("for _ in $(seq {runs}); do\n{body}done\n")
     } else {
@@ -95,15 +91,16 @@ pub fn for_binary(
             "limited {timeout} {program} {arguments}\nstatus=$?\n[ $status -eq 0 ] || [ $status -eq 77 ] || died $status\n"
         )
     };
+    let body: String = options
+        .invocations(&finding.failure.cases)
+        .map(command)
+        .collect();
     vec![script(
         finding,
         setting,
-        3,
+        FUNCTIONS_FOR_BINARY,
         "",
-        &options
-            .invocations(&finding.failure.cases)
-            .map(command)
-            .collect::<String>(),
+        &body,
         runs,
     )]
 }
@@ -121,40 +118,27 @@ pub fn for_worker(
         return through_replay(finding, setting);
     };
     let tests: Vec<&Test> = (0..calls).flat_map(|_| tests).collect();
-    let requests: Vec<u8> = tests
-        .iter()
-        .zip(0..)
-        .flat_map(|(test, id)| encode_request(id, &test.case, test.inputs()))
-        .collect();
+    let mut requests = Vec::new();
+    for (id, test) in tests.iter().enumerate() {
+        requests.extend(encode_request(id as u64, &test.case, test.inputs()));
+    }
     let expected = last.expected();
-    let line = |(index, want): (usize, &f32)| {
-        format!(
-            "{want} {} {}\n",
-            expected.tolerance(index),
-            u8::from(expected.may_be_special.contains(&index))
-        )
-    };
+    let mut wanted = String::new();
+    for (index, want) in expected.want.iter().enumerate() {
+        let may_be_special = u8::from(expected.may_be_special.contains(&index));
+        wanted += &format!("{want} {} {may_be_special}\n", expected.tolerance(index));
+    }
     let mut files = vec![
         File::new("requests.bin", &requests[..]),
-        File::new(
-            "want.txt",
-            expected
-                .want
-                .iter()
-                .enumerate()
-                .map(line)
-                .collect::<String>(),
-        ),
+        File::new("want.txt", wanted),
     ];
 
     let options = quote(&setting.target.options_json(Path::new(".")));
     let preamble = format!(
         "export CONVFUZZ_OPTIONS={options}\n{HERE}replies=$(mktemp -d)\ntrap 'rm -rf \"$replies\"' EXIT\n"
     );
-    let (timeout, shape) = (
-        setting.target.timeout_seconds,
-        quote(&serde_json::json!(last.case.result_shape()).to_string()),
-    );
+    let timeout = setting.target.timeout_seconds;
+    let shape = quote(&serde_json::json!(last.case.result_shape()).to_string());
     let ask = |name: &str, count: usize| {
         format!(
             "ask {timeout} {} \"$here/{name}.bin\" \"$replies/{name}\" {count} {shape}\n",
@@ -164,18 +148,12 @@ pub fn for_worker(
     let mut body =
         ask("requests", tests.len()) + "compare \"$replies/requests\" \"$here/want.txt\"\n";
     if finding.failure.kind == FailureKind::Nondeterministic {
-        files.push(File::new(
-            "twice.bin",
-            [
-                requests,
-                encode_request(tests.len() as u64, &last.case, last.inputs()),
-            ]
-            .concat(),
-        ));
+        let repeat = encode_request(tests.len() as u64, &last.case, last.inputs());
+        files.push(File::new("twice.bin", [requests, repeat].concat()));
         let result = |name: &str| {
             format!(
                 "\"$(tail -c {} \"$replies/{name}\" | cksum)\"",
-                4 * expected.want.len()
+                size_of::<f32>() * expected.want.len()
             )
         };
         body += &format!(
@@ -185,6 +163,16 @@ pub fn for_worker(
             result("twice")
         );
     }
-    files.insert(0, script(finding, setting, 5, &preamble, &body, runs));
+    files.insert(
+        0,
+        script(
+            finding,
+            setting,
+            FUNCTIONS_FOR_WORKER,
+            &preamble,
+            &body,
+            runs,
+        ),
+    );
     files
 }

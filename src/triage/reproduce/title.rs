@@ -61,15 +61,16 @@ fn is_implied(tag: Tag, tags: Tags) -> bool {
             tags.has(Tag::Qdq) || tags.has(Tag::PerChannel) || tags.has(Tag::XZeroPoint)
         }
         Tag::SecondReader => tags.has(Tag::SecondOutput),
-        Tag::PrePad => !(tags
-            & Tags::new(&[
+        Tag::PrePad => {
+            let kinds = [
                 Tag::PreCrop,
                 Tag::PadConstant,
                 Tag::PadReflect,
                 Tag::PadEdge,
                 Tag::PadCircular,
-            ]))
-        .is_empty(),
+            ];
+            kinds.into_iter().any(|kind| tags.has(kind))
+        }
         Tag::XLayout | Tag::WLayout | Tag::DyLayout => true,
         Tag::Padding => tags.has(Tag::AsymmetricPadding),
         Tag::Special => tags.has(Tag::SpecialWeights),
