@@ -24,7 +24,9 @@ pub struct Activities(Vec<Mutex<Option<Activity>>>);
 impl Activities {
     pub fn new(jobs: usize) -> Self {
         let activities = Self((0..jobs).map(|_| Mutex::default()).collect());
-        (0..jobs).for_each(|job| activities.set(job, Some(Task::Starting)));
+        for job in 0..jobs {
+            activities.set(job, Some(Task::Starting));
+        }
         activities
     }
 

@@ -65,10 +65,9 @@ impl Coverage {
 
     pub fn absorb(&mut self, other: &Self) {
         if !other.counts.is_empty() {
-            self.counts_mut()
-                .iter_mut()
-                .zip(&other.counts)
-                .for_each(|(count, more)| *count = count.saturating_add(*more));
+            for (count, &more) in self.counts_mut().iter_mut().zip(&other.counts) {
+                *count = count.saturating_add(more);
+            }
         }
     }
 

@@ -22,9 +22,10 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
     let mut draft = path.as_os_str().to_owned();
     draft.push(".tmp");
     let written = fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, path));
-    written
-        .inspect_err(|_| _ = fs::remove_file(&draft))
-        .map_err(|cause| Error::writing(path, cause))
+    if written.is_err() {
+        _ = fs::remove_file(&draft);
+    }
+    written.map_err(|cause| Error::writing(path, cause))
 }
 
 pub fn write_files(directory: &Path, files: &[reproduce::File]) -> Result<()> {
@@ -49,22 +50,22 @@ pub fn write_files(directory: &Path, files: &[reproduce::File]) -> Result<()> {
 fn is_unused(path: &Path) -> bool {
     // A run that was killed as it began leaves these.
     let is_leftover = |name: &std::ffi::OsStr| name == LOCK || name == "run.json.tmp";
-    path.read_dir().map_or(!path.exists(), |entries| {
-        entries
+    match path.read_dir() {
+        Ok(entries) => entries
             .flatten()
-            .all(|entry| is_leftover(&entry.file_name()))
-    })
+            .all(|entry| is_leftover(&entry.file_name())),
+        Err(_) => !path.exists(),
+    }
 }
 
 impl RunDirectory {
     pub fn lock(path: &Path) -> Result<Self> {
         let open = || {
-            fs::create_dir_all(path).and_then(|()| {
-                File::options()
-                    .create(true)
-                    .append(true)
-                    .open(path.join(LOCK))
-            })
+            fs::create_dir_all(path)?;
+            File::options()
+                .create(true)
+                .append(true)
+                .open(path.join(LOCK))
         };
         let lock = open().map_err(|cause| Error::writing(path, cause))?;
         match lock.try_lock() {
@@ -89,6 +90,7 @@ impl RunDirectory {
     /// Refuses a directory with anything in it, before any work is done.
     pub fn check_unused(path: &Path) -> Result<()> {
         if Self::holds_run(path) {
+            // A run that is still going gets the message about its lock instead.
             Self::lock(path)?;
             reject!(
                 "{} holds an earlier run; continue it with --resume, or remove it, or choose another --out",
@@ -164,7 +166,10 @@ impl InFlight {
         use std::io::Write;
         let mut line = [b' '; IN_FLIGHT_LINE];
         let mut free = &mut line[..IN_FLIGHT_LINE - 1];
-        seeds.for_each(|seed| _ = write!(free, "{seed} "));
+        for seed in seeds {
+            // What does not fit in the line is left out.
+            _ = write!(free, "{seed} ");
+        }
         line[IN_FLIGHT_LINE - 1] = b'\n';
         self.file
             .write_all_at(&line, (job * IN_FLIGHT_LINE) as u64)

@@ -52,7 +52,8 @@ fn each_entry(
 }
 
 pub fn read(directory: &Path) -> Result<Ledger> {
-    let (path, mut ledger) = (directory.join(NAME), Ledger::default());
+    let path = directory.join(NAME);
+    let mut ledger = Ledger::default();
     let apply = |entry: JournalEntry| {
         ledger.apply(&entry);
         Ok(())
@@ -93,27 +94,30 @@ fn rewrite(path: &Path, total: &Progress) -> io::Result<File> {
     let mut writer = BufWriter::new(File::create(&draft)?);
     each_entry(path, |entry| {
         if entry.has_records() {
-            writer.write_all(&line(&JournalEntry {
+            let records = JournalEntry {
                 progress: None,
                 ..entry
-            })?)
-        } else {
-            Ok(())
+            };
+            writer.write_all(&line(&records)?)?;
         }
+        Ok(())
     })?;
-    writer.write_all(&line(&JournalEntry {
+    let all_progress = JournalEntry {
         progress: Some(total.clone()),
         ..JournalEntry::default()
-    })?)?;
+    };
+    writer.write_all(&line(&all_progress)?)?;
     let file = writer.into_inner()?;
     file.sync_data()?;
-    std::fs::rename(&draft, path).map(|()| file)
+    std::fs::rename(&draft, path)?;
+    Ok(file)
 }
 
 impl Journal {
     /// Opens the journal for appending, with what it holds so far.
     pub fn open(directory: &Path) -> Result<(Self, Ledger)> {
-        let (path, ledger) = (directory.join(NAME), read(directory)?);
+        let path = directory.join(NAME);
+        let ledger = read(directory)?;
         // Rewriting drops a line that was cut off.
         let file = if path.exists() {
             rewrite(&path, &ledger.progress)
@@ -124,8 +128,9 @@ impl Journal {
     }
 
     fn at_end_of(file: io::Result<File>, path: PathBuf) -> Result<Self> {
-        let measured = file.and_then(|file| Ok((file.metadata()?.len(), file)));
-        let (length, file) = measured.map_err(|cause| Error::writing(&path, cause))?;
+        let cannot_write = |cause| Error::writing(&path, cause);
+        let file = file.map_err(cannot_write)?;
+        let length = file.metadata().map_err(cannot_write)?.len();
         Ok(Self {
             path,
             file,

@@ -6,7 +6,11 @@ use super::{RunDirectory, RunInfo, settle};
 use crate::base::error::{Result, reject};
 use crate::base::text;
 use crate::gate::{KnownFinding, Standing};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+const MAX_NAMED_SHARDS: usize = 50;
+/// Finding the commonest campaign compares every pair of runs, so only this many take part.
+const MAX_COMPARED_RUNS: usize = 64;
 
 /// All that a report is made from.
 pub struct Record {
@@ -41,77 +45,47 @@ pub struct Wanted<'a> {
     pub known: Option<&'a [KnownFinding]>,
 }
 
+/// One run's directory, and its `run.json`.
+struct Run {
+    directory: PathBuf,
+    info: RunInfo,
+}
+
 pub fn load(directories: &[PathBuf], wanted: Wanted) -> Result<Record> {
-    let mut runs: Vec<(PathBuf, RunInfo)> = Vec::new();
-    for directory in directories {
-        let info = RunInfo::read(directory)?;
-        let parts = info
-            .merged_from
-            .iter()
-            .map(|part| Ok((directory.join(part), RunInfo::read(&directory.join(part))?)))
-            .collect::<Result<Vec<_>>>()?;
-        runs.extend(if parts.is_empty() {
-            vec![(directory.clone(), info)]
-        } else {
-            parts
-        });
-    }
+    let mut runs = read_runs(directories)?;
     check_one_campaign(&runs)?;
-    runs.sort_by_key(|(_, info)| info.shard.index);
-    let Some((_, first)) = runs.first() else {
+    runs.sort_by_key(|run| run.info.shard.index);
+    let Some(first) = runs.first().map(|run| &run.info) else {
         reject!("name the directory of a run")
     };
-
     let known = wanted.known.unwrap_or(&first.known);
-    let is_present = |index: &u64| {
-        runs.binary_search_by_key(index, |(_, info)| info.shard.index)
-            .is_ok()
-    };
-    let missing_shards: Vec<u64> = (1..=first.shard.count)
-        .filter(|index| wanted.every_shard && !is_present(index))
-        .collect();
-    let mut shortfalls: Vec<String> = Vec::new();
-    if !missing_shards.is_empty() {
-        let names: Vec<String> = missing_shards
-            .iter()
-            .take(50)
-            .map(|index| format!("{index}/{}", first.shard.count))
-            .collect();
-        shortfalls.push(format!(
-            "missing {}: {}",
-            text::count(missing_shards.len(), "shard"),
-            names.join(", ")
-        ));
+
+    let mut missing_shards = Vec::new();
+    if wanted.every_shard {
+        for index in 1..=first.shard.count {
+            if runs
+                .binary_search_by_key(&index, |run| run.info.shard.index)
+                .is_err()
+            {
+                missing_shards.push(index);
+            }
+        }
     }
-    let (mut merged, mut jobs) = (
-        Ledger {
-            finished: true,
-            ..Ledger::default()
-        },
-        0,
-    );
-    for (directory, info) in &runs {
+    let mut shortfalls = Vec::new();
+    if !missing_shards.is_empty() {
+        shortfalls.push(describe_missing(&missing_shards, first.shard.count));
+    }
+
+    let mut merged = Ledger {
+        finished: true,
+        ..Ledger::default()
+    };
+    let mut jobs = 0;
+    for Run { directory, info } in &runs {
         let ledger = settle::read(directory, info, known)?;
         if !ledger.finished {
-            let planned = info
-                .planned
-                .map_or(String::new(), |planned| format!(" of {planned}"));
-            let seeds: Vec<String> = RunDirectory::seeds_in_flight(directory)
-                .iter()
-                .map(u64::to_string)
-                .collect();
-            let in_flight = if seeds.is_empty() {
-                String::new()
-            } else {
-                format!(", with seed {} in flight", seeds.join(", "))
-            };
-            shortfalls.push(format!(
-                "the run in {} is incomplete: it ended early, after {}{planned} cases{in_flight}",
-                directory.display(),
-                ledger.progress.cases()
-            ));
+            shortfalls.push(describe_unfinished(directory, info, &ledger));
         }
-
         join(&mut merged, ledger, jobs);
         jobs += info.jobs;
     }
@@ -121,38 +95,99 @@ pub fn load(directories: &[PathBuf], wanted: Wanted) -> Result<Record> {
             ..first.clone()
         },
         ledger: merged,
-        directories: runs.into_iter().map(|(directory, _)| directory).collect(),
+        directories: runs.into_iter().map(|run| run.directory).collect(),
         jobs,
         missing_shards,
         shortfalls,
     })
 }
 
-fn check_one_campaign(runs: &[(PathBuf, RunInfo)]) -> Result<()> {
-    // The campaign is the one that most of the directories agree on.
-    let agreeing = |(_, info): &&(PathBuf, RunInfo)| {
-        runs.iter()
-            .take(64)
-            .filter(|(_, other)| info.differs_from(other).is_none())
+/// A merged directory stands for its copies of the shards.
+fn read_runs(directories: &[PathBuf]) -> Result<Vec<Run>> {
+    let mut runs = Vec::new();
+    for directory in directories {
+        let info = RunInfo::read(directory)?;
+        if info.merged_from.is_empty() {
+            runs.push(Run {
+                directory: directory.clone(),
+                info,
+            });
+            continue;
+        }
+        for shard in &info.merged_from {
+            let directory = directory.join(shard);
+            let info = RunInfo::read(&directory)?;
+            runs.push(Run { directory, info });
+        }
+    }
+    Ok(runs)
+}
+
+fn describe_missing(missing_shards: &[u64], shard_count: u64) -> String {
+    let names: Vec<String> = missing_shards
+        .iter()
+        .take(MAX_NAMED_SHARDS)
+        .map(|index| format!("{index}/{shard_count}"))
+        .collect();
+    format!(
+        "missing {}: {}",
+        text::count(missing_shards.len(), "shard"),
+        names.join(", ")
+    )
+}
+
+fn describe_unfinished(directory: &Path, info: &RunInfo, ledger: &Ledger) -> String {
+    let planned = match info.planned {
+        Some(planned) => format!(" of {planned}"),
+        None => String::new(),
+    };
+    let seeds: Vec<String> = RunDirectory::seeds_in_flight(directory)
+        .iter()
+        .map(u64::to_string)
+        .collect();
+    let in_flight = if seeds.is_empty() {
+        String::new()
+    } else {
+        format!(", with seed {} in flight", seeds.join(", "))
+    };
+    format!(
+        "the run in {} is incomplete: it ended early, after {}{planned} cases{in_flight}",
+        directory.display(),
+        ledger.progress.cases()
+    )
+}
+
+/// The run that most of the others agree with. Of several such, the first.
+fn most_usual(runs: &[Run]) -> Option<&Run> {
+    let compared = &runs[..runs.len().min(MAX_COMPARED_RUNS)];
+    let agreeing = |run: &&Run| {
+        compared
+            .iter()
+            .filter(|other| run.info.differs_from(&other.info).is_none())
             .count()
     };
-    let Some((usual_directory, usual)) = runs.iter().take(64).rev().max_by_key(agreeing) else {
+    compared.iter().rev().max_by_key(agreeing)
+}
+
+fn check_one_campaign(runs: &[Run]) -> Result<()> {
+    let Some(usual) = most_usual(runs) else {
         return Ok(());
     };
-    let describe = |(directory, info): &(PathBuf, RunInfo)| {
-        let what = info.differs_from(usual)?;
-        Some(format!(
-            "{} is from another campaign than {}: it has a different {what}",
-            directory.display(),
-            usual_directory.display()
-        ))
-    };
-    let strangers: Vec<String> = runs.iter().filter_map(describe).collect();
+    let mut strangers = Vec::new();
+    for run in runs {
+        if let Some(what) = run.info.differs_from(&usual.info) {
+            strangers.push(format!(
+                "{} is from another campaign than {}: it has a different {what}",
+                run.directory.display(),
+                usual.directory.display()
+            ));
+        }
+    }
     if !strangers.is_empty() {
         reject!("{}", strangers.join("\n"));
     }
     let mut seen = std::collections::HashMap::new();
-    for (directory, info) in runs {
+    for Run { directory, info } in runs {
         if let Some(twin) = seen.insert(info.shard.index, directory) {
             reject!(
                 "{} and {} are both shard {}, which would count its cases twice",
@@ -165,13 +200,12 @@ fn check_one_campaign(runs: &[(PathBuf, RunInfo)]) -> Result<()> {
     Ok(())
 }
 
+/// Adds a shard's ledger, with its jobs numbered from `first_job` on.
 fn join(merged: &mut Ledger, mut shard: Ledger, first_job: usize) {
     shard.progress.done = Ranges::default();
-    shard
-        .progress
-        .spans
-        .iter_mut()
-        .for_each(|span| span.job += first_job);
+    for span in &mut shard.progress.spans {
+        span.job += first_job;
+    }
     shard.progress.averages = shard
         .progress
         .averages

@@ -6,6 +6,10 @@ use crate::base::error::{Result, reject};
 
 /// Longer campaigns are simulated in blocks of consecutive cases.
 const MAX_BLOCKS: u64 = 20_000;
+/// With many workers there are more blocks than that, so that their loads can even out.
+const BLOCKS_PER_WORKER: u64 = 16;
+/// However many workers there are.
+const BLOCK_CEILING: u64 = 1 << 20;
 pub const MAX_SHARDS: u64 = 4096;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -22,7 +26,11 @@ impl Strategy {
     pub const ALL: [Self; 3] = [Self::Even, Self::Cost, Self::Queue];
 
     pub fn name(self) -> &'static str {
-        ["even", "cost", "queue"][self as usize]
+        match self {
+            Self::Even => "even",
+            Self::Cost => "cost",
+            Self::Queue => "queue",
+        }
     }
 }
 
@@ -55,10 +63,8 @@ pub struct Model {
 impl Model {
     pub fn new(record: &Record, cores: Option<usize>) -> Result<Self> {
         let progress = &record.ledger.progress;
-        let (sampled, timed) = (
-            progress.costs.iter().map(|&cost| cost as f64).sum::<f64>(),
-            progress.cases().saturating_sub(progress.over_limit),
-        );
+        let sampled: f64 = progress.costs.iter().map(|&cost| cost as f64).sum();
+        let timed = progress.cases().saturating_sub(progress.over_limit);
         if sampled <= 0.0 || timed == 0 || progress.case_seconds <= 0.0 {
             reject!("the run has no timed cases to plan from");
         }
@@ -68,16 +74,17 @@ impl Model {
             .clamp(1.0, 2.0);
         let recorded_slowdown = (record.info.jobs as f64 * cores_per_job / recorded_cores).max(1.0);
         // The sample gives the spread of the costs, and the whole run their mean.
-        let scale = 1e9 * progress.case_seconds
-            / timed as f64
-            / (sampled / progress.costs.len() as f64)
-            / recorded_slowdown;
-        let running = progress.costs.iter().scan(0u64, |total, &cost| {
-            *total = total.saturating_add((cost as f64 * scale) as u64);
-            Some(*total)
-        });
+        let mean_nanoseconds = 1e9 * progress.case_seconds / timed as f64;
+        let sampled_mean = sampled / progress.costs.len() as f64;
+        let scale = mean_nanoseconds / sampled_mean / recorded_slowdown;
+        let mut totals = vec![0];
+        let mut total = 0u64;
+        for &cost in &progress.costs {
+            total = total.saturating_add((cost as f64 * scale) as u64);
+            totals.push(total);
+        }
         Ok(Self {
-            totals: [0].into_iter().chain(running).collect(),
+            totals,
             start_seconds: progress.start_seconds,
             triage_seconds: progress.triage_seconds / record.directories.len() as f64,
             cores_per_job,
@@ -99,21 +106,19 @@ impl Model {
             .saturating_mul(layout.jobs)
             .min(layout.cases)
             .max(1);
-        let blocks = layout
-            .cases
-            .min(MAX_BLOCKS.max(workers.saturating_mul(16)).min(1 << 20));
+        let most_blocks = workers
+            .saturating_mul(BLOCKS_PER_WORKER)
+            .clamp(MAX_BLOCKS, BLOCK_CEILING);
+        let blocks = layout.cases.min(most_blocks);
         let first_case =
             |block: u64| (u128::from(block) * u128::from(layout.cases) / u128::from(blocks)) as u64;
-        let cost = |block| {
-            u64::try_from(
-                self.cost_before(first_case(block + 1)) - self.cost_before(first_case(block)),
-            )
-            .unwrap_or(u64::MAX)
-        };
-        let (costs, workers): (Vec<u64>, _) = (
-            (0..blocks).map(cost).collect(),
-            workers.min(blocks) as usize,
-        );
+        let mut costs = Vec::new();
+        for block in 0..blocks {
+            let cost =
+                self.cost_before(first_case(block + 1)) - self.cost_before(first_case(block));
+            costs.push(u64::try_from(cost).unwrap_or(u64::MAX));
+        }
+        let workers = workers.min(blocks) as usize;
         let assignment = match strategy {
             Strategy::Even => (0..costs.len())
                 .map(|block| block * workers / costs.len())
@@ -122,43 +127,38 @@ impl Model {
             Strategy::Queue => give_to_least_loaded(&costs, 0..costs.len(), workers),
         };
         let slowdown = (layout.jobs as f64 * self.cores_per_job / self.cores).max(1.0);
-        let mut clocks =
-            vec![self.start_seconds * (layout.jobs as f64 / self.cores).max(1.0); workers];
-        let span = |((block, cost), job): ((u64, u64), usize)| {
+        let start_slowdown = (layout.jobs as f64 / self.cores).max(1.0);
+        let mut clocks = vec![self.start_seconds * start_slowdown; workers];
+        let mut spans = Vec::new();
+        for (block, job) in assignment.into_iter().enumerate() {
             let start = clocks[job];
-            clocks[job] += cost as f64 / 1e9 * slowdown;
-            Span {
+            clocks[job] += costs[block] as f64 / 1e9 * slowdown;
+            spans.push(Span {
                 job,
                 step: Step::All,
-                seed: first_case(block),
+                seed: first_case(block as u64),
                 start,
                 end: clocks[job],
-            }
-        };
-        (0..).zip(costs).zip(assignment).map(span).collect()
+            });
+        }
+        spans
     }
 
     fn seconds(&self, layout: Layout, strategy: Strategy) -> f64 {
+        let spans = self.schedule(layout, strategy);
+        let last_end = spans.iter().map(|span| span.end).fold(0.0, f64::max);
         // Every shard meets the same bugs, and one of its jobs examines them.
-        self.schedule(layout, strategy)
-            .iter()
-            .map(|span| span.end)
-            .fold(0.0, f64::max)
-            + self.triage_seconds / layout.jobs as f64
+        last_end + self.triage_seconds / layout.jobs as f64
     }
 
     pub fn predict(&self, layout: Layout, strategy: Strategy) -> Prediction {
-        let (seconds, alone) = (
-            self.seconds(layout, strategy),
-            self.seconds(
-                Layout {
-                    shards: 1,
-                    jobs: 1,
-                    ..layout
-                },
-                strategy,
-            ),
-        );
+        let seconds = self.seconds(layout, strategy);
+        let one_job = Layout {
+            shards: 1,
+            jobs: 1,
+            ..layout
+        };
+        let alone = self.seconds(one_job, strategy);
         Prediction {
             layout,
             strategy,
@@ -169,29 +169,16 @@ impl Model {
 
     /// The fewest shards that finish in time, if any number does.
     pub fn shards_to_fit(&self, cases: u64, jobs: u64, limit_seconds: f64) -> Option<Prediction> {
-        let fits = |shards: &u64| {
-            self.seconds(
-                Layout {
-                    cases,
-                    shards: *shards,
-                    jobs,
-                },
-                Strategy::Queue,
-            ) <= limit_seconds
+        let layout = |shards| Layout {
+            cases,
+            shards,
+            jobs,
         };
+        let fits = |shards| self.seconds(layout(shards), Strategy::Queue) <= limit_seconds;
         let counts: Vec<u64> = (1..=MAX_SHARDS).collect();
-        counts
-            .get(counts.partition_point(|shards| !fits(shards)))
-            .map(|&shards| {
-                self.predict(
-                    Layout {
-                        cases,
-                        shards,
-                        jobs,
-                    },
-                    Strategy::Queue,
-                )
-            })
+        let first_fitting = counts.partition_point(|&shards| !fits(shards));
+        let shards = *counts.get(first_fitting)?;
+        Some(self.predict(layout(shards), Strategy::Queue))
     }
 }
 

@@ -14,6 +14,8 @@ const MAX_REASONS: usize = 20;
 const MAX_KERNELS: usize = 200;
 const MAX_THROUGHPUT_BINS: usize = 120;
 const FIRST_BIN_SECONDS: f64 = 0.25;
+/// Far beyond any run. It keeps a damaged journal from overflowing the shift.
+const MAX_DOUBLINGS: u8 = 40;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -31,9 +33,16 @@ pub enum Step {
 
 impl Step {
     pub fn name(self) -> &'static str {
-        [
-            "fwd", "bwd", "wu", "all", "start", "generate", "check", "shrink",
-        ][self as usize]
+        match self {
+            Self::Fwd => "fwd",
+            Self::Bwd => "bwd",
+            Self::Wu => "wu",
+            Self::All => "all",
+            Self::Start => "start",
+            Self::Generate => "generate",
+            Self::Check => "check",
+            Self::Shrink => "shrink",
+        }
     }
 
     pub fn is_target(self) -> bool {
@@ -95,39 +104,39 @@ pub struct Throughput {
 
 impl Throughput {
     pub fn bin_seconds(&self) -> f64 {
-        FIRST_BIN_SECONDS * (1u64 << self.doublings.min(40)) as f64
+        FIRST_BIN_SECONDS * (1u64 << self.doublings.min(MAX_DOUBLINGS)) as f64
     }
 
     pub fn add(&mut self, seconds: f64, cases: u64) {
-        while seconds >= self.bin_seconds() * MAX_THROUGHPUT_BINS as f64 && self.doublings < 40 {
+        while seconds >= self.bin_seconds() * MAX_THROUGHPUT_BINS as f64
+            && self.doublings < MAX_DOUBLINGS
+        {
             self.double();
         }
-        let bin = self
-            .bins
-            .entry(((seconds / self.bin_seconds()) as u64).min(MAX_THROUGHPUT_BINS as u64))
-            .or_default();
+        let index = ((seconds / self.bin_seconds()) as u64).min(MAX_THROUGHPUT_BINS as u64);
+        let bin = self.bins.entry(index).or_default();
         *bin = bin.saturating_add(cases);
     }
 
     fn double(&mut self) {
         self.doublings += 1;
-        std::mem::take(&mut self.bins)
-            .into_iter()
-            .for_each(|(bin, cases)| *self.bins.entry(bin / 2).or_default() += cases);
+        for (bin, cases) in std::mem::take(&mut self.bins) {
+            *self.bins.entry(bin / 2).or_default() += cases;
+        }
     }
 
     fn absorb(&mut self, other: &Self) {
-        while self.doublings < other.doublings.min(40) {
+        while self.doublings < other.doublings.min(MAX_DOUBLINGS) {
             self.double();
         }
-        other
-            .bins
-            .iter()
-            .for_each(|(&bin, &cases)| self.add(bin as f64 * other.bin_seconds(), cases));
+        for (&bin, &cases) in &other.bins {
+            self.add(bin as f64 * other.bin_seconds(), cases);
+        }
     }
 
     pub fn counts(&self) -> Vec<u64> {
-        (0..self.bins.keys().next_back().map_or(0, |last| last + 1))
+        let end = self.bins.keys().next_back().map_or(0, |last| last + 1);
+        (0..end)
             .map(|bin| self.bins.get(&bin).copied().unwrap_or(0))
             .collect()
     }
@@ -241,12 +250,8 @@ impl Progress {
         self.harness_seconds += other.harness_seconds;
         self.case_seconds += other.case_seconds;
         self.triage_seconds += other.triage_seconds;
-        self.costs.extend(
-            other
-                .costs
-                .iter()
-                .take(MAX_COSTS.saturating_sub(self.costs.len())),
-        );
+        let room = MAX_COSTS.saturating_sub(self.costs.len());
+        self.costs.extend(other.costs.iter().take(room));
         self.spans.extend(&other.spans);
         if self.spans.len() > MAX_SPANS {
             self.spans

@@ -25,9 +25,11 @@ impl Ranges {
         let mut all = [&self.0[..], &other.0].concat();
         all.sort_unstable();
         self.0.clear();
-        all.into_iter()
-            .filter(|(start, end)| start < end)
-            .for_each(|(start, end)| self.insert(start, end));
+        for (start, end) in all {
+            if start < end {
+                self.insert(start, end);
+            }
+        }
     }
 
     /// One past the last position.
@@ -41,20 +43,20 @@ impl Ranges {
 
     /// The first position from `position` on that is not in the set.
     pub fn next_gap(&self, position: u64) -> u64 {
-        let containing = self
-            .0
-            .get(self.0.partition_point(|&(_, end)| end <= position))
-            .filter(|(start, _)| *start <= position);
-        containing.map_or(position, |&(_, end)| end)
+        let index = self.0.partition_point(|&(_, end)| end <= position);
+        match self.0.get(index) {
+            Some(&(start, end)) if start <= position => end,
+            _ => position,
+        }
     }
 }
 
 impl FromIterator<u64> for Ranges {
     fn from_iter<I: IntoIterator<Item = u64>>(positions: I) -> Self {
         let mut ranges = Self::default();
-        positions
-            .into_iter()
-            .for_each(|position| ranges.insert(position, position + 1));
+        for position in positions {
+            ranges.insert(position, position + 1);
+        }
         ranges
     }
 }

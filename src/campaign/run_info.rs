@@ -187,72 +187,64 @@ fn flag(name: &str, value: impl ToString) -> [String; 2] {
 }
 
 fn selection_flags(selection: &Selection) -> Vec<String> {
-    let mut flags: Vec<String> = selection
-        .from
-        .iter()
-        .flat_map(|path| flag("from", path.display()))
-        .collect();
+    let mut flags = Vec::new();
+    for path in &selection.from {
+        flags.extend(flag("from", path.display()));
+    }
     for size in &selection.models.sizes {
         flags.extend(flag("size", size));
     }
     if flags.is_empty() {
         flags.extend(flag("space", selection.space.name()));
     }
-    flags.extend(
-        selection
-            .only
-            .iter()
-            .flat_map(|condition| flag("only", condition)),
-    );
-    flags.extend(
-        selection
-            .max_macs
-            .into_iter()
-            .flat_map(|macs| flag("max-macs", macs)),
-    );
-    flags.extend(
-        selection
-            .memory_budget
-            .into_iter()
-            .flat_map(|bytes| flag("memory-budget", bytes)),
-    );
-    flags.extend(
-        [
-            (selection.mutate, "--mutate"),
-            (selection.huge, "--huge"),
-            (selection.models.own_weights, "--own-weights"),
-        ]
-        .into_iter()
-        .filter(|(is_set, _)| *is_set)
-        .map(|(_, name)| name.into()),
-    );
+    for condition in &selection.only {
+        flags.extend(flag("only", condition));
+    }
+    if let Some(macs) = selection.max_macs {
+        flags.extend(flag("max-macs", macs));
+    }
+    if let Some(bytes) = selection.memory_budget {
+        flags.extend(flag("memory-budget", bytes));
+    }
+    if selection.mutate {
+        flags.push("--mutate".into());
+    }
+    if selection.huge {
+        flags.push("--huge".into());
+    }
+    if selection.models.own_weights {
+        flags.push("--own-weights".into());
+    }
     flags
 }
 
 fn classic_flags(options: &ClassicOptions, target: &TargetSpec) -> Vec<String> {
     let type_name = crate::format::poplibs::type_name;
-    let flags = [
-        // Named even when it is the default, if the environment could say otherwise.
-        (options.rng == Generator::Python).then(|| flag("rng", "python")),
-        (options.rng == Generator::Chacha && std::env::var_os("CONVFUZZ_RNG").is_some())
-            .then(|| flag("rng", "chacha")),
-        (options.num_convs != 1).then(|| flag("num-convs", options.num_convs)),
-        options
-            .tiles_per_ipu
-            .map(|tiles| flag("tiles-per-ipu", tiles)),
-        options
-            .input_type
-            .map(|dtype| flag("input-type", type_name(dtype))),
-        options
-            .partials_type
-            .map(|dtype| flag("partials-type", type_name(dtype))),
-        (options.with_quarter && target.binary_options().is_none())
-            .then(|| flag("device-type", "Sim21")),
-    ];
+    let mut flags = Vec::new();
+    if options.rng == Generator::Python {
+        flags.extend(flag("rng", "python"));
+    }
+    // The default is named too, if the environment could say otherwise.
+    if options.rng == Generator::Chacha && std::env::var_os("CONVFUZZ_RNG").is_some() {
+        flags.extend(flag("rng", "chacha"));
+    }
+    if options.num_convs != 1 {
+        flags.extend(flag("num-convs", options.num_convs));
+    }
+    if let Some(tiles) = options.tiles_per_ipu {
+        flags.extend(flag("tiles-per-ipu", tiles));
+    }
+    if let Some(dtype) = options.input_type {
+        flags.extend(flag("input-type", type_name(dtype)));
+    }
+    if let Some(dtype) = options.partials_type {
+        flags.extend(flag("partials-type", type_name(dtype)));
+    }
+    if options.with_quarter && target.binary_options().is_none() {
+        flags.extend(flag("device-type", "Sim21"));
+    }
+    if options.large {
+        flags.push("--large".into());
+    }
     flags
-        .into_iter()
-        .flatten()
-        .flatten()
-        .chain(options.large.then(|| "--large".into()))
-        .collect()
 }

@@ -14,6 +14,8 @@ const ALLOWANCE_SECONDS: f64 = 20.0;
 /// With a time limit, this much of triage's time is there from the start. The rest comes bit by bit,
 /// so that a late bug still gets some.
 const EARLY_SHARE: f64 = 0.5;
+/// Triage starts nothing once it has used this much of its time, since it could not finish.
+const LATEST_START_SHARE: f64 = 0.9;
 /// After the last case of a run whose triage has no deadline, nothing new is started beyond this.
 const FINAL_TRIAGE: Duration = Duration::from_secs(60);
 
@@ -46,10 +48,12 @@ impl Schedule {
             left.and_then(|left| Some(began.checked_add(left)?.max(ready.checked_add(left / 2)?)));
         // A run that is resumed with its time up is there to finish what was left.
         let is_bounded = last_case.is_some() && left != Some(Duration::ZERO);
-        let grace = terms
-            .seconds
-            .filter(|_| is_bounded && !terms.finishes_triage)
-            .map(|limit| Duration::from_secs_f64((GRACE_SHARE * limit).max(LEAST_GRACE_SECONDS)));
+        let grace = match terms.seconds {
+            Some(limit) if is_bounded && !terms.finishes_triage => Some(Duration::from_secs_f64(
+                (GRACE_SHARE * limit).max(LEAST_GRACE_SECONDS),
+            )),
+            _ => None,
+        };
         Self {
             began,
             jobs: terms.jobs as f64,
@@ -89,12 +93,14 @@ impl Schedule {
 
     /// Whether to examine a failure between cases, after `spent` seconds of triage.
     pub fn has_triage_budget(&self, spent: f64) -> bool {
+        if self.triage_share == 0.0 {
+            return false;
+        }
         let earned = self.triage_share * self.jobs * self.began.elapsed().as_secs_f64();
         match self.triage_seconds() {
-            _ if self.triage_share == 0.0 => false,
-            // The last tenth would only start what it cannot finish.
             Some(total) => {
-                spent < (EARLY_SHARE * total + (1.0 - EARLY_SHARE) * earned).min(0.9 * total)
+                let available = EARLY_SHARE * total + (1.0 - EARLY_SHARE) * earned;
+                spent < available.min(LATEST_START_SHARE * total)
             }
             None => spent <= ALLOWANCE_SECONDS + earned,
         }

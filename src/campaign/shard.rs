@@ -90,38 +90,41 @@ pub fn give_to_least_loaded(
     let mut assignment = vec![0; costs.len()];
     for index in order {
         if let Some(mut lightest) = loads.peek_mut() {
-            assignment[index] = lightest.0.1;
-            lightest.0.0 = lightest.0.0.saturating_add(costs[index]);
+            let Reverse((load, bin)) = &mut *lightest;
+            assignment[index] = *bin;
+            *load = load.saturating_add(costs[index]);
         }
     }
     assignment
 }
 
+/// In MACs. Cases over the limits do not run, so they add nothing.
+fn cost_of_trial(sampler: &Sampler, index: u64) -> Result<u64> {
+    let mut cost = OVERHEAD_MACS;
+    for case in &sampler.trial(index)?.cases {
+        if sampler.bounds.is_affordable(case) {
+            let macs = case.macs().saturating_mul(case.passes().len() as u64);
+            cost = cost.saturating_add(macs);
+        }
+    }
+    Ok(cost)
+}
+
 impl Share {
     pub fn new(sampler: &Sampler, shard: Shard) -> Result<Self> {
         let total = sampler.count();
-        let Some(total) = total.filter(|_| sampler.selection.is_fixed_list() && shard.count > 1)
-        else {
-            return Ok(Self::Dealt { shard, total });
+        let splits_by_cost = sampler.selection.is_fixed_list() && shard.count > 1;
+        let total = match total {
+            Some(total) if splits_by_cost => total,
+            _ => return Ok(Self::Dealt { shard, total }),
         };
-        let cost = |index| {
-            let cases = sampler.trial(index)?.cases;
-            let runnable = cases
-                .iter()
-                .filter(|case| sampler.bounds.is_affordable(case));
-            Ok(runnable
-                .map(|case| case.macs().saturating_mul(case.passes().len() as u64))
-                .fold(OVERHEAD_MACS, u64::saturating_add))
-        };
-        let bins = split_by_cost(
-            &(0..total).map(cost).collect::<Result<Vec<u64>>>()?,
-            shard.count as usize,
-        );
-        Ok(Self::Listed(
-            (0..total)
-                .filter(|&index| bins[index as usize] as u64 + 1 == shard.index)
-                .collect(),
-        ))
+        let mut costs = Vec::new();
+        for index in 0..total {
+            costs.push(cost_of_trial(sampler, index)?);
+        }
+        let bins = split_by_cost(&costs, shard.count as usize);
+        let is_ours = |&index: &u64| bins[index as usize] as u64 + 1 == shard.index;
+        Ok(Self::Listed((0..total).filter(is_ours).collect()))
     }
 
     pub fn count(&self) -> Option<u64> {

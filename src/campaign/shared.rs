@@ -76,11 +76,9 @@ impl<'a> Shared<'a> {
             return;
         };
         let findings = queue.catalog().findings().iter();
-        if findings
-            .filter(|finding| self.campaign.info.is_new_however_rare(finding))
-            .count()
-            >= most
-        {
+        let new_findings =
+            findings.filter(|finding| self.campaign.info.is_new_however_rare(finding));
+        if new_findings.count() >= most {
             self.stop();
         }
     }

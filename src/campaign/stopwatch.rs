@@ -37,7 +37,8 @@ impl Stopwatch {
         outcome: &Outcome,
         progress: &mut Progress,
     ) {
-        let wall = now - std::mem::replace(&mut self.last_end, now);
+        let wall = now - self.last_end;
+        self.last_end = now;
         let mut restart = 0.0;
         if let Some(seconds) = outcome.start_seconds {
             self.recent.clear();
@@ -51,15 +52,16 @@ impl Stopwatch {
         if self.recent.len() == self.window {
             self.recent.pop_front();
         }
+        let wait_seconds = (wall - restart - outcome.target_seconds).max(0.0);
         self.recent.push_back(Averages {
-            wait_seconds: (wall - restart - outcome.target_seconds).max(0.0),
+            wait_seconds,
             target_seconds: outcome.target_seconds,
         });
 
         self.cases += 1;
-        progress
-            .costs
-            .extend((self.cases <= MAX_COSTS).then_some((wall * 1e6) as u64));
+        if self.cases <= MAX_COSTS {
+            progress.costs.push((wall * 1e6) as u64);
+        }
         progress.case_seconds += wall;
         progress.target_seconds += outcome.target_seconds;
         progress.harness_seconds += outcome.generate_seconds + outcome.check_seconds;
@@ -73,17 +75,12 @@ impl Stopwatch {
             Pass::Training => Step::All,
         };
         // Work that overlapped the target's is left out, so that a job does one thing at a time.
-        let spare = (wall - restart - outcome.target_seconds).max(0.0);
-        let check = outcome.check_seconds.min(spare);
-        let generate = outcome.generate_seconds.min(spare - check);
-        self.span(Step::Start, seed, now - wall + restart, restart, progress);
-        self.span(
-            Step::Generate,
-            seed,
-            now - wall + restart + generate,
-            generate,
-            progress,
-        );
+        let check = outcome.check_seconds.min(wait_seconds);
+        let generate = outcome.generate_seconds.min(wait_seconds - check);
+        let restarted = now - wall + restart;
+        let generated = restarted + generate;
+        self.span(Step::Start, seed, restarted, restart, progress);
+        self.span(Step::Generate, seed, generated, generate, progress);
         self.span(step, seed, now - check, outcome.target_seconds, progress);
         self.span(Step::Check, seed, now, check, progress);
     }
@@ -97,7 +94,8 @@ impl Stopwatch {
     fn span(&mut self, step: Step, seed: u64, end: f64, seconds: f64, progress: &mut Progress) {
         if self.spans < MAX_SPANS && seconds > 0.0 {
             let start = self.last_span_end.max(end - seconds);
-            (self.last_span_end, self.spans) = (start + seconds, self.spans + 1);
+            self.last_span_end = start + seconds;
+            self.spans += 1;
             progress.spans.push(Span {
                 job: self.job,
                 step,

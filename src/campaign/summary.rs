@@ -123,9 +123,16 @@ impl<'a> FindingSummary<'a> {
         // The lowest seed is the same in every split of the run, but may have needed what ran before it.
         let needs_own_seed = finding.accepted.is_none()
             && (finding.needs_history() || finding.is_flaky() || failure.is_stray_access());
-        let seed = tally
-            .filter(|_| !needs_own_seed)
-            .map_or(finding.seed, |tally| tally.seed);
+        let seed = match tally {
+            Some(tally) if !needs_own_seed => tally.seed,
+            _ => finding.seed,
+        };
+        // No seed is sure to give a finding that only a guard or a shrink has met.
+        let command = if count > 0 {
+            info.command_for(finding, seed)
+        } else {
+            None
+        };
         Self {
             id: &finding.id,
             kind: failure.kind,
@@ -151,8 +158,7 @@ impl<'a> FindingSummary<'a> {
                 .flat_map(|tally| &tally.layers)
                 .map(String::as_str)
                 .collect(),
-            // No seed is sure to give a finding that only a guard or a shrink has met.
-            command: info.command_for(finding, seed).filter(|_| count > 0),
+            command,
             kernels: &failure.kernels,
             fails_under: &failure.fails_under,
             macs: failure.case().macs(),

@@ -12,6 +12,8 @@ use std::path::Path;
 
 /// Further failures wait in the journal alone.
 const MAX_IN_MEMORY: usize = 4096;
+/// The most that one refill files, since they all go into one line of the journal.
+const MAX_FILED_PER_REFILL: usize = 16 * MAX_IN_MEMORY;
 /// Triage makes a log of its own, so a long queue need not hold each failure's.
 const MAX_WITH_LOGS: usize = 16;
 
@@ -211,7 +213,7 @@ impl TriageQueue {
     pub fn refill(&mut self, directory: &Path, entry: &mut JournalEntry) -> Result<()> {
         journal::each_failure(directory, |failed| {
             let has_room =
-                self.waiting.len() < MAX_IN_MEMORY && entry.assigned.len() < 16 * MAX_IN_MEMORY;
+                self.waiting.len() < MAX_IN_MEMORY && entry.assigned.len() < MAX_FILED_PER_REFILL;
             if has_room && self.in_journal.remove(&failed.position) {
                 self.file_or_queue(failed, entry);
             }

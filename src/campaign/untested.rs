@@ -38,8 +38,10 @@ impl<'a> From<&'a Absence> for Lack<'a> {
 
 impl<'a> NotTested<'a> {
     pub fn new(record: &'a Record) -> Self {
-        let (setting, progress) = (&record.info.setting, &record.ledger.progress);
-        let (supports, absent) = (&setting.identity.supports, &setting.identity.absent);
+        let setting = &record.info.setting;
+        let progress = &record.ledger.progress;
+        let supports = &setting.identity.supports;
+        let absent = &setting.identity.absent;
         let undeclared: Tags = Tag::ALL
             .iter()
             .copied()
