@@ -91,14 +91,15 @@ fn over_releases(args: &Args, subject: &Unopened) -> Result<u8> {
 }
 
 fn within_range(args: &Args, all: Vec<String>, python: &str) -> Result<Vec<String>> {
+    let from = args.from.as_deref().map(numbers);
+    let to = args.to.as_deref().map(numbers);
     let is_inside = |version: &String| {
         let version = numbers(version);
-        let (from, to) = (
-            args.from.as_deref().map(numbers),
-            args.to.as_deref().map(numbers),
-        );
-        from.is_none_or(|from| version >= from)
-            && to.is_none_or(|to| version <= to || version.starts_with(&to))
+        let is_too_old = from.as_ref().is_some_and(|from| version < *from);
+        let is_too_new = to
+            .as_ref()
+            .is_some_and(|to| version > *to && !version.starts_with(to));
+        !is_too_old && !is_too_new
     };
     let inside: Vec<String> = all.iter().filter(|it| is_inside(it)).cloned().collect();
     if inside.is_empty() {

@@ -81,19 +81,19 @@ pub fn run(args: &Args) -> Result<u8> {
     let sampler = sampler.checked()?;
     let share = Share::new(&sampler, args.selection.shard.unwrap_or(Shard::WHOLE))?;
 
-    let (mut printer, began) = (Printer::new(args.format, spec)?, Instant::now());
+    let mut printer = Printer::new(args.format, spec)?;
+    let began = Instant::now();
     for index in (0..).map_while(|position| share.index(position)) {
-        if sampler
-            .selection
-            .seconds
-            .is_some_and(|limit| began.elapsed().as_secs_f64() >= limit)
+        if let Some(limit) = sampler.selection.seconds
+            && began.elapsed().as_secs_f64() >= limit
         {
             break;
         }
         interrupt::check()?;
         printer.print(&sampler.trial(index)?)?;
     }
-    printer.finish().map(|()| status::GOOD)
+    printer.finish()?;
+    Ok(status::GOOD)
 }
 
 /// A whole PopLibs layer as other tools would have it.
@@ -108,7 +108,8 @@ fn each_pass(case: &Case) -> impl Iterator<Item = Case> {
 pub struct Printer {
     format: Format,
     spec: TargetSpec,
-    binary: (String, BinaryOptions),
+    binary_path: String,
+    binary_options: BinaryOptions,
     out: BufWriter<io::StdoutLock<'static>>,
     printed: u64,
     skipped: u64,
@@ -116,7 +117,7 @@ pub struct Printer {
 
 impl Printer {
     pub fn new(format: Format, spec: TargetSpec) -> Result<Self> {
-        let binary = match &spec.program {
+        let (binary_path, binary_options) = match &spec.program {
             Program::Binary { path, options } => (path.clone(), BinaryOptions::clone(options)),
             _ => (
                 "single_conv_layer".into(),
@@ -126,7 +127,8 @@ impl Printer {
         Ok(Self {
             format,
             spec,
-            binary,
+            binary_path,
+            binary_options,
             out: BufWriter::with_capacity(1 << 16, io::stdout().lock()),
             printed: 0,
             skipped: 0,
@@ -137,78 +139,81 @@ impl Printer {
         self.write(trial).map_err(Error::printing)
     }
 
-    fn write(&mut self, Trial { seed, name, cases }: &Trial) -> io::Result<()> {
-        let lines: Vec<Option<String>> = match self.format {
-            Format::Jsonl => {
-                self.printed += 1;
-                return cases.iter().try_for_each(|case| {
-                    serde_json::to_writer(
-                        &mut self.out,
-                        &native::Line {
-                            seed: *seed,
-                            macs: case.macs(),
-                            name: name.as_deref(),
-                            case,
-                        },
-                    )?;
-                    self.out.write_all(b"\n")
-                });
-            }
-            Format::Table => {
-                let header =
-                    (self.printed == 0).then(|| format!("{:>14} {:>13}  case", "seed", "macs"));
-                let name = name
-                    .as_ref()
-                    .map_or(String::new(), |name| format!("  # {name}"));
-                header
-                    .into_iter()
-                    .chain(
-                        cases
-                            .iter()
-                            .map(|case| format!("{seed:>14} {:>13}  {case}{name}", case.macs())),
-                    )
-                    .map(Some)
-                    .collect()
-            }
+    fn write(&mut self, trial: &Trial) -> io::Result<()> {
+        let name = trial.name.as_deref();
+        match self.format {
+            Format::Jsonl => self.write_json(trial)?,
+            Format::Table => self.write_table_rows(trial)?,
             Format::Poplibs => {
-                let (path, options) = &self.binary;
-                let command = |cases: &[Case]| {
-                    single::command_line(
-                        path,
-                        &options.arguments(&self.spec, cases, Path::new("."), false),
-                    )
-                };
-                options
-                    .invocations(cases)
-                    .map(|cases| {
-                        cases
-                            .iter()
-                            .all(|case| poplibs::supports().allows(case))
-                            .then(|| command(cases))
-                    })
-                    .collect()
+                for cases in self.binary_options.invocations(&trial.cases) {
+                    self.write_or_skip(self.poplibs_command(cases))?;
+                }
             }
-            Format::Benchdnn => cases
-                .iter()
-                .flat_map(each_pass)
-                .map(|case| benchdnn::batch_line(&case, name.as_deref()))
-                .collect(),
-            Format::Miopen => cases
-                .iter()
-                .flat_map(each_pass)
-                .map(|case| miopen::command(&case))
-                .collect(),
-        };
-        for line in lines {
-            *(if line.is_some() {
-                &mut self.printed
-            } else {
-                &mut self.skipped
-            }) += 1;
-            line.iter()
-                .try_for_each(|line| writeln!(self.out, "{line}"))?;
+            Format::Benchdnn => {
+                for case in trial.cases.iter().flat_map(each_pass) {
+                    self.write_or_skip(benchdnn::batch_line(&case, name))?;
+                }
+            }
+            Format::Miopen => {
+                for case in trial.cases.iter().flat_map(each_pass) {
+                    self.write_or_skip(miopen::command(&case))?;
+                }
+            }
         }
         Ok(())
+    }
+
+    fn write_json(&mut self, trial: &Trial) -> io::Result<()> {
+        self.printed += 1;
+        for case in &trial.cases {
+            let line = native::Line {
+                seed: trial.seed,
+                macs: case.macs(),
+                name: trial.name.as_deref(),
+                case,
+            };
+            serde_json::to_writer(&mut self.out, &line)?;
+            self.out.write_all(b"\n")?;
+        }
+        Ok(())
+    }
+
+    fn write_table_rows(&mut self, Trial { seed, name, cases }: &Trial) -> io::Result<()> {
+        if self.printed == 0 {
+            self.write_line(&format!("{:>14} {:>13}  case", "seed", "macs"))?;
+        }
+        let comment = match name {
+            Some(name) => format!("  # {name}"),
+            None => String::new(),
+        };
+        for case in cases {
+            self.write_line(&format!("{seed:>14} {:>13}  {case}{comment}", case.macs()))?;
+        }
+        Ok(())
+    }
+
+    fn poplibs_command(&self, cases: &[Case]) -> Option<String> {
+        if !cases.iter().all(|case| poplibs::supports().allows(case)) {
+            return None;
+        }
+        let arguments = self
+            .binary_options
+            .arguments(&self.spec, cases, Path::new("."), false);
+        Some(single::command_line(&self.binary_path, &arguments))
+    }
+
+    /// `None` stands for a case that the format cannot express.
+    fn write_or_skip(&mut self, line: Option<String>) -> io::Result<()> {
+        match line {
+            Some(line) => self.write_line(&line)?,
+            None => self.skipped += 1,
+        }
+        Ok(())
+    }
+
+    fn write_line(&mut self, line: &str) -> io::Result<()> {
+        self.printed += 1;
+        writeln!(self.out, "{line}")
     }
 
     pub fn finish(mut self) -> Result<()> {

@@ -48,15 +48,14 @@ pub fn run(args: &Args) -> Result<u8> {
     if args.deconv {
         importer.default_op = Op::Transposed;
     }
-    args.files
-        .iter()
-        .try_for_each(|path| importer.read_path(path))?;
-    let (counts, verdict) = (importer.counts(), importer.verdict(&args.files));
+    for path in &args.files {
+        importer.read_path(path)?;
+    }
+    let counts = importer.counts();
+    let verdict = importer.verdict(&args.files);
     tell(&counts.notes);
-    let (read, duplicates) = (
-        text::count(counts.read, "convolution"),
-        text::count(counts.duplicates, "duplicate"),
-    );
+    let read = text::count(counts.read, "convolution");
+    let duplicates = text::count(counts.duplicates, "duplicate");
     let report = format!(
         "read {read}: kept {}, dropped {duplicates}",
         counts.read - counts.duplicates

@@ -168,13 +168,13 @@ struct SingleRun {
 }
 
 fn parse() -> Cli {
-    SingleRun::try_parse().map_or_else(
-        |_| Cli::parse(),
-        |SingleRun { single }| Cli {
+    match SingleRun::try_parse() {
+        Ok(SingleRun { single }) => Cli {
             command: None,
             single,
         },
-    )
+        Err(_) => Cli::parse(),
+    }
 }
 
 /// Runs the command that the arguments name.

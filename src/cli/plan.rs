@@ -4,14 +4,15 @@ use super::args::values;
 use super::{console, status};
 use crate::base::error::{Result, reject};
 use crate::base::text;
-use crate::campaign::prediction::{Layout, MAX_SHARDS, Model, Strategy};
-use crate::campaign::{self, Wanted};
+use crate::campaign::prediction::{Layout, MAX_SHARDS, Model, Prediction, Strategy};
+use crate::campaign::{self, Record, Wanted};
 use crate::report::timeline::{self, Window};
 use crate::report::{self, duration};
 use std::path::PathBuf;
 use std::time::Duration;
 
 const MAX_ROWS: usize = 2000;
+const MAX_JOBS: u64 = 1024;
 const TIMELINE_COLUMNS: usize = 24;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -29,7 +30,7 @@ pub struct Args {
     #[arg(long, value_name = "N,N", value_delimiter = ',', value_parser = values::count)]
     cases: Vec<u64>,
     /// Jobs on each shard [default: 1, 2, 4, … up to the cores]
-    #[arg(long, value_name = "N,N", value_delimiter = ',', value_parser = clap::value_parser!(u64).range(1..=1024))]
+    #[arg(long, value_name = "N,N", value_delimiter = ',', value_parser = clap::value_parser!(u64).range(1..=MAX_JOBS))]
     jobs: Vec<u64>,
     /// Machines [default: 1 and 4]
     #[arg(long, value_name = "N,N", value_delimiter = ',', value_parser = clap::value_parser!(u64).range(1..=MAX_SHARDS))]
@@ -57,87 +58,94 @@ fn or_default<T: Clone>(given: &[T], default: &[T]) -> Vec<T> {
 pub fn run(args: &Args) -> Result<u8> {
     let record = campaign::load(&args.directories, Wanted::default())?;
     let model = Model::new(&record, args.cores.map(usize::from))?;
-    let (recorded, cores) = (
-        record.ledger.progress.cases(),
-        args.cores
-            .map_or(record.info.setting.machine.cores as u64, u64::from)
-            .min(1024),
-    );
-    let is_single = args.fit.is_some() || args.timeline;
-    let sizes = or_default(
-        &args.cases,
-        &[1, 10, 100].map(|times| recorded.saturating_mul(times))[..if is_single { 1 } else { 3 }],
-    );
-    let doubling: Vec<u64> = (0..=10)
-        .map(|power| 1 << power)
-        .filter(|&jobs| jobs <= cores.max(2))
-        .collect();
-    let (jobs, shards) = (
-        or_default(&args.jobs, &doubling),
-        or_default(&args.shards, if is_single { &[1] } else { &[1, 4] }),
-    );
-    if sizes.len() * jobs.len() * shards.len() > MAX_ROWS {
-        reject!("the lists multiply to over {MAX_ROWS} rows");
-    }
     let mut predictions = Vec::new();
-    for (&cases, &shards, &jobs) in sizes.iter().flat_map(|cases| {
-        shards
-            .iter()
-            .flat_map(|shards| jobs.iter().map(move |jobs| (cases, shards, jobs)))
-            .collect::<Vec<_>>()
-    }) {
-        let Some(limit) = args.fit.map(|limit| limit.as_secs_f64()) else {
-            predictions.extend(or_default(&args.strategy, &Strategy::ALL).into_iter().map(
-                |strategy| {
-                    model.predict(
-                        Layout {
-                            cases,
-                            shards,
-                            jobs,
-                        },
-                        strategy,
-                    )
-                },
-            ));
-            continue;
-        };
-        let fitting = model.shards_to_fit(cases, jobs, limit);
-        let shards = fitting.as_ref().map_or(
-            format!("more than {MAX_SHARDS} shards, if any number,"),
-            |fitting| text::count(fitting.layout.shards, "shard"),
-        );
-        let line = format!(
-            "{cases} cases in {} need {shards} of {}",
-            duration(limit),
-            text::count(jobs, "job")
-        );
-        if args.format == Format::Csv {
-            console::note(&line)
+    for layout in layouts(args, &record)? {
+        if let Some(limit) = args.fit {
+            predictions.extend(fit(&model, layout, limit, args.format));
         } else {
-            console::say(&line)
+            for strategy in or_default(&args.strategy, &Strategy::ALL) {
+                predictions.push(model.predict(layout, strategy));
+            }
         }
-        predictions.extend(fitting);
     }
     console::print(&report::predictions::render(
         &predictions,
         args.format == Format::Csv,
     ))?;
-    if let Some(last) = predictions.last().filter(|_| args.timeline) {
-        let spans = model.schedule(last.layout, last.strategy);
-        let length = spans.iter().map(|span| span.end).fold(0.0, f64::max) - spans[0].start;
-        let window = Window {
-            columns: TIMELINE_COLUMNS,
-            step_seconds: Some(length / TIMELINE_COLUMNS as f64),
-            with_harness: false,
-        };
-        console::print(&format!(
-            "\n{}",
-            timeline::render(
-                &spans,
-                (last.layout.shards * last.layout.jobs) as usize,
-                &window
-            )
-        ))?;
+    if args.timeline
+        && let Some(last) = predictions.last()
+    {
+        console::print(&format!("\n{}", predicted_timeline(&model, last)))?;
     }
     Ok(status::GOOD)
+}
+
+/// Every combination of the numbers of cases, shards and jobs.
+fn layouts(args: &Args, record: &Record) -> Result<Vec<Layout>> {
+    let recorded = record.ledger.progress.cases();
+    let mut default_sizes = vec![recorded];
+    let mut default_shards = vec![1];
+    if args.fit.is_none() && !args.timeline {
+        default_sizes.extend([recorded.saturating_mul(10), recorded.saturating_mul(100)]);
+        default_shards.push(4);
+    }
+    let cores = match args.cores {
+        Some(cores) => u64::from(cores),
+        None => record.info.setting.machine.cores as u64,
+    };
+    let most_jobs = cores.clamp(2, MAX_JOBS);
+    let default_jobs: Vec<u64> = (0..=most_jobs.ilog2()).map(|power| 1 << power).collect();
+
+    let sizes = or_default(&args.cases, &default_sizes);
+    let shard_counts = or_default(&args.shards, &default_shards);
+    let job_counts = or_default(&args.jobs, &default_jobs);
+    if sizes.len() * job_counts.len() * shard_counts.len() > MAX_ROWS {
+        reject!("the lists multiply to over {MAX_ROWS} rows");
+    }
+    let mut layouts = Vec::new();
+    for &cases in &sizes {
+        for &shards in &shard_counts {
+            for &jobs in &job_counts {
+                layouts.push(Layout {
+                    cases,
+                    shards,
+                    jobs,
+                });
+            }
+        }
+    }
+    Ok(layouts)
+}
+
+/// Says how many shards the layout's cases and jobs need in order to finish within `limit`.
+fn fit(model: &Model, layout: Layout, limit: Duration, format: Format) -> Option<Prediction> {
+    let Layout { cases, jobs, .. } = layout;
+    let limit = limit.as_secs_f64();
+    let fitting = model.shards_to_fit(cases, jobs, limit);
+    let shards = match &fitting {
+        Some(fitting) => text::count(fitting.layout.shards, "shard"),
+        None => format!("more than {MAX_SHARDS} shards, if any number,"),
+    };
+    let line = format!(
+        "{cases} cases in {} need {shards} of {}",
+        duration(limit),
+        text::count(jobs, "job")
+    );
+    match format {
+        Format::Csv => console::note(&line),
+        Format::Table => console::say(&line),
+    }
+    fitting
+}
+
+fn predicted_timeline(model: &Model, prediction: &Prediction) -> String {
+    let layout = prediction.layout;
+    let spans = model.schedule(layout, prediction.strategy);
+    let length = spans.iter().map(|span| span.end).fold(0.0, f64::max) - spans[0].start;
+    let window = Window {
+        columns: TIMELINE_COLUMNS,
+        step_seconds: Some(length / TIMELINE_COLUMNS as f64),
+        with_harness: false,
+    };
+    timeline::render(&spans, (layout.shards * layout.jobs) as usize, &window)
 }

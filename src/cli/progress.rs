@@ -48,10 +48,8 @@ impl<'a> Display<'a> {
         self.bar.set_message(self.latest.clone());
         if self.bar.is_hidden() && self.printed.elapsed() >= self.interval {
             console::note(&std::mem::take(&mut self.latest));
-            (self.printed, self.interval) = (
-                Instant::now(),
-                (self.interval * 3 / 2).min(LONGEST_INTERVAL),
-            );
+            self.printed = Instant::now();
+            self.interval = (self.interval * 3 / 2).min(LONGEST_INTERVAL);
         }
     }
 

@@ -8,7 +8,7 @@ use crate::base::error::{Error, Result, reject};
 use crate::base::machine;
 use crate::base::{interrupt, text};
 use crate::campaign::{
-    self, Campaign, Event, Options, Pacing, RunDirectory, RunInfo, Shard, Wanted,
+    self, Campaign, Event, Options, Pacing, Record, RunDirectory, RunInfo, Shard, Wanted,
 };
 use crate::case::Supports;
 use crate::gate;
@@ -63,9 +63,11 @@ pub struct Args {
 
 pub fn run(mut args: Args) -> Result<u8> {
     let out = args.out.clone().unwrap_or(DEFAULT_OUT.into());
-    let earlier = (args.resume && RunDirectory::holds_run(&out))
-        .then(|| RunInfo::read(&out))
-        .transpose()?;
+    let earlier = if args.resume && RunDirectory::holds_run(&out) {
+        Some(RunInfo::read(&out)?)
+    } else {
+        None
+    };
     let spec = match &earlier {
         Some(earlier) if !earlier.merged_from.is_empty() => {
             reject!(
@@ -78,7 +80,9 @@ pub fn run(mut args: Args) -> Result<u8> {
         }
         _ => args.target.spec()?,
     };
-    if let Some(earlier) = earlier.as_ref().filter(|_| args.selection.is_blank()) {
+    if let Some(earlier) = &earlier
+        && args.selection.is_blank()
+    {
         args.selection = SelectionArgs::of_stored(&earlier.selection, earlier.shard);
         args.target.binary_args.device_type = earlier
             .selection
@@ -116,30 +120,24 @@ pub fn run(mut args: Args) -> Result<u8> {
     let directory = claim(&out, &campaign.info, earlier.as_ref(), moves_aside)?;
     let outcome = watch(&campaign, &directory, first_tester, &scratch);
     let record = campaign::load(std::slice::from_ref(&out), Wanted::default());
-    let is_unfinished = record.as_ref().is_ok_and(|record| {
-        campaign.scripts_end().is_some()
-            && record
-                .ledger
-                .findings()
-                .any(|finding| !finding.is_examined())
-    });
-    let published = record.and_then(|record| {
-        publish::all(
-            &directory,
-            &record,
-            Scripts::FromTarget(campaign.scripts_end()),
-        )
-    });
+    let scripts_end = campaign.scripts_end();
+    let is_unfinished = scripts_end.is_some() && record.as_ref().is_ok_and(has_unexamined_findings);
+    let published = record
+        .and_then(|record| publish::all(&directory, &record, Scripts::FromTarget(scripts_end)));
+    let is_late = scripts_end.is_some_and(|end| Instant::now() >= end);
     if outcome == Err(Error::Interrupted) {
         console::note("continue with the same command and --resume");
-    } else if campaign
-        .scripts_end()
-        .is_some_and(|end| Instant::now() >= end)
-        || is_unfinished
-    {
+    } else if is_late || is_unfinished {
         console::note("the time ran out; the same command with --resume finishes what is left");
     }
     outcome.and(published)
+}
+
+fn has_unexamined_findings(record: &Record) -> bool {
+    record
+        .ledger
+        .findings()
+        .any(|finding| !finding.is_examined())
 }
 
 fn check_memory_for_huge(selection: &Selection) -> Result<()> {
@@ -235,15 +233,15 @@ fn watch(
 }
 
 fn announce(args: &Args, selection: &Selection, spec: &TargetSpec) {
-    let source = match (selection.from.is_empty(), selection.space) {
-        (true, space) => format!("the {} space", space.name()),
-        (false, _) => text::list(
-            &selection
-                .from
-                .iter()
-                .map(|path| path.display().to_string())
-                .collect::<Vec<_>>(),
-        ),
+    let source = if selection.from.is_empty() {
+        format!("the {} space", selection.space.name())
+    } else {
+        let files: Vec<String> = selection
+            .from
+            .iter()
+            .map(|path| path.display().to_string())
+            .collect();
+        text::list(&files)
     };
     let seed = if selection.is_fixed_list() {
         String::new()
@@ -269,6 +267,7 @@ fn announce(args: &Args, selection: &Selection, spec: &TargetSpec) {
     }
 }
 
+/// Locks the run's directory, and checks that it is free or holds the run that is resumed.
 fn claim(
     out: &Path,
     info: &RunInfo,

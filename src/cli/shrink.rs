@@ -36,7 +36,8 @@ pub fn run(args: &Args) -> Result<u8> {
         ..Limits::with_timeout(subject.spec.timeout())
     };
     let setting = publish::setting(subject.spec.clone(), subject.target.identity().clone());
-    let (mut passed, mut catalog) = (0, triage::Catalog::default());
+    let mut passed = 0;
+    let mut catalog = triage::Catalog::default();
     for trial in std::mem::take(&mut subject.trials) {
         match subject.try_trial(&trial)? {
             Verdict::Pass { .. } => passed += 1,
@@ -60,42 +61,44 @@ pub fn run(args: &Args) -> Result<u8> {
             }
         }
     }
-    catalog
-        .findings()
-        .iter()
-        .try_for_each(|finding| show(finding, &setting, &args.out))?;
-    match (passed, catalog.findings().is_empty()) {
-        (_, false) => Ok(status::FOUND),
-        (0, _) => Err(Error::Environment(
-            "nothing was tested: the target supports none of the cases".into(),
-        )),
-        _ => {
-            console::note("it passes, so there is nothing to shrink");
-            Ok(status::GOOD)
-        }
+    for finding in catalog.findings() {
+        show(finding, &setting, &args.out)?;
     }
+    if !catalog.findings().is_empty() {
+        return Ok(status::FOUND);
+    }
+    if passed == 0 {
+        return Err(Error::Environment(
+            "nothing was tested: the target supports none of the cases".into(),
+        ));
+    }
+    console::note("it passes, so there is nothing to shrink");
+    Ok(status::GOOD)
+}
+
+/// The first of `ID`, `ID-2`, `ID-3`, … that is free in `out`.
+fn unused_directory(out: &Path, id: &str) -> PathBuf {
+    let mut directory = out.join(id);
+    let mut number = 1u64;
+    while directory.exists() {
+        number += 1;
+        directory = out.join(format!("{id}-{number}"));
+    }
+    directory
 }
 
 /// The cases go to standard output, as `gen` prints them, and the rest to standard error.
 fn show(finding: &Finding, setting: &Setting, out: &Path) -> Result<()> {
-    let names = [finding.id.clone()]
-        .into_iter()
-        .chain((2u64..).map(|number| format!("{}-{number}", finding.id)));
-    let directory = names
-        .map(|name| out.join(name))
-        .find(|path| !path.exists())
-        .unwrap_or_default();
+    let directory = unused_directory(out, &finding.id);
     let failure = &finding.failure;
     for case in &failure.cases {
-        console::say(
-            &serde_json::json!(Line {
-                seed: finding.seed,
-                macs: case.macs(),
-                name: None,
-                case
-            })
-            .to_string(),
-        );
+        let line = Line {
+            seed: finding.seed,
+            macs: case.macs(),
+            name: None,
+            case,
+        };
+        console::say(&serde_json::json!(line).to_string());
     }
     let sources = Sources {
         earlier: &[],

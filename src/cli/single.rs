@@ -1,13 +1,13 @@
 //! `convfuzz` without a command: one run, with the script's flags, output and exit statuses.
 
-use super::args::{BinaryArgs, DrawArgs, values};
+use super::args::{BinaryArgs, DrawArgs, target_options, values, warn_of_empty_fault};
 use super::{console, status};
 use crate::base::ended::Ended;
 use crate::base::error::{Error, Result};
 use crate::base::{interrupt, shell};
 use crate::case::Case;
 use crate::oracle::expect::{self, Evidence};
-use crate::target::{LOG_LIMIT_FOR_RULES, Launch, Program, Scratch, Streams, TargetSpec};
+use crate::target::{LOG_LIMIT_FOR_RULES, Program, Scratch, Streams, TargetSpec};
 use num_bigint::BigUint;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -61,12 +61,7 @@ pub fn run(args: &Args) -> Result<u8> {
         .passed_on
         .options(args.passed_on.ci_test && !args.dummy)?;
     let mut spec = TargetSpec {
-        options: args
-            .target_opt
-            .iter()
-            .cloned()
-            .chain(args.fault.iter().map(|name| ("fault".into(), name.clone())))
-            .collect(),
+        options: target_options(&args.target_opt, &args.fault),
         memory_limit: args.memory_limit,
         poisons_heap: !args.no_poison,
         rules,
@@ -75,30 +70,22 @@ pub fn run(args: &Args) -> Result<u8> {
             options: options.clone().into(),
         })
     };
-    args.expect
-        .iter()
-        .try_for_each(|path| spec.add_rules(&path.to_string_lossy(), expect::read_rules(path)?))?;
-    if args
-        .fault
-        .iter()
-        .any(|name| name.trim_matches(',').is_empty())
-    {
-        console::warn("--fault names no fault, so none is planted");
+    for path in &args.expect {
+        spec.add_rules(&path.to_string_lossy(), expect::read_rules(path)?)?;
     }
+    warn_of_empty_fault(&args.fault);
     let classic = args.draw.options(&args.passed_on);
     let cases = classic.draw(&args.seed, &|_| true)?;
     args.passed_on.warn_of_repeated_flags(&classic);
 
-    let scratch = (!args.expect.is_empty() && !args.dummy)
-        .then(Scratch::new)
-        .transpose()?;
-    let artifacts = scratch.as_ref().map(Scratch::directory).transpose()?;
-    let arguments = options.arguments(
-        &spec,
-        &cases,
-        artifacts.as_deref().unwrap_or(Path::new(".")),
-        false,
-    );
+    let scratch = if args.expect.is_empty() || args.dummy {
+        None
+    } else {
+        Some(Scratch::new()?)
+    };
+    let own_artifacts = scratch.as_ref().map(Scratch::directory).transpose()?;
+    let artifacts = own_artifacts.as_deref().unwrap_or(Path::new("."));
+    let arguments = options.arguments(&spec, &cases, artifacts, false);
     let command = command_line(&args.binary, &arguments);
     let flops: Vec<String> = cases.iter().map(|case| case.macs().to_string()).collect();
     console::say(&format!("CMD={command}\nFLOPS={}", flops.join(", ")));
@@ -107,36 +94,28 @@ pub fn run(args: &Args) -> Result<u8> {
     }
 
     interrupt::catch_signals()?;
-    let start = |mut launch: Launch| {
-        launch.command.extend(arguments.iter().map(Into::into));
-        launch.start(
-            if spec.rules.is_empty() {
-                Streams::Inherited
-            } else {
-                Streams::Logged(LOG_LIMIT_FOR_RULES)
-            },
-            scratch.as_ref(),
-        )
+    let mut launch = options.launch(&spec, &args.binary, own_artifacts.as_deref())?;
+    launch.command.extend(arguments.iter().map(Into::into));
+    let streams = if spec.rules.is_empty() {
+        Streams::Inherited
+    } else {
+        Streams::Logged(LOG_LIMIT_FOR_RULES)
     };
-    let mut process = options
-        .launch(&spec, &args.binary, artifacts.as_deref())
-        .and_then(start)?;
+    let mut process = launch.start(streams, scratch.as_ref())?;
     let ended = process.wait(args.timeout)?;
     let (log, is_log_cut) = process.take_log();
+    let evidence = Evidence {
+        log: &log,
+        is_log_cut,
+        artifacts,
+    };
     let (message, status) = match ended {
-        Ended::Exited(0) => match broken_rule(
-            &spec,
-            &cases,
-            &Evidence {
-                log: &log,
-                is_log_cut,
-                artifacts: artifacts.as_deref().unwrap_or(Path::new(".")),
-            },
-        )? {
+        Ended::Exited(0) => match broken_rule(&spec, &cases, &evidence)? {
             Some(message) => (format!("Failed self test: {message}"), status::FOUND),
             None => return Ok(status::GOOD),
         },
         Ended::Exited(code) => (format!("Failed to run {command}"), code as u8),
+        // The script exits with minus the signal, of which the status keeps one byte.
         Ended::Signalled(signal) => (format!("Failed to run {command}"), (256 - signal) as u8),
         Ended::TimedOut => (format!("Timed out running {command}"), TIMED_OUT),
     };
@@ -176,17 +155,16 @@ fn broken_rule(spec: &TargetSpec, cases: &[Case], evidence: &Evidence) -> Result
                 .any(|applying| applying == name)
         })
     };
-    let unused = || {
-        spec.rules
-            .iter()
-            .find(|rule| !rule.may_go_unused && !is_used(&rule.name))
-            .map(|rule| format!("{}: the rule applied to no case", rule.name))
-    };
-    Ok(cases
+    for case in cases {
+        if let Some(violation) = expectations.violation(case, evidence) {
+            return Ok(Some(violation.message));
+        }
+    }
+    let unused = spec
+        .rules
         .iter()
-        .find_map(|case| expectations.violation(case, evidence))
-        .map(|violation| violation.message)
-        .or_else(unused))
+        .find(|rule| !rule.may_go_unused && !is_used(&rule.name));
+    Ok(unused.map(|rule| format!("{}: the rule applied to no case", rule.name)))
 }
 
 /// Writes the log under a name of its own, and returns the sentence that says where.

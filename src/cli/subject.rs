@@ -120,38 +120,16 @@ impl Args {
 
     pub fn read(&self) -> Result<Unopened> {
         let mut trials = import::read_list(std::slice::from_ref(&self.path), &self.models)?;
-        let directory = if self.path.is_dir() {
-            &self.path
-        } else {
-            self.path.parent().unwrap_or(Path::new(""))
-        };
-        let is_ours = self.path.is_dir()
-            || self
-                .path
-                .file_name()
-                .is_some_and(|name| name == "case.json" || name == "original.json");
-        let stored = (is_ours && directory.join("finding.json").is_file())
-            .then(|| Stored::read(directory))
-            .transpose()?;
-        // Whether a stray write crashes a worker depends on its heap.
-        let may_hide = |Stored {
-                            finding, setting, ..
-                        }: &Stored| {
-            finding.is_flaky()
-                || (finding.failure.kind == FailureKind::Crash
-                    && !finding.failure.is_stray_access()
-                    && setting.target.binary_options().is_none())
-        };
-        let runs = if stored.as_ref().is_some_and(may_hide) {
-            RUNS_IF_FLAKY
-        } else {
-            1
-        };
-        trials.iter_mut().for_each(|trial| {
-            trial.seed = stored
-                .as_ref()
-                .map_or(trial.seed, |stored| stored.finding.seed)
-        });
+        let stored = self.stored_finding()?;
+        let mut runs = 1;
+        if let Some(stored) = &stored {
+            if may_pass_by_luck(stored) {
+                runs = RUNS_IF_FLAKY;
+            }
+            for trial in &mut trials {
+                trial.seed = stored.finding.seed;
+            }
+        }
         let spec = match &stored {
             _ if self.target.names_a_target() => self.target.spec()?,
             Some(stored) => self.target.adjust(stored.setting.target.clone())?,
@@ -160,23 +138,7 @@ impl Args {
                 .adjust(RunInfo::read(&self.path)?.setting.target)?,
             None => self.target.spec()?,
         };
-
-        let limits = Selection {
-            from: vec![self.path.clone()],
-            max_macs: self.max_macs,
-            memory_budget: self.memory_budget,
-            ..Selection::new(Space::Wide, 0)
-        };
-        let (macs, bytes) = (limits.max_macs(), limits.max_bytes());
-        if let Some(case) = trials
-            .iter()
-            .flat_map(|trial| &trial.cases)
-            .find(|case| case.macs() > macs || case.bytes() > bytes)
-        {
-            reject!(
-                "{case} is over the limit of {macs} MACs (--max-macs) or {bytes} bytes of tensors (--memory-budget)"
-            );
-        }
+        self.check_limits(&trials)?;
         // A finding may come from someone else, so say what it makes us run.
         console::note(&text::printable(&format!("running {}", spec.describe())));
         Ok(Unopened {
@@ -186,12 +148,60 @@ impl Args {
             stored,
         })
     }
+
+    /// The finding whose directory or case file the path names, if it names one.
+    fn stored_finding(&self) -> Result<Option<Stored>> {
+        let is_case_file = self
+            .path
+            .file_name()
+            .is_some_and(|name| name == "case.json" || name == "original.json");
+        let directory = if self.path.is_dir() {
+            &self.path
+        } else if is_case_file {
+            self.path.parent().unwrap_or(Path::new(""))
+        } else {
+            return Ok(None);
+        };
+        if !directory.join("finding.json").is_file() {
+            return Ok(None);
+        }
+        Stored::read(directory).map(Some)
+    }
+
+    fn check_limits(&self, trials: &[Trial]) -> Result<()> {
+        let limits = Selection {
+            from: vec![self.path.clone()],
+            max_macs: self.max_macs,
+            memory_budget: self.memory_budget,
+            ..Selection::new(Space::Wide, 0)
+        };
+        let macs = limits.max_macs();
+        let bytes = limits.max_bytes();
+        for case in trials.iter().flat_map(|trial| &trial.cases) {
+            if case.macs() > macs || case.bytes() > bytes {
+                reject!(
+                    "{case} is over the limit of {macs} MACs (--max-macs) or {bytes} bytes of tensors (--memory-budget)"
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+fn may_pass_by_luck(stored: &Stored) -> bool {
+    let failure = &stored.finding.failure;
+    // Whether a stray write crashes a worker depends on its heap.
+    let depends_on_heap = failure.kind == FailureKind::Crash
+        && !failure.is_stray_access()
+        && stored.setting.target.binary_options().is_none();
+    stored.finding.is_flaky() || depends_on_heap
 }
 
 impl Subject {
     /// Runs a trial until it fails or has had its runs.
     pub fn try_trial(&mut self, trial: &Trial) -> Result<Verdict> {
-        let (mut runs_left, began) = (self.runs, Instant::now());
+        let mut runs_left = self.runs;
+        let began = Instant::now();
         if trial.cases.len() > 1 {
             self.target.reset();
         }

@@ -8,5 +8,5 @@ pub mod values;
 
 pub use script::{BinaryArgs, DrawArgs};
 pub use selection::{SelectionArgs, sampler};
-pub use target::{Python, TargetArgs};
+pub use target::{Python, TargetArgs, target_options, warn_of_empty_fault};
 pub use tolerances::ToleranceArgs;

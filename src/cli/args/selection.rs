@@ -8,9 +8,10 @@ use crate::case::Supports;
 use crate::case::condition::Clause;
 use crate::case::tags::Tag;
 use crate::cli::{console, import};
+use crate::sample::classic::Generator;
 use crate::sample::{ModelOptions, Sampler, Selection, Space, Trial};
 use rand::TryRng;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 #[derive(Debug, Clone, Default, PartialEq, clap::Args)]
@@ -69,6 +70,26 @@ fn random_seed() -> Result<u64> {
     Ok(word >> 24)
 }
 
+fn absolute_unless_stdin(path: &Path) -> PathBuf {
+    if path.as_os_str() == "-" {
+        return path.to_owned();
+    }
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
+}
+
+/// Tells whether two shards or sittings had the same list, wherever its files were.
+fn digest(list: &[Trial]) -> Option<String> {
+    if list.is_empty() {
+        return None;
+    }
+    let mut digest = 0;
+    for trial in list {
+        let json = serde_json::json!(trial.cases).to_string();
+        digest = hash::mix(digest ^ hash::of_text(&json));
+    }
+    Some(format!("{digest:016x}"))
+}
+
 impl SelectionArgs {
     /// `--with` and `--without` are short for clauses of `--only`.
     fn conditions(&self) -> Vec<String> {
@@ -95,7 +116,8 @@ impl SelectionArgs {
             Space::Wide
         });
         let is_fixed_list = !self.from.is_empty() && !self.mutate;
-        let (draw, is_classic) = (&self.draw, space == Space::Classic && self.from.is_empty());
+        let is_classic = space == Space::Classic && self.from.is_empty();
+        let draw = &self.draw;
         if self.shard.is_some() && self.seed.or(seed).is_none() && !is_fixed_list {
             reject!("--shard needs --seed, so that every shard draws the same campaign");
         }
@@ -124,14 +146,17 @@ impl SelectionArgs {
         } else {
             import::read_list(&self.from, &self.models)?
         };
-        let digest = list.iter().fold(0, |digest, trial| {
-            hash::mix(digest ^ hash::of_text(&serde_json::json!(trial.cases).to_string()))
-        });
         let mut classic = draw.options(binary);
         // CONVFUZZ_RNG must not make two shards of another space look different.
         if !is_classic {
-            (classic.rng, classic.with_quarter) = Default::default();
+            classic.rng = Generator::default();
+            classic.with_quarter = false;
         }
+        let seed = match self.seed.or(seed) {
+            _ if is_fixed_list => 0,
+            Some(seed) => seed,
+            None => random_seed()?,
+        };
         let selection = Selection {
             cases: self.cases,
             seconds: self.time.map(|time| time.as_secs_f64()),
@@ -142,26 +167,13 @@ impl SelectionArgs {
             from: self
                 .from
                 .iter()
-                .map(|path| {
-                    if path.as_os_str() == "-" {
-                        path.clone()
-                    } else {
-                        std::path::absolute(path).unwrap_or(path.clone())
-                    }
-                })
+                .map(|path| absolute_unless_stdin(path))
                 .collect(),
-            from_digest: (!list.is_empty()).then(|| format!("{digest:016x}")),
+            from_digest: digest(&list),
             mutate: self.mutate,
             models: self.models.clone(),
             classic,
-            ..Selection::new(
-                space,
-                if is_fixed_list {
-                    0
-                } else {
-                    self.seed.or(seed).map_or_else(random_seed, Ok)?
-                },
-            )
+            ..Selection::new(space, seed)
         };
         Ok((selection, list))
     }
@@ -218,11 +230,9 @@ pub fn sampler(
     supports: Supports,
     for_binary: bool,
 ) -> Result<Sampler> {
-    Sampler::new(selection, supports, list).map(|sampler| {
-        if for_binary {
-            sampler.with_plan_options()
-        } else {
-            sampler
-        }
-    })
+    let sampler = Sampler::new(selection, supports, list)?;
+    if for_binary {
+        return Ok(sampler.with_plan_options());
+    }
+    Ok(sampler)
 }

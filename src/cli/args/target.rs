@@ -43,14 +43,13 @@ impl Python {
                 .ok()
                 .filter(|path| !path.is_empty())
         };
-        anchored(
-            &self
-                .given
-                .clone()
-                .or_else(from_environment)
-                .or_else(python_of_own_environment)
-                .unwrap_or(DEFAULT_PYTHON.into()),
-        )
+        let python = self
+            .given
+            .clone()
+            .or_else(from_environment)
+            .or_else(python_of_own_environment)
+            .unwrap_or(DEFAULT_PYTHON.into());
+        anchored(&python)
     }
 }
 
@@ -153,6 +152,37 @@ fn kernel_program(source: &str, attribute: &str, python: String) -> Result<Progr
     })
 }
 
+/// The values of `--target-opt`, then those that `--fault` is short for.
+pub fn target_options(given: &[(String, String)], faults: &[String]) -> Vec<(String, String)> {
+    let mut options = given.to_vec();
+    for name in faults {
+        options.push(("fault".into(), name.clone()));
+    }
+    options
+}
+
+pub fn warn_of_empty_fault(faults: &[String]) {
+    if faults.iter().any(|name| name.trim_matches(',').is_empty()) {
+        console::warn("--fault names no fault, so none is planted");
+    }
+}
+
+/// Refuses what the built-in target would refuse, before it is started.
+fn check_builtin_options(spec: &TargetSpec) -> Result<()> {
+    for (key, value) in &spec.options {
+        let is_checked = match &spec.program {
+            Program::Builtin => true,
+            // The built-in binary takes other options too.
+            Program::Binary { path, .. } => path == "builtin" && key == "fault",
+            _ => false,
+        };
+        if is_checked {
+            builtin::faults::Faults::from_option(key, value).map_err(Error::Input)?;
+        }
+    }
+    Ok(())
+}
+
 impl TargetArgs {
     pub fn names_a_target(&self) -> bool {
         self.target.is_some() || self.worker.is_some() || self.binary.is_some()
@@ -160,46 +190,48 @@ impl TargetArgs {
 
     pub fn spec(&self) -> Result<TargetSpec> {
         let (mut options, rules) = self.binary_args.options(true)?;
-        let program = match (
-            &self.binary,
-            &self.worker,
-            self.target.as_deref().unwrap_or("builtin"),
-        ) {
-            (Some(path), ..) => {
-                options
-                    .constraints
-                    .iter_mut()
-                    .flatten()
-                    .for_each(|constraints| {
-                        constraints.path = anchored_file(constraints.path.as_ref())
-                    });
+        let program = match &self.binary {
+            Some(path) => {
+                for constraints in options.constraints.iter_mut().flatten() {
+                    constraints.path = anchored_file(constraints.path.as_ref());
+                }
                 Program::Binary {
                     path: anchored(path),
                     options: options.into(),
                 }
             }
-            _ if (BinaryArgs {
-                device_type: None,
-                ..self.binary_args.clone()
-            }) != BinaryArgs::default() =>
-            {
-                reject!(
-                    "--ci-test, --json, --profile, --ipus, determinism checks and constraints files need --binary"
-                )
-            }
-            (_, Some(command), _) if command.trim().is_empty() => {
-                reject!("--worker needs a command")
-            }
-            (_, Some(command), _) => Program::Worker {
-                command: command.clone(),
-            },
-            (.., "builtin") => Program::Builtin,
-            (.., name) => self.python_program(name)?,
+            None => self.worker_program()?,
         };
         self.adjust(TargetSpec {
             rules,
             ..TargetSpec::new(program)
         })
+    }
+
+    /// The program, when there is no `--binary`.
+    fn worker_program(&self) -> Result<Program> {
+        // The device type also decides what the classic space draws, so any target may have it.
+        let only_for_binary = BinaryArgs {
+            device_type: None,
+            ..self.binary_args.clone()
+        };
+        if only_for_binary != BinaryArgs::default() {
+            reject!(
+                "--ci-test, --json, --profile, --ipus, determinism checks and constraints files need --binary"
+            );
+        }
+        if let Some(command) = &self.worker {
+            if command.trim().is_empty() {
+                reject!("--worker needs a command");
+            }
+            return Ok(Program::Worker {
+                command: command.clone(),
+            });
+        }
+        match self.target.as_deref() {
+            None | Some("builtin") => Ok(Program::Builtin),
+            Some(name) => self.python_program(name),
+        }
     }
 
     fn python_program(&self, name: &str) -> Result<Program> {
@@ -231,18 +263,13 @@ impl TargetArgs {
 
     /// Applies the flags that were given on top of a spec, which may be a stored one.
     pub fn adjust(&self, mut spec: TargetSpec) -> Result<TargetSpec> {
-        let options: Vec<_> = self
-            .target_opt
-            .iter()
-            .cloned()
-            .chain(self.fault.iter().map(|name| ("fault".into(), name.clone())))
-            .collect();
+        let options = target_options(&self.target_opt, &self.fault);
         spec.options
             .retain(|(key, _)| !options.iter().any(|(given, _)| given == key));
         spec.options.extend(options);
-        spec.timeout_seconds = self
-            .timeout
-            .map_or(spec.timeout_seconds, |timeout| timeout.as_secs_f64());
+        if let Some(timeout) = self.timeout {
+            spec.timeout_seconds = timeout.as_secs_f64();
+        }
         spec.memory_limit = self.memory_limit.or(spec.memory_limit);
         spec.ignored_promises.extend(&self.ignore_promise);
         spec.poisons_heap &= !self.no_poison;
@@ -254,7 +281,9 @@ impl TargetArgs {
                 self.guard_pages,
                 Some(GuardPages::After | GuardPages::Before)
             );
-        if let Some(obstacle) = guard::obstacle().filter(|_| insists) {
+        if let Some(obstacle) = guard::obstacle()
+            && insists
+        {
             reject!("there can be no guard pages here: {obstacle}");
         }
         if self.python.given.is_some() {
@@ -263,27 +292,11 @@ impl TargetArgs {
                 None => console::warn("--python applies only to Python targets, and is ignored"),
             }
         }
-        if self
-            .fault
-            .iter()
-            .any(|name| name.trim_matches(',').is_empty())
-        {
-            console::warn("--fault names no fault, so none is planted");
-        }
+        warn_of_empty_fault(&self.fault);
         for path in &self.expect {
             spec.add_rules(&anchored_file(path), expect::read_rules(path)?)?;
         }
-        if matches!(&spec.program, Program::Builtin)
-            || matches!(&spec.program, Program::Binary { path, .. } if path == "builtin")
-        {
-            for (key, value) in spec
-                .options
-                .iter()
-                .filter(|(key, _)| key == "fault" || spec.program == Program::Builtin)
-            {
-                builtin::faults::Faults::from_option(key, value).map_err(Error::Input)?;
-            }
-        }
+        check_builtin_options(&spec)?;
         Ok(spec)
     }
 
@@ -302,13 +315,11 @@ impl TargetArgs {
                 if values.len() < 2 {
                     reject!("to vary {key}, give it two or more values, as {key}=A,B");
                 }
-                if single
+                let flags_for_key = single
                     .iter()
                     .chain(varied)
-                    .filter(|(given, _)| given == key)
-                    .count()
-                    > 1
-                {
+                    .filter(|(given, _)| given == key);
+                if flags_for_key.count() > 1 {
                     reject!("{key} is varied, so give all of its values in one flag");
                 }
                 spec.variations.push(Variation {
