@@ -5,6 +5,11 @@ use crate::case::tags::{Role, Tags};
 use crate::case::{AutoPad, Case, Data, Layout, Op, PlanOptions, Repeats};
 use std::sync::LazyLock;
 
+/// These count as several features each, so that an edit may trade one for a few plainer ones.
+const ALL_PASSES_WEIGHT: u64 = 4;
+const TRANSPOSED_WEIGHT: u64 = 3;
+const AUTO_PAD_WEIGHT: u64 = 3;
+
 /// Lower is simpler, and an earlier field outweighs all later ones.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Complexity {
@@ -26,9 +31,10 @@ fn features(case: &Case) -> u64 {
     let switches = SWITCHES.iter().filter(|tag| tag.holds(case)).count() as u64;
     let kind = case.pass as u64
         + case.dtype as u64
-        + 4 * u64::from(case.all_passes)
-        + 3 * u64::from(case.op == Op::Transposed);
-    let auto_pad = 3 * u64::from(case.auto_pad != AutoPad::None) + case.auto_pad as u64;
+        + ALL_PASSES_WEIGHT * u64::from(case.all_passes)
+        + TRANSPOSED_WEIGHT * u64::from(case.op == Op::Transposed);
+    let auto_pad =
+        AUTO_PAD_WEIGHT * u64::from(case.auto_pad != AutoPad::None) + case.auto_pad as u64;
     let stages = (case.pre_ops.len() + case.post_ops.len()) as u64;
     switches + kind + auto_pad + stages + operand_features(case)
 }
@@ -46,7 +52,7 @@ fn operand_features(case: &Case) -> u64 {
     count
 }
 
-/// Each list of names has the plainer ones first.
+/// A stage counts for its position in its enum, which lists the plainer ones first.
 fn stage_values(case: &Case) -> u64 {
     let before: u64 = case.pre_ops.iter().map(|&pre_op| pre_op as u64).sum();
     let after: u64 = case.post_ops.iter().map(|&post_op| post_op as u64).sum();
@@ -64,8 +70,8 @@ fn values(case: &Case) -> u64 {
     let mut total = case
         .plan
         .map_or(0, |plan| plan.tiles.abs_diff(default_tiles));
-    total =
-        total.saturating_add(case.layout.x as u64 + case.layout.w as u64 + case.layout.dy as u64);
+    let layouts = case.layout.x as u64 + case.layout.w as u64 + case.layout.dy as u64;
+    total = total.saturating_add(layouts);
     total = total.saturating_add(stage_values(case));
     for axis in &case.axes {
         for param in params::per_axis() {

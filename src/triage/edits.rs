@@ -2,14 +2,16 @@
 
 use super::stage_edits;
 use crate::case::params::{self, COUNTS, Param};
-
 use crate::case::{
     AutoPad, Axis, Case, Data, Dtype, Layout, Layouts, Magnitude, Op, Pass, Pattern, PlanOptions,
     Repeats, Sign, Values, Zeros,
 };
-use crate::sample::random::{Draw, Stream, chacha};
+use crate::sample::random::{ChaCha, Draw, Stream, chacha};
 use crate::sample::sizes::Dimension;
 use std::rc::Rc;
+
+/// `x`, `w` and `dy`: all of `Layouts::each_mut`, and what `Data::each_mut` has before the bias.
+pub(super) const MAIN_OPERANDS: usize = 3;
 
 /// Changes a case, which may then need repair. The same edit suits each case of a sequence.
 pub type Edit = Rc<dyn Fn(&mut Case)>;
@@ -64,15 +66,17 @@ pub fn adjoint(case: &Case) -> Option<Case> {
     .repaired()
 }
 
-/// Values from `neutral` towards `value`: the smallest, block boundaries, and steps back from it.
+/// Smaller values of the same sign, from `neutral` up: every small one, those around each power of
+/// two, and `value` less each power of two.
 pub(super) fn simpler_values(value: i64, neutral: i64) -> Vec<i64> {
+    const LARGEST_SMALL_SIZE: i64 = 6;
     let size = value.abs();
-    let powers = (0..=size.max(1).ilog2()).map(|exponent| 1i64 << exponent);
-    let near_boundaries = powers.flat_map(|power| [power, power + 1, power * 2 - 1, size - power]);
-    let mut sizes: Vec<i64> = (neutral..=6)
-        .chain(near_boundaries)
-        .filter(|smaller| (neutral..size).contains(smaller))
-        .collect();
+    let mut sizes: Vec<i64> = (neutral..=LARGEST_SMALL_SIZE).collect();
+    for exponent in 0..=size.max(1).ilog2() {
+        let power = 1i64 << exponent;
+        sizes.extend([power, power + 1, power * 2 - 1, size - power]);
+    }
+    sizes.retain(|smaller| (neutral..size).contains(smaller));
     sizes.sort_unstable();
     sizes.dedup();
     sizes
@@ -81,103 +85,144 @@ pub(super) fn simpler_values(value: i64, neutral: i64) -> Vec<i64> {
         .collect()
 }
 
-/// `change` alone, and with each field refitted: a remainder or an output size is often the trigger.
-fn refitted(change: Edit) -> [Edit; 3] {
-    let keeping = |keeps_size: bool| {
-        let change = change.clone();
-        edit(move |case| {
-            let before = case.axes.clone();
-            change(case);
-            for (axis, old) in case
-                .axes
-                .iter_mut()
-                .zip(before)
-                .filter(|(axis, old)| *axis != old)
-            {
-                let windows = if keeps_size {
-                    (old.dense_windows() - 1) / old.stride
-                } else {
-                    0
-                };
-                let wanted =
-                    windows * axis.stride + old.remainder(Op::Conv).min(axis.stride - 1) + 1;
-                axis.field = if case.op == Op::Conv {
-                    (axis.field + (wanted - axis.dense_windows()) / axis.input_dilation).max(1)
-                } else {
-                    1
-                };
-            }
-        })
+/// The output size that a changed axis is given a new field for.
+#[derive(Clone, Copy)]
+enum OutputSize {
+    One,
+    AsBefore,
+}
+
+/// The field that gives `new` this output size, and as much of `old`'s remainder as its stride allows.
+/// A transposed convolution has no remainder, and gets the smallest field.
+fn fitting_field(op: Op, old: &Axis, new: &Axis, output_size: OutputSize) -> i64 {
+    if op == Op::Transposed {
+        return 1;
+    }
+    let steps = match output_size {
+        OutputSize::One => 0,
+        OutputSize::AsBefore => (old.dense_windows() - 1) / old.stride,
     };
-    [keeping(false), keeping(true), change]
+    let remainder = old.remainder(Op::Conv).min(new.stride - 1);
+    let wanted_windows = steps * new.stride + remainder + 1;
+    let growth = (wanted_windows - new.dense_windows()) / new.input_dilation;
+    (new.field + growth).max(1)
+}
+
+/// `change`, and then a new field for each axis that it changed.
+fn refitted(change: Edit, output_size: OutputSize) -> Edit {
+    edit(move |case| {
+        let old_axes = case.axes.clone();
+        change(case);
+        for (axis, old) in case.axes.iter_mut().zip(old_axes) {
+            if *axis != old {
+                axis.field = fitting_field(case.op, &old, axis, output_size);
+            }
+        }
+    })
 }
 
 /// Groups of alternatives. The shrinker takes the simplest one of a group that still fails.
 pub fn groups(case: &Case) -> Vec<Vec<Edit>> {
     let mut groups = vec![many_at_once(), kinds(), axes_dropped(case.rank())];
-    groups.extend(settings().into_iter().map(|edit| vec![edit]));
+    for setting in settings() {
+        groups.push(vec![setting]);
+    }
     groups.extend(stage_edits::groups(case));
     for param in &COUNTS {
-        groups.push(
-            simpler_values((param.get)(case), 1)
-                .into_iter()
-                .map(|value| edit(move |case| (param.set)(case, value)))
-                .collect(),
-        );
+        groups.push(lower_count(case, param));
     }
-    let pads: &[&Param<Axis>] = &["pad_lower", "pad_upper"]
+    let both_pads = ["pad_lower", "pad_upper"]
         .map(|key| params::per_axis_named(key).expect("a key of the case"));
-    let singles = params::per_axis().map(|param| vec![param]);
-    for together in [pads.to_vec()].into_iter().chain(singles) {
-        // All axes at once, then each.
-        for only in [None]
-            .into_iter()
-            .chain((0..case.rank()).map(Some).filter(|_| case.rank() > 1))
-        {
-            groups.push(per_axis(case, &together, only));
-        }
+    groups.extend(per_axis(case, &both_pads));
+    for param in params::per_axis() {
+        groups.extend(per_axis(case, &[param]));
     }
-    groups.extend([
-        kernel_with_padding(case),
-        equal_values(case),
-        exchanges(case),
-    ]);
+    groups.push(kernel_with_padding(case));
+    groups.push(equal_values(case));
+    groups.push(merged_sizes(case));
     groups
 }
 
-fn per_axis(case: &Case, together: &[&'static Param<Axis>], only: Option<usize>) -> Vec<Edit> {
-    let is_chosen = move |index: usize| only.is_none_or(|only| only == index);
-    let values = case
-        .axes
-        .iter()
-        .enumerate()
-        .filter(|(index, _)| is_chosen(*index))
-        .flat_map(|(_, axis)| together.iter().map(|param| (param.get)(axis)));
-    let largest = values.max_by_key(|value| value.abs()).unwrap_or(0);
-    let mut values = simpler_values(largest, together[0].neutral);
-    // Making several values equal can be simpler without making the largest smaller.
-    values.extend((together.len() > 1).then_some(largest));
-    let set = |value: i64| {
-        let together = together.to_vec();
-        edit(move |case| {
-            for (_, axis) in case
-                .axes
-                .iter_mut()
-                .enumerate()
-                .filter(|(index, _)| is_chosen(*index))
-            {
-                together.iter().for_each(|param| (param.set)(axis, value));
-            }
-        })
-    };
-    if together[0].key == "field" {
-        values.into_iter().map(set).collect()
-    } else {
-        values
-            .into_iter()
-            .flat_map(|value| refitted(set(value)))
-            .collect()
+fn lower_count(case: &Case, param: &'static Param<Case>) -> Vec<Edit> {
+    let mut edits = Vec::new();
+    for value in simpler_values((param.get)(case), 1) {
+        edits.push(edit(move |case| (param.set)(case, value)));
     }
+    edits
+}
+
+/// The axes that an edit applies to.
+#[derive(Clone, Copy)]
+enum Axes {
+    All,
+    Only(usize),
+}
+
+impl Axes {
+    fn includes(self, index: usize) -> bool {
+        match self {
+            Self::All => true,
+            Self::Only(only) => only == index,
+        }
+    }
+}
+
+/// A group that lowers the parameters on all axes at once, and then one for each axis.
+fn per_axis(case: &Case, params: &[&'static Param<Axis>]) -> Vec<Vec<Edit>> {
+    let mut groups = vec![lower_on_axes(case, params, Axes::All)];
+    if case.rank() > 1 {
+        for index in 0..case.rank() {
+            groups.push(lower_on_axes(case, params, Axes::Only(index)));
+        }
+    }
+    groups
+}
+
+/// Each edit gives all the parameters one value.
+fn lower_on_axes(case: &Case, params: &[&'static Param<Axis>], axes: Axes) -> Vec<Edit> {
+    let largest = largest_on_axes(case, params, axes);
+    let mut values = simpler_values(largest, params[0].neutral);
+    // Making several values equal can be simpler without making the largest smaller.
+    if params.len() > 1 {
+        values.push(largest);
+    }
+    let mut edits = Vec::new();
+    for value in values {
+        let change = set_on_axes(params.to_vec(), axes, value);
+        // A remainder or an output size is often the trigger, and a new field can keep it.
+        if params[0].key != "field" {
+            edits.push(refitted(change.clone(), OutputSize::One));
+            edits.push(refitted(change.clone(), OutputSize::AsBefore));
+        }
+        edits.push(change);
+    }
+    edits
+}
+
+/// The value that is furthest from zero.
+fn largest_on_axes(case: &Case, params: &[&Param<Axis>], axes: Axes) -> i64 {
+    let mut values = Vec::new();
+    for (index, axis) in case.axes.iter().enumerate() {
+        if axes.includes(index) {
+            values.extend(params.iter().map(|param| (param.get)(axis)));
+        }
+    }
+    values
+        .into_iter()
+        .max_by_key(|value| value.abs())
+        .unwrap_or(0)
+}
+
+fn set_on_axes(params: Vec<&'static Param<Axis>>, axes: Axes, value: i64) -> Edit {
+    edit(move |case| {
+        for (index, axis) in case.axes.iter_mut().enumerate() {
+            if axes.includes(index) {
+                for param in &params {
+                    (param.set)(axis, value);
+                }
+            }
+        }
+    })
 }
 
 /// Shortens the kernel and its padding together, so that the output keeps its size.
@@ -196,53 +241,66 @@ fn kernel_with_padding(case: &Case) -> Vec<Edit> {
             }
         })
     };
-    simpler_values(
-        case.axes.iter().map(|axis| axis.kernel).max().unwrap_or(1),
-        1,
-    )
-    .into_iter()
-    .map(shorten)
-    .collect()
+    let longest = case.axes.iter().map(|axis| axis.kernel).max().unwrap_or(1);
+    simpler_values(longest, 1)
+        .into_iter()
+        .map(shorten)
+        .collect()
+}
+
+fn has_bit(mask: u32, bit: usize) -> bool {
+    (mask >> bit) & 1 != 0
 }
 
 /// Clears the settings and the counts in every combination. That spares steps, which matters when
 /// each failure costs a new process.
 fn many_at_once() -> Vec<Edit> {
-    let clear = |mask: u32| {
-        edit(move |case| {
-            if mask & 1 != 0 {
-                for setting in settings() {
-                    setting(case);
-                }
+    let mut edits = Vec::new();
+    for chosen_counts in 0..1 << COUNTS.len() {
+        if chosen_counts != 0 {
+            edits.push(edit(move |case| clear_counts(case, chosen_counts)));
+        }
+        edits.push(edit(move |case| {
+            for setting in settings() {
+                setting(case);
             }
-            for (bit, param) in (1..).zip(&COUNTS) {
-                if mask >> bit & 1 != 0 {
-                    (param.set)(case, 1);
-                }
-            }
-        })
-    };
-    (1..2 << COUNTS.len()).map(clear).collect()
+            clear_counts(case, chosen_counts);
+        }));
+    }
+    edits
 }
 
+/// `chosen` has a bit for each of `COUNTS`.
+fn clear_counts(case: &mut Case, chosen: u32) {
+    for (index, param) in COUNTS.iter().enumerate() {
+        if has_bit(chosen, index) {
+            (param.set)(case, 1);
+        }
+    }
+}
+
+/// Another pass, type or operation.
 fn kinds() -> Vec<Edit> {
-    let flipped = edit(|case| *case = adjoint(case).unwrap_or_else(|| case.clone()));
-    let passes = Pass::ALL
-        .iter()
-        .map(|&pass| edit(move |case| *case = case.in_pass(pass)));
-    let dtypes = Dtype::ALL
-        .iter()
-        .map(|&dtype| edit(move |case| case.dtype = dtype));
-    passes
-        .chain(dtypes)
-        .chain([flipped, edit(|case| case.op = Op::Conv)])
-        .chain(zeros_in_f32())
-        .collect()
+    let mut edits = Vec::new();
+    for &pass in Pass::ALL {
+        edits.push(edit(move |case| *case = case.in_pass(pass)));
+    }
+    for &dtype in Dtype::ALL {
+        edits.push(edit(move |case| case.dtype = dtype));
+    }
+    edits.push(edit(|case| {
+        if let Some(flipped) = adjoint(case) {
+            *case = flipped;
+        }
+    }));
+    edits.push(edit(|case| case.op = Op::Conv));
+    edits.extend(zeros_in_f32());
+    edits
 }
 
 /// Long sums in a narrow type are thinned out, and a bug may need only the zeros that this leaves.
 fn zeros_in_f32() -> impl Iterator<Item = Edit> {
-    (0..3).map(|index| {
+    (0..MAIN_OPERANDS).map(|index| {
         edit(move |case| {
             if case.dtype.output().bytes() == 2 {
                 case.dtype = Dtype::F32;
@@ -282,14 +340,20 @@ fn plainer_values() -> Vec<Edit> {
     edits
 }
 
+/// Keeps some of the axes, in every combination but none and all.
 fn axes_dropped(rank: usize) -> Vec<Edit> {
-    let keep = |mask: u32| {
+    let keep = |kept: u32| {
         edit(move |case| {
-            let mut bits = (0..).map(|index| mask >> index & 1 != 0);
-            case.axes.retain(|_| bits.next() == Some(true));
+            let old_axes = std::mem::take(&mut case.axes);
+            for (index, axis) in old_axes.into_iter().enumerate() {
+                if has_bit(kept, index) {
+                    case.axes.push(axis);
+                }
+            }
         })
     };
-    (1..(1 << rank) - 1).map(keep).collect()
+    let all_axes = (1 << rank) - 1;
+    (1..all_axes).map(keep).collect()
 }
 
 /// A layout that keeps the order of the axes, or the kind of oddity.
@@ -302,6 +366,7 @@ fn plainer_layout(layout: Layout) -> Layout {
     }
 }
 
+/// Each edit puts one setting back to its default, or nearer to it.
 fn settings() -> Vec<Edit> {
     let mut edits = vec![
         edit(|case| case.layout = Layouts::default()),
@@ -322,130 +387,141 @@ fn settings() -> Vec<Edit> {
         edit(|case| case.auto_pad = case.auto_pad.min(AutoPad::SameUpper)),
         edit(|case| case.partials = None),
         edit(|case| {
-            case.plan
-                .iter_mut()
-                .for_each(|plan| plan.tiles = PlanOptions::default().tiles)
+            if let Some(plan) = &mut case.plan {
+                plan.tiles = PlanOptions::default().tiles;
+            }
         }),
     ];
-    edits.extend(
-        (0..3).map(|index| edit(move |case| *case.layout.each_mut()[index] = Layout::Contiguous)),
-    );
-    for index in 0..3 {
+    for index in 0..MAIN_OPERANDS {
+        edits.push(edit(move |case| {
+            *case.layout.each_mut()[index] = Layout::Contiguous
+        }));
+    }
+    for index in 0..MAIN_OPERANDS {
         edits.push(edit(move |case| {
             let layout = &mut *case.layout.each_mut()[index];
             *layout = plainer_layout(*layout);
         }));
     }
     edits.extend(plainer_values());
-    edits.extend((0..PlanOptions::SWITCHES).map(|index| {
-        edit(move |case| {
-            case.plan
-                .iter_mut()
-                .for_each(|plan| *plan.switches()[index] = false)
-        })
-    }));
+    for index in 0..PlanOptions::SWITCHES {
+        edits.push(edit(move |case| {
+            if let Some(plan) = &mut case.plan {
+                *plan.switches()[index] = false;
+            }
+        }));
+    }
     edits
 }
 
 /// Lowers all the numbers that are equal, since their equality may be the trigger.
 fn equal_values(case: &Case) -> Vec<Edit> {
-    let mut values: Vec<i64> = Dimension::all(case)
+    let mut sizes: Vec<i64> = Dimension::all(case)
         .into_iter()
         .map(|dimension| dimension.get(case))
-        .filter(|&value| value > 2)
+        .filter(|&size| size > 2)
         .collect();
-    values.sort_unstable();
-    values.dedup();
-    let replace = |old: i64, new: i64| {
-        edit(move |case| {
-            if case.groups * case.in_channels_per_group == old {
-                (case.groups, case.in_channels_per_group) = if case.in_channels_per_group == 1 {
-                    (new, 1)
-                } else {
-                    (1, new)
-                };
+    sizes.sort_unstable();
+    sizes.dedup();
+    let mut edits = Vec::new();
+    for old in sizes {
+        for new in simpler_values(old, 2) {
+            edits.push(edit(move |case| replace_everywhere(case, old, new)));
+        }
+    }
+    edits
+}
+
+fn replace_everywhere(case: &mut Case, old: i64, new: i64) {
+    // The input channels of all groups together count as one of the numbers.
+    if case.groups * case.in_channels_per_group == old {
+        if case.in_channels_per_group == 1 {
+            case.groups = new;
+        } else {
+            case.groups = 1;
+            case.in_channels_per_group = new;
+        }
+    }
+    for param in &COUNTS {
+        if (param.get)(case) == old {
+            (param.set)(case, new);
+        }
+    }
+    for axis in &mut case.axes {
+        for param in params::per_axis() {
+            if (param.get)(axis) == old {
+                (param.set)(axis, new);
             }
-            COUNTS.iter().for_each(|param| {
-                (param.set)(
-                    case,
-                    Some((param.get)(case))
-                        .filter(|&value| value != old)
-                        .unwrap_or(new),
-                )
-            });
-            for (axis, param) in
-                (0..case.rank()).flat_map(|axis| params::per_axis().map(move |param| (axis, param)))
-            {
-                if (param.get)(&case.axes[axis]) == old {
-                    (param.set)(&mut case.axes[axis], new);
-                }
-            }
-        })
-    };
-    values
-        .into_iter()
-        .flat_map(|old| {
-            simpler_values(old, 2)
-                .into_iter()
-                .map(move |new| replace(old, new))
-        })
-        .collect()
+        }
+    }
 }
 
 /// Moves one size into another, for a bug that needs only their product to be large.
-fn exchanges(case: &Case) -> Vec<Edit> {
-    let merge = |(from, into): (usize, usize)| {
-        edit(move |case| {
-            let dimensions = Dimension::all(case);
-            if let Some((from, into)) = dimensions.get(from).zip(dimensions.get(into)) {
-                into.set(case, into.get(case).saturating_mul(from.get(case)));
-                from.set(case, 1);
-            }
-        })
-    };
+fn merged_sizes(case: &Case) -> Vec<Edit> {
     let dimensions = Dimension::all(case);
-    let pairs =
-        (0..dimensions.len()).flat_map(|from| (0..dimensions.len()).map(move |into| (from, into)));
-    let mut edits: Vec<Edit> = pairs
-        .filter(|&(from, into)| from != into && dimensions[from].get(case) > 1)
-        .map(merge)
-        .collect();
-    edits.push(edit(|case| {
-        let (fields, taps) = (
-            case.axes.iter().map(|axis| axis.field).product(),
-            case.taps() as i64,
-        );
-        case.axes = vec![Axis::new(fields, taps)];
-    }));
+    let mut edits = Vec::new();
+    for (from, dimension) in dimensions.iter().enumerate() {
+        for into in 0..dimensions.len() {
+            if from != into && dimension.get(case) > 1 {
+                edits.push(edit(move |case| merge_size(case, from, into)));
+            }
+        }
+    }
+    edits.push(edit(merge_axes));
     edits
+}
+
+/// `from` and `into` are positions in `Dimension::all`. Another case of a sequence may lack them.
+fn merge_size(case: &mut Case, from: usize, into: usize) {
+    let dimensions = Dimension::all(case);
+    if let (Some(from), Some(into)) = (dimensions.get(from), dimensions.get(into)) {
+        let product = into.get(case).saturating_mul(from.get(case));
+        into.set(case, product);
+        from.set(case, 1);
+    }
+}
+
+/// Leaves one plain axis, with as many positions and taps as all of them had.
+fn merge_axes(case: &mut Case) {
+    let field = case.axes.iter().map(|axis| axis.field).product();
+    let kernel = case.taps() as i64;
+    case.axes = vec![Axis::new(field, kernel)];
 }
 
 /// Redraws the small numbers of one axis, to leave a minimum that no single step can improve.
 pub fn random_jump(seed: u64) -> Edit {
+    const PERCENT_WITH_AN_AXIS_FEWER: u32 = 25;
+    const PERCENT_WITH_EQUAL_PADS: u32 = 50;
     edit(move |case| {
         let mut rng = chacha(seed, Stream::Triage);
-        if case.rank() > 1 && rng.percent(25) {
+        if case.rank() > 1 && rng.percent(PERCENT_WITH_AN_AXIS_FEWER) {
             case.axes.remove(rng.index(case.rank()));
         }
-        let (index, is_symmetric) = (rng.index(case.rank()), rng.percent(50));
+        let index = rng.index(case.rank());
+        let has_equal_pads = rng.percent(PERCENT_WITH_EQUAL_PADS);
         let axis = &mut case.axes[index];
-        for param in params::per_axis() {
-            let value = (param.get)(axis);
-            if (value != param.neutral || matches!(param.key, "field" | "kernel"))
-                && value.abs() <= 8
-                && rng.percent(70)
-            {
-                (param.set)(
-                    axis,
-                    rng.between(param.neutral, (value.abs() + 2).min(param.max)) * value.signum(),
-                );
-            }
-        }
-        if is_symmetric {
-            (axis.pad_lower, axis.pad_upper) = rng.pick(&[
-                (axis.pad_lower, axis.pad_lower),
-                (axis.pad_upper, axis.pad_upper),
-            ]);
+        redraw_small_numbers(axis, &mut rng);
+        if has_equal_pads {
+            let pad = rng.pick(&[axis.pad_lower, axis.pad_upper]);
+            axis.pad_lower = pad;
+            axis.pad_upper = pad;
         }
     })
+}
+
+fn redraw_small_numbers(axis: &mut Axis, rng: &mut ChaCha) {
+    /// A number that is still larger after shrinking is likely to be what the bug needs.
+    const LARGEST_REDRAWN: i64 = 8;
+    /// One number may have to grow before the others can shrink.
+    const MAX_INCREASE: i64 = 2;
+    const PERCENT_REDRAWN: u32 = 70;
+    for param in params::per_axis() {
+        let value = (param.get)(axis);
+        let is_in_use = value != param.neutral || matches!(param.key, "field" | "kernel");
+        if is_in_use && value.abs() <= LARGEST_REDRAWN && rng.percent(PERCENT_REDRAWN) {
+            let most = (value.abs() + MAX_INCREASE).min(param.max);
+            let size = rng.between(param.neutral, most);
+            (param.set)(axis, size * value.signum());
+        }
+    }
 }

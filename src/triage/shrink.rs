@@ -13,6 +13,9 @@ pub const OTHER_DATA_SEEDS: [u64; 2] = [0, 1];
 const RANDOM_JUMPS: u64 = 400;
 /// Repair can enlarge a case, and a simpler one must not be much dearer.
 const MAX_GROWTH: u64 = 8;
+/// A tiny case counts as this large, so that it has room to grow.
+const LEAST_COUNTED_MACS: u64 = 64;
+const LEAST_COUNTED_BYTES: u64 = 1024;
 /// Edits are made up from the numbers of this many cases at the end of a sequence.
 const MAX_MODEL_CASES: usize = 3;
 /// Up to this length, each case of a sequence is also edited on its own.
@@ -38,7 +41,7 @@ pub fn shrink(prober: &mut Prober, failure: Failure) -> Result<Failure> {
     search.tries_other_data = search.prober.depends_on_data();
     let jumps: Vec<Edit> = (0..RANDOM_JUMPS).map(edits::random_jump).collect();
     while search.sweep()? || search.take_best(&jumps)? {}
-    // The same data for every failure of one bug, where it shows the bug.
+    // A fixed data seed is taken if it shows the bug, so that all its failures end at one case.
     for seed in OTHER_DATA_SEEDS {
         if search.prober.is_spent() || search.attempt(&reseeded(&search.best.cases, seed))? {
             break;
@@ -60,8 +63,10 @@ fn edited(case: &Case, edit: &Edit, prober: &Prober) -> Option<Case> {
     let mut changed = case.clone();
     edit(&mut changed);
     let changed = changed.repaired()?;
-    let is_affordable = changed.macs() / MAX_GROWTH <= case.macs().max(case.bytes()).max(64)
-        && changed.bytes() / MAX_GROWTH <= case.bytes().max(1024);
+    let old_macs = case.macs().max(case.bytes()).max(LEAST_COUNTED_MACS);
+    let old_bytes = case.bytes().max(LEAST_COUNTED_BYTES);
+    let is_affordable =
+        changed.macs() / MAX_GROWTH <= old_macs && changed.bytes() / MAX_GROWTH <= old_bytes;
     (is_affordable && prober.can_try(&changed)).then_some(changed)
 }
 
@@ -73,12 +78,17 @@ pub fn simpler_variants(cases: &[Case], edits: &[Edit], prober: &Prober) -> Vec<
             .iter()
             .map(|case| edited(case, edit, prober))
             .collect();
-        variants.extend(results.iter().cloned().collect::<Option<Vec<Case>>>());
+        let all_edited: Option<Vec<Case>> = results.iter().cloned().collect();
+        if let Some(all_edited) = all_edited {
+            variants.push(all_edited);
+        }
         if (2..=MAX_CASES_EDITED_APART).contains(&cases.len()) {
             for (index, result) in results.into_iter().enumerate() {
-                variants.extend(
-                    result.map(|case| [&cases[..index], &[case], &cases[index + 1..]].concat()),
-                );
+                if let Some(case) = result {
+                    let mut one_edited = cases.to_vec();
+                    one_edited[index] = case;
+                    variants.push(one_edited);
+                }
             }
         }
     }
@@ -115,6 +125,7 @@ impl Search<'_, '_, '_> {
         edits::groups(&cases[cases.len().saturating_sub(1 + from_end)])
     }
 
+    /// Takes the simplest result of the edits that still fails. Returns whether there was one.
     fn take_best(&mut self, edits: &[Edit]) -> Result<bool> {
         for variant in simpler_variants(&self.best.cases, edits, self.prober) {
             let mut with_each_data = vec![variant.clone()];
@@ -122,10 +133,11 @@ impl Search<'_, '_, '_> {
                 with_each_data.extend(OTHER_DATA_SEEDS.map(|seed| reseeded(&variant, seed)));
             }
             for cases in with_each_data {
-                if !self.prober.is_spent()
-                    && self.tried.insert(cases.clone())
-                    && self.attempt(&cases)?
-                {
+                if self.prober.is_spent() {
+                    continue;
+                }
+                let is_new = self.tried.insert(cases.clone());
+                if is_new && self.attempt(&cases)? {
                     return Ok(true);
                 }
             }

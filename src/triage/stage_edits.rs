@@ -35,16 +35,20 @@ fn replacements<Op: Copy + 'static>(
             }
         })
     };
-    all.iter()
-        .copied()
-        .map(Some)
-        .chain([None])
-        .map(replace)
-        .collect()
+    let mut edits = Vec::new();
+    for &other in all {
+        edits.push(replace(Some(other)));
+    }
+    edits.push(replace(None));
+    edits
 }
 
 fn quantized(change: impl Fn(&mut Quantization) + 'static) -> Edit {
-    edit(move |case| case.quantization.iter_mut().for_each(&change))
+    edit(move |case| {
+        if let Some(quantization) = &mut case.quantization {
+            change(quantization);
+        }
+    })
 }
 
 fn plainer_quantization(input: Dtype, mut quantization: Quantization) -> Vec<Vec<Edit>> {
