@@ -41,6 +41,7 @@ const PAIRS: [(&str, &str); 14] = [
     ("in_channels", "out_channels"),
     ("kernel_pad_lower", "kernel_pad_upper"),
 ];
+/// The pairs in which code asks whether the first is a multiple of the second.
 const MULTIPLES: [(&str, &str); 3] = [
     ("stride", "input_dilation"),
     ("field", "stride"),
@@ -48,11 +49,38 @@ const MULTIPLES: [(&str, &str); 3] = [
 ];
 /// The numbers that code for one axis takes from another by mistake.
 const ACROSS_AXES: [&str; 5] = ["field", "kernel", "stride", "dilation", "pad_lower"];
+/// The axes that a clause may speak of, the plainest first.
 const PLACES: [Where; 4] = [Where::Any, Where::Each, Where::At(-1), Where::At(0)];
 /// Beside the most extreme failing value, a bound may leave this many out, as another bug's.
 const MAX_OUTLIERS: usize = 2;
+/// A long list of chains of stages would only repeat the experiments, where a tag says what they share.
 const MAX_CHAINS: usize = 3;
 
+/// What each form of clause costs. Of two that part the experiments equally well, the cheaper is taken.
+mod cost {
+    pub const PASS_OR_DTYPE: f64 = 0.9;
+    pub const HAS_TAG: f64 = 1.0;
+    pub const LOWER_BOUND: f64 = 1.3;
+    pub const LAYOUT_OR_AUTO_PAD: f64 = 1.4;
+    pub const LACKS_TAG: f64 = 1.5;
+    pub const ANY_REMAINDER: f64 = 1.5;
+    pub const CHAINS: f64 = 1.6;
+    pub const PAIR: f64 = 1.7;
+    pub const EXACT_REMAINDER: f64 = 1.8;
+    pub const EXACT_VALUE: f64 = 1.85;
+    /// Few cases are large enough to tell a remainder by a wide modulus from a plain value.
+    pub const EXACT_WIDE_REMAINDER: f64 = 1.9;
+    pub const MULTIPLE: f64 = 1.9;
+    pub const ACROSS_AXES: f64 = 1.9;
+    /// Bugs mostly begin at some size, and seldom end at one.
+    pub const UPPER_BOUND: f64 = 2.0;
+
+    pub const EXTRA_FOR_EACH_LATER_PLACE: f64 = 0.05;
+    pub const EXTRA_FOR_A_RELATION: f64 = 0.1;
+    pub const EXTRA_FOR_A_DERIVED_NUMBER: f64 = 0.2;
+}
+
+#[derive(Clone)]
 pub struct Candidate {
     pub clause: Clause,
     /// A clause of cost 1 is taken if it leaves out two passing experiments and no failing one.
@@ -73,24 +101,25 @@ fn terms(quantity: Quantity) -> impl Iterator<Item = Term> {
 }
 
 fn comparing(comparison: Comparison, base_cost: f64) -> Candidate {
-    let place = PLACES
-        .iter()
-        .position(|&axes| axes == comparison.left.axes)
-        .unwrap_or(0);
-    let for_place = if comparison.left.quantity.is_per_axis() {
-        0.05 * place as f64
-    } else {
-        0.0
-    };
-    let for_derived = if comparison.is_settable() { 0.0 } else { 0.2 };
+    let mut total = base_cost;
+    if comparison.left.quantity.is_per_axis() {
+        let place = PLACES.iter().position(|&axes| axes == comparison.left.axes);
+        total += cost::EXTRA_FOR_EACH_LATER_PLACE * place.unwrap_or(0) as f64;
+    }
+    if !comparison.is_settable() {
+        total += cost::EXTRA_FOR_A_DERIVED_NUMBER;
+    }
     Candidate {
-        cost: base_cost + for_place + for_derived,
         clause: Clause::Comparison(comparison),
+        cost: total,
     }
 }
 
 /// Those that do not depend on the numbers that were seen.
-static FIXED: LazyLock<Vec<Candidate>> = LazyLock::new(|| {
+static FIXED: LazyLock<Vec<Candidate>> =
+    LazyLock::new(|| [tags(), within_an_axis(), across_axes()].concat());
+
+fn tags() -> Vec<Candidate> {
     let mut candidates = Vec::new();
     for &tag in Tag::ALL {
         // Choices and bounds say these better.
@@ -98,56 +127,71 @@ static FIXED: LazyLock<Vec<Candidate>> = LazyLock::new(|| {
         if is_vague || matches!(tag.role(), Role::Pass | Role::Dtype | Role::Rank) {
             continue;
         }
-        let for_relation = if tag.role() == Role::Relation {
-            0.1
+        let extra = if tag.role() == Role::Relation {
+            cost::EXTRA_FOR_A_RELATION
         } else {
             0.0
         };
         candidates.push(Candidate {
             clause: Clause::Has(tag),
-            cost: 1.0 + for_relation,
+            cost: cost::HAS_TAG + extra,
         });
         // Such data can hide a bug, but its absence causes none.
         if !tag.is_about_values() {
             candidates.push(Candidate {
                 clause: Clause::Lacks(tag),
-                cost: 1.5 + for_relation,
+                cost: cost::LACKS_TAG + extra,
             });
         }
     }
+    candidates
+}
+
+/// Such as `kernel < stride` and `field % stride != 0`.
+fn within_an_axis() -> Vec<Candidate> {
     let same_axis = |key| {
         Operand::Term(Term {
             quantity: quantity(key),
             axes: Where::Each,
         })
     };
+    let mut candidates = Vec::new();
     for (left, right) in PAIRS {
         for term in terms(quantity(left)) {
-            let relations =
-                Operator::ALL.map(|operator| Comparison::new(term, operator, same_axis(right)));
-            candidates.extend(relations.map(|relation| comparing(relation, 1.7)));
+            for operator in Operator::ALL {
+                let comparison = Comparison::new(term, operator, same_axis(right));
+                candidates.push(comparing(comparison, cost::PAIR));
+            }
         }
     }
     for (left, right) in MULTIPLES {
         for term in terms(quantity(left)) {
-            let tests = [Operator::Equal, Operator::NotEqual]
-                .map(|operator| remainder(term, same_axis(right), operator, 0));
-            candidates.extend(tests.map(|test| comparing(test, 1.9)));
+            for operator in [Operator::Equal, Operator::NotEqual] {
+                let comparison = remainder(term, same_axis(right), operator, 0);
+                candidates.push(comparing(comparison, cost::MULTIPLE));
+            }
         }
     }
+    candidates
+}
+
+/// Whether the first two axes, or the last two, have the same value.
+fn across_axes() -> Vec<Candidate> {
+    let mut candidates = Vec::new();
     for key in ACROSS_AXES {
         let on = |index| Term {
             quantity: quantity(key),
             axes: Where::At(index),
         };
         for (one, other) in [(0, 1), (-2, -1)] {
-            let tests = [Operator::Equal, Operator::NotEqual]
-                .map(|operator| Comparison::new(on(one), operator, Operand::Term(on(other))));
-            candidates.extend(tests.map(|test| comparing(test, 1.9)));
+            for operator in [Operator::Equal, Operator::NotEqual] {
+                let comparison = Comparison::new(on(one), operator, Operand::Term(on(other)));
+                candidates.push(comparing(comparison, cost::ACROSS_AXES));
+            }
         }
     }
     candidates
-});
+}
 
 fn remainder(term: Term, modulus: Operand, operator: Operator, value: i64) -> Comparison {
     Comparison {
@@ -165,24 +209,24 @@ pub fn for_anchors(anchors: &[&Case], failing: &[&Case]) -> Vec<Candidate> {
             candidates.extend(remainders(term, anchors[0]));
         }
     }
-    let fixed = FIXED.iter().map(|fixed| Candidate {
-        clause: fixed.clause.clone(),
-        cost: fixed.cost,
-    });
-    candidates.extend(fixed);
+    candidates.extend_from_slice(&FIXED);
     candidates.retain(|candidate| anchors.iter().all(|anchor| candidate.clause.holds(anchor)));
     candidates
 }
 
 fn remainders(term: Term, anchor: &Case) -> Vec<Candidate> {
+    const LEAST_WIDE_MODULUS: i64 = 64;
     let mut candidates = Vec::new();
     for modulus in MODULI {
         let test = |operator, value| remainder(term, Operand::Number(modulus), operator, value);
-        candidates.push(comparing(test(Operator::NotEqual, 0), 1.5));
+        candidates.push(comparing(test(Operator::NotEqual, 0), cost::ANY_REMAINDER));
         for axis in term.axes_of(anchor) {
             let value = term.quantity.get(anchor, axis).rem_euclid(modulus);
-            // Few cases are large enough to tell a remainder by a wide modulus from a plain value.
-            let cost = if modulus > 32 { 1.9 } else { 1.8 };
+            let cost = if modulus >= LEAST_WIDE_MODULUS {
+                cost::EXACT_WIDE_REMAINDER
+            } else {
+                cost::EXACT_REMAINDER
+            };
             candidates.push(comparing(test(Operator::Equal, value), cost));
         }
     }
@@ -192,10 +236,12 @@ fn remainders(term: Term, anchor: &Case) -> Vec<Candidate> {
 /// The furthest that a bound on the term can go and still hold for the case.
 fn tightest(term: Term, operator: Operator, case: &Case) -> Option<i64> {
     let values = term.axes_of(case).map(|axis| term.quantity.get(case, axis));
-    if (term.axes == Where::Any) == (operator == Operator::AtLeast) {
-        values.max()
-    } else {
-        values.min()
+    let one_axis_is_enough = term.axes == Where::Any;
+    match operator {
+        Operator::AtLeast if one_axis_is_enough => values.max(),
+        Operator::AtLeast => values.min(),
+        _ if one_axis_is_enough => values.min(),
+        _ => values.max(),
     }
 }
 
@@ -205,75 +251,48 @@ fn bounds(term: Term, anchors: &[&Case], failing: &[&Case]) -> Vec<Candidate> {
         let value = Operand::Number(term.quantity.get(anchors[0], axis));
         candidates.push(comparing(
             Comparison::new(term, Operator::Equal, value),
-            1.85,
+            cost::EXACT_VALUE,
         ));
     }
-    // Bugs mostly begin at some size, and seldom end at one.
-    for (operator, cost) in [(Operator::AtLeast, 1.3), (Operator::AtMost, 2.0)] {
+    for (operator, cost) in [
+        (Operator::AtLeast, cost::LOWER_BOUND),
+        (Operator::AtMost, cost::UPPER_BOUND),
+    ] {
         // That taps meet the input is what lets a bug show, and says nothing of its cause.
         if operator == Operator::AtLeast && term.quantity.key() == "live_taps" {
             continue;
         }
-        let values_of = |cases: &[&Case]| {
-            cases
-                .iter()
-                .filter_map(|case| tightest(term, operator, case))
-                .collect::<Vec<_>>()
-        };
-        let mut values = values_of(failing);
-        values.sort_unstable();
-        values.dedup();
-        if operator == Operator::AtMost {
-            values.reverse();
+        for value in bound_values(term, operator, anchors, failing) {
+            let bound = Comparison::new(term, operator, Operand::Number(value));
+            candidates.push(comparing(bound, cost));
         }
-        values.truncate(1 + MAX_OUTLIERS);
-        values.extend(values_of(anchors));
-        values.sort_unstable();
-        values.dedup();
-        let bound = |value| {
-            comparing(
-                Comparison::new(term, operator, Operand::Number(value)),
-                cost,
-            )
-        };
-        candidates.extend(values.into_iter().map(bound));
     }
     candidates
 }
 
+/// Where a bound may lie: at each anchor, and at the few most extreme failing cases.
+fn bound_values(term: Term, operator: Operator, anchors: &[&Case], failing: &[&Case]) -> Vec<i64> {
+    let limit_of = |case: &&Case| tightest(term, operator, case);
+    let mut values: Vec<i64> = failing.iter().filter_map(limit_of).collect();
+    values.sort_unstable();
+    values.dedup();
+    if operator == Operator::AtMost {
+        values.reverse();
+    }
+    values.truncate(1 + MAX_OUTLIERS);
+    values.extend(anchors.iter().filter_map(limit_of));
+    values.sort_unstable();
+    values.dedup();
+    values
+}
+
 fn choices(anchors: &[&Case], failing: &[&Case]) -> Vec<Candidate> {
-    let mut candidates = Vec::new();
-    let mut add = |choices: Vec<Choice>, cost| {
-        candidates.extend(choices.into_iter().map(|choice| Candidate {
-            clause: Clause::Choice(choice),
-            cost,
-        }));
-    };
-    add(
-        growing_sets(anchors, failing, |case| case.pass, Choice::Pass),
-        0.9,
-    );
-    add(
-        growing_sets(anchors, failing, |case| case.dtype, Choice::Dtype),
-        0.9,
-    );
-    add(
-        growing_sets(anchors, failing, |case| case.layout.x, Choice::XLayout),
-        1.4,
-    );
-    add(
-        growing_sets(anchors, failing, |case| case.layout.w, Choice::WLayout),
-        1.4,
-    );
-    add(
-        growing_sets(anchors, failing, |case| case.layout.dy, Choice::DyLayout),
-        1.4,
-    );
-    add(
-        growing_sets(anchors, failing, |case| case.auto_pad, Choice::AutoPad),
-        1.4,
-    );
-    // A long list of chains would only repeat the experiments, where a tag says what they share.
+    let passes = growing_sets(anchors, failing, |case| case.pass, Choice::Pass);
+    let dtypes = growing_sets(anchors, failing, |case| case.dtype, Choice::Dtype);
+    let x_layouts = growing_sets(anchors, failing, |case| case.layout.x, Choice::XLayout);
+    let w_layouts = growing_sets(anchors, failing, |case| case.layout.w, Choice::WLayout);
+    let dy_layouts = growing_sets(anchors, failing, |case| case.layout.dy, Choice::DyLayout);
+    let auto_pads = growing_sets(anchors, failing, |case| case.auto_pad, Choice::AutoPad);
     let mut pre_ops = growing_sets(
         anchors,
         failing,
@@ -288,8 +307,25 @@ fn choices(anchors: &[&Case], failing: &[&Case]) -> Vec<Candidate> {
     );
     pre_ops.truncate(MAX_CHAINS);
     post_ops.truncate(MAX_CHAINS);
-    add(pre_ops, 1.6);
-    add(post_ops, 1.6);
+
+    let mut candidates = Vec::new();
+    for (choices, cost) in [
+        (passes, cost::PASS_OR_DTYPE),
+        (dtypes, cost::PASS_OR_DTYPE),
+        (x_layouts, cost::LAYOUT_OR_AUTO_PAD),
+        (w_layouts, cost::LAYOUT_OR_AUTO_PAD),
+        (dy_layouts, cost::LAYOUT_OR_AUTO_PAD),
+        (auto_pads, cost::LAYOUT_OR_AUTO_PAD),
+        (pre_ops, cost::CHAINS),
+        (post_ops, cost::CHAINS),
+    ] {
+        for choice in choices {
+            candidates.push(Candidate {
+                clause: Clause::Choice(choice),
+                cost,
+            });
+        }
+    }
     candidates
 }
 

@@ -3,6 +3,7 @@
 use super::candidates::{self, Candidate};
 use crate::case::Case;
 use crate::case::condition::{Clause, Condition};
+use crate::case::tags::Tag;
 use crate::triage::Experiment;
 use std::collections::HashMap;
 
@@ -12,6 +13,8 @@ const MOST_COST_OF_A_PASS: f64 = 0.6;
 const LEAST_COST_OF_A_PASS: f64 = 0.12;
 /// A clause's cost doubles with this many experiments, among which chance patterns get stronger.
 const EXPERIMENTS_TO_DOUBLE_COST: f64 = 1000.0;
+/// A change must raise the score by more than rounding can, or the search might never end.
+const LEAST_IMPROVEMENT: f64 = 1e-6;
 
 /// One bit for each experiment.
 #[derive(Clone, Default)]
@@ -33,6 +36,10 @@ impl Bits {
         for (word, other) in self.words.iter_mut().zip(&other.words) {
             *word &= other;
         }
+    }
+
+    fn count(&self) -> f64 {
+        self.count_common(self)
     }
 
     fn count_common(&self, other: &Self) -> f64 {
@@ -70,6 +77,7 @@ impl Fitter {
         }
     }
 
+    /// The best condition that holds for all of `anchors`, judged by the experiments that `counts`.
     pub fn fit(
         &mut self,
         anchors: &[&Case],
@@ -114,18 +122,30 @@ impl Fitter {
             .into_iter()
             .map(|index| candidates[index].clause.clone())
             .collect();
-        // Features first and the pass and type last, as one would say them.
-        clauses.sort_by_cached_key(|clause| {
-            let order = match clause {
-                Clause::Has(tag) => *tag as usize,
-                Clause::Comparison(_) => 1000,
-                Clause::Lacks(_) => 1001,
-                Clause::Choice(_) => 1002,
-            };
-            (order, clause.to_string().replace(">", " "))
-        });
+        sort_for_reading(&mut clauses);
         Condition { clauses }
     }
+}
+
+/// Features first and the pass and type last, as one would say them.
+fn sort_for_reading(clauses: &mut [Clause]) {
+    #[derive(PartialEq, Eq, PartialOrd, Ord)]
+    enum Position {
+        Has(Tag),
+        Comparison,
+        Lacks,
+        Choice,
+    }
+    clauses.sort_by_cached_key(|clause| {
+        let position = match clause {
+            Clause::Has(tag) => Position::Has(*tag),
+            Clause::Comparison(_) => Position::Comparison,
+            Clause::Lacks(_) => Position::Lacks,
+            Clause::Choice(_) => Position::Choice,
+        };
+        // A space sorts before `<`, which puts a lower bound before an upper one.
+        (position, clause.to_string().replace(">", " "))
+    });
 }
 
 impl Search<'_> {
@@ -146,59 +166,69 @@ impl Search<'_> {
             .iter()
             .map(|&index| self.candidates[index].cost)
             .sum();
-        failed.count_common(&failed)
-            - self.cost_of_a_pass * passed.count_common(&passed)
-            - self.cost_scale * cost
+        failed.count() - self.cost_of_a_pass * passed.count() - self.cost_scale * cost
     }
 
-    /// Adds the most useful candidate for as long as one is worth its cost. `weight` is that of a failure.
-    fn grow(&self, mut chosen: Vec<usize>, weight: f64) -> Vec<usize> {
-        loop {
-            let (failed, passed) = self.inside(&chosen);
-            let worth = |holds: &Bits| {
-                weight * failed.count_common(holds)
-                    - self.cost_of_a_pass * passed.count_common(holds)
-            };
-            let present = weight * failed.count_common(&failed)
-                - self.cost_of_a_pass * passed.count_common(&passed);
-            let gain = |index: usize| {
-                worth(self.holds[index]) - present - self.cost_scale * self.candidates[index].cost
-            };
-            let gains = (0..self.candidates.len())
-                .rev()
-                .map(|index| (index, gain(index)));
-            match gains.max_by(|one, other| one.1.total_cmp(&other.1)) {
-                Some((index, gain)) if gain > 0.0 => chosen.push(index),
-                _ => return chosen,
+    /// Adds the most useful candidate for as long as one is worth its cost.
+    fn grow(&self, mut chosen: Vec<usize>, failure_weight: f64) -> Vec<usize> {
+        while let Some(index) = self.most_useful(&chosen, failure_weight) {
+            chosen.push(index);
+        }
+        chosen
+    }
+
+    /// The candidate that gains most when added to `chosen`, if any gains. The first wins a tie.
+    fn most_useful(&self, chosen: &[usize], failure_weight: f64) -> Option<usize> {
+        let worth =
+            |failures: f64, passes: f64| failure_weight * failures - self.cost_of_a_pass * passes;
+        let (failed, passed) = self.inside(chosen);
+        let present = worth(failed.count(), passed.count());
+        let mut best = None;
+        let mut best_gain = 0.0;
+        for (index, candidate) in self.candidates.iter().enumerate() {
+            let holds = self.holds[index];
+            let with_it = worth(failed.count_common(holds), passed.count_common(holds));
+            let gain = with_it - present - self.cost_scale * candidate.cost;
+            if gain > best_gain {
+                best = Some(index);
+                best_gain = gain;
             }
         }
+        best
     }
 
     /// A greedy choice can take a mere sign of the cause. So each clause, and each pair, is then
     /// dropped in turn to see whether others do better.
     fn improve(&self, mut chosen: Vec<usize>) -> Vec<usize> {
-        loop {
-            let pairs = (0..chosen.len())
-                .flat_map(|one| (one..chosen.len()).map(move |other| (one, other)));
-            let mut attempts = pairs.map(|(one, other)| {
-                let kept = chosen
-                    .iter()
-                    .enumerate()
-                    .filter(|(position, _)| ![one, other].contains(position));
-                self.grow(kept.map(|(_, &index)| index).collect(), 1.0)
-            });
-            let present = self.score(&chosen);
-            match attempts.find(|attempt| self.score(attempt) > present + 1e-6) {
-                Some(better) => chosen = better,
-                None => return chosen,
+        while let Some(better) = self.first_improvement(&chosen) {
+            chosen = better;
+        }
+        chosen
+    }
+
+    fn first_improvement(&self, chosen: &[usize]) -> Option<Vec<usize>> {
+        let present = self.score(chosen);
+        for first in 0..chosen.len() {
+            for second in first..chosen.len() {
+                let mut kept = chosen.to_vec();
+                kept.remove(second);
+                if first != second {
+                    kept.remove(first);
+                }
+                let attempt = self.grow(kept, 1.0);
+                if self.score(&attempt) > present + LEAST_IMPROVEMENT {
+                    return Some(attempt);
+                }
             }
         }
+        None
     }
 
     fn best(&self) -> Vec<usize> {
         // One start takes only what nearly every failure has, and the other whatever pays.
         const CAUTIOUS_WEIGHT: f64 = 20.0;
-        let cautious = self.improve(self.grow(self.grow(Vec::new(), CAUTIOUS_WEIGHT), 1.0));
+        let cautious_start = self.grow(Vec::new(), CAUTIOUS_WEIGHT);
+        let cautious = self.improve(self.grow(cautious_start, 1.0));
         let eager = self.improve(self.grow(Vec::new(), 1.0));
         if self.score(&eager) > self.score(&cautious) {
             eager

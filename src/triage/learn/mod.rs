@@ -5,6 +5,7 @@
 
 mod candidates;
 mod fit;
+mod part;
 mod stretch;
 mod variants;
 
@@ -112,12 +113,14 @@ impl Learner {
             .fit(&anchors, &prober.experiments, &counts, may_use)
     }
 
+    /// A condition for the bug that holds for all of `anchors`, which are failing trials.
     pub fn learn(
         &mut self,
         prober: &mut Prober,
         anchors: &[Vec<Case>],
         effort: Effort,
     ) -> Result<Condition> {
+        const ROUNDS_TO_SETTLE: usize = 2;
         let mut condition = self.fit(prober, anchors, &|_| true);
         let mut challenged: HashSet<Clause> = HashSet::new();
         let mut rounds_unchanged = 0;
@@ -128,13 +131,13 @@ impl Learner {
             }
             challenged.extend(condition.clauses.iter().cloned());
             let refitted = self.fit(prober, anchors, &|_| true);
-            rounds_unchanged = if refitted == condition {
-                rounds_unchanged + 1
+            if refitted == condition {
+                rounds_unchanged += 1;
             } else {
-                0
-            };
+                rounds_unchanged = 0;
+            }
             condition = refitted;
-            if rounds_unchanged == 2 || prober.is_spent() {
+            if rounds_unchanged == ROUNDS_TO_SETTLE || prober.is_spent() {
                 return Ok(condition);
             }
         }
@@ -152,21 +155,22 @@ impl Learner {
         let is_inside = |case: &Case| condition.holds(case);
         self.sample(prober, anchors, &is_inside, effort.inside)?;
 
-        let failed = prober
-            .experiments
-            .iter()
-            .filter(|experiment| experiment.has_failed() && is_inside(experiment.case()));
-        let mut parents: Vec<Vec<Case>> =
-            failed.map(|experiment| experiment.cases.clone()).collect();
-        parents.retain(|cases| {
-            cases.len() == anchors[0].len() && self.variants.is_affordable(last(cases))
-        });
+        let mut parents: Vec<Vec<Case>> = Vec::new();
+        for failure in failures(&prober.experiments) {
+            if is_inside(failure.case())
+                && failure.cases.len() == anchors[0].len()
+                && self.variants.is_affordable(failure.case())
+            {
+                parents.push(failure.cases.clone());
+            }
+        }
         parents.extend_from_slice(anchors);
         for index in 0..condition.clauses.len() {
             self.bisect(prober, condition, index, &parents)?;
             let is_just_outside = |case: &Case| breaks_only(condition, index, case);
             for turn in 0..effort.per_clause {
-                // Half stay close to a small case, and half have everything else varied too.
+                // Half differ from their parent in one part, and half have the rest varied too.
+                // Every fourth parent is an anchor, which is small.
                 let is_close = turn % 2 == 0;
                 let pool = if turn % 4 == 0 { anchors } else { &parents };
                 let parent = &pool[self.variants.rng.index(pool.len())];
@@ -202,11 +206,9 @@ impl Learner {
             }
         }
         let made = &prober.experiments[first..];
-        let failed = made
-            .iter()
-            .filter(|experiment| experiment.has_failed())
-            .count();
-        if 4 * made.len() < count {
+        let failed = failures(made).count();
+        let is_under_a_quarter = 4 * made.len() < count;
+        if is_under_a_quarter {
             return Ok(0.0);
         }
         Ok(failed as f64 / made.len() as f64)
@@ -231,29 +233,35 @@ impl Learner {
         const MULTIPLES: [i64; 5] = [1, 3, 5, 6, 7];
         // A guess at the block's size must not keep the other sizes from being tried.
         let mut without_remainders = condition.clone();
-        without_remainders.clauses.retain(|clause| !matches!(clause, Clause::Comparison(comparison) if comparison.modulus.is_some()));
+        without_remainders
+            .clauses
+            .retain(|clause| !is_about_a_remainder(clause));
         for size in Dimension::all(last(anchor)) {
             for block in BLOCKS {
                 for multiple in MULTIPLES {
-                    let resized = variants::with_size(anchor, size, block * multiple);
-                    let is_useful = |case: &Case| {
-                        without_remainders.holds(case)
-                            && prober.can_try(case)
-                            && self.variants.is_affordable(case)
-                    };
-                    let Some(cases) = resized.filter(|cases| is_useful(last(cases))) else {
+                    let Some(cases) = variants::with_size(anchor, size, block * multiple) else {
                         continue;
                     };
-                    if prober.is_spent()
-                        || !self.tried.insert(cases.clone())
-                        || prober.probe(&cases)?.is_some()
-                    {
+                    let case = last(&cases);
+                    if !without_remainders.holds(case) || !self.can_run(prober, case) {
+                        continue;
+                    }
+                    if prober.is_spent() {
+                        break;
+                    }
+                    // One failure shows that this is not the block's size.
+                    let is_new = self.tried.insert(cases.clone());
+                    if !is_new || prober.probe(&cases)?.is_some() {
                         break;
                     }
                 }
             }
         }
         Ok(())
+    }
+
+    fn can_run(&self, prober: &Prober, case: &Case) -> bool {
+        prober.can_try(case) && self.variants.is_affordable(case)
     }
 
     /// For a clause such as `groups <= 40`, finds the last value that fails and the first that passes.
@@ -267,9 +275,10 @@ impl Learner {
         let Clause::Comparison(comparison) = &condition.clauses[index] else {
             return Ok(());
         };
-        let Some((mut failing, outwards)) =
-            threshold(comparison).filter(|_| comparison.is_settable())
-        else {
+        if !comparison.is_settable() {
+            return Ok(());
+        }
+        let Some((mut failing, outwards)) = threshold(comparison) else {
             return Ok(());
         };
         let with_value = |parent: &[Case], value: i64| {
@@ -287,13 +296,14 @@ impl Learner {
         let mut step = 1;
         let mut has_passed = false;
         while step > 0 && !prober.is_spent() {
-            let cases = with_value(parent, failing + outwards * step);
-            let cases = cases.filter(|cases| {
-                prober.can_try(last(cases)) && self.variants.is_affordable(last(cases))
-            });
-            match cases {
-                Some(cases) if prober.probe(&cases)?.is_some() => failing += outwards * step,
-                _ => has_passed = true,
+            let value = failing + outwards * step;
+            if let Some(cases) = with_value(parent, value)
+                && self.can_run(prober, last(&cases))
+                && prober.probe(&cases)?.is_some()
+            {
+                failing = value;
+            } else {
+                has_passed = true;
             }
             step = if has_passed { step / 2 } else { step * 2 };
         }
@@ -301,15 +311,18 @@ impl Learner {
     }
 }
 
+fn is_about_a_remainder(clause: &Clause) -> bool {
+    matches!(clause, Clause::Comparison(comparison) if comparison.modulus.is_some())
+}
+
 /// For a plain bound: its last value inside, and the direction that leads out.
 pub fn threshold(comparison: &Comparison) -> Option<(i64, i64)> {
-    match (
-        comparison.modulus,
-        comparison.operator,
-        comparison.right.as_slice(),
-    ) {
-        (None, Operator::AtLeast, &[Operand::Number(least)]) => Some((least, -1)),
-        (None, Operator::AtMost, &[Operand::Number(most)]) => Some((most, 1)),
+    if comparison.modulus.is_some() {
+        return None;
+    }
+    match (comparison.operator, comparison.right.as_slice()) {
+        (Operator::AtLeast, &[Operand::Number(least)]) => Some((least, -1)),
+        (Operator::AtMost, &[Operand::Number(most)]) => Some((most, 1)),
         _ => None,
     }
 }

@@ -18,20 +18,25 @@ pub struct Stretched {
 }
 
 impl Stretched {
-    /// The bug is also common in the cases that were added, which another bug's stray would not make it.
+    /// Whether the bug is also common in the cases that were added. It would not be if the stray
+    /// came from another bug.
     pub fn is_borne_out(&self) -> bool {
-        self.rate_where_new >= 0.1 && self.rate_after >= 0.5 * self.rate_before
+        const LEAST_RATE_WHERE_NEW: f64 = 0.1;
+        const LEAST_SHARE_OF_RATE_KEPT: f64 = 0.5;
+        self.rate_where_new >= LEAST_RATE_WHERE_NEW
+            && self.rate_after >= LEAST_SHARE_OF_RATE_KEPT * self.rate_before
     }
 
     /// Hardly any passing cases were added. For a shrunk stray, that shows a rare form of the same bug,
     /// since it still has nearly all that the bug needs.
     pub fn is_slight(&self) -> bool {
-        self.rate_before > 0.0 && self.rate_after >= 0.75 * self.rate_before
+        const LEAST_SHARE_OF_RATE_KEPT: f64 = 0.75;
+        self.rate_before > 0.0 && self.rate_after >= LEAST_SHARE_OF_RATE_KEPT * self.rate_before
     }
 }
 
 impl Learner {
-    /// `anchors` are failing cases inside `condition`.
+    /// `anchors` are failing cases inside `condition`, and `stray` is a failing one outside it.
     pub fn stretch(
         &mut self,
         prober: &mut Prober,
