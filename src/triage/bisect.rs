@@ -1,6 +1,7 @@
 //! Finds the stretch of an ordered list in which a bug is present, with few tries.
 
 use crate::base::error::Result;
+use std::cmp::Reverse;
 
 /// Whether the bug is at an index. `None` if that cannot be told there.
 pub type Ask<'a> = dyn FnMut(usize) -> Result<Option<bool>> + 'a;
@@ -16,6 +17,7 @@ pub struct Stretch {
 
 struct Search<'a, 'b> {
     ask: &'a mut Ask<'b>,
+    /// For each index, what `ask` said, once it has been asked.
     answers: Vec<Option<Option<bool>>>,
 }
 
@@ -27,13 +29,15 @@ impl Search<'_, '_> {
         Ok(self.answers[index].flatten())
     }
 
-    /// Tries both ends, and then ever finer steps between them.
+    /// Tries the likely index, both ends, and then ever finer steps between them.
     fn find_bad(&mut self, likely: Option<usize>) -> Result<Option<usize>> {
         let count = self.answers.len();
         let mut order: Vec<usize> = (0..count).collect();
         order.sort_by_key(|&index| {
             let is_end = index == 0 || index == count - 1;
-            (Some(index) != likely, !is_end, !index.trailing_zeros())
+            let is_likely = Some(index) == likely;
+            // Multiples of a higher power of two lie further apart.
+            Reverse((is_likely, is_end, index.trailing_zeros()))
         });
         for index in order {
             if self.is_bad(index)? == Some(true) {
@@ -57,7 +61,9 @@ impl Search<'_, '_> {
                     good = Some(open[middle]);
                     open.truncate(middle);
                 }
-                None => _ = open.remove(middle),
+                None => {
+                    open.remove(middle);
+                }
             }
         }
         Ok((bad, good))

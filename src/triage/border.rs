@@ -21,11 +21,8 @@ pub fn covered_on_other_data<'c>(
     failure: &Failure,
     claims: &'c [Claim],
 ) -> Result<Option<&'c Claim>> {
-    if !prober.depends_on_data()
-        || !claims
-            .iter()
-            .any(|claim| claim.trigger.covers(failure.case()))
-    {
+    let is_inside = |claim: &Claim| claim.trigger.covers(failure.case());
+    if !prober.depends_on_data() || !claims.iter().any(is_inside) {
         return Ok(None);
     }
     let with_plain_data = |case: &Case| Case {
@@ -38,8 +35,7 @@ pub fn covered_on_other_data<'c>(
             let Some(other) = prober.probe(&reseeded(cases, seed))? else {
                 continue;
             };
-            let covers =
-                |claim: &&Claim| claim.covers(&other) && claim.trigger.covers(failure.case());
+            let covers = |claim: &&Claim| claim.covers(&other) && is_inside(claim);
             if let Some(claim) = claims.iter().find(covers) {
                 return Ok(Some(claim));
             }
@@ -72,6 +68,15 @@ pub fn shrinks_into<'c>(
         return Ok(None);
     };
 
+    // With an axis gone, another one takes its position, and may meet this claim's bug there.
+    let has_lost_an_axis = inside.case().rank() < outside.case().rank();
+    if has_lost_an_axis
+        && let Some(nearest) = claim.trigger.nearest(outside.case())
+        && nearest.broken_by(outside.case()).any(is_about_one_position)
+    {
+        return Ok(None);
+    }
+
     let roles = [
         Role::Pass,
         Role::Dtype,
@@ -81,15 +86,6 @@ pub fn shrinks_into<'c>(
         Role::Size,
     ];
     let lost = (Tags::of(outside.case()) - Tags::of(inside.case())) & Tags::with_roles(&roles);
-    // With an axis gone, another one takes its position, and may meet this claim's bug there.
-    let has_lost_an_axis = inside.case().rank() < outside.case().rank();
-    let nearest = claim.trigger.nearest(outside.case());
-    let mut broken = nearest
-        .iter()
-        .flat_map(|condition| condition.broken_by(outside.case()));
-    if has_lost_an_axis && broken.any(is_about_one_position) {
-        return Ok(None);
-    }
     for tag in lost.iter() {
         // A case that small can stop failing from any change at all, so the original gets a try too.
         if !fails_without(prober, tag, outside)? && !fails_without(prober, tag, original)? {
@@ -126,6 +122,7 @@ fn fails_without(prober: &mut Prober, tag: Tag, failure: &Failure) -> Result<boo
         Role::Pass if tag == Tag::Training => Pass::ALL.len(),
         _ => 1,
     };
+    // The simplest variants come first, so the last are the least changed.
     for nearest in variants.iter().rev().take(tries) {
         if fails_on_some_data(prober, nearest)? {
             return Ok(true);
@@ -138,8 +135,13 @@ fn fails_on_some_data(prober: &mut Prober, cases: &[Case]) -> Result<bool> {
     if prober.probe(cases)?.is_some() {
         return Ok(true);
     }
+    if !prober.depends_on_data() {
+        return Ok(false);
+    }
     for seed in OTHER_DATA_SEEDS {
-        if prober.depends_on_data() && prober.probe(&reseeded(cases, seed + 2))?.is_some() {
+        // Shrinking has tried those seeds, so these are the next ones.
+        let seed = seed + OTHER_DATA_SEEDS.len() as u64;
+        if prober.probe(&reseeded(cases, seed))?.is_some() {
             return Ok(true);
         }
     }

@@ -58,11 +58,12 @@ impl Catalog {
                 .iter()
                 .position(|present| cover_each_other(present, finding))
         });
-        match equal {
-            Some(index) => self.0[index].merge(finding),
-            None => self.0.push(finding.clone()),
-        }
-        &self.0[equal.unwrap_or(self.0.len() - 1)]
+        let Some(index) = equal else {
+            self.0.push(finding.clone());
+            return &self.0[self.0.len() - 1];
+        };
+        self.0[index].merge(finding);
+        &self.0[index]
     }
 
     /// Gives a new finding's trigger another alternative, and returns the finding.

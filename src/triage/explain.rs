@@ -1,6 +1,6 @@
 //! Says what the bug behind a shrunk case needs, and what it does not.
 
-use super::learn::{Effort, Learner};
+use super::learn::{self, Effort, Learner};
 use super::probe::Prober;
 use super::{Claim, Finding, Limits};
 use crate::base::error::Result;
@@ -78,12 +78,9 @@ pub fn explain(prober: &mut Prober, finding: &mut Finding) -> Result<()> {
     } else {
         Effort::QUICK
     };
-    let mut condition = Learner::new(prober, &anchors[0])?.learn(prober, &anchors, effort)?;
-    let failed = prober
-        .experiments
-        .iter()
-        .filter(|experiment| experiment.has_failed());
-    let failing: Vec<&Case> = failed
+    let mut learner = Learner::new(prober, &anchors[0])?;
+    let mut condition = learner.learn(prober, &anchors, effort)?;
+    let failing: Vec<&Case> = learn::failures(&prober.experiments)
         .map(|experiment| experiment.case())
         .filter(|case| condition.holds(case))
         .collect();
@@ -117,10 +114,13 @@ pub fn stretch_over<'f>(
 ) -> Result<Option<(&'f Finding, Condition)>> {
     let stray = &finding.failure;
     prober.allow(prober.limits.steps, time_to_learn(prober.limits));
-    for neighbour in earlier
-        .iter()
-        .filter(|other| finding.is_minimal && other.failure.cases.len() == stray.cases.len())
-    {
+    if !finding.is_minimal {
+        return Ok(None);
+    }
+    for neighbour in earlier {
+        if neighbour.failure.cases.len() != stray.cases.len() {
+            continue;
+        }
         let Some(condition) = neighbour.trigger.nearest(stray.case()) else {
             continue;
         };
@@ -136,13 +136,9 @@ pub fn stretch_over<'f>(
             .collect();
         prober.stay_outside(&others, stray);
         let anchors = [neighbour.failure.cases.clone()];
-        let stretched = Learner::new(prober, &anchors[0])?.stretch(
-            prober,
-            condition,
-            &anchors,
-            &stray.cases,
-            Effort::QUICK,
-        )?;
+        let mut learner = Learner::new(prober, &anchors[0])?;
+        let stretched =
+            learner.stretch(prober, condition, &anchors, &stray.cases, Effort::QUICK)?;
         if stretched.is_slight() {
             return Ok(Some((neighbour, stretched.condition)));
         }

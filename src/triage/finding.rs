@@ -66,6 +66,7 @@ fn hexadecimal<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Stri
     Ok(id)
 }
 
+/// Six hexadecimal digits: the top 24 bits of the hash.
 fn id_of(text: &str) -> String {
     format!("{:06x}", hash::of_text(text) >> 40)
 }
@@ -84,12 +85,12 @@ fn features(case: &Case) -> String {
     let tags = Tags::of(case) & Tags::with_roles(&[Role::Feature, Role::Setting, Role::Size]);
     let mut names = (tags - Tags::new(&[Tag::Conv, Tag::Transposed])).names();
     // The field and the kernel have tags for being large.
-    let steps_and_pads = AXIS_PARAMS
-        .iter()
-        .filter(|param| !matches!(param.key, "field" | "kernel"));
-    let large =
-        steps_and_pads.filter(|param| case.any_axis(|axis| (param.get)(axis).abs() >= LARGE));
-    names.extend(large.map(|param| param.key));
+    for param in &AXIS_PARAMS {
+        let has_own_tag = matches!(param.key, "field" | "kernel");
+        if !has_own_tag && case.any_axis(|axis| (param.get)(axis).abs() >= LARGE) {
+            names.push(param.key);
+        }
+    }
     names.sort_unstable();
     format!(
         "{} {} {} {} {}",
@@ -132,23 +133,18 @@ impl Finding {
 
     /// Holds the failures of one symptom that there was no time to examine.
     pub fn unexamined(seed: u64, failure: &Failure) -> Self {
-        Self::new(
-            &Suspect::new(seed, failure.clone()),
-            failure.clone(),
-            Rate::default(),
-        )
+        let suspect = Suspect::new(seed, failure.clone());
+        Self::new(&suspect, failure.clone(), Rate::default())
     }
 
     /// Holds the timeouts or kills that came with a sign of trouble, and went away on a retry.
     pub fn excused(seed: u64, failure: &Failure) -> Self {
-        Self::new(
-            &Suspect::new(seed, failure.clone()),
-            failure.clone(),
-            Rate {
-                failed: 0,
-                tried: 1,
-            },
-        )
+        let suspect = Suspect::new(seed, failure.clone());
+        let one_pass = Rate {
+            failed: 0,
+            tried: 1,
+        };
+        Self::new(&suspect, failure.clone(), one_pass)
     }
 
     pub fn is_examined(&self) -> bool {
@@ -200,6 +196,7 @@ impl Finding {
 
     /// Keeps the better evidence of two findings with one cause, and the triggers of both.
     pub fn merge(&mut self, other: &Self) {
+        // Lower is better: fully shrunk, then simpler, then found earlier.
         let rank = |finding: &Self| {
             (
                 !finding.is_minimal,
@@ -252,7 +249,8 @@ impl Finding {
 
     /// Where the shrunk case fails, in a run with several variants.
     fn variants(&self) -> Option<String> {
-        let (failing, passing) = (&self.failure.fails_under, &self.failure.passes_under);
+        let failing = &self.failure.fails_under;
+        let passing = &self.failure.passes_under;
         match (failing.as_slice(), passing.as_slice()) {
             ([], _) => None,
             (_, []) => Some(format!("fails under {}", text::list(failing))),

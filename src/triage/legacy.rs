@@ -41,12 +41,15 @@ fn mirrored(tag: Tag) -> Tag {
         (Tag::XLayout, Tag::DyLayout),
         (Tag::StrideRemainder, Tag::OutputPadding),
     ];
-    let mut both_ways = PAIRS
-        .into_iter()
-        .chain(PAIRS.map(|(one, other)| (other, one)));
-    both_ways
-        .find(|(one, _)| *one == tag)
-        .map_or(tag, |(_, other)| other)
+    for (one, other) in PAIRS {
+        if tag == one {
+            return other;
+        }
+        if tag == other {
+            return one;
+        }
+    }
+    tag
 }
 
 impl LegacyTrigger {
@@ -148,37 +151,34 @@ pub fn symptom(symptom: &Symptom) -> Symptom {
 /// The ids that 0.1.0 may have given the finding. Which it chose depended on its own experiments.
 pub fn ids(finding: &Finding) -> Vec<String> {
     let Symptom { kind, fingerprint } = symptom(&finding.failure.symptom());
-    let case = finding.failure.case();
-    let causes = if !finding.is_examined() {
-        Vec::new()
-    } else if !finding.is_reproduced() {
+    let mut ids = Vec::new();
+    for cause in possible_causes(finding, &fingerprint) {
+        let hash = hash::of_text(&format!("{} {fingerprint} {cause}", kind.name()));
+        ids.push(format!("{:06x}", hash >> 40));
+    }
+    ids
+}
+
+fn possible_causes(finding: &Finding, fingerprint: &str) -> Vec<String> {
+    if !finding.is_examined() {
+        return Vec::new();
+    }
+    if !finding.is_reproduced() {
         // Without a text, this id stood for every failure of its kind.
         if fingerprint.is_empty() {
-            Vec::new()
-        } else {
-            vec!["unreproduced".to_owned()]
+            return Vec::new();
         }
-    } else if finding.needs_history() {
-        vec![format!("sequence {} {}", case.pass, case.dtype)]
-    } else {
-        let cause = |needs: String| {
-            format!(
-                "{} {} {} {} {needs}",
-                case.op,
-                case.pass,
-                case.dtype,
-                case.rank()
-            )
-        };
-        possible_needs(finding).into_iter().map(cause).collect()
-    };
-    let id = |cause: String| {
-        format!(
-            "{:06x}",
-            hash::of_text(&format!("{} {fingerprint} {cause}", kind.name())) >> 40
-        )
-    };
-    causes.into_iter().map(id).collect()
+        return vec!["unreproduced".to_owned()];
+    }
+    let case = finding.failure.case();
+    if finding.needs_history() {
+        return vec![format!("sequence {} {}", case.pass, case.dtype)];
+    }
+    let kind = format!("{} {} {} {}", case.op, case.pass, case.dtype, case.rank());
+    possible_needs(finding)
+        .into_iter()
+        .map(|needs| format!("{kind} {needs}"))
+        .collect()
 }
 
 fn possible_needs(finding: &Finding) -> Vec<String> {
@@ -205,13 +205,14 @@ fn possible_needs(finding: &Finding) -> Vec<String> {
         needs - Tags::new(&[Tag::Strided]),
     ] {
         possibilities.push(needs.names());
+        // Any set of the large tensors may have stood in place of the size tags.
         for chosen in 1..1 << large_tensors.len() {
             let mut names = (needs - Tags::with_roles(&[Role::Size])).names();
-            let tensors = large_tensors
-                .iter()
-                .enumerate()
-                .filter(|(bit, _)| chosen >> bit & 1 != 0);
-            names.extend(tensors.map(|(_, name)| name));
+            for (bit, &name) in large_tensors.iter().enumerate() {
+                if (chosen >> bit) & 1 != 0 {
+                    names.push(name);
+                }
+            }
             possibilities.push(names);
         }
     }

@@ -9,6 +9,12 @@ use std::time::{Duration, Instant};
 
 /// A hang is far longer than this, and each one that shrinking meets is paid for in full.
 const LEAST_PROBE_TIMEOUT: Duration = Duration::from_millis(300);
+/// A probe starts with the full timeout divided by this.
+const PROBE_TIMEOUT_DIVISOR: u32 = 20;
+/// A probe may also take this many times as long as a run in a new process took.
+const PROBE_TIMEOUT_MARGIN: u32 = 4;
+/// A probe of a flaky failure is repeated until it should have failed this often.
+const EXPECTED_FAILURES: u32 = 3;
 const MAX_ATTEMPTS: u32 = 8;
 /// Room for variants of a case. Without a bound, adding an axis to a long one takes all the memory.
 const SPARE_MACS: u64 = 1 << 24;
@@ -87,15 +93,14 @@ pub struct Prober<'a, 't> {
 
 impl<'a, 't> Prober<'a, 't> {
     pub fn new(tester: &'a mut Tester<'t>, subject: &Failure, limits: Limits) -> Self {
+        let probe_timeout = LEAST_PROBE_TIMEOUT.max(limits.timeout / PROBE_TIMEOUT_DIVISOR);
         Self {
             tester,
             subject: subject.clone(),
             limits,
             steps_left: limits.steps,
             deadline: Instant::now() + limits.time,
-            probe_timeout: limits
-                .timeout
-                .min(LEAST_PROBE_TIMEOUT.max(limits.timeout / 20)),
+            probe_timeout: probe_timeout.min(limits.timeout),
             attempts: 1,
             is_isolated: false,
             avoided: Vec::new(),
@@ -120,11 +125,19 @@ impl<'a, 't> Prober<'a, 't> {
     /// From now on, keeps clear of what these claims cover, so that a search from `start` cannot
     /// slide into their bugs.
     pub fn stay_outside(&mut self, claims: &[Claim], start: &Failure) {
-        // A bug that needs history fails no case that runs alone.
-        let can_interfere = |claim: &&Claim| !claim.needs_history || start.cases.len() > 1;
-        let claims = claims.iter().filter(can_interfere).cloned();
-        (self.discounted, self.avoided) =
-            claims.partition(|claim| claim.trigger.covers(start.case()));
+        self.discounted.clear();
+        self.avoided.clear();
+        for claim in claims {
+            // A bug that needs history fails no case that runs alone.
+            if claim.needs_history && start.cases.len() <= 1 {
+                continue;
+            }
+            if claim.trigger.covers(start.case()) {
+                self.discounted.push(claim.clone());
+            } else {
+                self.avoided.push(claim.clone());
+            }
+        }
     }
 
     pub fn is_avoided(&self, case: &Case) -> bool {
@@ -134,11 +147,12 @@ impl<'a, 't> Prober<'a, 't> {
     /// Whether the target supports the case, and it costs little more than the one that first failed.
     pub fn can_try(&self, case: &Case) -> bool {
         let most = |cost: fn(&Case) -> u64| self.subject.cases.iter().map(cost).max().unwrap_or(0);
-        case.macs()
-            <= most(Case::macs)
-                .saturating_mul(2)
-                .saturating_add(SPARE_MACS)
-            && case.bytes() <= most(Case::bytes).saturating_add(SPARE_BYTES)
+        let max_macs = most(Case::macs)
+            .saturating_mul(2)
+            .saturating_add(SPARE_MACS);
+        let max_bytes = most(Case::bytes).saturating_add(SPARE_BYTES);
+        case.macs() <= max_macs
+            && case.bytes() <= max_bytes
             && self.supports().allows(case)
             && !self.is_avoided(case)
     }
@@ -160,7 +174,7 @@ impl<'a, 't> Prober<'a, 't> {
     /// Repeats each probe often enough to see a failure with this rate.
     pub fn expect_rate(&mut self, rate: Rate) {
         if !rate.is_steady() {
-            self.attempts = (3 * rate.tried / rate.failed.max(1)).min(MAX_ATTEMPTS);
+            self.attempts = (EXPECTED_FAILURES * rate.tried / rate.failed.max(1)).min(MAX_ATTEMPTS);
         }
     }
 
@@ -198,7 +212,7 @@ impl<'a, 't> Prober<'a, 't> {
         if self.subject.kind != FailureKind::Timeout {
             self.probe_timeout = self
                 .probe_timeout
-                .max(4 * started.elapsed())
+                .max(PROBE_TIMEOUT_MARGIN * started.elapsed())
                 .min(self.limits.timeout);
         }
         Ok(match answer {

@@ -51,15 +51,16 @@ impl Trigger {
                 .iter()
                 .all(|clause| narrow.clauses.contains(clause))
         };
-        if !self
+        let is_needless = self
             .alternatives
             .iter()
-            .any(|present| includes(present, &condition))
-        {
-            self.alternatives
-                .retain(|present| !includes(&condition, present));
-            self.alternatives.push(condition);
+            .any(|present| includes(present, &condition));
+        if is_needless {
+            return;
         }
+        self.alternatives
+            .retain(|present| !includes(&condition, present));
+        self.alternatives.push(condition);
     }
 
     /// The alternative of which the case breaks the fewest clauses.
@@ -90,20 +91,12 @@ impl Trigger {
 
     /// Completes the sentence "The bug needs …". Empty if it needs nothing.
     pub fn words(&self) -> String {
-        let words = |condition: &Condition| {
-            text::list(
-                &condition
-                    .clauses
-                    .iter()
-                    .map(Clause::words)
-                    .collect::<Vec<_>>(),
-            )
-        };
-        self.alternatives
-            .iter()
-            .map(words)
-            .collect::<Vec<_>>()
-            .join(", or else ")
+        let mut alternatives = Vec::new();
+        for condition in &self.alternatives {
+            let clauses: Vec<_> = condition.clauses.iter().map(Clause::words).collect();
+            alternatives.push(text::list(&clauses));
+        }
+        alternatives.join(", or else ")
     }
 }
 
