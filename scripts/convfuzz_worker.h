@@ -144,13 +144,15 @@ static inline bool cf_more_(const char *at) { return *at && *at != ']' && *at !=
 /* The token after the value that starts here. */
 static inline const char *cf_next_(const char *at) {
   if (*at == '"') {
-    for (at++; *at && *at != '"'; at++) at += at[0] == '\\' && at[1];
+    for (at++; *at && *at != '"'; at++)
+      if (at[0] == '\\' && at[1]) at++; /* An escaped quote does not end it. */
   } else if (*at == '[' || *at == '{') {
     for (at = cf_token_(at + 1); cf_more_(at);) at = cf_next_(at);
   } else {
     return cf_token_(at + strcspn(at, ",]}"));
   }
-  return cf_token_(at + (*at != '\0'));
+  if (*at) at++; /* The closing quote or bracket. */
+  return cf_token_(at);
 }
 
 /* The text of the string that starts here, to be freed. */
@@ -254,8 +256,10 @@ static inline cf_view cf_place(const cf_call *call, const char *name, const cf_t
   memset(view.buffer, 0xff, (size_t)view.size * sizeof(float)); /* A NaN in every element. */
   for (size_t index = 0; index < tensor->count; index++) {
     int64_t address = view.offset, rest = (int64_t)index;
-    for (int axis = tensor->ndim - 1; axis >= 0; rest /= tensor->shape[axis--])
+    for (int axis = tensor->ndim - 1; axis >= 0; axis--) {
       address += rest % tensor->shape[axis] * view.strides[axis];
+      rest /= tensor->shape[axis];
+    }
     view.buffer[address] = tensor->data[index];
   }
   return view;
@@ -361,7 +365,9 @@ static inline void cf_put_string_(cf_buffer_ *buffer, const char *before, const 
   for (; *text; text++) {
     unsigned char byte = (unsigned char)*text;
     if (byte == '"' || byte == '\\') cf_put_(buffer, "\\");
-    cf_append_(buffer, byte < ' ' ? " " : byte > '~' ? "?" : text, 1);
+    if (byte < ' ') cf_put_(buffer, " ");
+    else if (byte > '~') cf_put_(buffer, "?");
+    else cf_append_(buffer, text, 1);
   }
   cf_put_(buffer, "\"");
 }

@@ -37,7 +37,9 @@ def items(value: object) -> list[str]:
     """One item or several, as text."""
     if value is None:
         return []
-    return [str(item) for item in value] if isinstance(value, Iterable) and not isinstance(value, str) else [str(value)]
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return [str(item) for item in value]
+    return [str(value)]
 
 
 def flags(**values: object) -> list[str]:

@@ -126,11 +126,15 @@ def target(kernel: Any, caller: ModuleType | None, directory: Path) -> str:
 
 def project_folders() -> list[str]:
     """The project's part of sys.path, relative to the current directory, for scripts that run without pytest."""
-    root, folders = Path.cwd(), []
+    root = Path.cwd()
+    folders = []
     for entry in sys.path:
         folder = Path(entry).resolve()
         is_near = folder != root and (folder.is_relative_to(root) or root.is_relative_to(folder))
         is_installed = any(folder.is_relative_to(Path(prefix).resolve()) for prefix in (sys.prefix, sys.base_prefix))
-        if is_near and not is_installed and "," not in (relative := os.path.relpath(folder)):
+        if not is_near or is_installed:
+            continue
+        relative = os.path.relpath(folder)
+        if "," not in relative:  # The worker gets them as a list with commas.
             folders.append(relative)
     return list(dict.fromkeys(folders))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import os
 import re
@@ -14,6 +13,7 @@ from typing import Any
 from ._command import Run
 
 CALL_FOLLOWS = "# The failing call:"
+FIRST_CHECK = re.compile(r" *(want(_\w+)? = |assert )")
 MAX_LINE = 160
 MAX_LOG_LINES = 20
 
@@ -34,9 +34,13 @@ def title(directory: Path) -> str:
 def call_lines(script: Path) -> list[str]:
     """The script's lines for the call, without its loop and its checks."""
     lines = script.read_text("utf-8").partition(CALL_FOLLOWS + "\n")[2].splitlines()
-    lines = list(itertools.takewhile(lambda line: not re.match(r" *(want(_\w+)? = |assert )", line), lines))
     scaffolding = ("for _ ", "try:", "except ", "raise ", "got = ", "results", "import ")
-    call = [line for line in lines if not line.lstrip().startswith(scaffolding)]
+    call = []
+    for line in lines:
+        if FIRST_CHECK.match(line):
+            break
+        if not line.lstrip().startswith(scaffolding):
+            call.append(line)
     return textwrap.dedent("\n".join(call)).splitlines()
 
 
@@ -44,15 +48,18 @@ def log_lines(directory: Path) -> list[str]:
     """The end of the kernel's output. A traceback starts at the call, below the worker's own frames."""
     lines = (directory / "log.txt").read_text("utf-8", "replace").splitlines()
     calls = [index for index, line in enumerate(lines) if line.startswith('  File "<the call>"')]
-    return lines[calls[-1] if calls else 0 :][-MAX_LOG_LINES:]
+    if calls:
+        lines = lines[calls[-1] :]
+    return lines[-MAX_LOG_LINES:]
 
 
 def describe_finding(run: Run, finding: dict[str, Any]) -> list[str]:
     directory = run.finding_path(finding)
     script = directory / "repro.py"
     lines = [f"{title(directory)} (finding {finding['id']})"]
-    lines += section("The shrunk call:", call_lines(script) if script.is_file() else [])
-    if not script.is_file():
+    if script.is_file():
+        lines += section("The shrunk call:", call_lines(script))
+    else:
         lines += section("The shrunk case:", textwrap.wrap(json.dumps(finding["case"]), 110))
     symptom = finding["message"].partition("\n")[0]
     lines += ["", f"Symptom: {symptom}", f"Trigger: {finding['trigger']}"]

@@ -12,6 +12,7 @@ ONNX_TYPES = {"f32": "FLOAT", "f16": "FLOAT16", "i8": "INT8", "u8": "UINT8", "i3
 PAD_MODES = {"pad_zeros": None, "pad_constant": None, "pad_reflect": "reflect", "pad_edge": "edge"}
 PAD_MODES |= {"pad_circular": "wrap"}
 BATCH_NORM_EPSILON = 0.25
+FLOAT_CODE = 1  # TensorProto.FLOAT, as Cast takes it.
 
 FEATURES = [
     *("groups", "stride", "dilation", "padding", "asymmetric_padding", "auto_pad", "bias"),
@@ -110,7 +111,8 @@ class Graph:
         if pre_op in ("scale", "shift"):
             self.then("Mul" if pre_op == "scale" else "Add", self.by_channel(name, has_batch_axis=True))
             return
-        lower, upper = (self.case.get(key, [0] * self.rank) for key in ("pre_pad_lower", "pre_pad_upper"))
+        lower = self.case.get("pre_pad_lower", [0] * self.rank)
+        upper = self.case.get("pre_pad_upper", [0] * self.rank)
         pads = self.constant("pads", f"np.int64({[0, 0, *lower, 0, 0, *upper]})")
         value = [self.scalar(name)] if pre_op == "pad_constant" else []
         self.then("Pad", pads, *value, mode=PAD_MODES[pre_op])
@@ -122,7 +124,7 @@ class Graph:
         if case["auto_pad"] == "none":
             settings["pads"] = case["pad_lower"] + case["pad_upper"]
         elif case["auto_pad"] == "output_shape":
-            settings["output_shape"] = [output_size(case, *sized) for sized in enumerate(case["field"])]
+            settings["output_shape"] = [output_size(case, axis, field) for axis, field in enumerate(case["field"])]
         else:
             settings["auto_pad"] = case["auto_pad"].upper()
         if case["op"] == "transposed":
@@ -167,7 +169,7 @@ class Graph:
             shape = self.constant("bias_shape", f"np.int64({[1, -1, *[1] * self.rank]})")
             self.then("Add", self.node("Reshape", *bias, shape))
         if self.type_of("y") == "f32":
-            self.then("Cast", to=1)
+            self.then("Cast", to=FLOAT_CODE)
             self.then("Mul", self.constant("scale", f"(x_scale * w_scale).reshape({[-1, *[1] * self.rank]})"))
 
     def convolution(self) -> None:
@@ -207,7 +209,8 @@ class Graph:
             operand = self.by_channel(name, has_batch_axis=is_operand_first)
         else:
             operand = self.fed("residual" if operator == "Add" else name)
-        self.last = self.node(operator, *([operand, self.last] if is_operand_first else [self.last, operand]))
+        operands = [operand, self.last] if is_operand_first else [self.last, operand]
+        self.last = self.node(operator, *operands)
 
     def post_op(self, post_op: str, name: str) -> None:
         if self.is_requantized:
@@ -272,7 +275,7 @@ def dictionary(sources: dict[str, str]) -> str:
 
 
 def lowest_opset(case: Case, graph: Graph) -> tuple[int, int]:
-    """And its IR version. A runtime refuses a whole model for an opset that is newer than itself."""
+    """The oldest opset that serves, and its IR version. A runtime refuses any opset newer than itself."""
     if "pad_circular" in case.get("pre_ops", []):
         return 19, 9
     if "relu" in case["post_ops"] and graph.type_of("y") == "i32":

@@ -74,12 +74,10 @@ class Prober:
             execute(lines, variables)
         except Exception:  # noqa: BLE001 - any refusal is an answer
             return Answer.REFUSES
-        y, size = variables["y"], case["kernel"][0]
-        shape = [
-            1,
-            case["out_channels_per_group"],
-            *[2 * size if kernel.op == "transposed" else 2] * len(case["field"]),
-        ]
+        y = variables["y"]
+        # The field is one longer than the kernel.
+        output_size = 2 * case["kernel"][0] if kernel.op == "transposed" else 2
+        shape = [1, case["out_channels_per_group"], *[output_size] * len(case["field"])]
         if not isinstance(y, torch.Tensor) or list(y.shape) != shape or y.dtype != variables["x"].dtype:
             return Answer.REFUSES
         return Answer.WORKS if wanting is None else gradient(y, variables[wanting])

@@ -82,11 +82,19 @@ def without_data(case: Case) -> Case:
     return {key: value for key, value in case.items() if key != "data"}
 
 
-def check_options(options: Mapping[str, str], forms: Mapping[str, str]) -> None:
+def fits_form(value: str, form: str) -> bool:
     """A form is N for a count, the choices with bars between them, or any other word for free text."""
+    if form == "N":
+        return value.isdecimal()
+    if "|" in form:
+        return value in form.split("|")
+    return True
+
+
+def check_options(options: Mapping[str, str], forms: Mapping[str, str]) -> None:
+    """`forms` has the form of each option's value, as `fits_form` takes it."""
     for key, value in options.items():
-        form = forms.get(key)
-        if form is None or (form == "N" and not value.isdecimal()) or ("|" in form and value not in form.split("|")):
+        if key not in forms or not fits_form(value, forms[key]):
             usage = ", ".join(f"{key}={form}" for key, form in forms.items())
             raise ValueError(f"cannot use {key}={value}; the options are {usage}")
 

@@ -6,7 +6,7 @@ import json
 import os
 from typing import Any
 
-REQUESTS, REPLIES = 3, 4
+STDOUT, STDERR, REQUESTS, REPLIES = 1, 2, 3, 4
 
 
 def can_fork() -> bool:
@@ -38,13 +38,16 @@ def fork_and_wait(paths: dict[str, str]) -> bool:
     worker = os.fork()
     if worker == 0:
         os.setpgid(0, 0)
-        for source, descriptor in [(log, 1), (log, 2), (requests, REQUESTS), (replies, REPLIES)]:
-            os.dup2(source, descriptor, inheritable=source == log)
+        os.dup2(log, STDOUT)
+        os.dup2(log, STDERR)
+        os.dup2(requests, REQUESTS, inheritable=False)
+        os.dup2(replies, REPLIES, inheritable=False)
     for source in (requests, replies, log):
         os.close(source)
     if worker:
         os.setpgid(worker, worker)  # On both sides, since the harness may signal the group at once.
         tell({"pid": worker})
-        os.write(status, f"{os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])}\n".encode())
+        _, wait_status = os.waitpid(worker, 0)
+        os.write(status, f"{os.waitstatus_to_exitcode(wait_status)}\n".encode())
     os.close(status)
     return worker == 0

@@ -44,7 +44,8 @@ class OneDnnLog:
             os.close(stdout)
             printed = self.file.read()
             self.kernels = sorted({name.decode() for name in CONVOLUTION.findall(printed)})
-            if rest := printed if self.is_wanted_by_user else ONEDNN_LINE.sub(b"", printed):
+            rest = printed if self.is_wanted_by_user else ONEDNN_LINE.sub(b"", printed)
+            if rest:
                 sys.stdout.buffer.write(rest)
                 sys.stdout.flush()
 

@@ -19,6 +19,8 @@ from convfuzz_template import REPLIES, REQUESTS, can_fork, serve_forks
 
 PROTOCOL = 1
 MOST_TOGETHER = 32
+MAX_MESSAGE = 2000
+MAX_MESSAGE_BEFORE_ADVICE = 800
 EXAMPLE = 'SUPPORTS = {"ranks": [2], "passes": ["fwd"], "dtypes": ["f32"], "features": ["stride"]}'
 
 Json = dict[str, Any]
@@ -90,14 +92,14 @@ def is_adapters_fault(error: Exception, adapter: types.ModuleType) -> bool:
 
 def refusal(error: Exception, adapter: types.ModuleType) -> Json:
     """Only the author can call a limit documented. Libraries raise NotImplementedError for their bugs too."""
-    message = f"{type(error).__name__}: {error}"[:2000]
+    message = f"{type(error).__name__}: {error}"[:MAX_MESSAGE]
     if isinstance(error, NotImplementedError):
         own_file = getattr(adapter, "OWN_FILE", adapter.__file__) or ""
         if is_raised_in(error, own_file):
-            return {"status": "unsupported", "message": str(error)[:2000]}
+            return {"status": "unsupported", "message": str(error)[:MAX_MESSAGE]}
         if own_file and not own_file.startswith(os.path.dirname(__file__)):
             advice = f"if this limit is documented, raise NotImplementedError for it in {os.path.basename(own_file)}"
-            message = f"{message[:800]} ({advice})"
+            message = f"{message[:MAX_MESSAGE_BEFORE_ADVICE]} ({advice})"
     traceback.print_exc()
     is_absent = hasattr(adapter, "ABSENT") and bool(re.search(adapter.ABSENT, message))
     return {"status": "error", "message": message, "absent": is_absent}
@@ -126,7 +128,14 @@ def gather(returned: Any, request: Json, is_typed: bool) -> tuple[np.ndarray, li
         outputs.append({"name": name, "shape": list(arrays[-1].shape)})
         if is_typed:
             outputs[-1]["dtype"] = str(getattr(returned[name], "dtype", type(returned[name]).__name__))
-    return arrays[0] if len(names) == 1 else np.concatenate([array.ravel() for array in arrays]), outputs
+    if len(names) == 1:
+        return arrays[0], outputs
+    return np.concatenate([array.ravel() for array in arrays]), outputs
+
+
+def byte_span(tensor: Json) -> slice:
+    """Where a request's tensor lies in its memory. Every element is a float32."""
+    return slice(tensor["offset"], tensor["offset"] + 4 * math.prod(tensor["shape"]))
 
 
 class Call(NamedTuple):
@@ -152,10 +161,10 @@ class Server:
 
     def read_call(self, line: bytes) -> Call:
         request = json.loads(line)
-        payload, place = self.requests.read(request["bytes"]), request["result"]
+        payload = self.requests.read(request["bytes"])
         memory: mmap.mmap | bytearray
         if request["shared"]:
-            memory = self.mapping(request["shared"], place["offset"] + 4 * math.prod(place["shape"]))
+            memory = self.mapping(request["shared"], byte_span(request["result"]).stop)
         else:
             memory = bytearray(payload)
         tensors = {t["name"]: np.ndarray(t["shape"], np.float32, memory, t["offset"]) for t in request["tensors"]}
@@ -187,7 +196,7 @@ class Server:
         reply["shape"] = list(result.shape)
         # The harness looks for changes in shared memory itself.
         if not is_shared and memory != payload:
-            spans = {t["name"]: slice(t["offset"], t["offset"] + 4 * math.prod(t["shape"])) for t in request["tensors"]}
+            spans = {tensor["name"]: byte_span(tensor) for tensor in request["tensors"]}
             reply["damaged"] = [name for name, span in spans.items() if memory[span] != payload[span]]
         if reply["shape"] != place["shape"]:
             return reply, b""

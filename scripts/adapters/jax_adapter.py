@@ -44,15 +44,26 @@ def setup(options: dict[str, str]) -> None:
     PROGRAM.names["jax"].devices()
 
 
+def transposed_padding(case: Case) -> list[tuple[int, int]]:
+    """conv_transpose pads the dilated input, where the case's padding crops the result."""
+    padding = []
+    for axis, kernel in enumerate(case["kernel"]):
+        reach = (kernel - 1) * case["dilation"][axis]
+        lower = reach - case["pad_lower"][axis]
+        upper = reach - case["pad_upper"][axis] + case["output_padding"][axis]
+        padding.append((lower, upper))
+    return padding
+
+
 def forward(case: Case, specs: tuple[str, ...]) -> str:
-    stride, dilation, padding = case["stride"], case["dilation"], list(zip(case["pad_lower"], case["pad_upper"]))
+    stride, dilation = case["stride"], case["dilation"]
     common = {"rhs_dilation": unless_all(1, dilation), "dimension_numbers": specs, "precision": "highest"}
     common["preferred_element_type"] = RESULT_DTYPES.get(case["dtype"])
     if case["op"] == "transposed":
-        edges = zip(case["kernel"], dilation, padding, case["output_padding"])
-        padding = [((k - 1) * d - low, (k - 1) * d - high + extra) for k, d, (low, high), extra in edges]
+        padding = transposed_padding(case)
         given = arguments("lhs", "rhs", strides=stride, padding=padding, transpose_kernel=True, **common)
         return f"jax.lax.conv_transpose({given})"
+    padding = list(zip(case["pad_lower"], case["pad_upper"]))
     given = arguments(
         "lhs",
         "rhs",
@@ -75,6 +86,7 @@ def call(case: Case, data: Data) -> Lines:
     last = {"x": f"N{spatial}C", "w": spatial + "IO", "dy": f"N{spatial}C"}
     layout = {**case["layout"], "dy": case["layout"]["x" if case["pass"] == "fwd" else "dy"]}
     spec = {name: (last if layout[name] == "channels_last" else logical)[name] for name in logical}
+    # The operand whose shape and layout the result has.
     result = {"fwd": "dy", "bwd_data": "x", "bwd_weights": "w"}[case["pass"]]
 
     arrays = {name: operand.source for name, operand in data.items()}

@@ -24,6 +24,8 @@ from convfuzz_program import (
 SETTINGS = {"backend": "torch", "threads": "1"}
 DTYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 GRADIENT_OF = {"dx": "x", "dw": "w", "db": "bias"}
+# On JAX each shape leaves compiled code behind, until no more can be mapped.
+MAX_CACHED_CALLS = 64
 COMPILES = False
 # Loading Keras makes PyTorch create this directory, which would stay behind.
 os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", os.environ.get("CONVFUZZ_ARTIFACTS", "."))
@@ -66,21 +68,35 @@ def default_output_padding(case: Case) -> list[int]:
     return [max(stride - (size - 1) * dilation - 1, 0) for size, dilation, stride in axes]
 
 
-def convolution(case: Case, data_format: str) -> tuple[Lines, Lines]:
-    """Lines that make any layer, and lines that leave the result of x, kernel and bias in y."""
-    rank, is_transposed = len(case["field"]), case["op"] == "transposed"
+def geometry(case: Case, data_format: str) -> dict[str, Any]:
+    """The arguments that the layers and the functions share."""
     named: dict[str, Any] = {"strides": tuple(case["stride"]), "dilation_rate": tuple(case["dilation"])}
     named |= {"padding": padding_of(case), "data_format": data_format}
+    is_transposed = case["op"] == "transposed"
     if is_transposed and named["padding"] == "valid" and case["output_padding"] != default_output_padding(case):
         named["output_padding"] = tuple(case["output_padding"])
-    if not has_layer(case):
-        function = "conv_transpose" if is_transposed else "depthwise_conv" if is_depthwise(case) else "conv"
-        lines = [f"y = ops.{function}({arguments('x', 'kernel', **named)})"]
-        if case["bias"]:
-            shape = [-1] if data_format == "channels_last" else [-1, *[1] * rank]
-            lines.append(f"y = y + ops.reshape(bias, {shape})")
-        return [], lines
+    return named
 
+
+def function_call(case: Case, data_format: str) -> Lines:
+    """Lines that leave the result of x, kernel and bias in y, without a layer."""
+    if case["op"] == "transposed":
+        function = "conv_transpose"
+    elif is_depthwise(case):
+        function = "depthwise_conv"
+    else:
+        function = "conv"
+    lines = [f"y = ops.{function}({arguments('x', 'kernel', **geometry(case, data_format))})"]
+    if case["bias"]:
+        shape = [-1] if data_format == "channels_last" else [-1, *[1] * len(case["field"])]
+        lines.append(f"y = y + ops.reshape(bias, {shape})")
+    return lines
+
+
+def new_layer(case: Case, data_format: str) -> Lines:
+    """Lines that make `layer`."""
+    rank, is_transposed = len(case["field"]), case["op"] == "transposed"
+    named = geometry(case, data_format)
     named |= {"kernel_size": tuple(case["kernel"]), "use_bias": case["bias"], "dtype": DTYPES[case["dtype"]]}
     if is_depthwise(case):
         layer = f"DepthwiseConv{rank}D"
@@ -91,17 +107,22 @@ def convolution(case: Case, data_format: str) -> tuple[Lines, Lines]:
         named["groups"] = case["groups"] if case["groups"] > 1 else None
     channels, sizes = case["groups"] * case["in_channels_per_group"], (None,) * rank
     input_shape = (None, *sizes, channels) if data_format == "channels_last" else (None, channels, *sizes)
-    weights = "[kernel, bias]" if case["bias"] else "[kernel]"
-    making = [f"layer = keras.layers.{layer}({arguments(**named)})", f"layer.build({input_shape})"]
-    return making, [f"y, _ = layer.stateless_call({weights}, [], x)"]
+    return [f"layer = keras.layers.{layer}({arguments(**named)})", f"layer.build({input_shape})"]
 
 
 def forward(case: Case) -> Lines:
     """Lines that define `conv`, whose operands and result have their axes in the case's order."""
     is_last = case["layout"]["x"] == "channels_last"
-    making, applying = convolution(case, "channels_last" if is_last else "channels_first")
+    data_format = "channels_last" if is_last else "channels_first"
+    if has_layer(case):
+        making = new_layer(case, data_format)
+        weights = "[kernel, bias]" if case["bias"] else "[kernel]"
+        applying = [f"y, _ = layer.stateless_call({weights}, [], x)"]
+    else:
+        making = []
+        applying = function_call(case, data_format)
     pads = list(zip(case["pad_lower"], case["pad_upper"]))
-    has_own_padding = padding_of(case) == "valid" and any(map(any, pads))
+    has_own_padding = padding_of(case) == "valid" and any(case["pad_lower"] + case["pad_upper"])
 
     body = [f"kernel = ops.transpose(w, {[*range(2, len(pads) + 2), 1, 0]})"]
     if is_depthwise(case):
@@ -145,8 +166,8 @@ class KerasProgram(Program):
 
     def run(self, case: Case, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
         self.calls_made += 1
-        if SETTINGS["backend"] == "jax" and self.calls_made % 64 == 0:
-            self.names["jax"].clear_caches()  # Each shape leaves compiled code behind, until no more can be mapped.
+        if SETTINGS["backend"] == "jax" and self.calls_made % MAX_CACHED_CALLS == 0:
+            self.names["jax"].clear_caches()
         return super().run(case, tensors)
 
 

@@ -156,40 +156,58 @@ class Graph:
             tensors.append(self.parameter(bias, "np.int32" if self.quantization else self.dtype, bias_scaling))
         return tensors
 
-    def convolution(self, activation: int | None) -> None:
+    def convolution_fields(self, activation: int | None) -> dict[str, Any]:
         case = self.case
-        is_transposed, is_3d = case["op"] == "transposed", len(case["field"]) == 3
-        is_depthwise = case["groups"] > 1 and case["in_channels_per_group"] == 1
-        is_same = case["auto_pad"] == "same_upper"
-        has_own_padding = not is_same and any(case["pad_lower"] + case["pad_upper"])
-        if has_own_padding and not is_transposed:
-            self.pad(case["pad_lower"], case["pad_upper"])
-
-        fields = {"padding": SAME if is_same else VALID, "fusedActivationFunction": activation}
-        for axis, stride, dilation in zip("WHD", self.lifted(case["stride"], 1)[::-1], case["dilation"][::-1] + [1]):
+        fields = {"padding": SAME if case["auto_pad"] == "same_upper" else VALID, "fusedActivationFunction": activation}
+        strides, dilations = self.lifted(case["stride"], 1), self.lifted(case["dilation"], 1)
+        for axis, stride, dilation in zip("WHD", reversed(strides), reversed(dilations)):
             fields[f"stride{axis}"] = stride
             fields[f"dilation{axis}Factor"] = dilation if dilation > 1 else None
-        sizes = self.lifted([output_size(case, *sized) for sized in enumerate(case["field"])], 1)
-        shape = [case["batch"], *sizes, case["groups"] * case["out_channels_per_group"]]
-        x, (w, *bias) = self.last, self.weights(is_depthwise)
-        self.shape, self.scaling = shape, self.scaling_of("y")
+        return fields
+
+    def has_own_padding(self) -> bool:
+        """LiteRT has only SAME and VALID, so any other padding takes an operator of its own."""
+        return self.case["auto_pad"] != "same_upper" and any(self.case["pad_lower"] + self.case["pad_upper"])
+
+    def convolution(self, activation: int | None) -> None:
+        case = self.case
+        is_transposed = case["op"] == "transposed"
+        is_depthwise = case["groups"] > 1 and case["in_channels_per_group"] == 1
+        if self.has_own_padding() and not is_transposed:
+            self.pad(case["pad_lower"], case["pad_upper"])
+
+        fields = self.convolution_fields(activation)
+        x = self.last
+        w, *bias = self.weights(is_depthwise)
+        sizes = [output_size(case, axis, field) for axis, field in enumerate(case["field"])]
+        self.shape = [case["batch"], *self.lifted(sizes, 1), case["groups"] * case["out_channels_per_group"]]
+        self.scaling = self.scaling_of("y")
 
         if is_transposed:
-            lower, upper = ([0, *self.lifted(case[key], 0), 0] for key in ("pad_lower", "pad_upper"))
-            if has_own_padding:
-                self.shape = [sum(parts) for parts in zip(lower, shape, upper)]
-            names = ("CONV_3D_TRANSPOSE", "Conv3DOptions") if is_3d else ("TRANSPOSE_CONV", "TransposeConvOptions")
-            self.operator(names[0], [self.indices(self.shape), w, x, *bias], names[1], **fields)
-            if has_own_padding:
-                self.shape = shape
-                self.operator("SLICE", [self.last, self.indices(lower), self.indices(shape)])
+            self.transposed_convolution([w, x, *bias], fields)
         elif is_depthwise:
             fields["depthMultiplier"] = case["out_channels_per_group"]
             self.operator("DEPTHWISE_CONV_2D", [x, w, *bias], "DepthwiseConv2DOptions", **fields)
-        elif is_3d:
+        elif len(case["field"]) == 3:
             self.operator("CONV_3D", [x, w, *bias], "Conv3DOptions", **fields)
         else:
             self.operator("CONV_2D", [x, w, *bias], "Conv2DOptions", **fields)
+
+    def transposed_convolution(self, operands: list[str], fields: dict[str, Any]) -> None:
+        """With padding of its own, it computes the whole result and then crops that to `shape`."""
+        cropped_shape = self.shape
+        lower = [0, *self.lifted(self.case["pad_lower"], 0), 0]
+        upper = [0, *self.lifted(self.case["pad_upper"], 0), 0]
+        if self.has_own_padding():
+            self.shape = [sum(parts) for parts in zip(lower, cropped_shape, upper)]
+        inputs = [self.indices(self.shape), *operands]
+        if len(self.case["field"]) == 3:
+            self.operator("CONV_3D_TRANSPOSE", inputs, "Conv3DOptions", **fields)
+        else:
+            self.operator("TRANSPOSE_CONV", inputs, "TransposeConvOptions", **fields)
+        if self.has_own_padding():
+            self.shape = cropped_shape
+            self.operator("SLICE", [self.last, self.indices(lower), self.indices(cropped_shape)])
 
     def arithmetic(self, post_op: str, name: str) -> None:
         words = arithmetic_words(post_op)

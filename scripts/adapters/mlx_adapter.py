@@ -57,40 +57,46 @@ def reversal(name: str, flips: list[bool]) -> str:
 def convolution(case: Case) -> Lines:
     """The body of a function of x and w. MLX wants the channels of both last."""
     rank, groups = len(case["field"]), case["groups"]
-    lower, upper = case["pad_lower"], case["pad_upper"]
+    lower, upper = list(case["pad_lower"]), list(case["pad_upper"])
     lines = []
     if case["op"] == "transposed":
         ins, outs = case["in_channels_per_group"], case["out_channels_per_group"]
         by_group, by_output = [groups, ins, outs, *case["kernel"]], [groups * outs, ins, *case["kernel"]]
         lines.append(f"w = w.reshape({by_group}).swapaxes(1, 2).reshape({by_output})")
-    flip_input, flip_kernel = (case.get(key, [False] * rank) for key in ("flip_input", "flip_kernel"))
+    flip_input = case.get("flip_input", [False] * rank)
+    flip_kernel = case.get("flip_kernel", [False] * rank)
     if any(flip_input):
         lines.append(reversal("x", flip_input))
-        ends = [(high, low) if is_flipped else (low, high) for low, high, is_flipped in zip(lower, upper, flip_input)]
-        lower, upper = [low for low, _ in ends], [high for _, high in ends]
+        for axis, is_flipped in enumerate(flip_input):
+            if is_flipped:
+                lower[axis], upper[axis] = upper[axis], lower[axis]
     if any(flip_kernel) and not all(flip_kernel):  # MLX's own flip is for every axis.
         lines.append(reversal("w", flip_kernel))
+    function = function_call(case, lower, upper, flips_kernel=all(flip_kernel))
+    return [*lines, f"return mx.moveaxis(mx.{function}, -1, 1)"]
+
+
+def function_call(case: Case, lower: list[int], upper: list[int], flips_kernel: bool) -> str:
+    """A call of conv2d or its like where that can say the case, and else of conv_general."""
     operands = ["mx.moveaxis(x, 1, -1)", "mx.moveaxis(w, 1, -1)"]
-    stride, dilation = unless_all(1, case["stride"]), unless_all(1, case["dilation"])
+    stride = unless_all(1, case["stride"])
+    dilation = unless_all(1, case["dilation"])
     input_dilation = unless_all(1, case["input_dilation"])
-    common = {"groups": groups if groups > 1 else None, "flip": all(flip_kernel) or None}
-    if lower == upper and min(lower) >= 0 and not input_dilation and not common["flip"]:
+    groups = case["groups"] if case["groups"] > 1 else None
+    if lower == upper and min(lower) >= 0 and not input_dilation and not flips_kernel:
         name = "conv_transpose" if case["op"] == "transposed" else "conv"
         sizes = {"stride": stride, "padding": unless_all(0, lower), "dilation": dilation}
         sizes["output_padding"] = unless_all(0, case["output_padding"])
         named = {key: per_axis(value) for key, value in sizes.items()}
-        function = f"{name}{rank}d({arguments(*operands, **named, **common)})"
-    elif case["op"] == "transposed":
+        return f"{name}{len(case['field'])}d({arguments(*operands, **named, groups=groups)})"
+    if case["op"] == "transposed":
         reaches = [(size - 1) * step for size, step in zip(case["kernel"], case["dilation"])]
         lower = [reach - crop for reach, crop in zip(reaches, lower)]
         upper = [reach - crop + extra for reach, crop, extra in zip(reaches, upper, case["output_padding"])]
         named = {"padding": (lower, upper), "kernel_dilation": dilation, "input_dilation": stride}
-        common["flip"] = not common["flip"]
-        function = f"conv_general({arguments(*operands, **named, **common)})"
-    else:
-        named = {"stride": stride, "padding": (lower, upper), "kernel_dilation": dilation}
-        function = f"conv_general({arguments(*operands, **named, input_dilation=input_dilation, **common)})"
-    return [*lines, f"return mx.moveaxis(mx.{function}, -1, 1)"]
+        return f"conv_general({arguments(*operands, **named, groups=groups, flip=not flips_kernel)})"
+    named = {"stride": stride, "padding": (lower, upper), "kernel_dilation": dilation, "input_dilation": input_dilation}
+    return f"conv_general({arguments(*operands, **named, groups=groups, flip=flips_kernel or None)})"
 
 
 def call(case: Case, data: Data) -> Lines:

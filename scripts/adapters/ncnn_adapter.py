@@ -30,18 +30,25 @@ PREAMBLE = [
     "    return sum(np.array(mat) for _, mat in results)",
 ]
 
-# The numbers of a layer's parameters. Those with one for each axis start at the last axis.
+# The numbers of a convolution's parameters. Those with one for each axis start at the last axis.
 KERNEL, DILATION, STRIDE = (1, 11, 21), (2, 12, 22), (3, 13, 23)
 PAD_LOWER, PAD_UPPER, OUTPUT_PADDING = (4, 14, 24), (15, 16, 17), (18, 19, 20)
 OUTPUT_SIZE = {1: (20,), 2: (20, 21), 3: (25, 26, 27)}
 OUTPUTS, HAS_BIAS, WEIGHT_COUNT, GROUPS, INT8_SCALES, ACTIVATION = 0, 5, 6, 7, 8, 9
 ACTIVATION_VALUES = -23310  # Parameter 10, as an array.
 DYNAMIC_WEIGHTS = {"conv": 19, "transposed": 28}
+# Those of the other layers.
+PADDING_LOWER, PADDING_UPPER, PADDING_TYPE, PADDING_VALUE = (2, 0, 7), (3, 1, 8), 4, 5
+OPERATION, WITH_SCALAR, SCALAR = 0, 1, 2  # BinaryOp
+SLOPE = 0  # ReLU
+MINIMUM, MAXIMUM = 0, 1  # Clip
+CHANNELS, EPSILON = 0, 1  # PReLU and BatchNorm
 
 AUTO_PADS = {"same_upper": -233, "same_lower": -234, "output_shape": -234}
 PAD_TYPES = {"pad_zeros": 0, "pad_constant": 0, "pad_edge": 1, "pad_reflect": 2}
 BINARY_OPS = {"add": 0, "mul": 2}
 FLOAT_TAG, INT8_TAG = "np.uint32(0)", "np.uint32(0x000D4B38)"
+PARAM_FILE_MAGIC = "7767517"
 
 Parameters = dict[int, object]
 
@@ -103,12 +110,14 @@ class Network:
     def pre_op(self, pre_op: str, name: str) -> None:
         if pre_op in ("scale", "shift"):
             operation = BINARY_OPS["mul" if pre_op == "scale" else "add"]
-            self.then("BinaryOp", {0: operation}, [self.last, self.by_channel(name)])
+            self.then("BinaryOp", {OPERATION: operation}, [self.last, self.by_channel(name)])
             return
-        lower, upper = (self.case.get(key, [0] * self.rank) for key in ("pre_pad_lower", "pre_pad_upper"))
-        parameters = by_axis((2, 0, 7), lower) | by_axis((3, 1, 8), upper) | {4: PAD_TYPES[pre_op]}
+        lower = self.case.get("pre_pad_lower", [0] * self.rank)
+        upper = self.case.get("pre_pad_upper", [0] * self.rank)
+        parameters = by_axis(PADDING_LOWER, lower) | by_axis(PADDING_UPPER, upper)
+        parameters[PADDING_TYPE] = PAD_TYPES[pre_op]
         if pre_op == "pad_constant":
-            parameters[5] = number(f"{name}.item()")
+            parameters[PADDING_VALUE] = number(f"{name}.item()")
         self.then("Padding", parameters)
 
     def geometry(self) -> Parameters:
@@ -121,7 +130,7 @@ class Network:
         if case["op"] == "transposed":
             parameters |= by_axis(OUTPUT_PADDING, case["output_padding"])
             if case["auto_pad"] in AUTO_PADS:
-                sizes = [output_size(case, *sized) for sized in enumerate(case["field"])]
+                sizes = [output_size(case, axis, field) for axis, field in enumerate(case["field"])]
                 parameters |= by_axis(OUTPUT_SIZE[self.rank], sizes)
         return parameters
 
@@ -167,7 +176,7 @@ class Network:
         words = arithmetic_words(post_op)
         operation = BINARY_OPS["add" if "add" in words else "mul"]
         if "scalar" in words:
-            self.then("BinaryOp", {0: operation, 1: 1, 2: number(f"{name}.item()")})
+            self.then("BinaryOp", {OPERATION: operation, WITH_SCALAR: 1, SCALAR: number(f"{name}.item()")})
             return
         if "channel" in words:
             operand = self.by_channel(name)
@@ -175,20 +184,21 @@ class Network:
             operand = self.fed(name, "residual[n]")
         else:
             operand = self.sample("residual" if "add" in words else name)
-        self.then("BinaryOp", {0: operation}, [self.last, operand] if words[0] in BINARY_OPS else [operand, self.last])
+        inputs = [self.last, operand] if words[0] in BINARY_OPS else [operand, self.last]
+        self.then("BinaryOp", {OPERATION: operation}, inputs)
 
     def post_op(self, post_op: str, name: str) -> None:
         channels = self.case["groups"] * self.case["out_channels_per_group"]
         if post_op in ("relu", "leaky_relu"):
-            self.then("ReLU", {} if post_op == "relu" else {0: 0.5})
+            self.then("ReLU", {} if post_op == "relu" else {SLOPE: 0.5})
         elif post_op == "clip":
-            self.then("Clip", {0: number(f"{name}[0]"), 1: number(f"{name}[1]")})
+            self.then("Clip", {MINIMUM: number(f"{name}[0]"), MAXIMUM: number(f"{name}[1]")})
         elif post_op == "prelu":
-            self.then("PReLU", {0: channels})
+            self.then("PReLU", {CHANNELS: channels})
             self.weights.append(name)
         elif post_op == "batch_norm":
-            self.then("BatchNorm", {0: channels, 1: BATCH_NORM_EPSILON})
-            self.weights.append(f"{name}[[0, 2, 3, 1]]")
+            self.then("BatchNorm", {CHANNELS: channels, EPSILON: BATCH_NORM_EPSILON})
+            self.weights.append(f"{name}[[0, 2, 3, 1]]")  # ncnn stores scale, mean, variance and shift.
         else:
             self.arithmetic(post_op, name)
 
@@ -206,7 +216,7 @@ class Network:
             else:
                 self.post_op(post_ops[position], f"post{position}")
         for branch in branches["second_reader"]:
-            self.then("BinaryOp", {0: BINARY_OPS["add"]}, [self.last, branch])
+            self.then("BinaryOp", {OPERATION: BINARY_OPS["add"]}, [self.last, branch])
         return [self.last, *branches["second_output"]]
 
 
@@ -246,9 +256,10 @@ def call(case: Case, data: Data) -> Lines:
     lines += [f"net.opt.{option} = False" for switch, option in SWITCHES.items() if SETTINGS[switch] == "off"]
     lines.append("net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False")
     lines.append(f"net.opt.use_bf16_storage = {case['dtype'] == 'bf16'}")
-    text = "\\n".join(["7767517", f"{len(network.layers)} {network.blobs}", *network.layers, ""])
+    text = "\\n".join([PARAM_FILE_MAGIC, f"{len(network.layers)} {network.blobs}", *network.layers, ""])
+    prefix = "f" if "{" in text else ""  # Some parameters are fields, which read an operand.
     lines += [
-        f"check(net.load_param_mem({'f' if '{' in text else ''}'{text}'), 'load_param')",
+        f"check(net.load_param_mem({prefix}'{text}'), 'load_param')",
         "with tempfile.TemporaryFile() as file:  # It has no name, so a crash leaves nothing behind.",
         f"    file.write(b''.join(array.tobytes() for array in [{', '.join(network.weights)}]))",
         "    file.seek(0)",

@@ -67,8 +67,12 @@ def convolutions(compiled: Any) -> Iterator[tuple[Any, str]]:
 
 def described(case: Case, kernels: list[str]) -> Result:
     # The name ends in the type that it reads. The node's runtimePrecision can say i8 for an f32 kernel.
-    types = {kernel.rpartition("_")[2] for kernel in kernels} & {"f32", "f16", "bf16"} - {case["dtype"]}
-    return {"kernels": sorted(set(kernels)), **({"computed_in": max(types)} if types else {})}
+    endings = {kernel.rpartition("_")[2] for kernel in kernels}
+    other_types = (endings & {"f32", "f16", "bf16"}) - {case["dtype"]}
+    result: Result = {"kernels": sorted(set(kernels))}
+    if other_types:
+        result["computed_in"] = max(other_types)
+    return result
 
 
 class OpenVinoProgram(Program):
@@ -80,11 +84,14 @@ def input_behind(operation: Any) -> str:
     """The name of an input of the model that it depends on. The names of other nodes do not survive compiling."""
     if operation.get_type_name() == "Parameter":
         return operation.get_friendly_name()
-    return next(filter(None, (input_behind(value.get_node()) for value in operation.input_values())), "")
+    for value in operation.input_values():
+        if name := input_behind(value.get_node()):
+            return name
+    return ""
 
 
 def run_as_one(members: list[tuple[Case, Part]]) -> dict[str, Result]:
-    """By prefix."""
+    """Compiles the cases as one model, and returns each result under its part's prefix."""
     core, parts = PROGRAM.names["core"], [part for _, part in members]
     compiled = core.compile_model(core.read_model(merged_model(parts)), SETTINGS["device"], config_for(members[0][0]))
     for feeds in merged_feeds(parts):
@@ -108,7 +115,7 @@ def is_readable(part: Part) -> bool:
 
 
 def run_most(members: list[tuple[Case, Part]]) -> dict[str, Result]:
-    """Leaves out those that are refused, since one case in forty is, and it would otherwise slow all the rest."""
+    """As `run_as_one`, without the cases that are refused. One in forty is, and it would slow all the rest."""
     try:
         return run_as_one(members)
     except Exception:  # noqa: BLE001 - it is raised again when the case runs alone
@@ -130,7 +137,9 @@ def run_together(calls: list[tuple[Case, dict[str, np.ndarray]]]) -> list[Result
         # Each of these changes how the whole of a model is compiled. A device without bf16 ignores that hint.
         kind = (has_bf16 and case["dtype"] == "bf16", case["dtype"] in ("i8", "u8"), bool(case.get("dynamic_sizes")))
         groups.setdefault(kind, []).append((case, part))
-    results = {prefix: result for members in groups.values() for prefix, result in run_most(members).items()}
+    results: dict[str, Result] = {}
+    for members in groups.values():
+        results.update(run_most(members))
     return [results.get(part.prefix) for part in parts]
 
 

@@ -121,8 +121,9 @@ def forward(case: Case) -> Lines:
     named = {name: value for name, value in settings(case).items() if not is_neutral(name, value)}
     rank = len(case["field"])
     if "padding_mode" in named:
-        channels = (str(operand_shape(case, name)[axis]) for name, axis in (("x", 1), ("w", 0)))
-        sizes = arguments(*channels, str(case["kernel"]), bias=case["bias"], **named)
+        in_channels = operand_shape(case, "x")[1]
+        out_channels = operand_shape(case, "w")[0]
+        sizes = arguments(str(in_channels), str(out_channels), str(case["kernel"]), bias=case["bias"], **named)
         parameters = "{'weight': w, 'bias': bias}" if case["bias"] else "{'weight': w}"
         return [
             f"module = torch.nn.Conv{rank}d({sizes})",
