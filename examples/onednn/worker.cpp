@@ -63,8 +63,10 @@ void copy(const memory &from, const memory &to) {
 memory::desc dense(const Dims &dims, Type type, const std::vector<size_t> &order) {
   Dims strides(dims.size());
   int64_t step = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis)
-    strides[*axis] = std::exchange(step, step * dims[*axis]);
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    strides[*axis] = step;
+    step *= dims[*axis];
+  }
   return {dims, type, strides};
 }
 
@@ -85,8 +87,9 @@ Operand activations(const Dims &dims, Type type, cf_layout layout, bool may_choo
 Operand weights(const cf_call &call, Type type) {
   Dims dims{call.out_channels_per_group, call.in_channels_per_group};
   dims.insert(dims.end(), call.kernel, call.kernel + call.rank);
-  const size_t out = call.groups > 1;
-  if (out) dims.insert(dims.begin(), call.groups);
+  const bool has_groups = call.groups > 1;
+  const size_t out = has_groups ? 1 : 0; // The axis of the output channels.
+  if (has_groups) dims.insert(dims.begin(), call.groups);
   std::vector<size_t> order(dims.size());
   std::iota(order.begin(), order.end(), 0);
   if (call.transposed) std::swap(order[out], order[out + 1]);
@@ -116,7 +119,9 @@ struct Problem {
     const bool may_choose = !call.x_layout && !call.w_layout && !call.dy_layout;
     const cf_layout x_layout = call.pass == CF_BWD_DATA ? call.dy_layout : call.x_layout;
     x = activations(x_dims, call.dtype == CF_U8 ? Type::u8 : type, x_layout, may_choose);
-    y = activations(y_dims, call.quantized ? result_type(call.quantization.result) : sums, call.pass == CF_FWD ? call.x_layout : call.dy_layout, may_choose);
+    const Type y_type = call.quantized ? result_type(call.quantization.result) : sums;
+    const cf_layout y_layout = call.pass == CF_FWD ? call.x_layout : call.dy_layout;
+    y = activations(y_dims, y_type, y_layout, may_choose);
     w = weights(call, type);
     if (call.bias.data) bias = activations({y_dims[1]}, call.x_scale.data ? Type::f32 : sums, CF_CONTIGUOUS, false);
     for (int axis = 0; axis < call.rank; axis++) {
@@ -154,7 +159,9 @@ public:
     if (!call.quantized) return;
     const cf_quantization &quantization = call.quantization;
     scale(DNNL_ARG_SRC, call.x_scale, 0);
-    scale(DNNL_ARG_WEIGHTS, call.w_scale, !quantization.per_channel ? 0 : call.groups > 1 ? 0b11 : 0b1);
+    // A mask has a bit for each axis along which the scale varies: the groups, if any, and the output channels.
+    const int channel_mask = call.groups > 1 ? 0b11 : 0b1;
+    scale(DNNL_ARG_WEIGHTS, call.w_scale, quantization.per_channel ? channel_mask : 0);
     scale(DNNL_ARG_DST, call.y_scale, 0);
     zero_point(DNNL_ARG_SRC, quantization.x_zero_point);
     zero_point(DNNL_ARG_DST, quantization.y_zero_point);

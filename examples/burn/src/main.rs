@@ -65,12 +65,11 @@ fn compute<const N: usize, const D: usize>(
     let each = |value: fn(&Axis) -> i64| {
         std::array::from_fn::<_, N, _>(|axis| value(&case.axes[axis]) as usize)
     };
-    let (stride, dilation, groups) = (
-        each(|axis| axis.stride),
-        each(|axis| axis.dilation),
-        case.groups as usize,
-    );
-    let (lower, upper) = (each(|axis| axis.pad_lower), each(|axis| axis.pad_upper));
+    let stride = each(|axis| axis.stride);
+    let dilation = each(|axis| axis.dilation);
+    let lower = each(|axis| axis.pad_lower);
+    let upper = each(|axis| axis.pad_upper);
+    let groups = case.groups as usize;
     let forward = |x, w, bias| {
         if case.op == Op::Transposed {
             let extra = each(|axis| axis.output_padding);
@@ -100,10 +99,8 @@ fn compute<const N: usize, const D: usize>(
     } else {
         Device::flex().autodiff()
     };
-    let (x, w) = (
-        || place(&inputs.x, case.layout.x, device, dtype),
-        || place(&inputs.w, case.layout.w, device, dtype),
-    );
+    let x = || place(&inputs.x, case.layout.x, device, dtype);
+    let w = || place(&inputs.w, case.layout.w, device, dtype);
     if case.pass == Pass::Fwd {
         let bias = case
             .bias

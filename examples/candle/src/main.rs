@@ -41,14 +41,11 @@ fn place(given: &convfuzz::Tensor, dtype: DType, layout: Layout) -> Result<Tenso
 
 fn forward(case: &Case, x: &Tensor, w: &Tensor) -> Result<Tensor> {
     let axis = &case.axes[0];
-    let [padding, output_padding, stride, dilation, groups] = [
-        axis.pad_lower,
-        axis.output_padding,
-        axis.stride,
-        axis.dilation,
-        case.groups,
-    ]
-    .map(|value| value as usize);
+    let padding = axis.pad_lower as usize;
+    let output_padding = axis.output_padding as usize;
+    let stride = axis.stride as usize;
+    let dilation = axis.dilation as usize;
+    let groups = case.groups as usize;
     match (case.op, case.axes.len()) {
         (Op::Transposed, 1) => {
             x.conv_transpose1d(w, padding, output_padding, stride, dilation, groups)
@@ -65,10 +62,8 @@ fn compute(case: &Case, inputs: &Inputs) -> Result<Tensor> {
         Dtype::F16 => DType::F16,
         _ => DType::F32,
     };
-    let (x, w) = (
-        || place(&inputs.x, dtype, case.layout.x),
-        || place(&inputs.w, dtype, case.layout.w),
-    );
+    let x = || place(&inputs.x, dtype, case.layout.x);
+    let w = || place(&inputs.w, dtype, case.layout.w);
     if case.pass == Pass::Fwd {
         return forward(case, &x()?, &w()?);
     }
