@@ -215,7 +215,7 @@ mod tests {
             id: "a".into(),
             symptoms: vec![failure.symptom()],
             trigger: Condition::of_tags(&[Tag::Groups]).into(),
-            needs_history: false,
+            history: crate::triage::History::None,
         }]);
         let failed = Outcome {
             verdict: failure.into(),

@@ -101,7 +101,7 @@ impl TriageQueue {
         let mut claims = self.gate.claims();
         claims.retain(|claim| claim.symptoms.iter().all(|symptom| symptom.kind.is_fatal()));
         claims.extend(self.catalog.explained().iter().map(Finding::claim));
-        claims.retain(|claim| !claim.needs_history);
+        claims.retain(|claim| !claim.needs_history());
         claims
     }
 

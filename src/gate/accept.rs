@@ -8,7 +8,7 @@ use crate::case::Pattern;
 use crate::oracle::{Failure, FailureKind, Symptom, Verdict};
 use crate::target::{Identity, Tester};
 use crate::triage::{
-    Claim, Complexity, Experiment, Finding, Limits, Prober, border, confirm, learn, legacy,
+    Claim, Complexity, Experiment, Finding, History, Limits, Prober, border, confirm, learn, legacy,
 };
 use std::time::Instant;
 
@@ -94,7 +94,7 @@ pub fn accept(
         id: finding.id.clone(),
         symptoms: vec![witness.symptom()],
         trigger: region.trigger(),
-        needs_history: witness.cases.len() > 1,
+        history: History::of(&witness.cases),
     };
     prober.allow_one_shrink();
     let other_classes = add_classes(&mut prober, &mut claim)?;

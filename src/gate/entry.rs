@@ -5,7 +5,7 @@ use crate::case::condition::Condition;
 use crate::format::native;
 use crate::oracle::{Failure, Symptom};
 use crate::target::{Absence, Identity};
-use crate::triage::{Claim, Trigger, is_valid_id, legacy};
+use crate::triage::{Claim, History, Trigger, is_valid_id, legacy};
 use serde::{Deserialize, Serialize};
 
 /// A case that was run when the bug was accepted.
@@ -145,10 +145,7 @@ impl KnownFinding {
             id: self.id.clone(),
             symptoms: self.symptoms.clone(),
             trigger: self.condition.clone()?,
-            needs_history: self
-                .witnesses
-                .iter()
-                .any(|witness| !witness.preceded_by.is_empty()),
+            history: History::of(&self.witnesses.first()?.cases()),
         })
     }
 }

@@ -7,7 +7,7 @@ use crate::case::tags::{Tag, Tags};
 use crate::oracle::{Failure, Symptom};
 use crate::sample::{Sampler, Selection, Space};
 use crate::triage::learn::{self, Effort, Learner, Stretched};
-use crate::triage::{Claim, Complexity, Experiment, Prober, Trigger, border, shrink};
+use crate::triage::{Claim, Complexity, Experiment, History, Prober, Trigger, border, shrink};
 use std::collections::HashMap;
 use std::time::Instant;
 
@@ -303,7 +303,7 @@ impl Mapper<'_, '_, '_> {
             id: String::new(),
             symptoms: vec![symptom],
             trigger,
-            needs_history: self.witness.cases.len() > 1,
+            history: History::of(&self.witness.cases),
         }
     }
 }

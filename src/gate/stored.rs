@@ -35,7 +35,8 @@ impl<'a> Cover<'a> {
 
     pub fn covers_shrunk_case(&self, finding: &Finding) -> bool {
         finding.is_reproduced()
-            && finding.needs_history() == self.claim.needs_history
+            && finding.needs_history() == self.claim.needs_history()
+            && self.claim.history.is_met_by(&finding.failure.cases)
             && (self.is_legacy || self.claim.has_symptom_of(&finding.failure))
             && self.covers(&finding.failure)
     }

@@ -1,7 +1,7 @@
 //! Accepts one bug, then changes the kernel.
 
 use super::*;
-use crate::triage::tests::{ADDS_100, Damage, ZEROS, examination, failure, limits, tester};
+use crate::triage::tests::{ADDS_100, Damage, ZEROS, case, examination, failure, limits, tester};
 
 const WIDE: &str = r#"{"field": [6], "kernel": 2, "in_channels_per_group": 30}"#;
 const FROM_24: (&str, Damage) = ("in_channels_per_group >= 24", ADDS_100);
@@ -72,6 +72,18 @@ fn replaying_an_entry_tells_what_became_of_its_bug() {
         opening(&elsewhere, &[FROM_24]).replays[0].standing,
         Standing::OtherTarget
     );
+}
+
+#[test]
+fn a_witness_without_an_output_cannot_keep_an_entry_in_force_alone() {
+    let mut entry = accepted(&[FROM_24], WIDE).entry;
+    assert!(entry.witnesses[0].output.is_some());
+    let example = case(r#"{"field": [6], "kernel": 2, "in_channels_per_group": 977}"#);
+    entry.witnesses.push(Exhibit::new(&[example]));
+    let opening = opening(&entry, &[("in_channels_per_group == 977", ADDS_100)]);
+    assert_eq!(opening.replays[0].standing, Standing::Changed);
+    assert!(opening.gate.claims().is_empty());
+    assert_eq!(opening.findings.len(), 1);
 }
 
 #[test]

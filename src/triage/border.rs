@@ -62,7 +62,8 @@ pub fn shrinks_into<'c>(
     let fits = |claim: &&Claim| {
         claim.has_symptom_of(outside)
             && claim.trigger.covers(inside.case())
-            && claim.needs_history == (inside.cases.len() > 1)
+            && claim.needs_history() == (inside.cases.len() > 1)
+            && claim.history.is_met_by(&inside.cases)
     };
     let Some(claim) = claims.iter().find(fits) else {
         return Ok(None);

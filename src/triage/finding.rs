@@ -1,7 +1,7 @@
 //! A group of failures with one cause.
 
 use super::complexity::Complexity;
-use super::{Claim, Suspect, Trigger};
+use super::{Claim, History, Suspect, Trigger};
 use crate::base::{hash, text};
 use crate::case::Case;
 use crate::case::params::AXIS_PARAMS;
@@ -155,8 +155,16 @@ impl Finding {
         self.reruns.failed > 0
     }
 
+    pub fn history(&self) -> History {
+        if self.is_reproduced() {
+            History::of(&self.failure.cases)
+        } else {
+            History::None
+        }
+    }
+
     pub fn needs_history(&self) -> bool {
-        self.is_reproduced() && self.failure.cases.len() > 1
+        self.history() != History::None
     }
 
     pub fn is_flaky(&self) -> bool {
@@ -172,7 +180,7 @@ impl Finding {
             id: self.id.clone(),
             symptoms: vec![self.failure.family()],
             trigger: self.trigger.clone(),
-            needs_history: self.needs_history(),
+            history: self.history(),
         }
     }
 
@@ -188,7 +196,7 @@ impl Finding {
         }
         let is_inside = self.trigger.covers(failure.case());
         if self.needs_history() {
-            passed_retry || (is_inside && failure.cases.len() > 1)
+            passed_retry || (is_inside && self.history().is_met_by(&failure.cases))
         } else {
             is_inside && (self.is_flaky() || !passed_retry)
         }

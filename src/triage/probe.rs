@@ -129,7 +129,7 @@ impl<'a, 't> Prober<'a, 't> {
         self.avoided.clear();
         for claim in claims {
             // A bug that needs history fails no case that runs alone.
-            if claim.needs_history && start.cases.len() <= 1 {
+            if claim.needs_history() && start.cases.len() <= 1 {
                 continue;
             }
             if claim.trigger.covers(start.case()) {

@@ -69,7 +69,7 @@ fn claim(tester: &mut Tester, example: &str, condition: &str) -> Claim {
         id: "abc".into(),
         symptoms: vec![failure(tester, example).symptom()],
         trigger: condition.parse::<Condition>().unwrap().into(),
-        needs_history: false,
+        history: History::None,
     }
 }
 

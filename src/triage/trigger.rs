@@ -1,5 +1,6 @@
 //! Where a bug is, and how it shows there.
 
+use super::History;
 use super::legacy::LegacyTrigger;
 use crate::base::text;
 use crate::case::Case;
@@ -115,11 +116,14 @@ pub struct Claim {
     /// One without a class of wrong values stands for every class.
     pub symptoms: Vec<Symptom>,
     pub trigger: Trigger,
-    /// Whether the bug needs earlier cases in the same process.
-    pub needs_history: bool,
+    pub history: History,
 }
 
 impl Claim {
+    pub fn needs_history(&self) -> bool {
+        self.history != History::None
+    }
+
     pub fn has_symptom_of(&self, failure: &Failure) -> bool {
         self.symptoms.contains(&failure.symptom()) || self.symptoms.contains(&failure.family())
     }
@@ -135,11 +139,11 @@ impl Claim {
     pub fn covers(&self, failure: &Failure) -> bool {
         self.has_symptom_of(failure)
             && self.trigger.covers(failure.case())
-            && (!self.needs_history || failure.cases.len() > 1)
+            && self.history.is_met_by(&failure.cases)
     }
 
     /// For a failure as a campaign met it, of which nobody knows yet whether it needs history.
     pub fn covers_unexamined(&self, failure: &Failure) -> bool {
-        !self.needs_history && self.covers(failure)
+        !self.needs_history() && self.covers(failure)
     }
 }

@@ -56,6 +56,18 @@ fn another_fault_that_fails_only_some_witnesses_does_not_shrink_into_the_entry()
 
 #[test]
 #[ignore = "slow"]
+fn a_stale_cache_stays_known_and_hides_no_other() {
+    let place = Place::new();
+    accept(&place, "--fault stale-plan");
+    night(&place, 1_000_000, "--fault stale-plan")
+        .exits(0)
+        .says("(known, ");
+    let both = "--fault stale-plan,stale-weights --max-findings 1";
+    night(&place, 1_000_000, both).exits(1);
+}
+
+#[test]
+#[ignore = "slow"]
 fn a_fault_does_not_shrink_into_a_known_one_of_another_pass() {
     let place = Place::new();
     accept(&place, "--fault bias-gradient");

@@ -9,7 +9,7 @@ mod part;
 mod stretch;
 mod variants;
 
-use super::{Experiment, Prober, Rate};
+use super::{Experiment, History, Prober, Rate};
 use crate::base::error::Result;
 use crate::case::Case;
 use crate::case::condition::{Clause, Comparison, Condition, Operand, Operator};
@@ -104,13 +104,16 @@ impl Learner {
         anchors: &[Vec<Case>],
         may_use: &dyn Fn(&Clause) -> bool,
     ) -> Condition {
+        let history = History::of(&anchors[0]);
         let anchors: Vec<&Case> = anchors.iter().map(|cases| last(cases)).collect();
         let counts = |experiment: &Experiment| {
             !prober.is_avoided(experiment.case())
                 && experiment.case().all_passes == anchors[0].all_passes
+                && history.is_met_by(&experiment.cases)
         };
+        let may_use = |clause: &Clause| may_use(clause) && history.can_be_explained_by(clause);
         self.fitter
-            .fit(&anchors, &prober.experiments, &counts, may_use)
+            .fit(&anchors, &prober.experiments, &counts, &may_use)
     }
 
     /// A condition for the bug that holds for all of `anchors`, which are failing trials.
