@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from convfuzz_locate import Location
-from convfuzz_program import Lines
+from convfuzz_program import Lines, check_options
 from convfuzz_worker import BadAdapter
 
 OPTIONS = {
@@ -24,15 +24,11 @@ OPTIONS = {
 }
 
 
-def check_options(options: dict[str, str]) -> None:
-    for key, value in options.items():
-        if key not in OPTIONS or ("|" in OPTIONS[key] and value not in OPTIONS[key].split("|")):
-            usage = ", ".join(f"{key}={form}" for key, form in OPTIONS.items())
-            raise BadAdapter(f"cannot use {key}={value}; the options are {usage}")
-
-
 def setup(options: dict[str, str]) -> None:
-    check_options(options)
+    try:
+        check_options(options, OPTIONS)
+    except ValueError as error:
+        raise BadAdapter(str(error)) from None
     folders = options["path"].split(",") if options.get("path") else []
     location = Location(os.environ["CONVFUZZ_KERNEL"], Path(os.environ["CONVFUZZ_ROOT"]), folders)
     loaded = location.load()

@@ -10,7 +10,9 @@ use std::path::{Path, PathBuf};
 const LOCK: &str = ".lock";
 const IN_FLIGHT: &str = "in-flight.txt";
 /// Each job has a line of this length, which it overwrites in place.
-const IN_FLIGHT_LINE: usize = 384;
+const IN_FLIGHT_LINE: usize = 32 * LONGEST_SEED + 1;
+/// In bytes, with the space after it.
+const LONGEST_SEED: usize = 21;
 
 pub struct RunDirectory {
     pub path: PathBuf,
@@ -167,7 +169,10 @@ impl InFlight {
         let mut line = [b' '; IN_FLIGHT_LINE];
         let mut free = &mut line[..IN_FLIGHT_LINE - 1];
         for seed in seeds {
-            // What does not fit in the line is left out.
+            // Part of a seed would name one that never ran.
+            if free.len() < LONGEST_SEED {
+                break;
+            }
             _ = write!(free, "{seed} ");
         }
         line[IN_FLIGHT_LINE - 1] = b'\n';

@@ -86,6 +86,11 @@ fn whole_number(name: &str, text: &str) -> Parsed<i64> {
     })
 }
 
+fn is_power_of_two(value: f64) -> bool {
+    const SIGN_AND_EXPONENT_BITS: u32 = 12;
+    value.to_bits() << SIGN_AND_EXPONENT_BITS == 0
+}
+
 /// Channels per group from a total.
 fn per_group(name: &str, total: i64, groups: i64) -> Parsed<i64> {
     if groups < 1 || total % groups != 0 {

@@ -3,7 +3,7 @@
 use super::tests::{case, integers, is_right, test, wide};
 use super::*;
 use crate::case::tags::{Tag, Tags};
-use crate::case::{Data, Magnitude, Pass, Repeats, Sign, Values, Zeros};
+use crate::case::{Data, Magnitude, Pass, Pattern, Repeats, Sign, Values, Zeros};
 use std::collections::HashSet;
 
 #[test]
@@ -11,6 +11,10 @@ fn every_kind_of_data_is_drawn_and_has_a_tag() {
     let mut drawn = HashSet::new();
     for case in wide(6000, &[]) {
         let has_tag = Tags::of(&case).iter().any(Tag::is_about_values);
+        // A binary makes its own data, and goes by this list to refuse any other.
+        let is_plain = case.data == Data::new(case.data.seed, Pattern::Integers);
+        let is_listed = Tag::OF_DATA.iter().any(|tag| tag.holds(&case));
+        assert_eq!(is_listed, !is_plain, "{case}");
         for input in Data::INPUTS {
             let settings: Vec<_> = case.data.of(input).settings().collect();
             assert!(has_tag || settings.is_empty(), "{case}");

@@ -5,7 +5,7 @@ use super::{Expected, WrongValues, precision};
 use crate::base::hash::mix;
 use crate::base::text;
 use crate::case::stages::Action;
-use crate::case::{Case, Output};
+use crate::case::{Case, Op, Output};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -164,9 +164,7 @@ impl Comparison<'_> {
     fn describe_output(&self) -> Option<String> {
         const MAX_LISTED: usize = 8;
         let is_exact = matches!(self.recipe.check, Check::Exact(_));
-        let has_fractions = self
-            .case
-            .has_action(|action| matches!(action, Action::LeakyRelu | Action::Prelu));
+        let has_fractions = self.case.has_action(Action::makes_fractions);
         if !is_exact || has_fractions || !self.expected.may_be_special.is_empty() {
             return None;
         }
@@ -268,9 +266,13 @@ fn place(case: &Case, output: Output, axis: usize, affected: &[bool]) -> Option<
     if axis == channel_axis && case.groups > 1 {
         return place_in_groups(affected, case.groups as usize);
     }
+    let filter_axis = match case.op {
+        Op::Conv => 0,
+        Op::Transposed => 1,
+    };
     match axis {
         0 if has_samples => describe(affected, "sample"),
-        0 if is_weights => describe(affected, "filter"),
+        _ if is_weights && axis == filter_axis => describe(affected, "filter"),
         0 | 1 => describe(affected, "channel"),
         _ => describe(affected, if is_weights { "tap" } else { "position" })
             .map(|place| format!("{place} of axis {}", axis - 2)),

@@ -2,7 +2,8 @@
 
 use super::stages::{self, Carry, vector};
 use super::{Expected, Judgement, Test, quantized};
-use crate::case::{Case, Inputs, Supports, Tensor};
+use crate::case::tags::{Role, Tags};
+use crate::case::{Case, Inputs, PostOp, PreOp, Supports, Tensor};
 use crate::sample::{Sampler, Selection, Space};
 
 fn case(keys: &str) -> Case {
@@ -25,6 +26,29 @@ fn drawn(count: u64, only: &str) -> impl Iterator<Item = Case> + use<> {
     };
     let sampler = Sampler::new(selection, Supports::everything(), Vec::new()).unwrap();
     (0..count).map(move |index| sampler.trial(index).unwrap().cases.remove(0))
+}
+
+#[test]
+fn every_stage_is_drawn_and_has_a_tag() {
+    let cases: Vec<Case> = drawn(1500, "neighbours").collect();
+    // Each stage's tags are those that all its cases share, and no case without stages has.
+    let check = |name: &str, has_stage: &dyn Fn(&Case) -> bool| {
+        let mut shared = Tags::with_roles(&[Role::Setting]);
+        for case in cases.iter().filter(|case| has_stage(case)) {
+            let mut bare = case.clone();
+            bare.pre_ops.clear();
+            bare.post_ops.clear();
+            shared = shared & (Tags::of(case) - Tags::of(&bare));
+        }
+        assert!(cases.iter().any(has_stage), "{name} is never drawn");
+        assert!(!shared.is_empty(), "{name} has no tag");
+    };
+    for op in PreOp::ALL {
+        check(op.name(), &|case| case.pre_ops.contains(op));
+    }
+    for op in PostOp::ALL {
+        check(op.name(), &|case| case.post_ops.contains(op));
+    }
 }
 
 #[test]

@@ -33,8 +33,9 @@ impl Only {
                 let names = names
                     .split(',')
                     .map(|name| super::models::check_name(name.trim()));
-                self.models
-                    .get_or_insert(names.collect::<std::result::Result<_, _>>()?);
+                for name in names {
+                    self.models.get_or_insert_default().push(name?);
+                }
             }
             _ => self
                 .condition

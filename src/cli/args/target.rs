@@ -266,7 +266,7 @@ impl TargetArgs {
         let options = target_options(&self.target_opt, &self.fault);
         spec.options
             .retain(|(key, _)| !options.iter().any(|(given, _)| given == key));
-        spec.options.extend(options);
+        spec.options.extend(options.iter().cloned());
         if let Some(timeout) = self.timeout {
             spec.timeout_seconds = timeout.as_secs_f64();
         }
@@ -275,7 +275,7 @@ impl TargetArgs {
         spec.poisons_heap &= !self.no_poison;
         spec.checks_heap |= self.check_heap;
         spec.guard_pages = self.guard_pages.unwrap_or(spec.guard_pages);
-        self.adjust_variants(&mut spec)?;
+        self.adjust_variants(&mut spec, &options)?;
         let insists = self.check_heap
             || matches!(
                 self.guard_pages,
@@ -301,10 +301,10 @@ impl TargetArgs {
     }
 
     /// One value of an option or a variable replaces a stored variation of it.
-    fn adjust_variants(&self, spec: &mut TargetSpec) -> Result<()> {
+    fn adjust_variants(&self, spec: &mut TargetSpec, options: &[(String, String)]) -> Result<()> {
         for (is_variable, single, varied) in [
-            (false, &self.target_opt, &self.vary),
-            (true, &self.env, &self.vary_env),
+            (false, options, &self.vary),
+            (true, &self.env[..], &self.vary_env),
         ] {
             for (key, _) in single.iter().chain(varied) {
                 spec.variations

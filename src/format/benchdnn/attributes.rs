@@ -3,6 +3,7 @@
 use crate::case::quantization::byte_range;
 use crate::case::{Case, Dtype, PostOp, Quantization, QuantizedResult};
 use crate::format::Notes;
+use crate::format::is_power_of_two;
 
 fn post_op_text(post_op: PostOp) -> Option<&'static str> {
     Some(match post_op {
@@ -155,10 +156,6 @@ fn items(list: &str) -> impl Iterator<Item = (&str, &str, Option<f64>)> {
 }
 
 /// Whether the mantissa is 0. The shift drops the sign and the 11 bits of the exponent.
-fn is_power_of_two(value: f64) -> bool {
-    value.to_bits() << 12 == 0
-}
-
 /// `result` is the type of the destination.
 pub fn add_scales(case: &mut Case, result: QuantizedResult, list: &str) {
     for (argument, policy, value) in items(list) {

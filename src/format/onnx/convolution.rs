@@ -7,6 +7,7 @@ use super::{Reader, Uses};
 use crate::case::quantization::middle;
 use crate::case::{AutoPad, Case, Dtype, Op, Pattern, Quantization, QuantizedResult};
 use crate::format::Parsed;
+use crate::format::is_power_of_two;
 use crate::format::layer::Layer;
 
 /// More scales than any layer has channels.
@@ -257,11 +258,10 @@ impl<'a> Reader<'a> {
 
     fn is_arbitrary(&self, scale: &str) -> bool {
         // The shift drops the sign and the 11 bits of the exponent, and leaves the mantissa.
-        let is_power_of_two = |scale: &f64| scale.to_bits() << 12 == 0;
         !scale.is_empty()
             && !self
                 .all_numbers(scale)
-                .is_some_and(|scales| scales.iter().all(is_power_of_two))
+                .is_some_and(|scales| scales.iter().copied().all(is_power_of_two))
     }
 
     fn quantize<'c>(

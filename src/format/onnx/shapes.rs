@@ -72,7 +72,7 @@ struct Slice {
 fn slice_along(size: i64, start: i64, end: i64, step: i64) -> Option<Slice> {
     let absolute = |index: i64| if index < 0 { index + size } else { index };
     let (least, most) = if step > 0 { (0, size) } else { (-1, size - 1) };
-    let first = absolute(start).clamp(least, most);
+    let first = absolute(start).max(0).min(most);
     let end = absolute(end).clamp(least, most);
     let count = (end - first + step - step.signum()).checked_div(step)?;
     Some(Slice {
