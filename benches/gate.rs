@@ -158,18 +158,43 @@ fn is_caught(faults: &[&str], second: &Second, known: &Path) -> bool {
     has_broken_evidence || replay.stdout_null().stderr_null().run().is_err()
 }
 
-fn run_pairs(fault: &str, seconds: &[Second], known: &Path, row: &mut Row) {
-    for second in seconds
-        .iter()
-        .filter(|second| second.fault != fault && fault != BINARY_ONLY)
-    {
-        row.pairs += 1;
+/// The faults that go unreported with `fault` accepted.
+#[derive(Default)]
+struct Hidden {
+    alone: Vec<String>,
+    beside: Vec<String>,
+}
+
+fn find_hidden(fault: &str, seconds: &[&Second], known: &Path) -> Hidden {
+    let mut hidden = Hidden::default();
+    for second in seconds {
         if !is_caught(&[second.fault], second, known) {
-            row.hidden_alone.push(second.fault.into());
+            hidden.alone.push(second.fault.into());
         }
         if !is_caught(&[fault, second.fault], second, known) {
-            row.hidden_beside.push(second.fault.into());
+            hidden.beside.push(second.fault.into());
         }
+    }
+    hidden
+}
+
+fn run_pairs(fault: &str, seconds: &[Second], known: &Path, row: &mut Row) {
+    if fault == BINARY_ONLY {
+        return;
+    }
+    let others = seconds.iter().filter(|second| second.fault != fault);
+    let (hanging, busy): (Vec<&Second>, Vec<&Second>) =
+        others.partition(|second| second.fault == HANG);
+    row.pairs = (hanging.len() + busy.len()) as u64;
+    // A hang only waits, so it can run while the others keep the core busy.
+    let results = std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| find_hidden(fault, &hanging, known));
+        let of_busy = find_hidden(fault, &busy, known);
+        [of_busy, waiting.join().expect("no thread panics")]
+    });
+    for hidden in results {
+        row.hidden_alone.extend(hidden.alone);
+        row.hidden_beside.extend(hidden.beside);
     }
 }
 

@@ -54,6 +54,10 @@ fn a_finding_says_under_which_variant_it_fails() {
         .run("run --vary fault=crash")
         .exits(2)
         .says("two or more");
+    place
+        .run("run --vary fault=crash,wrong-edge --fault hang")
+        .exits(2)
+        .says("in one flag");
 }
 
 #[test]
