@@ -112,14 +112,17 @@ fn main() {
         |column: usize| show(median(rows.iter().map(|(wide, _)| wide[column]).collect()));
     println!(
         "\n`wide` finds {} of {} faults from every start, the median one in {} cases, and shrinks the median one to {} MACs. \
-         {} faults get one id from every start. `classic` finds {} from any start.",
+         {} faults get one id from every start.",
         rows.iter().filter(|(wide, _)| wide[0] == STARTS).count(),
         rows.len(),
         over_faults(1),
         over_faults(3),
         rows.iter().filter(|(wide, _)| wide[4] == 1).count(),
-        rows.iter()
-            .filter(|(_, classic)| (1..=STARTS).contains(&classic[0]))
-            .count(),
     );
+    if !is_wide_only {
+        let found = rows
+            .iter()
+            .filter(|(_, classic)| (1..=STARTS).contains(&classic[0]));
+        println!("`classic` finds {} from any start.", found.count());
+    }
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fuzzes each parser, starting from convfuzz's own output. Needs `cargo install cargo-fuzz`, and jq.
+# Fuzzes each parser, starting from convfuzz's own output. Needs `cargo install --locked cargo-fuzz`, and jq.
 #
 #   fuzz/run.sh [SECONDS [TARGET]...]
 set -euo pipefail
