@@ -1,32 +1,43 @@
-//! Gathers what ships inside the binary: the Python adapters, and the guard-page allocator.
+//! Gathers what ships inside the binary: the Python package, and the guard-page allocator.
 
 use std::env;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-const ADAPTERS: &str = "scripts/adapters";
+const PACKAGE: &str = "python/convfuzz";
 const ALLOCATOR: &str = "src/target/guard/allocator.c";
 
 fn main() -> io::Result<()> {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-    println!("cargo::rerun-if-changed={ADAPTERS}");
+    println!("cargo::rerun-if-changed={PACKAGE}");
     println!("cargo::rerun-if-changed={ALLOCATOR}");
     fs::write(out.join("python_files.rs"), python_files()?)?;
     build_allocator(&out.join("allocator.so"))
 }
 
-/// The source of a slice with the name and the text of each file.
-fn python_files() -> io::Result<String> {
-    let mut names = Vec::new();
-    for entry in fs::read_dir(ADAPTERS)? {
-        names.push(entry?.file_name().to_string_lossy().into_owned());
+/// Every Python file below a directory.
+fn sources(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if entry.file_type()?.is_dir() {
+            paths.extend(sources(&entry.path())?);
+        } else if name.ends_with(".py") && !name.starts_with('.') {
+            paths.push(entry.path());
+        }
     }
-    names.retain(|name| name.ends_with(".py") && !name.starts_with('.'));
-    names.sort();
+    paths.sort();
+    Ok(paths)
+}
+
+/// The source of a slice with the path in the package and the text of each file.
+fn python_files() -> io::Result<String> {
     let mut source = String::from("&[\n");
-    for name in names {
-        let path = format!("/{ADAPTERS}/{name}");
+    for path in sources(Path::new(PACKAGE))? {
+        let name = path.strip_prefix(PACKAGE).map_err(io::Error::other)?;
+        let path = format!("/{}", path.display());
         source += &format!(
             "({name:?}, include_str!(concat!(env!(\"CARGO_MANIFEST_DIR\"), {path:?}))),\n"
         );

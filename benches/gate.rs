@@ -1,6 +1,6 @@
 //! Whether a known finding hides other planted faults, and whether nights with it stay green.
 //!
-//! `cargo bench --bench gate -- [nights] [pairs] [FAULT]...`. Naming faults keeps to those as the
+//! `cargo bench --features internals --bench gate -- [nights] [pairs] [FAULT]...`. Naming faults keeps to those as the
 //! accepted one.
 
 mod common;
@@ -130,6 +130,11 @@ fn find_seed(fault: &str) -> Second<'_> {
 
 /// Whether a run with these faults fails, with a finding that `second` has a part in.
 fn is_caught(faults: &[&str], second: &Second, known: &Path) -> bool {
+    // Nearly every pair is told apart at the first seed, and triage would take most of the time.
+    let worker = format!("'{}' worker", common::CONVFUZZ);
+    if convfuzz::internals::is_new(&worker, &faults.join(","), known, second.seed) {
+        return true;
+    }
     let out = tempfile::tempdir().expect("a temporary directory");
     let flags = format!(
         "--known {} --seed {} --cases {CASES_TO_FIND} --max-findings 1",

@@ -6,8 +6,8 @@
  *     return cf_serve("mine", "1.0", "{\"ranks\": [2], \"passes\": [\"fwd\"], \"dtypes\": [\"f32\"]}", kernel);
  *   }
  *
- * Include it in one file. The result starts as NaN. Every tensor is 64-byte aligned between guards of NaN, so a
- * stray read spoils the result, and a write to a guard or an input is reported. Names that end in _ are private.
+ * Include it in one file. The result starts as NaN. Every tensor is 64-byte aligned between margins of NaN, so a
+ * stray read spoils the result, and a write to a margin or an input is reported. Names that end in _ are private.
  * SPDX-License-Identifier: MIT
  */
 #ifndef CONVFUZZ_WORKER_H
@@ -409,11 +409,11 @@ static inline int64_t cf_nanoseconds_(void) {
 #endif
 }
 
-/* ---- Tensors between guards. ---- */
+/* ---- Tensors between margins. ---- */
 
-enum { CF_INPUTS_ = 8 + CF_MAX_PRE_OPS + CF_MAX_POST_OPS, CF_GUARD_ = 1024, CF_ALIGNMENT_ = 64 };
+enum { CF_INPUTS_ = 8 + CF_MAX_PRE_OPS + CF_MAX_POST_OPS, CF_MARGIN_ = 1024, CF_ALIGNMENT_ = 64 };
 
-/* A signalling NaN. Arithmetic changes its bits, so even `+= 0` on a guard shows. */
+/* A signalling NaN. Arithmetic changes its bits, so even `+= 0` on a margin shows. */
 static const uint32_t CF_POISON_ = 0x7fa5a5a5;
 
 typedef struct {
@@ -431,26 +431,26 @@ static inline void cf_read_shape_(cf_tensor *tensor, const char *place) {
 
 static inline void cf_allocate_(cf_block_ *block, cf_tensor *tensor, const char *place) {
   cf_read_shape_(tensor, place);
-  size_t whole = tensor->count + 2 * CF_GUARD_;
+  size_t whole = tensor->count + 2 * CF_MARGIN_;
   char *memory = (char *)cf_grow_(NULL, whole * sizeof(float) + CF_ALIGNMENT_);
   float *start = (float *)(void *)(memory + (CF_ALIGNMENT_ - (uintptr_t)memory % CF_ALIGNMENT_));
   for (size_t index = 0; index < whole; index++) memcpy(start + index, &CF_POISON_, sizeof(float));
   block->allocation = memory;
-  block->data = tensor->data = start + CF_GUARD_;
+  block->data = tensor->data = start + CF_MARGIN_;
   block->count = tensor->count;
   block->offset = cf_number_(place, "offset");
 }
 
-static inline bool cf_is_intact_(const float *guard) {
-  for (int index = 0; index < CF_GUARD_; index++)
-    if (memcmp(guard + index, &CF_POISON_, sizeof(float)) != 0) return false;
+static inline bool cf_is_intact_(const float *margin) {
+  for (int index = 0; index < CF_MARGIN_; index++)
+    if (memcmp(margin + index, &CF_POISON_, sizeof(float)) != 0) return false;
   return true;
 }
 
 static inline void cf_put_damage_(cf_buffer_ *reply, const cf_block_ *block, const char *name) {
-  const char *const parts[] = {"", "the guard before ", "the guard after "};
+  const char *const parts[] = {"", "the margin before ", "the margin after "};
   const bool is_damaged[] = {block->original && memcmp(block->original, block->data, block->count * sizeof(float)) != 0,
-                             !cf_is_intact_(block->data - CF_GUARD_), !cf_is_intact_(block->data + block->count)};
+                             !cf_is_intact_(block->data - CF_MARGIN_), !cf_is_intact_(block->data + block->count)};
   for (int part = 0; part < 3; part++) {
     if (!is_damaged[part]) continue;
     cf_put_(reply, reply->bytes[reply->size - 1] == '[' ? "\"" : ",\"");

@@ -8,7 +8,7 @@
 # PYTHON_VERSION chooses the Python of a new environment, where conda makes it.
 set -euo pipefail
 
-adapters=$(dirname "$0")/adapters
+adapters=$(dirname "$0")/../python/convfuzz/adapters
 header() { sed -n "s/^# $2: //p" "$adapters/${1%%==*}_adapter.py" 2>/dev/null || true; }
 is_library() { [ -n "$(header "$1" package)" ]; }
 

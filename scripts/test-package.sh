@@ -8,6 +8,7 @@ repository=$PWD
 libraries=${CONVFUZZ_PYTHON:?set CONVFUZZ_PYTHON to an interpreter that has PyTorch}
 dir=$(mktemp -d)
 trap 'rm -rf "$dir"' EXIT
+export XDG_STATE_HOME=$dir/state
 
 "$libraries" -m venv "$dir/venv"
 python=$dir/venv/bin/python

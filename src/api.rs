@@ -2,9 +2,11 @@
 
 use crate::base::error::{Error, Result as HarnessResult};
 use crate::base::machine::Machine;
-use crate::campaign::{self, Campaign, Options, Record, RunDirectory, Summary, Wanted};
+use crate::campaign::{Campaign, Options};
 use crate::case::{Case, Inputs, Supports, Tensor};
+use crate::report::Summary;
 use crate::sample::{Selection, Space};
+use crate::store::{self, Record, RunDirectory, Wanted};
 use crate::target::{self, InProcess, Program, Refusal, Reply, TargetSpec, Tester};
 use crate::triage::Finding;
 use crate::triage::reproduce::Setting;
@@ -26,7 +28,7 @@ impl Report {
         let failure = &finding.failure;
         let text = format!(
             "{} at seed {}: {}\n  {}\n  {}",
-            failure.kind.name(),
+            failure.kind().name(),
             finding.seed,
             failure.case(),
             failure.message,
@@ -86,7 +88,8 @@ pub fn fuzz(
     let tester = InProcess::tester(supports.clone(), replying(kernel));
     let record = run_in_process(tester, seeds).map_err(Report::untested)?;
     let summary = Summary::new(&record);
-    if let Some(first) = summary.findings.iter().min_by_key(|finding| finding.seed) {
+    let findings = summary.findings.iter();
+    if let Some(first) = findings.min_by_key(|it| (!it.finding.is_examined(), it.seed)) {
         return Err(Report::of(first.finding));
     }
     match summary.problems.first() {
@@ -128,7 +131,7 @@ fn run_in_process(tester: Tester, seeds: Range<u64>) -> HarnessResult<Record> {
         ))
     };
     Campaign::new(options, setting)?.run(&directory, tester, &open_another, &mut |_| Ok(()))?;
-    campaign::load(std::slice::from_ref(&directory.path), Wanted::default())
+    store::load(std::slice::from_ref(&directory.path), Wanted::default())
 }
 
 /// Makes this program a worker for `convfuzz run --worker`, until the harness has finished.

@@ -1,10 +1,13 @@
 //! What the benchmarks and fuzz targets need from inside the crate.
 
+use crate::base::error::Result;
 use crate::case::{Case, Supports, Tensor};
 use crate::format::{self, Importer, native};
+use crate::gate::{self, Known};
 use crate::oracle::expect::{Evidence, Expectations, Rule};
 use crate::oracle::{Judgement, Test};
-use crate::sample::{Only, Trial, models};
+use crate::sample::{Only, Sampler, Selection, Space, Trial, models};
+use crate::target::{self, GuardPages, Program, Scratch, TargetSpec};
 use std::path::Path;
 use std::time::Instant;
 
@@ -28,6 +31,30 @@ pub fn time_oracle(case: &Case) -> (f64, f64) {
     let (reference, started) = (started.elapsed(), Instant::now());
     assert!(matches!(test.judge(&result), Judgement::Right { .. }));
     (reference.as_secs_f64(), started.elapsed().as_secs_f64())
+}
+
+/// Whether the built-in target with these faults breaks the known findings' evidence, or fails this
+/// seed in a way that they do not cover. That is what makes a night red, without the triage.
+pub fn is_new(worker: &str, faults: &str, known: &Path, seed: u64) -> bool {
+    let run = || -> Result<bool> {
+        let spec = TargetSpec {
+            options: vec![("fault".into(), faults.into())],
+            timeout_seconds: 1.0,
+            guard_pages: GuardPages::Off,
+            ..TargetSpec::new(Program::Worker {
+                command: worker.into(),
+            })
+        };
+        let mut tester = target::open(&spec, &Scratch::new()?)?;
+        let supports = tester.identity().supports.clone();
+        let sampler = Sampler::new(Selection::new(Space::Wide, seed), supports, Vec::new())?;
+        let verdict = tester.run(&sampler.trial(0)?.cases)?.verdict;
+        let checked = gate::check(&mut tester, &Known::read(known)?.findings, seed)?;
+        let is_uncovered = |failure| checked.catalog.covering(failure).is_none();
+        let is_broken = checked.checks.iter().any(|check| !check.broken.is_empty());
+        Ok(is_broken || verdict.failures().iter().any(is_uncovered))
+    };
+    run().expect("the built-in target runs")
 }
 
 /// Imports any bytes. Whatever is read must be valid, and must survive every exporter.
@@ -66,7 +93,7 @@ pub fn fuzz_rules(text: &str) {
         .ok()
         .map(|rule| vec![rule]);
     if let Some(Ok(expectations)) = own.map(|rules| Expectations::compile(&rules)) {
-        expectations.violation(
+        expectations.violations(
             case,
             &Evidence {
                 log,

@@ -52,6 +52,8 @@ mod triage;
 
 mod gate;
 
+mod store;
+
 mod campaign;
 
 mod report;

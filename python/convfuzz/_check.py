@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from . import _command, _handover, _message
+from . import _command, _handover, _message, _reference
 from ._command import FOUND, PASSED, Run
-from ._errors import CannotTest, KernelFailure
-from ._store import Store
+from ._errors import CannotTest, KernelFailure, NotTestedWarning
+from ._store import Store, digest
+from ._tested import Memory, Tested
 
 DEFAULT_CASES = 3000
 DEFAULT_SECONDS = 15
@@ -31,6 +34,8 @@ class Result:
     seed: int
     description: str
     directory: Path
+    # With a reference: why its own shape was not tested, if it was not.
+    given_shape_untested: str | None = None
 
 
 def items(value: object) -> list[str]:
@@ -71,6 +76,38 @@ def raise_failure(run: Run, store: Store, was_kept: bool) -> None:
         raise KernelFailure(_message.describe(run, was_kept), run.new_findings())
 
 
+def listing(layers: Iterable[Mapping[str, Any]], path: Path) -> str:
+    path.write_text("".join(f"{json.dumps(layer)}\n" for layer in layers), "utf-8")
+    return f"--from={path}"
+
+
+def run_with_report(arguments: list[str], store: Store) -> tuple[Run, Tested]:
+    report = store.directory / "report"
+    shutil.rmtree(report, ignore_errors=True)
+    report.mkdir()
+    run = _command.run(arguments, store.directory / "run", CONVFUZZ_CHECK_REPORT=str(report))
+    return run, Tested.read(report)
+
+
+def raise_losses(memory: Memory, tested: Tested) -> None:
+    __tracebackhide__ = True
+    if losses := memory.losses(tested):
+        listed = "".join(f"  {loss}\n" for loss in losses)
+        raise KernelFailure(
+            f"This test used to test what the kernel no longer takes:\n{listed}"
+            f"What it has tested is remembered in {os.path.relpath(memory.path)}."
+        )
+
+
+def warn_of_omissions(name: str, run: Run, tested: Tested) -> None:
+    summary = run.read("summary.json")
+    declined = [f"{count} of {summary['cases']} cases ({why})" for why, count in summary["unsupported_reasons"].items()]
+    given = [f"the given shape: {why}"] if (why := summary["not_tested"].get("given_shape")) else []
+    if omissions := [*given, *tested.omissions, *declined]:
+        listed = "".join(f"\n  {omission}" for omission in omissions)
+        warnings.warn(f"convfuzz did not test these in {name}:{listed}", NotTestedWarning, stacklevel=3)
+
+
 def result_of(run: Run, description: str) -> Result:
     __tracebackhide__ = True
     if run.status != PASSED:
@@ -80,14 +117,19 @@ def result_of(run: Run, description: str) -> Result:
     counts = ", ".join(f"{summary[key]} {key}" for key in ("passed", "unsupported"))
     known = f", {summary['failed']} failed in known ways" if summary["failed"] else ""
     print(f"  result:   {counts}{known}, from seed {summary['seed']}")
-    return Result(
-        summary["cases"], summary["passed"], summary["unsupported"], summary["seed"], description, run.directory
-    )
+    if untested := summary["not_tested"].get("given_shape"):
+        print(f"  the given shape was not tested: {untested}")
+    cases, passed, unsupported, seed = (summary[key] for key in ("cases", "passed", "unsupported", "seed"))
+    return Result(cases, passed, unsupported, seed, description, run.directory, untested)
 
 
 def check(
     kernel: Callable[..., Any],
     *,
+    reference: Any = None,
+    init_inputs: Any = None,
+    inputs: Any = None,
+    shapes: Literal["given", "nearby"] | None = None,
     cases: int | None = None,
     time: float | str | None = None,
     seed: int | None = None,
@@ -99,6 +141,7 @@ def check(
     transposed: bool | None = None,
     sizes: Literal["number", "tuple"] | None = None,
     same_padding: bool | None = None,
+    always_pads: Literal["same", "causal"] | None = None,
     excludes: str | Iterable[str] | None = None,
     only: str | Iterable[str] | None = None,
     supports: Mapping[str, Any] | None = None,
@@ -113,6 +156,11 @@ def check(
     Args:
         kernel: A function like `torch.nn.functional.conv2d`, of any rank and transposed or not, or a
             module class with the constructor of `torch.nn.Conv2d`.
+        reference: A module class that `kernel`, another one, must match. Or a Python module that has `Model`,
+            `get_inputs` and `get_init_inputs`. The given shape and 80 nearby ones are then the default cases.
+        init_inputs: The reference's constructor arguments: a list, or a dict of keywords.
+        inputs: The reference's inputs. Floating-point tensors give only their shapes and type.
+        shapes: "given" tests only the reference's own shapes and arguments.
         cases: How many cases to try. With neither this nor `time`: 3,000 cases or 15 seconds.
         time: When to stop, in seconds or as in "10m".
         seed: The first seed. It is drawn by default.
@@ -124,6 +172,7 @@ def check(
         transposed: Whether it is a transposed convolution. By default this is found by trying it.
         sizes: Give stride, padding and the like only as a "number", or only as a "tuple".
         same_padding: Whether to give padding="same" and "valid". By default, if its annotation has `str`.
+        always_pads: For a layer that pads by itself: "same" as TensorFlow does, or "causal".
         excludes: Conditions that the kernel does not support, such as "layouts" or "kernel[any] != 3".
         only: Conditions that every drawn case meets, such as "groups=8". Shrinking may leave them.
         supports: Keys of an adapter's SUPPORTS, such as {"f32_rounds_to": "f16"} for TF32.
@@ -134,15 +183,20 @@ def check(
         directory: Where failing cases and reports are kept.
 
     Raises:
-        KernelFailure: The kernel gave a wrong result, raised, crashed or hung. It is an AssertionError.
+        KernelFailure: The kernel gave a wrong result, raised, crashed or hung, or it no longer takes something
+            that this test has tested before. It is an AssertionError.
         CannotTest: An argument is wrong, the kernel did not load, or too little could be tested.
     """
     __tracebackhide__ = True
     if "CONVFUZZ_KERNEL" in os.environ:
         raise CannotTest('check was called as its worker imported the kernel; put it under `if __name__ == "__main__"`')
-    if layers is None and cases is None and time is None:
+    problem = None if reference is None else _reference.problem_of(reference, init_inputs, inputs)
+    if not problem and any(value is not None for value in (init_inputs, inputs, shapes)):
+        raise CannotTest("init_inputs, inputs and shapes need a reference")
+    is_drawn = layers is None and not problem
+    if is_drawn and cases is None and time is None:
         cases, time = DEFAULT_CASES, DEFAULT_SECONDS
-    if layers is None and max_macs is None:
+    if is_drawn and max_macs is None:
         max_macs = DEFAULT_MAX_MACS
     options = target_options(
         passes=passes,
@@ -152,16 +206,21 @@ def check(
         op=either(transposed, "transposed", "conv"),
         sizes=sizes,
         same_padding=either(same_padding, "on", "off"),
+        always_pads=always_pads,
         excludes=excludes,
+        shapes=shapes,
         supports=json.dumps(dict(supports)) if supports else None,
     )
     name = _handover.name_of(kernel)
     caller = sys.modules.get(sys._getframe(1).f_globals.get("__name__", ""))
-    store = Store(Path(directory).absolute(), name, options)
+    identity = _handover.identity_of(kernel) + (_handover.identity_of(problem.Model) if problem else "")
+    store = Store(Path(directory).absolute(), name, identity, options)
     with store.locked():
         common = flags(target=_handover.target(kernel, caller, store.directory), known=known, timeout=timeout)
         common += [*options, *target_options(path=_handover.project_folders() or None), "--max-findings=1"]
         common.append("--finish-triage")
+        if problem:
+            common.append(_reference.flag(problem, caller, store.directory))
 
         kept, description = store.kept(), ""
         if kept:
@@ -170,15 +229,24 @@ def check(
             raise_failure(run, store, was_kept=True)
 
         selection = flags(cases=cases, time=time, seed=seed, max_macs=max_macs, jobs=jobs)
-        selection += [f"--only={condition}" for condition in items(only)]
+        narrowing = [f"--only={condition}" for condition in items(only)]
         if layers is not None:
-            listed = store.directory / "layers.jsonl"
-            listed.write_text("".join(f"{json.dumps(layer)}\n" for layer in layers), "utf-8")
-            selection.append(f"--from={listed}")
-        run = _command.run([*common, *selection], store.directory / "run")
+            layers = list(layers)
+            selection.append(listing(layers, store.directory / "layers.jsonl"))
+        run, tested = run_with_report([*common, *selection, *narrowing], store)
         description = description or announce(run, name)
         if run.status in (PASSED, FOUND):  # So the kernel loads, and the kept cases no longer fail.
             for path in kept:
                 path.unlink()
         raise_failure(run, store, was_kept=False)
-        return result_of(run, description)
+        if is_drawn and tested.suspects and run.status == PASSED:
+            # The drawn cases may have missed what went wrong on a plain layer.
+            suspects = listing(tested.suspects, store.directory / "plain-layers.jsonl")
+            replayed = _command.run([*common, *narrowing, "--jobs=1", suspects], store.directory / "plain-layers")
+            raise_failure(replayed, store, was_kept=False)
+        memory = Memory(store.tested, digest(options, narrowing, layers, max_macs))
+        raise_losses(memory, tested)
+        result = result_of(run, description)
+        memory.add(tested)
+    warn_of_omissions(name, run, tested)
+    return result

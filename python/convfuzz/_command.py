@@ -46,11 +46,11 @@ class Run:
         return self.directory / "findings" / finding["id"]
 
 
-def run(flags: list[str], directory: Path) -> Run:
+def run(flags: list[str], directory: Path, **variables: str) -> Run:
     shutil.rmtree(directory, ignore_errors=True)
     command = [find_program(), "run", f"--python={sys.executable}", f"--out={directory}", *flags]
     # The worker imports what the caller can.
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    environment = {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     with subprocess.Popen(
         command,
         env=environment,
@@ -63,7 +63,7 @@ def run(flags: list[str], directory: Path) -> Run:
         try:
             output = process.communicate()[0]
         except BaseException:
-            # As from Ctrl-C or a test's time limit. Its guard process then ends the workers.
+            # As from Ctrl-C or a test's time limit. Its janitor process then ends the workers.
             process.kill()
             raise
     if process.returncode == INTERRUPTED:

@@ -11,7 +11,7 @@ import pickle
 import pkgutil
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -30,6 +30,37 @@ def name_of(kernel: Any) -> str:
     if isinstance(owner := getattr(kernel, "__self__", None), type):
         name = f"{owner.__name__}.{name}"
     return name if re.fullmatch(r"\w+(\.\w+)*", name) else "kernel"
+
+
+def identity_of(kernel: Any) -> str:
+    """Tells kernels of one name apart, and stays the same when a kernel is edited."""
+    if isinstance(kernel, functools.partial):
+        return f"{identity_of(kernel.func)}{settings_among([*kernel.args, *kernel.keywords.values()])}"
+    kernel = getattr(kernel, "_init_fn", kernel)
+    named = kernel.__self__ if isinstance(getattr(kernel, "__self__", None), type) else kernel
+    named = named if hasattr(named, "__name__") else type(named)
+    # Files that are loaded by their paths often get one module name, so the code says where it is from.
+    code = getattr(inspect.unwrap(getattr(named, "forward", named)), "__code__", None)
+    file = Path(code.co_filename) if code else None
+    is_own = file and file.is_file() and not is_installed(file.resolve())
+    parts = [
+        named.__module__,
+        getattr(named, "__qualname__", named.__name__),
+        os.path.relpath(file) if file and is_own else "",
+    ]
+    if inspect.isfunction(kernel):
+        parts += settings_among(inspect.getclosurevars(kernel).nonlocals.values())
+        parts += kernel.__code__.co_names if kernel.__name__ == "<lambda>" else []
+    return repr(parts)
+
+
+def settings_among(values: Iterable[Any]) -> list[str]:
+    """Those that read the same in every process."""
+    return [repr(v) if isinstance(v, (str, int, float)) else getattr(v, "__qualname__", "") for v in values]
+
+
+def is_installed(path: Path) -> bool:
+    return any(path.is_relative_to(Path(prefix).resolve()) for prefix in (sys.prefix, sys.base_prefix))
 
 
 def home_of(kernel: Any) -> ModuleType | None:
@@ -120,7 +151,9 @@ def target(kernel: Any, caller: ModuleType | None, directory: Path) -> str:
                 "define it, or what it holds, at the top level of a module that can be imported"
             ) from error
     path = directory / "kernel.pickle"
-    path.write_bytes(pickle.dumps({"kernel": pickled, "file": file, "imports": imports_of(caller)}))
+    # `convfuzz accept` loads it too, and does not have the test's sys.path.
+    folders = [str(folder) for entry in sys.path if not is_installed(folder := Path(entry).resolve())]
+    path.write_bytes(pickle.dumps({"kernel": pickled, "file": file, "imports": imports_of(caller), "path": folders}))
     return f"{path}:{name}"
 
 
@@ -131,8 +164,7 @@ def project_folders() -> list[str]:
     for entry in sys.path:
         folder = Path(entry).resolve()
         is_near = folder != root and (folder.is_relative_to(root) or root.is_relative_to(folder))
-        is_installed = any(folder.is_relative_to(Path(prefix).resolve()) for prefix in (sys.prefix, sys.base_prefix))
-        if not is_near or is_installed:
+        if not is_near or is_installed(folder):
             continue
         relative = os.path.relpath(folder)
         if "," not in relative:  # The worker gets them as a list with commas.

@@ -13,7 +13,8 @@ from typing import Any
 from ._command import Run
 
 CALL_FOLLOWS = "# The failing call:"
-FIRST_CHECK = re.compile(r" *(want(_\w+)? = |assert )")
+FIRST_CHECK = re.compile(r" *(want(_\w+)? = |assert (np|all|shapes)\b)")
+LATER_CALLS_FOLLOW = "# Later calls:"
 MAX_LINE = 160
 MAX_LOG_LINES = 20
 
@@ -31,13 +32,13 @@ def title(directory: Path) -> str:
     return re.sub(r"\\(.)", r"\1", heading.removeprefix("# "))
 
 
-def call_lines(script: Path) -> list[str]:
+def call_lines(script: Path, with_later_calls: bool) -> list[str]:
     """The script's lines for the call, without its loop and its checks."""
     lines = script.read_text("utf-8").partition(CALL_FOLLOWS + "\n")[2].splitlines()
     scaffolding = ("for _ ", "try:", "except ", "raise ", "got = ", "results", "import ")
     call = []
     for line in lines:
-        if FIRST_CHECK.match(line):
+        if FIRST_CHECK.match(line) or (LATER_CALLS_FOLLOW in line and not with_later_calls):
             break
         if not line.lstrip().startswith(scaffolding):
             call.append(line)
@@ -53,16 +54,30 @@ def log_lines(directory: Path) -> list[str]:
     return lines[-MAX_LOG_LINES:]
 
 
+def has_reference(run: Run) -> bool:
+    return "reference" in dict(run.read("run.json")["target"]["options"])
+
+
 def describe_finding(run: Run, finding: dict[str, Any]) -> list[str]:
     directory = run.finding_path(finding)
     script = directory / "repro.py"
     lines = [f"{title(directory)} (finding {finding['id']})"]
-    if script.is_file():
-        lines += section("The shrunk call:", call_lines(script))
+    advice = ""
+    if has_reference(run):
+        # A crash or a hang leaves the call only in the log.
+        said = (directory / "log.txt").read_text("utf-8", "replace") + "\n" + finding["message"]
+        call = re.findall(r"^in (.* on \[.*)", said, re.MULTILINE)[-1:]
+        lines += section("The shrunk call:", textwrap.wrap("".join(call), 110))
+        advice = finding["message"].partition("\nadvice: ")[2]
+    elif script.is_file():
+        lines += section("The shrunk call:", call_lines(script, "later call" in finding["message"]))
     else:
         lines += section("The shrunk case:", textwrap.wrap(json.dumps(finding["case"]), 110))
     symptom = finding["message"].partition("\n")[0]
+    symptom = re.sub(r"^it ", "It ", symptom)
     lines += ["", f"Symptom: {symptom}", f"Trigger: {finding['trigger']}"]
+    if advice:
+        lines.append(f"Advice:  {advice}")
     if finding.get("layers"):
         lines.append(f"Layers: {', '.join(finding['layers'])}")
     if finding["kind"] in ("error", "crash"):
@@ -84,7 +99,8 @@ def describe(run: Run, was_kept: bool) -> str:
         lines.append(
             f"To repeat it, run the test again: the case is kept and tried first. Elsewhere, pass seed={seed}."
         )
-    lines.append(
-        "If the kernel is not meant to take this call, narrow the test, as in excludes=['layouts'] or sizes='number'."
-    )
+    if not has_reference(run):
+        lines.append(
+            "If the kernel is not meant to take this call, narrow the test, as in excludes=['layouts'] or sizes='number'."
+        )
     return "\n".join(lines)

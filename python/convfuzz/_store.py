@@ -1,4 +1,4 @@
-"""Keeps each test's failing cases under .convfuzz, to try them first next time."""
+"""Keeps each test's failing cases under .convfuzz, to try them first next time, and names the file of what it tested."""
 
 from __future__ import annotations
 
@@ -14,14 +14,20 @@ from pathlib import Path
 from ._command import Run
 
 
+def digest(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:8]
+
+
 class Store:
     """One directory for each test and kernel, and for each set of options, which may rule a kept case out."""
 
-    def __init__(self, root: Path, kernel_name: str, options: list[str]) -> None:
+    def __init__(self, root: Path, kernel_name: str, identity: str, options: list[str]) -> None:
         test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]
-        digest = hashlib.sha256(repr((test, kernel_name, options)).encode()).hexdigest()[:8]
         label = re.sub(r"[^\w.]+", "-", test.rpartition("::")[2] or kernel_name, flags=re.ASCII).strip("-.")[:60]
-        self.directory = root / f"{label}-{digest}"
+        self.directory = root / f"{label}-{digest(test, identity, options)}"
+        # An option that narrows the test must not erase the memory of all else.
+        choices = [option for option in options if re.match(r"--target-opt=(device|ranks|op)=", option)]
+        self.tested = root / f"{label}-{digest(test, identity, choices)}.tested.json"
         self.failing = self.directory / "failing"
         is_new = not root.exists()
         self.failing.mkdir(parents=True, exist_ok=True)

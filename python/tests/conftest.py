@@ -9,6 +9,7 @@ import pytest
 def in_an_empty_directory(tmp_path, monkeypatch):
     project = tmp_path / "café project"
     project.mkdir()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.chdir(project)
     monkeypatch.syspath_prepend(project)
 

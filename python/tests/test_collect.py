@@ -29,3 +29,12 @@ def test_a_failure_names_the_layers():
     layers = convfuzz.collect(network(), torch.randn(1, 3, 9, 7))
     with pytest.raises(convfuzz.KernelFailure, match="Layers: 1, 3"):
         convfuzz.check(conv2d, layers=layers, passes="fwd", dtypes="f32")
+
+
+def test_layers_get_data_that_shows_narrow_operands():
+    def conv2d(x, w, bias=None, stride=1, padding=0):
+        return F.conv2d(x.bfloat16().float(), w, bias, stride, padding)
+
+    layers = convfuzz.collect(nn.Conv2d(4, 4, 3), torch.randn(1, 4, 9, 7))
+    with pytest.raises(convfuzz.KernelFailure, match="bits of precision"):
+        convfuzz.check(conv2d, layers=layers, passes="fwd", dtypes="f32")

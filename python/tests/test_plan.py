@@ -1,31 +1,32 @@
 """What is read from a kernel, and the calls that are written for it. These run the adapter's modules directly."""
 
-import sys
+import functools
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Union
 
 import pytest
 import torch
 import torch.nn.functional as F
-
-sys.path.append(str(Path(__file__).parents[2] / "scripts" / "adapters"))
-
-from convfuzz_kernel import sample_case
-from convfuzz_plan import make_plan
-from convfuzz_probe import Prober
-from convfuzz_worker import BadAdapter
+from convfuzz.kernel.call import sample_case
+from convfuzz.kernel.planning import make_plan
+from convfuzz.kernel.probe import Prober
+from convfuzz.pytorch.program import load_autograd
+from convfuzz.worker.loading import BadAdapter
 
 
 @pytest.fixture(autouse=True)
-def without_forks(monkeypatch):
-    """No kernel here crashes, and each fork would load PyTorch's lazy modules again."""
-    monkeypatch.setattr("convfuzz_probe.can_fork", lambda: False)
+def with_forks(monkeypatch):
+    """A new interpreter could not import these kernels, and pytest's own threads do a fork no harm."""
+    monkeypatch.setattr("convfuzz.kernel.probe.can_fork", lambda: True)
     torch.set_num_threads(1)
+    load_autograd()
 
 
 def plan_of(kernel, title="kernel", **options):
     with tempfile.TemporaryDirectory() as directory:
-        return make_plan(kernel, title, "kernel", options, Prober(Path(directory, "answers.json")))
+        return make_plan(kernel, title, "kernel", options, Prober(lambda: kernel, Path(directory, "answers.json")))
 
 
 def calls(kernel, title="conv2d", **changes):
@@ -89,13 +90,122 @@ class BrokenBackward(OnlyInputGradient):
         raise IndexError
 
 
-def test_only_the_gradients_and_types_that_a_kernel_has_are_tested():
-    assert plan_of(OnlyInputGradient.apply).passes == ["fwd", "bwd_data"]
+class DeclinesWeightGradient(OnlyInputGradient):
+    @staticmethod
+    def backward(ctx, dy):
+        if ctx.needs_input_grad[1]:
+            raise NotImplementedError("frozen weights only")
+        return OnlyInputGradient.backward(ctx, dy)
+
+
+def test_a_gradient_is_left_out_only_if_it_is_declined_or_there_is_none():
     assert calls(OnlyInputGradient.apply)[0] == "kernel(x, w, 8, 1)"
-    assert "bwd_weights" in plan_of(BrokenBackward.apply).passes
-    through_numpy = plan_of(lambda x, w: F.conv2d(torch.tensor(x.numpy()).float(), torch.tensor(w.numpy()).float()))
-    assert (through_numpy.passes, through_numpy.dtypes) == (["fwd"], ["f32"])
-    assert plan_of(lambda x, w: F.conv1d(x.half(), w.half())).dtypes == ["f16"]
+    for faulty in (OnlyInputGradient.apply, BrokenBackward.apply, lambda x, w: F.conv2d(x.detach(), w)):
+        assert plan_of(faulty).passes == ["fwd", "bwd_data", "bwd_weights", "training"]
+    no_bias_gradient = plan_of(lambda x, w, b=None: F.conv2d(x, w, None if b is None else b.detach()))
+    assert no_bias_gradient.gaps == []
+
+    declining = plan_of(DeclinesWeightGradient.apply)
+    assert declining.passes == ["fwd", "bwd_data"]
+    assert "bwd_weights, training (NotImplementedError: frozen weights only)" in declining.omissions()
+    assert plan_of(lambda x, w: F.conv2d(x, w).detach()).passes == ["fwd"]
+    assert plan_of(lambda x, w: F.conv2d(torch.from_numpy(x.numpy()), torch.from_numpy(w.numpy()))).passes == ["fwd"]
+
+
+def in_f16(fault):
+    return plan_of(lambda x, w: fault() if x.dtype == torch.float16 else F.conv2d(x, w), "conv2d", passes="fwd")
+
+
+def raising(error):
+    def fault():
+        raise error
+
+    return fault
+
+
+@pytest.mark.parametrize(
+    "error", [NotImplementedError(), TypeError("unsupported dtype"), RuntimeError("x must be float32")], ids=repr
+)
+def test_a_clear_decline_leaves_a_type_out(error):
+    plan = in_f16(raising(error))
+    assert plan.dtypes == ["f32", "bf16"] and not plan.suspects
+    assert plan.omissions()[0].startswith(f"f16 ({type(error).__name__}")
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        raising(IndexError("no float16 at index 3")),
+        raising(RuntimeError("CUDA error: CUBLAS_STATUS_EXECUTION_FAILED when calling cublasHgemm(float16)")),
+        raising(RuntimeError("shape '[3]' is invalid")),
+        raising(AssertionError()),
+        lambda: len(1.5),
+        lambda: torch.ones(1, 32, 2, 2) * 144,
+        lambda: __import__("os")._exit(1),
+    ],
+)
+def test_any_other_trouble_keeps_the_type_in(fault):
+    plan = in_f16(fault)
+    assert plan.dtypes == ["f32", "f16", "bf16"]
+    assert {case["dtype"] for case in plan.suspects} == {"f16"}
+
+
+def test_a_fault_that_a_device_reports_late_is_seen_and_spoils_no_other_answer(monkeypatch):
+    faults = []
+
+    def synchronize():
+        if faults:
+            raise RuntimeError("an illegal memory access was encountered")
+
+    def conv2d(x, w):
+        if faults:
+            raise NotImplementedError("the device is lost")
+        faults.extend([x] if x.dtype == torch.float16 else [])
+        return F.conv2d(x, w)
+
+    monkeypatch.setattr(torch.cpu, "synchronize", synchronize)
+    plan = plan_of(conv2d, "conv2d")
+    assert plan.dtypes == ["f32", "f16", "bf16"] and len(plan.passes) == 4
+    assert {case["dtype"] for case in plan.suspects} == {"f16"}
+
+
+@pytest.mark.parametrize(
+    ("error", "device"),
+    [(RuntimeError("CUDA error: no kernel image for the device"), "cuda"), (ValueError("CPU tensors only"), "cpu")],
+)
+def test_a_gpu_is_left_for_the_cpu_only_if_the_kernel_declines_it(monkeypatch, error, device):
+    on_gpu = []
+
+    def ones(shape, dtype, device):
+        on_gpu[:] = [device == "cuda"]
+        return torch.full(shape, 1, dtype=dtype)
+
+    monkeypatch.setattr(Prober, "has_cuda", lambda _: True)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    monkeypatch.setattr(torch, "ones", ones)
+    plan = plan_of(lambda x, w: raising(error)() if on_gpu[0] else F.conv2d(x, w), "conv2d")
+    assert plan.device == device
+    assert ("cuda (ValueError: CPU tensors only)" in plan.omissions()) == (device == "cpu")
+
+
+class Volume(torch.nn.Module):
+    def __init__(self, in_channels, out_channels, kernel_size: tuple, stride: Union[int, Iterable[int]] = 1):  # noqa: FA100
+        super().__init__()
+        self.layer = torch.nn.Conv3d(in_channels, out_channels, kernel_size, stride)
+
+    def forward(self, x):
+        return self.layer(x)
+
+
+def test_a_tuple_does_not_give_the_rank_and_an_iterable_is_no_number():
+    for kernel in (Volume, functools.partial(Volume, stride=2)):
+        supports = plan_of(kernel).supports()
+        assert supports["ranks"] == [3] and supports["excludes"] == []
+
+
+def test_a_default_padding_mode_is_not_taken_for_zeros():
+    reflecting = plan_of(functools.partial(torch.nn.Conv2d, padding_mode="reflect"))
+    assert "padding_mode='zeros'" in reflecting.kernel.construction(sample_case("conv", 2, 1, 3))
 
 
 @torch.library.custom_op("plan::conv", mutates_args=())
@@ -138,7 +248,7 @@ def test_padding_mode_is_tested_in_the_modes_that_the_kernel_takes():
 
     plan = plan_of(conv2d, "conv2d")
     assert "neighbours" in plan.supports()["features"] and ["pad_edge"] in plan.supports()["excludes"]
-    assert "padding_mode replicate, circular" in plan.description()
+    assert "padding_mode='replicate'" in plan.description() and "'reflect' (" not in plan.description()
     reflected = calls(conv2d, pre_ops=["pad_reflect"], pre_pad_lower=[2, 2])[0]
     assert reflected == "kernel(x, w, padding=2, padding_mode='reflect')"
     assert "neighbours" not in plan_of(F.conv2d, "conv2d").supports()["features"]

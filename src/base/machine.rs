@@ -1,5 +1,6 @@
 //! The little that a bug report needs to know about this machine.
 
+use procfs_core::{CpuInfo, FromRead, Meminfo};
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
@@ -15,25 +16,22 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// A figure of `/proc/meminfo` in bytes, capped at the container's limit.
-fn memory_figure(name: &str) -> Option<u64> {
-    let info = std::fs::read_to_string("/proc/meminfo").ok()?;
-    let line = info.lines().find_map(|line| line.strip_prefix(name))?;
-    let kibibytes: u64 = line.split_whitespace().next()?.parse().ok()?;
+/// A figure of the machine's memory, capped at the container's limit.
+fn memory_figure(figure: fn(Meminfo) -> Option<u64>) -> Option<u64> {
+    let bytes = figure(Meminfo::from_file("/proc/meminfo").ok()?)?;
     let container = std::fs::read_to_string("/sys/fs/cgroup/memory.max").unwrap_or_default();
-    let container_limit: u64 = container.trim().parse().unwrap_or(u64::MAX);
-    Some(container_limit.min(kibibytes << 10))
+    Some(bytes.min(container.trim().parse().unwrap_or(u64::MAX)))
 }
 
 /// The bytes that the machine or the container has, where the system says.
 pub fn total_memory() -> Option<u64> {
-    memory_figure("MemTotal:")
+    memory_figure(|memory| Some(memory.mem_total))
 }
 
 /// The bytes that can be allocated without swapping, where the system says.
 pub fn available_memory() -> Option<u64> {
     let own_limits = [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current);
-    let available = memory_figure("MemAvailable:")?;
+    let available = memory_figure(|memory| memory.mem_available)?;
     Some(own_limits.into_iter().flatten().fold(available, u64::min))
 }
 
@@ -68,13 +66,8 @@ fn cpu() -> Option<String> {
             .read()
             .ok();
     }
-    let info = std::fs::read_to_string("/proc/cpuinfo").ok()?;
-    let field = |names: [&str; 2]| {
-        info.lines()
-            .filter_map(|line| line.split_once(':'))
-            .find(|(key, _)| names.contains(&key.trim()))
-            .map(|(_, value)| value.trim())
-    };
+    let info = CpuInfo::from_file("/proc/cpuinfo").ok()?;
+    let field = |names: [&str; 2]| names.iter().find_map(|name| info.get_field(0, name));
     let flags: Vec<&str> = field(["flags", "Features"])?
         .split(' ')
         .filter(|flag| DECISIVE.contains(flag))

@@ -1,8 +1,8 @@
-//! Keeps other people's text as text in HTML, XML and Markdown.
+//! Keeps other people's text as text in XML and Markdown.
 
 use super::text::printable;
 
-/// For element content and quoted attributes, in both HTML and XML.
+/// For element content and quoted attributes.
 pub fn escape(text: &str) -> String {
     printable(text)
         .replace('&', "&amp;")

@@ -6,5 +6,6 @@ pub mod hash;
 pub mod interrupt;
 pub mod machine;
 pub mod markup;
+pub mod secrets;
 pub mod shell;
 pub mod text;

@@ -1,8 +1,11 @@
 //! Quoting for commands that a user will paste into a shell.
 
-/// The word in single quotes, whatever it holds.
+use super::secrets::PLACEHOLDER;
+
+/// The word in single quotes, whatever it holds. A secret in it comes from the shell's variable.
 pub fn quote_always(word: &str) -> String {
-    format!("'{}'", word.replace('\'', r"'\''"))
+    let escaped = word.replace('\'', r"'\''");
+    format!("'{}'", PLACEHOLDER.replace_all(&escaped, r#"'"$${$1:?}"'"#))
 }
 
 pub fn quote(word: &str) -> String {
@@ -25,10 +28,8 @@ pub fn join<S: AsRef<str>>(words: &[S]) -> String {
 /// A script that runs a simple command in the shell's place, so that we watch the program and not the shell.
 pub fn in_place(command: &str) -> String {
     let has_syntax = command.contains([';', '&', '|', '(', '{', '\n']);
-    let names_program = command
-        .split_whitespace()
-        .next()
-        .is_some_and(|word| word.contains('/') && !word.contains('='));
+    let first_word = shlex::Shlex::new(command).next();
+    let names_program = first_word.is_some_and(|word| word.contains('/') && !word.contains('='));
     if names_program && !has_syntax {
         format!("exec {command}")
     } else {

@@ -34,23 +34,30 @@ pub fn decode<'a>(bytes: impl Read + 'a) -> Box<dyn BufRead + 'a> {
 }
 
 pub fn read_document(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
     let mut limited = open(path)?.take(MAX_DOCUMENT_BYTES + 1);
-    limited
-        .read_to_end(&mut bytes)
-        .map_err(|cause| Error::reading(path, cause))?;
-    if bytes.len() as u64 > MAX_DOCUMENT_BYTES {
-        return Err(Error::reading(
-            path,
-            format!("it is over the limit of {} MiB", MAX_DOCUMENT_BYTES >> 20),
-        ));
+    let document = io::read_to_string(&mut limited);
+    if limited.limit() == 0 {
+        let cause = format!("it is over the limit of {} MiB", MAX_DOCUMENT_BYTES >> 20);
+        return Err(Error::reading(path, cause));
     }
-    String::from_utf8(bytes)
-        .map_err(|_| Error::reading(path, "it is not UTF-8, nor UTF-16 with a byte-order mark"))
+    document.map_err(|cause| Error::reading(path, cause))
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    serde_json::from_str(&read_document(path)?).map_err(|cause| Error::reading(path, cause))
+    parse_json(&read_document(path)?).map_err(|cause| Error::reading(path, cause))
+}
+
+fn parse_json<T: DeserializeOwned>(document: &str) -> std::result::Result<T, String> {
+    serde_json::from_str(document).map_err(|cause| {
+        let problem = excerpt(&cause.to_string(), 400);
+        match document.lines().nth(cause.line().saturating_sub(1)) {
+            // Such as a comment or a Markdown fence, of which the parser says only "expected value".
+            Some(line) if cause.is_syntax() => {
+                format!("it is not JSON: {problem}: {}", excerpt(line.trim(), 60))
+            }
+            _ => problem,
+        }
+    })
 }
 
 /// Looks at the `version` key first, so that a later format is named as such and not misread.
@@ -62,10 +69,9 @@ pub fn parse_versioned<T: DeserializeOwned>(
     struct Versioned {
         version: u32,
     }
-    let describe = |cause: serde_json::Error| excerpt(&cause.to_string(), 400);
-    let versioned: Versioned = serde_json::from_str(document).map_err(describe)?;
+    let versioned: Versioned = parse_json(document)?;
     super::error::check_version(versioned.version, newest)?;
-    serde_json::from_str(document).map_err(describe)
+    parse_json(document)
 }
 
 /// Reads the next line into `line`, without its LF, CRLF or CR. False at the end of the input.
@@ -118,8 +124,9 @@ pub fn printable(text: &str) -> String {
         .collect()
 }
 
-/// At most `limit` characters of printable text, for a message.
+/// At most `limit` characters of printable text, for a message. It has no secrets.
 pub fn excerpt(text: &str, limit: usize) -> String {
+    let text = &super::secrets::mask(text);
     match text.char_indices().nth(limit) {
         Some((end, _)) => printable(&text[..end]) + "…",
         None => printable(text),
@@ -185,6 +192,14 @@ mod tests {
         for bytes in ["é\n\nb".as_bytes(), "\u{feff}é\r\rb\r".as_bytes(), &utf16] {
             assert_eq!(lines(bytes).unwrap(), ["é", "", "b"]);
         }
+    }
+
+    #[test]
+    fn a_line_that_is_not_json_is_quoted() {
+        assert_eq!(
+            parse_json::<[u8; 1]>("[\n  // one\n  1]").unwrap_err(),
+            "it is not JSON: expected value at line 2 column 3: // one"
+        );
     }
 
     #[test]

@@ -1,12 +1,12 @@
-//! Operands in the layouts that the case asks for, and a result buffer with guards.
+//! Operands in the layouts that the case asks for, and a result buffer with margins.
 
 use super::stages::{Operands, Stages};
 use crate::case::{Case, Inputs, Layout, Tensor, View};
 use crate::oracle::Returned;
 use crate::target::{Refusal, Reply};
 
-const GUARD_ELEMENTS: usize = 16;
-const GUARD: f32 = -12345.678;
+const MARGIN_ELEMENTS: usize = 16;
+const MARGIN_VALUE: f32 = -12345.678;
 
 pub struct Buffer {
     pub shape: Vec<usize>,
@@ -78,8 +78,8 @@ impl Stored {
 
 pub struct Output {
     pub shape: Vec<usize>,
-    /// The result, which starts as NaN, between two guards.
-    pub guarded: Vec<f32>,
+    /// The result, which starts as NaN, between two margins.
+    pub with_margins: Vec<f32>,
     pub name: &'static str,
     pub dtype: &'static str,
     pub refusal: Option<&'static str>,
@@ -89,7 +89,7 @@ impl Output {
     pub fn new(case: &Case) -> Self {
         let shape = case.result_shape();
         let mut output = Self {
-            guarded: vec![GUARD; shape.iter().product::<usize>() + 2 * GUARD_ELEMENTS],
+            with_margins: vec![MARGIN_VALUE; shape.iter().product::<usize>() + 2 * MARGIN_ELEMENTS],
             shape,
             name: case.outputs()[0].name(),
             dtype: case.result_type(),
@@ -100,26 +100,26 @@ impl Output {
     }
 
     pub fn end(&self) -> usize {
-        self.guarded.len() - GUARD_ELEMENTS
+        self.with_margins.len() - MARGIN_ELEMENTS
     }
 
     pub fn values(&mut self) -> &mut [f32] {
         let end = self.end();
-        &mut self.guarded[GUARD_ELEMENTS..end]
+        &mut self.with_margins[MARGIN_ELEMENTS..end]
     }
 
     pub fn into_reply(mut self) -> Result<Reply, Refusal> {
         if let Some(message) = self.refusal {
             return Err(Refusal::Error(message.into()));
         }
-        let are_guards_intact = self.guarded[..GUARD_ELEMENTS]
+        let are_margins_intact = self.with_margins[..MARGIN_ELEMENTS]
             .iter()
-            .chain(&self.guarded[self.end()..])
-            .all(|&value| value == GUARD);
-        let damaged = if are_guards_intact {
+            .chain(&self.with_margins[self.end()..])
+            .all(|&value| value == MARGIN_VALUE);
+        let damaged = if are_margins_intact {
             Vec::new()
         } else {
-            vec!["the guard around the result".into()]
+            vec!["the margin around the result".into()]
         };
         Ok(Reply {
             outputs: vec![Returned {
@@ -132,7 +132,7 @@ impl Output {
                 shape: self.shape,
             },
             damaged,
-            unfitting_bytes: None,
+            ..Reply::default()
         })
     }
 }

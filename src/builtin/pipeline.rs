@@ -3,7 +3,6 @@
 
 use super::faults::{Faults, Hook};
 use super::geometry::Dim;
-use super::kernels::round_to;
 use super::memory::{Output, Stored};
 use super::plan::{self, Plan};
 use super::{execute, stages};
@@ -132,7 +131,7 @@ impl Builtin {
         let mut output = Output::new(case);
         stages::finish(&understood, &operands, &mut sums);
         for (value, sum) in output.values().iter_mut().zip(sums) {
-            *value = round_to(understood.dtype.output(), sum) as f32;
+            *value = (operands.stages.store)(understood.dtype.output(), sum) as f32;
         }
         tamper!(faults, case, Shortcut, case, &operands, output.values());
         tamper!(faults, case, Output, case, &mut output);

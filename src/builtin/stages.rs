@@ -1,8 +1,9 @@
 //! The work around the kernels: pads, zero points, fused operations and requantising.
 
+use super::kernels::round_to;
 use crate::case::quantization::{W_SCALE, X_SCALE, Y_SCALE, byte_range};
 use crate::case::stages::{Action, BATCH_NORM_EPSILON, Extent, post_constant, pre_constant};
-use crate::case::{Axis, Case, Inputs, PostOp, PreOp};
+use crate::case::{Axis, Case, Dtype, Inputs, PostOp, PreOp};
 
 /// The operands as the kernels read them, in logical order.
 pub struct Operands {
@@ -29,6 +30,10 @@ pub struct Stages {
     /// From a sum to a real number: for each output channel, or one for all.
     pub scales: Vec<f64>,
     pub y_scale: Option<f32>,
+    /// From a number of steps to a whole one.
+    pub round_steps: fn(f64) -> f64,
+    /// From a result to its type.
+    pub store: fn(Dtype, f64) -> f64,
 }
 
 fn with_constants<Op: Copy>(
@@ -56,6 +61,8 @@ impl Stages {
             padding: 0.0,
             scales,
             y_scale: inputs.constant(Y_SCALE).first().copied(),
+            round_steps: f64::round_ties_even,
+            store: round_to,
         }
     }
 }
@@ -186,7 +193,7 @@ pub fn finish(case: &Case, operands: &Operands, sums: &mut [f64]) {
     {
         let (least, most) = byte_range(dtype).into_inner();
         for sum in sums {
-            let steps = (*sum / f64::from(y_scale)).round_ties_even();
+            let steps = (stages.round_steps)(*sum / f64::from(y_scale));
             *sum = (steps + quantization.y_zero_point as f64).clamp(least as f64, most as f64);
         }
     }

@@ -1,8 +1,8 @@
 //! Predicts how long other campaigns would take, from the costs of a recorded one.
 
-use super::shard::{give_to_least_loaded, split_by_cost};
-use super::{Record, Span, Step};
 use crate::base::error::{Result, reject};
+use crate::sample::shard::{give_to_least_loaded, split_by_cost};
+use crate::store::{Record, Span, Step};
 
 /// Longer campaigns are simulated in blocks of consecutive cases.
 const MAX_BLOCKS: u64 = 20_000;

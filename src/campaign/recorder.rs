@@ -1,11 +1,9 @@
 //! The one thread that writes down what the jobs report.
 
 use super::activity::{Activities, Activity};
-use super::directory::InFlight;
-use super::journal::Journal;
-use super::ledger::{JournalEntry, Ledger};
 use crate::base::error::{Error, Result};
 use crate::base::text;
+use crate::store::{InFlight, Journal, JournalEntry, Ledger};
 use crate::triage::Finding;
 use std::fs::File;
 use std::io::Write;

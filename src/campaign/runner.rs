@@ -1,14 +1,14 @@
 //! Runs a campaign: the gate, then the jobs on their threads. The command line and `fuzz` both use this.
 
-use super::directory::RunDirectory;
 use super::job::Job;
-use super::ledger::JournalEntry;
-use super::progress::Progress;
 use super::recorder::{Observer, Recorder};
 use super::setup::Campaign;
 use super::shared::Shared;
+use super::triage_queue::TriageQueue;
 use crate::base::error::{Error, Result};
-use crate::gate::{Gate, Opening};
+use crate::gate;
+use crate::oracle::Failure;
+use crate::store::{FailedSeed, JournalEntry, Progress, RunDirectory, Source};
 use crate::target::Tester;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc;
@@ -29,8 +29,16 @@ impl Campaign {
     ) -> Result<()> {
         directory.write_info(&self.info)?;
         let mut recorder = Recorder::open(&directory.path, observe)?;
-        let gate = self.open_gate(&mut first_tester, &mut recorder)?;
-        let shared = Shared::new(self, directory, gate, &recorder.ledger)?;
+        let failures = self.check_known_findings(&mut first_tester, &mut recorder)?;
+        let mut queue = TriageQueue::new(recorder.ledger.catalog.clone(), &directory.path)?;
+        let mut entry = JournalEntry::default();
+        for failure in failures {
+            let failed =
+                FailedSeed::new(0, self.info.selection.seed, Source::KnownFinding, failure);
+            queue.receive(failed, &mut entry);
+        }
+        recorder.write(&entry)?;
+        let shared = Shared::new(self, directory, queue, &recorder.ledger)?;
         shared.stop_if_enough_findings(&shared.triage_queue());
         let outcome = run_jobs(&shared, first_tester, open_another, &mut recorder);
         let was_cut = shared.was_cut.load(Ordering::Relaxed);
@@ -51,45 +59,29 @@ impl Campaign {
         outcome
     }
 
-    fn open_gate(&self, tester: &mut Tester, recorder: &mut Recorder) -> Result<Gate> {
-        if self.info.known.is_empty() && recorder.ledger.replays.is_empty() {
-            return Ok(Gate::default());
+    /// Records which known findings are in force. Returns the failures of their broken cases.
+    fn check_known_findings(
+        &self,
+        tester: &mut Tester,
+        recorder: &mut Recorder,
+    ) -> Result<Vec<Failure>> {
+        if self.info.entries().is_empty() && recorder.ledger.checks.is_empty() {
+            return Ok(Vec::new());
         }
         let began = Instant::now();
-        let Opening {
-            gate,
-            replays,
-            mut findings,
-        } = Gate::open(
-            tester,
-            &self.info.known,
-            self.info.selection.seed,
-            self.limits(),
-        )?;
-        // In a resumed run, failures may have been filed under this id by a mere guess.
-        let was_open = |id: &str| {
-            recorder
-                .ledger
-                .catalog
-                .get(id)
-                .is_some_and(|earlier| earlier.accepted.is_none())
-        };
-        findings.retain(|finding| !was_open(&finding.id));
-        let log = replays
-            .iter()
-            .map(|replay| format!("known finding {}: {}", replay.id, replay.standing.words()))
-            .collect();
+        let checked = gate::check(tester, self.info.entries(), self.info.selection.seed)?;
+        let describe = |it: &gate::Check| format!("known finding {}: {}", it.id, it.state.words());
         recorder.write(&JournalEntry {
             progress: Some(Progress {
                 triage_seconds: began.elapsed().as_secs_f64(),
                 ..Progress::default()
             }),
-            replays: Some(replays),
-            findings,
-            log,
+            log: checked.checks.iter().map(describe).collect(),
+            checks: Some(checked.checks),
+            findings: checked.catalog.findings().to_vec(),
             ..JournalEntry::default()
         })?;
-        Ok(gate)
+        Ok(checked.failures)
     }
 }
 

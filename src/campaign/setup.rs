@@ -1,11 +1,12 @@
 //! A campaign before it runs: its options, and what follows from them and the target.
 
 use super::schedule::{Schedule, Terms};
-use super::{RunInfo, Shard, Share, Tolerances};
 use crate::base::error::Result;
 use crate::base::machine;
-use crate::gate::KnownFinding;
+use crate::gate::Known;
+use crate::sample::shard::{Shard, Share};
 use crate::sample::{Sampler, Selection, Trial};
+use crate::store::{RunInfo, Tolerances};
 use crate::triage::Limits;
 use crate::triage::reproduce::Setting;
 use std::sync::OnceLock;
@@ -22,7 +23,7 @@ pub struct Options {
     /// By default, one for each core.
     pub jobs: Option<usize>,
     pub window: usize,
-    pub known: Vec<KnownFinding>,
+    pub known: Option<Known>,
     pub tolerances: Tolerances,
     pub max_findings: Option<usize>,
     pub pacing: Pacing,
@@ -64,7 +65,7 @@ impl Options {
             shard: Shard::WHOLE,
             jobs: None,
             window: Self::DEFAULT_WINDOW,
-            known: Vec::new(),
+            known: None,
             tolerances: Tolerances::default(),
             max_findings: None,
             pacing: Pacing::default(),
@@ -89,6 +90,9 @@ pub struct Campaign {
 
 impl Campaign {
     pub fn new(options: Options, setting: Setting) -> Result<Self> {
+        if let Some(known) = &options.known {
+            known.check_target(&setting.identity)?;
+        }
         let mut sampler = Sampler::new(
             options.selection.clone(),
             setting.identity.supports.clone(),
@@ -100,7 +104,9 @@ impl Campaign {
         if setting.identity.compiles {
             sampler = sampler.with_more_data();
         }
-        let sampler = sampler.checked()?;
+        let sampler = sampler
+            .with_layers(&setting.identity.layers, setting.target.timeout())?
+            .checked()?;
         let share = Share::new(&sampler, options.shard)?;
         let default_jobs = if options.selection.huge {
             1
@@ -123,9 +129,11 @@ impl Campaign {
             window: options.window,
             command: options.command,
             setting,
+            sources: Default::default(),
             known: options.known,
             tolerances: options.tolerances,
             merged_from: Vec::new(),
+            given: sampler.given.as_ref().map(|given| given.shape.clone()),
         };
         Ok(Self {
             info,

@@ -1,15 +1,12 @@
 //! What every job of a running campaign sees.
 
 use super::activity::Activities;
-use super::directory::{InFlight, RunDirectory};
-use super::ledger::Ledger;
-use super::ranges::Ranges;
 use super::schedule::Schedule;
 use super::setup::Campaign;
 use super::triage_queue::TriageQueue;
 use crate::base::error::Result;
-use crate::gate::Gate;
 use crate::oracle::expect::Expectations;
+use crate::store::{InFlight, Ledger, Ranges, RunDirectory};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -36,7 +33,7 @@ impl<'a> Shared<'a> {
     pub fn new(
         campaign: &'a Campaign,
         directory: &'a RunDirectory,
-        gate: Gate,
+        triage_queue: TriageQueue,
         ledger: &Ledger,
     ) -> Result<Self> {
         let before = &ledger.progress;
@@ -46,7 +43,7 @@ impl<'a> Shared<'a> {
             expectations: campaign.info.setting.target.expectations()?,
             in_flight: directory.in_flight(campaign.syncs)?,
             is_stopped: AtomicBool::new(false),
-            triage_queue: Mutex::new(TriageQueue::new(gate, ledger)),
+            triage_queue: Mutex::new(triage_queue),
             done_before: before.done.clone(),
             next_position: Mutex::new(0),
             started_before: before.done.end().max(before.cut_at),
@@ -75,7 +72,7 @@ impl<'a> Shared<'a> {
         let Some(most) = self.campaign.max_findings else {
             return;
         };
-        let findings = queue.catalog().findings().iter();
+        let findings = queue.findings().iter();
         let new_findings =
             findings.filter(|finding| self.campaign.info.is_new_however_rare(finding));
         if new_findings.count() >= most {

@@ -9,7 +9,7 @@ use crate::case::tags::{Role, Tag, Tags};
 use crate::oracle::Verdict;
 use crate::sample::Trial;
 use crate::target::Outcome;
-use crate::triage::Claim;
+use crate::triage::{Finding, Forms, Trigger};
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
@@ -58,8 +58,11 @@ fn kinds_of(case: &Case) -> [(usize, Tags); 4] {
     })
 }
 
-#[derive(Default)]
-struct Record {
+/// A bug that is worth drawing around, and what became of the cases inside it.
+struct Bug {
+    id: String,
+    trigger: Trigger,
+    forms: Forms,
     runs: u32,
     failures: u32,
 }
@@ -68,9 +71,7 @@ struct Record {
 pub struct Steering {
     /// With no names for kernels, whether cases are dear enough to choose for variety.
     seeks_variety: bool,
-    claims: Vec<Claim>,
-    /// By the claim's id.
-    inside: HashMap<String, Record>,
+    bugs: Vec<Bug>,
     seconds_by_kernel: HashMap<String, f64>,
     seconds: f64,
     /// How often each kind of case has reached each kernel.
@@ -85,24 +86,33 @@ impl Steering {
         }
     }
 
-    /// The bugs that are worth drawing around.
-    pub fn avoid(&mut self, claims: Vec<Claim>) {
-        self.claims = claims;
+    /// A known bug's cases are worth their time, unless each costs a process.
+    pub fn avoid(&mut self, findings: &[Finding]) {
+        for finding in findings {
+            let is_dear = finding.accepted.is_none() || finding.failure.kind().is_fatal();
+            let is_present = |bug: &Bug| bug.id == finding.id && bug.trigger == finding.trigger;
+            let is_understood = finding.is_minimal && !finding.needs_history();
+            if is_dear && is_understood && !self.bugs.iter().any(is_present) {
+                self.bugs.push(Bug {
+                    id: finding.id.clone(),
+                    trigger: finding.trigger.clone(),
+                    forms: finding.forms.clone(),
+                    runs: 0,
+                    failures: 0,
+                });
+            }
+        }
     }
 
     pub fn learn(&mut self, trial: &Trial, outcome: &Outcome) {
         let case = &trial.cases[0];
-        let failure = match &outcome.verdict {
-            Verdict::Unsupported(_) => return,
-            Verdict::Pass { .. } => None,
-            Verdict::Failed(failure) => Some(failure),
-        };
-        for claim in &self.claims {
-            if claim.trigger.covers(case) {
-                let record = self.inside.entry(claim.id.clone()).or_default();
-                record.runs += 1;
-                record.failures += u32::from(failure.is_some_and(|it| claim.has_family_of(it)));
-            }
+        if matches!(outcome.verdict, Verdict::Unsupported(_)) {
+            return;
+        }
+        for bug in self.bugs.iter_mut().filter(|bug| bug.trigger.covers(case)) {
+            let mut failures = outcome.verdict.failures().iter();
+            bug.runs += 1;
+            bug.failures += u32::from(failures.any(|failure| bug.forms.include(failure)));
         }
         let kernel = match outcome.kernels.as_slice() {
             [] if self.seeks_variety => kinds_of(case)[1].1.names().join(" "),
@@ -132,12 +142,10 @@ impl Steering {
     }
 
     fn is_inside_a_bug(&self, case: &Case) -> bool {
-        let is_believed = |record: &Record| {
-            record.runs >= LEAST_RUNS_INSIDE
-                && f64::from(record.failures) >= LEAST_FAILING_SHARE * f64::from(record.runs)
-        };
-        self.claims.iter().any(|claim| {
-            self.inside.get(&claim.id).is_some_and(is_believed) && claim.trigger.covers(case)
+        self.bugs.iter().any(|bug| {
+            bug.runs >= LEAST_RUNS_INSIDE
+                && f64::from(bug.failures) >= LEAST_FAILING_SHARE * f64::from(bug.runs)
+                && bug.trigger.covers(case)
         })
     }
 
@@ -168,7 +176,7 @@ mod tests {
     use super::*;
     use crate::case::Axis;
     use crate::case::condition::Condition;
-    use crate::oracle::{Failure, FailureKind};
+    use crate::oracle::{Failure, Symptom};
 
     fn trial(seed: u64, groups: i64) -> Trial {
         let case = Case {
@@ -179,6 +187,7 @@ mod tests {
             seed,
             name: None,
             cases: vec![case],
+            leaves_data_open: false,
         }
     }
 
@@ -209,13 +218,12 @@ mod tests {
 
     #[test]
     fn a_trigger_is_avoided_only_while_its_cases_fail() {
-        let failure = Failure::new(FailureKind::Crash, "", &trial(0, 2).cases[0]);
+        let failure = Failure::new(Symptom::Timeout, "", &trial(0, 2).cases[0]);
         let mut steering = Steering::default();
-        steering.avoid(vec![Claim {
-            id: "a".into(),
-            symptoms: vec![failure.symptom()],
+        steering.avoid(&[Finding {
             trigger: Condition::of_tags(&[Tag::Groups]).into(),
-            history: crate::triage::History::None,
+            is_minimal: true,
+            ..Finding::unexamined(0, &failure)
         }]);
         let failed = Outcome {
             verdict: failure.into(),

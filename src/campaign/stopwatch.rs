@@ -1,7 +1,7 @@
 //! Turns a job's outcomes into timings: totals, moving averages and spans of the timeline.
 
-use super::progress::{Averages, MAX_COSTS, MAX_SPANS, Progress, Span, Step};
 use crate::case::{Case, Pass};
+use crate::store::progress::{Averages, MAX_COSTS, MAX_SPANS, Progress, Span, Step};
 use crate::target::Outcome;
 use std::collections::VecDeque;
 

@@ -1,12 +1,10 @@
-//! What the jobs share about failures: the gate, the findings, and those that wait to be examined.
+//! What the jobs share about failures: the findings, and the failures that wait to be examined.
 
-use super::journal;
-use super::ledger::{FailedSeed, JournalEntry, Ledger};
 use crate::base::error::Result;
 use crate::case::{Op, Pass};
-use crate::gate::Gate;
 use crate::oracle::{Failure, FailureKind, Symptom};
-use crate::triage::{Catalog, Claim, Examination, Finding};
+use crate::store::{self, FailedSeed, JournalEntry, Source};
+use crate::triage::{Catalog, Examination, Finding};
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::path::Path;
 
@@ -17,14 +15,15 @@ const MAX_FILED_PER_REFILL: usize = 16 * MAX_IN_MEMORY;
 /// Triage makes a log of its own, so a long queue need not hold each failure's.
 const MAX_WITH_LOGS: usize = 16;
 
+#[derive(Default)]
 pub struct TriageQueue {
-    gate: Gate,
     catalog: Catalog,
+    next_number: u64,
     waiting: VecDeque<FailedSeed>,
-    /// The positions of the waiting failures that have to be read back from the journal.
+    /// The keys of the waiting failures that have to be read back from the journal.
     in_journal: BTreeSet<u64>,
     pub seconds_spent: f64,
-    /// The families that jobs are at work on. Each such failure may well explain the others of its family.
+    /// The symptoms that jobs are at work on. Each such failure may well explain others like it.
     in_hand: Vec<Symptom>,
     examinations: HashMap<Sort, u32>,
 }
@@ -32,7 +31,7 @@ pub struct TriageQueue {
 /// Failures that are alike in this are likelier to be one bug.
 #[derive(PartialEq, Eq, Hash)]
 struct Sort {
-    family: Symptom,
+    symptom: Symptom,
     op: Op,
     pass: Pass,
     is_integer: bool,
@@ -42,7 +41,7 @@ impl Sort {
     fn of(failure: &Failure) -> Self {
         let case = failure.case();
         Self {
-            family: failure.family(),
+            symptom: failure.symptom.clone(),
             op: case.op,
             pass: case.pass,
             is_integer: case.dtype.is_integer(),
@@ -50,121 +49,63 @@ impl Sort {
     }
 }
 
-/// A finding's id, and why a failure belongs to it.
-struct Filing {
-    id: String,
-    reason: String,
+fn log(failed: &FailedSeed, id: &str, reason: &str, entry: &mut JournalEntry) {
+    let FailedSeed { seed, failure, .. } = failed;
+    let symptom = &failure.symptom;
+    let line = format!("seed {seed}: {symptom} goes to {id}: {reason}");
+    entry.log.push(line);
 }
 
-impl Filing {
-    fn log_line(&self, failed: &FailedSeed) -> String {
-        format!(
-            "seed {}: {} goes to {}: {}",
-            failed.seed,
-            failed.failure.symptom(),
-            self.id,
-            self.reason
-        )
-    }
+fn why_covered(finding: &Finding) -> String {
+    let whose = finding.accepted.as_ref().map_or("that", |_| "the known");
+    format!("it has {whose} symptom, and meets {}", finding.trigger)
 }
 
 impl TriageQueue {
-    pub fn new(gate: Gate, ledger: &Ledger) -> Self {
-        Self {
-            gate,
-            catalog: ledger.catalog.clone(),
-            waiting: VecDeque::new(),
-            in_journal: ledger.waiting.keys().copied().collect(),
-            seconds_spent: 0.0,
-            in_hand: Vec::new(),
-            examinations: HashMap::new(),
-        }
-    }
-
-    pub fn catalog(&self) -> &Catalog {
-        &self.catalog
-    }
-
-    pub fn known_claims(&self) -> Vec<Claim> {
-        self.gate.claims()
-    }
-
-    /// Whether running the failure again could tell nothing new.
-    pub fn is_understood(&self, failure: &Failure) -> bool {
-        let finding = self.catalog.explaining(failure, false);
-        self.gate.covering(failure).is_some()
-            || finding.is_some_and(|finding| finding.is_minimal && !finding.is_flaky())
-    }
-
-    /// The bugs whose cases are not worth their time. A known one is, unless it costs a process each time.
-    pub fn claims_to_avoid(&self) -> Vec<Claim> {
-        let mut claims = self.gate.claims();
-        claims.retain(|claim| claim.symptoms.iter().all(|symptom| symptom.kind.is_fatal()));
-        claims.extend(self.catalog.explained().iter().map(Finding::claim));
-        claims.retain(|claim| !claim.needs_history());
-        claims
-    }
-
-    /// Where a failure belongs, if that is clear without examining it.
-    fn filing(&self, failure: &Failure, passed_retry: bool) -> Option<Filing> {
-        if let Some(claim) = self.gate.covering(failure) {
-            let reason = format!("it has the known symptom, and meets {}", claim.trigger);
-            return Some(Filing {
-                id: claim.id.clone(),
-                reason,
-            });
-        }
-        let finding = self.catalog.explaining(failure, passed_retry)?;
-        let reason = if passed_retry {
-            "like that finding, it went away in a new process".into()
-        } else {
-            format!("it has that kind of symptom, and meets {}", finding.trigger)
+    /// With the failures in the directory's journal that no finding owns.
+    pub fn new(catalog: Catalog, directory: &Path) -> Result<Self> {
+        let mut queue = Self {
+            catalog,
+            ..Self::default()
         };
-        Some(Filing {
-            id: finding.id.clone(),
-            reason,
-        })
+        store::each_failure(directory, |failed| {
+            queue.next_number = queue.next_number.max(failed.key().saturating_add(1));
+            if store::owner(&queue.catalog, &failed).is_none() {
+                queue.in_journal.insert(failed.key());
+            }
+        })?;
+        Ok(queue)
+    }
+
+    pub fn findings(&self) -> &[Finding] {
+        self.catalog.findings()
     }
 
     /// Files a new failure under a finding or queues it, and records that in `entry`.
     pub fn receive(&mut self, mut failed: FailedSeed, entry: &mut JournalEntry) {
-        let filing = match &failed.failure.machine_trouble {
-            Some(trouble) if failed.passed_retry => Some(Filing {
-                id: self.add(Finding::excused(failed.seed, &failed.failure), entry),
-                reason: format!("it passed on a retry, and {trouble}"),
-            }),
-            _ => self.filing(&failed.failure, failed.passed_retry),
-        };
-        match filing {
-            Some(filing) => {
-                entry.log.push(filing.log_line(&failed));
-                failed.finding = Some(filing.id);
-                failed.history = None;
-                failed.failure.mismatch = None;
-                failed.failure.log.clear();
-            }
-            None => {
-                if self.waiting.len() > MAX_WITH_LOGS {
-                    failed.failure.log.clear();
-                }
-                if self.waiting.len() < MAX_IN_MEMORY {
-                    self.waiting.push_back(failed.clone());
-                } else {
-                    self.in_journal.insert(failed.position);
-                }
-            }
+        failed.number = Some(self.next_number);
+        self.next_number += 1;
+        if let Some(finding) = self.catalog.covering(&failed.failure) {
+            log(&failed, &finding.id, &why_covered(finding), entry);
+            failed.finding = Some(finding.id.clone());
+            failed.history = None;
+            failed.failure.mismatch = None;
+            failed.failure.log.clear();
+        } else if self.waiting.len() < MAX_IN_MEMORY {
+            self.waiting.push_back(failed.clone());
+        } else {
+            self.in_journal.insert(failed.key());
+        }
+        if self.waiting.len() > MAX_WITH_LOGS {
+            failed.failure.log.clear();
+            self.waiting
+                .back_mut()
+                .expect("some wait")
+                .failure
+                .log
+                .clear();
         }
         entry.failures.push(failed);
-    }
-
-    fn add(&mut self, mut finding: Finding, entry: &mut JournalEntry) -> String {
-        finding.id = self.gate.free_id(&finding.id);
-        let before = self.catalog.findings().to_vec();
-        let after = self.catalog.add(&finding);
-        if !before.contains(after) {
-            entry.findings.push(after.clone());
-        }
-        after.id.clone()
     }
 
     /// The waiting failure that is likeliest to be a new bug, and among those the quickest to shrink.
@@ -173,23 +114,28 @@ impl TriageQueue {
         if self.in_hand.len() >= most {
             return None;
         }
-        let priority = |failure: &Failure| {
-            let examinations = self.examinations.get(&Sort::of(failure));
-            let is_slow = failure.kind == FailureKind::Timeout;
-            (examinations.copied(), is_slow, failure.case().macs())
+        let is_free = |symptom: &Symptom| {
+            let is_alike = |it: &Symptom| it.includes(symptom) || symptom.includes(it);
+            !self.in_hand.iter().any(is_alike)
+        };
+        let priority = |FailedSeed {
+                            failure, source, ..
+                        }: &FailedSeed| {
+            let examinations = self.examinations.get(&Sort::of(failure)).copied();
+            let is_slow = failure.kind() == FailureKind::Timeout;
+            let has_no_seed = *source != Source::Seed;
+            (examinations, has_no_seed, is_slow, failure.case().macs())
         };
         let (index, _) = self
             .waiting
             .iter()
             .enumerate()
-            .filter(|(_, failed)| !self.in_hand.contains(&failed.failure.family()))
-            .min_by_key(|(_, failed)| priority(&failed.failure))?;
+            .filter(|(_, failed)| is_free(&failed.failure.symptom))
+            .min_by_key(|(_, failed)| priority(failed))?;
         let failed = self.waiting.remove(index)?;
-        self.in_hand.push(failed.failure.family());
-        *self
-            .examinations
-            .entry(Sort::of(&failed.failure))
-            .or_default() += 1;
+        self.in_hand.push(failed.failure.symptom.clone());
+        let sort = Sort::of(&failed.failure);
+        *self.examinations.entry(sort).or_default() += 1;
         Some(failed)
     }
 
@@ -200,8 +146,7 @@ impl TriageQueue {
     }
 
     fn release(&mut self, failed: &FailedSeed, seconds: f64) {
-        self.in_hand
-            .retain(|family| *family != failed.failure.family());
+        self.in_hand.retain(|it| *it != failed.failure.symptom);
         self.seconds_spent += seconds;
     }
 
@@ -211,18 +156,18 @@ impl TriageQueue {
 
     /// Reads waiting failures back. Those that can be filed by now go into `entry`.
     pub fn refill(&mut self, directory: &Path, entry: &mut JournalEntry) -> Result<()> {
-        journal::each_failure(directory, |failed| {
+        store::each_failure(directory, |failed| {
             let has_room =
                 self.waiting.len() < MAX_IN_MEMORY && entry.assigned.len() < MAX_FILED_PER_REFILL;
-            if has_room && self.in_journal.remove(&failed.position) {
+            if has_room && self.in_journal.remove(&failed.key()) {
                 self.file_or_queue(failed, entry);
             }
         })
     }
 
     fn file_or_queue(&mut self, failed: FailedSeed, entry: &mut JournalEntry) {
-        match self.filing(&failed.failure, failed.passed_retry) {
-            Some(filing) => assign(&failed, filing, entry),
+        match self.catalog.covering(&failed.failure) {
+            Some(finding) => assign(&failed, &finding.id, &why_covered(finding), entry),
             None => self.waiting.push_back(failed),
         }
     }
@@ -236,35 +181,65 @@ impl TriageQueue {
         entry: &mut JournalEntry,
     ) {
         self.release(failed, seconds);
-        let mut owner = examination.owner.clone();
-        for finding in examination.findings {
-            let is_owner = finding.id == examination.owner && examination.is_owner_new;
-            let id = self.add(finding, entry);
-            if is_owner {
-                owner = id;
+        let (id, reason) = match (&failed.source, &examination.confirmed) {
+            (Source::Triage(id), None) if self.is_new(id) => {
+                let reason = "it came only in a process that had just shown that bug";
+                (id.clone(), reason.into())
+            }
+            (_, confirmed) => self.add(examination.findings, confirmed.as_ref(), entry),
+        };
+        assign(failed, &id, &reason, entry);
+        let confirmed = examination.confirmed.into_iter();
+        entry
+            .confirmed
+            .extend(confirmed.map(|it| (failed.key(), it)));
+        for failure in examination.met {
+            // Where a new finding has the symptom, the run fails for it already.
+            let is_reported = |finding: &Finding| {
+                finding.accepted.is_none() && finding.forms.have_symptom(&failure.symptom)
+            };
+            if !self.findings().iter().any(is_reported) {
+                let source = Source::Triage(id.clone());
+                let met = FailedSeed::new(failed.position, failed.seed, source, failure);
+                self.receive(met, entry);
             }
         }
-        if let Some(wider) = &examination.wider {
-            self.gate.widen(&owner, wider);
-            entry
-                .findings
-                .extend(self.catalog.widen(&owner, wider).cloned());
-        }
-        assign(
-            failed,
-            Filing {
-                id: owner,
-                reason: examination.reason,
-            },
-            entry,
-        );
         for other in std::mem::take(&mut self.waiting) {
             self.file_or_queue(other, entry);
         }
     }
+
+    fn is_new(&self, id: &str) -> bool {
+        let finding = self.catalog.get(id);
+        finding.is_some_and(|it| it.accepted.is_none() && it.is_reproduced())
+    }
+
+    /// Returns the id of the finding that the examined failure belongs to, and why.
+    fn add(
+        &mut self,
+        findings: Vec<Finding>,
+        confirmed: Option<&Failure>,
+        entry: &mut JournalEntry,
+    ) -> (String, String) {
+        let mut owner = None;
+        for finding in findings {
+            let reason = match confirmed {
+                Some(_) => format!("it shrinks to {}", finding.failure.case()),
+                None => "it never failed again, alone or after the cases before it".into(),
+            };
+            let added = self.catalog.add(finding);
+            entry.findings.push(added.clone());
+            owner = Some((added.id.clone(), reason));
+        }
+        owner.unwrap_or_else(|| {
+            let covering = confirmed.and_then(|it| self.catalog.covering(it));
+            let id = covering.map(|it| it.id.clone()).unwrap_or_default();
+            (id, "in a new process it shows as that finding".into())
+        })
+    }
 }
 
-fn assign(failed: &FailedSeed, filing: Filing, entry: &mut JournalEntry) {
-    entry.log.push(filing.log_line(failed));
-    entry.assigned.push((failed.position, filing.id));
+fn assign(failed: &FailedSeed, id: &str, reason: &str, entry: &mut JournalEntry) {
+    log(failed, id, reason, entry);
+    entry.assigned.push((failed.key(), id.into()));
 }

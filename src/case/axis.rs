@@ -154,7 +154,8 @@ impl Axis {
         let total = match (mode, op) {
             (AutoPad::None, _) => return Some((self.pad_lower, self.pad_upper)),
             (AutoPad::Valid, _) => 0,
-            (AutoPad::OutputShape, Op::Conv) => return None,
+            (AutoPad::Causal, Op::Conv) => return Some((self.span() - 1, 0)),
+            (AutoPad::Causal, _) | (AutoPad::OutputShape, Op::Conv) => return None,
             (AutoPad::OutputShape, _) => (self.pad_lower + self.pad_upper).max(0),
             (_, Op::Conv) => {
                 ((self.field - 1) / self.stride * self.stride + self.span() - self.field).max(0)

@@ -53,7 +53,11 @@ impl fmt::Display for Case {
                 write!(f, " {name}={layout}")?;
             }
         }
-        for (key, is_on) in self.switches() {
+        for (key, is_on) in [
+            ("unbatched", self.unbatched),
+            ("weights_as_inputs", self.weights_as_inputs),
+            ("dynamic_sizes", self.dynamic_sizes),
+        ] {
             if is_on {
                 write!(f, " {key}")?;
             }

@@ -4,107 +4,81 @@ use super::params::{
     self, AXIS_PARAMS, COMMON_AXIS_PARAMS, COUNTS, FLIPS, Param, REQUEST_AXIS_PARAMS,
 };
 use super::{
-    AutoPad, Axis, Case, Data, Input, Layout, Layouts, MAX_RANK, Pass, Pattern, PlanOptions, PreOp,
-    Quantization, View,
+    AutoPad, Axis, Case, Data, Dtype, Input, Layout, Layouts, MAX_RANK, Pattern, PlanOptions,
+    PreOp, Quantization, View,
 };
 use crate::base::error::check_version;
 use crate::base::text::excerpt;
 use serde::de::{self, DeserializeOwned, MapAccess};
-use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use std::collections::BTreeMap;
-
-/// The newest version of the format. Any key of it may appear in a case without a `version`.
-const CASE_VERSION: u32 = 2;
 
 /// Serialises a case as workers receive it: with the keys of version 1 that are usually left out,
 /// and with later keys and values only where they need a declaration.
 pub struct EveryKey<'a>(pub &'a Case);
 
-/// Serialises one parameter as a list, with a value for each axis.
-struct Along<'a, T> {
+/// A request is the stored form, and the keys that it leaves out.
+#[derive(Serialize)]
+struct RequestKeys<'a> {
+    #[serde(flatten)]
+    stored: Case,
+    #[serde(flatten, serialize_with = "write_left_out_axis_keys")]
     axes: &'a [Axis],
-    param: &'a Param<Axis>,
-    convert: fn(i64) -> T,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    views: BTreeMap<&'static str, View>,
+    partials: Option<Dtype>,
+    all_passes: bool,
+    plan: Option<PlanOptions>,
 }
 
-impl<T: Serialize> Serialize for Along<'_, T> {
+impl Serialize for EveryKey<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.axes.iter().map(self.param.get).map(self.convert))
+        let mut stored = Case {
+            data: data_of_version_1(self.0.data),
+            own_weights: None,
+            ..self.0.clone()
+        };
+        let keys = RequestKeys {
+            axes: &self.0.axes,
+            views: views(self.0),
+            partials: stored.partials.take(),
+            all_passes: std::mem::take(&mut stored.all_passes),
+            plan: stored.plan.take(),
+            stored,
+        };
+        keys.serialize(serializer)
     }
 }
 
-fn write<S: Serializer>(case: &Case, every_key: bool, serializer: S) -> Result<S::Ok, S::Error> {
-    let mut map = serializer.serialize_map(None)?;
-    map.serialize_entry("op", &case.op)?;
-    map.serialize_entry("pass", &case.pass)?;
-    map.serialize_entry("dtype", &case.dtype)?;
-    for param in &COUNTS {
-        map.serialize_entry(param.key, &(param.get)(case))?;
-    }
-    let always_written = if every_key {
-        REQUEST_AXIS_PARAMS
-    } else {
-        COMMON_AXIS_PARAMS
-    };
-    for (index, param) in AXIS_PARAMS.iter().enumerate() {
-        if index < always_written || param.is_used(case) {
-            let numbers = Along {
-                axes: &case.axes,
-                param,
-                convert: |value| value,
-            };
-            map.serialize_entry(param.key, &numbers)?;
+/// One parameter as a list, with a value for each axis.
+struct Along<'a>(&'a [Axis], &'a Param<Axis>);
+
+impl Serialize for Along<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let values = self.0.iter().map(self.1.get);
+        if self.1.is_flag() {
+            serializer.collect_seq(values.map(|value| value != 0))
+        } else {
+            serializer.collect_seq(values)
         }
     }
-    for param in &FLIPS {
-        if every_key || param.is_used(case) {
-            let flags = Along {
-                axes: &case.axes,
-                param,
-                convert: |value| value != 0,
-            };
-            map.serialize_entry(param.key, &flags)?;
-        }
-    }
-    map.serialize_entry("auto_pad", &case.auto_pad)?;
-    map.serialize_entry("bias", &case.bias)?;
-    if !case.pre_ops.is_empty() {
-        map.serialize_entry("pre_ops", &case.pre_ops)?;
-    }
-    map.serialize_entry("post_ops", &case.post_ops)?;
-    if let Some(quantization) = &case.quantization {
-        map.serialize_entry("quantization", quantization)?;
-    }
-    map.serialize_entry("layout", &case.layout)?;
-    for (key, is_on) in case.switches() {
-        if is_on {
-            map.serialize_entry(key, &true)?;
-        }
-    }
-    if every_key && case.has_later_layout() {
-        map.serialize_entry("views", &views(case))?;
-    }
-    if every_key || case.partials.is_some() {
-        map.serialize_entry("partials", &case.partials)?;
-    }
-    if every_key || case.all_passes {
-        map.serialize_entry("all_passes", &case.all_passes)?;
-    }
-    if every_key || case.plan.is_some() {
-        map.serialize_entry("plan", &case.plan)?;
-    }
-    let data = if every_key {
-        data_of_version_1(case.data)
-    } else {
-        case.data
-    };
-    map.serialize_entry("data", &data)?;
-    if !every_key && let Some(weights) = &case.own_weights {
-        map.serialize_entry("own_weights", weights)?;
-    }
-    map.end()
+}
+
+pub(super) fn write_axes<S: Serializer>(axes: &[Axis], serializer: S) -> Result<S::Ok, S::Error> {
+    let common = params::per_axis().take(COMMON_AXIS_PARAMS);
+    let rare = params::per_axis().skip(COMMON_AXIS_PARAMS);
+    let stored = common.chain(rare.filter(|param| param.is_used_on(axes)));
+    serializer.collect_map(stored.map(|param| (param.key, Along(axes, param))))
+}
+
+fn write_left_out_axis_keys<S: Serializer>(
+    axes: &[Axis],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let rare = AXIS_PARAMS[COMMON_AXIS_PARAMS..REQUEST_AXIS_PARAMS].iter();
+    let left_out = rare.chain(&FLIPS).filter(|param| !param.is_used_on(axes));
+    serializer.collect_map(left_out.map(|param| (param.key, Along(axes, param))))
 }
 
 fn views(case: &Case) -> BTreeMap<&'static str, View> {
@@ -126,18 +100,6 @@ fn data_of_version_1(data: Data) -> Data {
     }
 }
 
-impl Serialize for Case {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        write(self, false, serializer)
-    }
-}
-
-impl Serialize for EveryKey<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        write(self.0, true, serializer)
-    }
-}
-
 impl<'de> Deserialize<'de> for Case {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(CaseVisitor)
@@ -145,33 +107,8 @@ impl<'de> Deserialize<'de> for Case {
 }
 
 impl Case {
-    /// The keys that are written only when they are true.
-    pub(super) fn switches(&self) -> [(&'static str, bool); 3] {
-        [
-            ("unbatched", self.unbatched),
-            ("weights_as_inputs", self.weights_as_inputs),
-            ("dynamic_sizes", self.dynamic_sizes),
-        ]
-    }
-
-    fn has_later_layout(&self) -> bool {
-        let mut layouts = Input::ALL.iter().map(|&input| self.layout_of(input));
-        layouts.any(|layout| !Layout::BASIC.contains(&layout))
-    }
-
-    /// The earliest version of the format that can express the case.
-    pub(crate) fn version(&self) -> u32 {
-        let fits_version_1 = Pass::OF_LAYER.contains(&self.pass)
-            && self.batch > 0
-            && self.switches().iter().all(|(_, is_on)| !is_on)
-            && !self.has_neighbours()
-            && self.quantization.is_none()
-            && self.own_weights.is_none()
-            && self.auto_pad != AutoPad::OutputShape
-            && !self.has_later_layout()
-            && self.data == data_of_version_1(self.data);
-        if fits_version_1 { 1 } else { CASE_VERSION }
-    }
+    /// Of the format. Any key of it may appear in a case without a `version`.
+    pub(crate) const VERSION: u32 = 2;
 
     /// Reads a request's case. The protocol lets a later release add keys, which are left out.
     pub(crate) fn from_known_keys(mut json: Value) -> Result<Self, String> {
@@ -282,7 +219,7 @@ impl Draft {
     fn set(&mut self, key: &str, value: Value) -> Result<(), String> {
         let case = &mut self.case;
         match key {
-            "version" => check_version(typed(value)?, CASE_VERSION)?,
+            "version" => check_version(typed(whole_number(&value)?.into())?, Case::VERSION)?,
             "op" => case.op = typed(value)?,
             "pass" => case.pass = typed(value)?,
             "dtype" => case.dtype = typed(value)?,
@@ -382,7 +319,8 @@ mod tests {
     #[test]
     fn usual_spellings_give_the_same_case() {
         let exact = r#"{"dtype":"f16","field":[8,8],"kernel":[3,3],"auto_pad":"same_upper","pad_lower":[1,1],"pad_upper":[1,1]}"#;
-        let loose = r#"{"dtype":"FP16","field":[8.0,8],"kernel":3,"auto_pad":"SAME"}"#;
+        let loose =
+            r#"{"version":2.0,"dtype":"FP16","field":[8.0,8],"kernel":3,"auto_pad":"SAME"}"#;
         assert_eq!(parse(loose).unwrap(), parse(exact).unwrap());
     }
 
@@ -400,14 +338,27 @@ mod tests {
         let data = r#"{"seed":4,"pattern":"special_weights","x":{"zeros":"scattered"},"channel_scales":true}"#;
         let case = parse(&format!(r#"{{"field":[8],"kernel":3,"data":{data}}}"#)).unwrap();
         assert_eq!(serde_json::json!(case)["data"].to_string(), data);
-        assert_eq!(case.version(), 2);
         let plain =
             parse(r#"{"field":[8],"kernel":3,"data":{"seed":4,"pattern":"special"}}"#).unwrap();
-        assert_eq!(plain.version(), 1);
         assert_eq!(
             serde_json::json!(EveryKey(&case)),
             serde_json::json!(EveryKey(&plain))
         );
+    }
+
+    #[test]
+    fn a_request_has_each_key_of_the_protocol_once() {
+        let plain = r#"{"field":[8],"kernel":3}"#;
+        let full = r#"{"field":[8],"kernel":3,"flip_input":true,"kernel_pad_lower":1,"partials":"f32","all_passes":true,"plan":{}}"#;
+        let keys = |text: &str| {
+            let case = parse(text).unwrap();
+            let request = serde_json::to_string(&EveryKey(&case)).unwrap();
+            assert_eq!(parse(&request), Ok(case));
+            let keys: BTreeMap<String, Value> = serde_json::from_str(&request).unwrap();
+            Vec::from_iter(keys.into_keys())
+        };
+        assert_eq!(keys(plain), keys(full));
+        assert_eq!(keys(plain).len(), 35);
     }
 
     #[test]

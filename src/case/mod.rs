@@ -22,8 +22,8 @@ pub use axis::Axis;
 pub use data::{Data, Values};
 pub use json::EveryKey;
 pub use names::{
-    AutoPad, Dtype, Layout, Magnitude, Op, Pass, Pattern, PostOp, PreOp, Promise, QuantizedResult,
-    Repeats, Sign, Zeros,
+    AutoPad, Dtype, Extra, Layout, Magnitude, Op, Pass, Pattern, PostOp, PreOp, Promise,
+    QuantizedResult, Repeats, Sign, Zeros,
 };
 pub use own_weights::OwnWeights;
 pub use quantization::Quantization;
@@ -42,7 +42,7 @@ pub const MAX_INTEGER: usize = 8;
 const MAX_EXACT_SUM: usize = 1 << 22;
 
 /// One convolution, with the data to run it on. It prints as one line and serialises as JSON.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 #[non_exhaustive]
 pub struct Case {
     /// Ordinary or transposed.
@@ -60,31 +60,41 @@ pub struct Case {
     /// The channels of `y` in each group.
     pub out_channels_per_group: i64,
     /// The spatial axes, outermost first.
+    #[serde(flatten, serialize_with = "json::write_axes")]
     pub axes: Vec<Axis>,
     /// The rule that the padding came from, if any.
     pub auto_pad: AutoPad,
     /// Whether `bias` is added to each output channel. Forward pass and training step only.
     pub bias: bool,
     /// What happens to `x` first, in order. Forward pass only.
+    #[serde(skip_serializing_if = "is_default")]
     pub pre_ops: Vec<PreOp>,
     /// What follows the bias, in order. Forward pass only.
     pub post_ops: Vec<PostOp>,
     /// The zero points and types, if the integers stand for real numbers. Forward pass only.
+    #[serde(skip_serializing_if = "is_default")]
     pub quantization: Option<Quantization>,
-    /// Whether a model takes `w` and `bias` as inputs, and not as constants.
-    pub weights_as_inputs: bool,
-    /// Whether a model leaves its batch and field open, and is run at another size first.
-    pub dynamic_sizes: bool,
     /// How to hold the operands in memory.
     pub layout: Layouts,
     /// Whether to pass the one sample without a batch axis. Tensors still travel with theirs.
+    #[serde(skip_serializing_if = "is_default")]
     pub unbatched: bool,
+    /// Whether a model takes `w` and `bias` as inputs, and not as constants.
+    #[serde(skip_serializing_if = "is_default")]
+    pub weights_as_inputs: bool,
+    /// Whether a model leaves its batch and field open, and is run at another size first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dynamic_sizes: bool,
     /// The type to accumulate in, if the case asks for one.
+    #[serde(skip_serializing_if = "is_default")]
     pub partials: Option<Dtype>,
     /// Whether the case stands for a whole layer, to be run in each pass.
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) all_passes: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) plan: Option<PlanOptions>,
     pub(crate) data: Data,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) own_weights: Option<OwnWeights>,
 }
 

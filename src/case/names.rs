@@ -155,6 +155,9 @@ named_enum! {
         Valid = "valid",
         /// Transposed only: crops to a given output size, with the odd element at the start.
         OutputShape = "output_shape",
+        /// Not ONNX's, and never transposed: pads the first axis only at the start, so that no
+        /// output reads a later input. Any other axis is as with `same_upper`.
+        Causal = "causal",
     }
 }
 
@@ -315,6 +318,8 @@ named_enum! {
         F32RoundsTo = "f32_rounds_to",
         Transforms = "transforms",
         ReadsPastEnd = "reads_past_end",
+        Truncates = "truncates",
+        SymmetricWeights = "symmetric_weights",
     }
 }
 
@@ -346,5 +351,28 @@ impl Dtype {
             Self::F16 | Self::Bf16 => 2,
             Self::Fp8 | Self::I8 | Self::U8 => 1,
         }
+    }
+}
+
+named_enum! {
+    /// Something that a target computes besides a case's result, and hands over to be judged too.
+    Extra, "extra" {
+        /// The value at the post-op `second_output`.
+        #[default]
+        SecondOutput = "second_output",
+        /// With `dynamic_sizes`: the result of the run at another size.
+        FirstRun = "first_run",
+        /// That run's second output.
+        FirstRunSecondOutput = "first_run_second_output",
+        /// The `y` that a gradient's pass computes first.
+        Forward = "y",
+        /// The result of calling again on the same operands.
+        LaterCall = "later_call",
+        /// The result of a call after `x` was negated in place.
+        RefilledX = "refilled_x",
+        /// The same for `w`.
+        RefilledW = "refilled_w",
+        /// The first result, read again after a later call.
+        EarlierResult = "earlier_result",
     }
 }

@@ -103,6 +103,11 @@ impl OwnWeights {
         }
     }
 
+    /// Leaves only what the weights are, for comparing two lists.
+    pub fn forget_file(&mut self) {
+        self.file.clear();
+    }
+
     /// Why they cannot be used, if they cannot.
     pub fn problem(&self) -> Option<String> {
         self.values().err()

@@ -113,9 +113,11 @@ impl<Owner> Param<Owner> {
 
 impl Param<Axis> {
     pub fn is_used(&self, case: &Case) -> bool {
-        case.axes
-            .iter()
-            .any(|axis| (self.get)(axis) != self.neutral)
+        self.is_used_on(&case.axes)
+    }
+
+    pub fn is_used_on(&self, axes: &[Axis]) -> bool {
+        axes.iter().any(|axis| (self.get)(axis) != self.neutral)
     }
 
     /// Sets the value on each axis from a list, or on all of them from one number.

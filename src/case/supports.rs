@@ -1,9 +1,11 @@
 //! What an implementation says it can run, and what it promises about its arithmetic.
 
 use super::condition::Condition;
+use super::quantization::byte_range;
 use super::tags::{Role, Tag, Tags};
-use super::{Case, Dtype, MAX_RANK, Pass, Promise, is_default};
+use super::{Case, Dtype, Extra, MAX_RANK, Pass, Promise, is_default};
 use serde::{Deserialize, Serialize};
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::sync::LazyLock;
 
@@ -32,7 +34,13 @@ pub struct Supports {
     pub(crate) f32_rounds_to: Option<Dtype>,
     /// Pairs of 8-bit products may saturate at 16 bits, as with x86's `pmaddubsw`.
     #[serde(default)]
-    pub(crate) saturates_pairs: bool,
+    pub(crate) saturates_pairs: Scope,
+    /// `i8` weights are never -128.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) symmetric_weights: bool,
+    /// A 16-bit result is stored by dropping bits, and not by rounding to nearest.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) truncates: bool,
     /// It may use Winograd or FFT, with intermediates rounded to the operands' type.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) transforms: bool,
@@ -42,6 +50,44 @@ pub struct Supports {
     /// Results come in the implementation's own type, which the worker then reports.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) typed_results: bool,
+    /// What it hands over besides the result.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) extras: Vec<Extra>,
+}
+
+/// The cases that a promise is about: all or none, or those that meet a condition.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+pub(crate) enum Scope {
+    All(bool),
+    Only(Condition),
+}
+
+impl Default for Scope {
+    fn default() -> Self {
+        Self::All(false)
+    }
+}
+
+// Deriving this would lose the reason why a condition is wrong.
+impl<'de> Deserialize<'de> for Scope {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match serde_json::Value::deserialize(deserializer)? {
+            serde_json::Value::Bool(holds) => Ok(Self::All(holds)),
+            other => Condition::deserialize(other)
+                .map(Self::Only)
+                .map_err(serde::de::Error::custom),
+        }
+    }
+}
+
+impl Scope {
+    pub(crate) fn holds(&self, case: &Case) -> bool {
+        match self {
+            Self::All(holds) => *holds,
+            Self::Only(condition) => condition.holds(case),
+        }
+    }
 }
 
 impl Supports {
@@ -50,15 +96,19 @@ impl Supports {
             ranks: (1..=MAX_RANK).collect(),
             passes: Pass::ALL.to_vec(),
             dtypes: Dtype::ALL.to_vec(),
-            features: *FEATURES,
+            // It is drawn only for a layer that pads in no other way.
+            features: *FEATURES - Tags::new(&[Tag::Causal]),
             excludes: Vec::new(),
             deterministic: false,
             accumulates_in_f32: false,
             f32_rounds_to: None,
-            saturates_pairs: false,
+            saturates_pairs: Scope::default(),
+            symmetric_weights: false,
+            truncates: false,
             transforms: false,
             reads_past_end: false,
             typed_results: false,
+            extras: Vec::new(),
         }
     }
 
@@ -116,7 +166,7 @@ impl Supports {
             return Some(undeclared.names().join(", "));
         }
         if let Some(quantization) = case.quantization
-            && self.saturates_pairs
+            && self.saturates_pairs.holds(case)
             && case.own_weights.is_none()
             && !quantization
                 .unsaturating_weights(case.dtype)
@@ -126,6 +176,16 @@ impl Supports {
         }
         let excluded = self.excludes.iter().find(|excluded| excluded.holds(case))?;
         Some(excluded.clause_texts().join(" with "))
+    }
+
+    /// The values that drawn weights of a quantised case may have.
+    pub(crate) fn weight_range(&self, case: &Case) -> RangeInclusive<i64> {
+        let quantization = case.quantization.unwrap_or_default();
+        match quantization.weights {
+            _ if self.saturates_pairs.holds(case) => quantization.unsaturating_weights(case.dtype),
+            Dtype::I8 if self.symmetric_weights => -127..=127,
+            weights => byte_range(weights),
+        }
     }
 
     /// False for a pass, type, rank or feature that is not listed. Other tags need no declaration.
@@ -145,8 +205,17 @@ impl Supports {
     /// What the implementation promises that makes the data or the check weaker, in words.
     pub(crate) fn weakening_promises(&self) -> Vec<String> {
         let mut promises = Vec::new();
-        if self.saturates_pairs {
-            promises.push("saturates_pairs: 8-bit weights keep to 7 bits".to_owned());
+        let seven_bits = "saturates_pairs: 8-bit weights keep to 7 bits";
+        match &self.saturates_pairs {
+            Scope::All(false) => {}
+            Scope::All(true) => promises.push(seven_bits.to_owned()),
+            Scope::Only(condition) => promises.push(format!("{seven_bits} with {condition}")),
+        }
+        if self.symmetric_weights {
+            promises.push("symmetric_weights: no i8 weight is -128".to_owned());
+        }
+        if self.truncates {
+            promises.push("truncates: a 16-bit result may be rounded toward zero".to_owned());
         }
         if let Some(dtype) = self.f32_rounds_to {
             promises.push(format!(
@@ -165,7 +234,9 @@ impl Supports {
     /// Tests the implementation as if it had not made this promise.
     pub(crate) fn ignore(&mut self, promise: Promise) {
         match promise {
-            Promise::SaturatesPairs => self.saturates_pairs = false,
+            Promise::SaturatesPairs => self.saturates_pairs = Scope::default(),
+            Promise::SymmetricWeights => self.symmetric_weights = false,
+            Promise::Truncates => self.truncates = false,
             Promise::F32RoundsTo => self.f32_rounds_to = None,
             Promise::Transforms => self.transforms = false,
             Promise::ReadsPastEnd => self.reads_past_end = false,

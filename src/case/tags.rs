@@ -6,6 +6,7 @@ use super::{
     AutoPad, Axis, Case, Dtype, Input, Layout, Magnitude, Op, Pass, Pattern, PlanOptions, PostOp,
     PreOp, Quantization, QuantizedResult, Repeats, Sign, Zeros,
 };
+use enumset::{EnumSet, EnumSetType};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::str::FromStr;
 
@@ -29,7 +30,9 @@ pub enum Role {
 /// Defines `Tag` from rows of: variant = name, role, phrase, test.
 macro_rules! tags {
     ($($variant:ident = $name:literal, $role:ident, $phrase:literal, $holds:expr;)+) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Debug, PartialOrd, Ord, Hash, EnumSetType)]
+        #[enumset(no_ops)]
+        #[allow(clippy::derived_hash_with_manual_eq, reason = "EnumSetType compares discriminants")]
         pub enum Tag {
             $($variant,)+
         }
@@ -145,6 +148,7 @@ tags! {
     WeightsAsInputs = "weights_as_inputs", Feature, "weights as inputs", |c| c.weights_as_inputs;
     DynamicSizes = "dynamic_sizes", Feature, "dynamic sizes", |c| c.dynamic_sizes;
     OutputShape = "output_shape", Feature, "a given output shape", |c| c.auto_pad == AutoPad::OutputShape;
+    Causal = "causal", Feature, "causal padding", |c| c.auto_pad == AutoPad::Causal;
     Conv = "conv", Setting, "an ordinary convolution", |c| c.op == Op::Conv;
     SameUpper = "same_upper", Setting, "auto_pad same_upper", |c| c.auto_pad == AutoPad::SameUpper;
     SameLower = "same_lower", Setting, "auto_pad same_lower", |c| c.auto_pad == AutoPad::SameLower;
@@ -273,52 +277,40 @@ impl FromStr for Tag {
 
 /// A set of tags.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Tags([u64; WORDS]);
-
-const WORDS: usize = Tag::ALL.len().div_ceil(64);
+pub struct Tags(EnumSet<Tag>);
 
 impl Tags {
     pub fn new(tags: &[Tag]) -> Self {
         tags.iter().copied().collect()
     }
 
+    fn such_that(holds: impl Fn(Tag) -> bool) -> Self {
+        Tag::ALL.iter().copied().filter(|&tag| holds(tag)).collect()
+    }
+
     pub fn of(case: &Case) -> Self {
-        Tag::ALL
-            .iter()
-            .copied()
-            .filter(|tag| tag.holds(case))
-            .collect()
+        Self::such_that(|tag| tag.holds(case))
     }
 
     pub fn with_roles(roles: &[Role]) -> Self {
-        Tag::ALL
-            .iter()
-            .copied()
-            .filter(|tag| roles.contains(&tag.role()))
-            .collect()
+        Self::such_that(|tag| roles.contains(&tag.role()))
     }
 
     pub fn has(self, tag: Tag) -> bool {
-        self.0[tag as usize / 64] >> (tag as usize % 64) & 1 != 0
+        self.0.contains(tag)
     }
 
     pub fn contains(self, other: Self) -> bool {
-        self & other == other
+        self.0.is_superset(other.0)
     }
 
     pub fn is_empty(self) -> bool {
-        self == Self::default()
+        self.0.is_empty()
     }
 
     /// In the order of `Tag::ALL`.
     pub fn iter(self) -> impl Iterator<Item = Tag> + Clone {
-        let mut words = self.0;
-        std::iter::from_fn(move || {
-            let index = words.iter().position(|&word| word != 0)?;
-            let lowest = words[index].trailing_zeros() as usize;
-            words[index] &= words[index] - 1;
-            Some(Tag::ALL[64 * index + lowest])
-        })
+        self.0.iter()
     }
 
     pub fn names(self) -> Vec<&'static str> {
@@ -328,32 +320,25 @@ impl Tags {
 
 impl FromIterator<Tag> for Tags {
     fn from_iter<I: IntoIterator<Item = Tag>>(tags: I) -> Self {
-        let mut words = [0; WORDS];
-        for tag in tags {
-            words[tag as usize / 64] |= 1 << (tag as usize % 64);
-        }
-        Self(words)
+        Self(tags.into_iter().collect())
     }
 }
 
 macro_rules! set_operator {
-    ($trait:ident, $method:ident, $bits:expr) => {
+    ($trait:ident, $method:ident) => {
         impl std::ops::$trait for Tags {
             type Output = Self;
 
             fn $method(self, other: Self) -> Self {
-                let bits: fn(u64, u64) -> u64 = $bits;
-                Self(std::array::from_fn(|index| {
-                    bits(self.0[index], other.0[index])
-                }))
+                Self(self.0.$method(other.0))
             }
         }
     };
 }
 
-set_operator!(BitOr, bitor, |left, right| left | right);
-set_operator!(BitAnd, bitand, |left, right| left & right);
-set_operator!(Sub, sub, |left, right| left & !right);
+set_operator!(BitOr, bitor);
+set_operator!(BitAnd, bitand);
+set_operator!(Sub, sub);
 
 impl Serialize for Tags {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

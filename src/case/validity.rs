@@ -17,11 +17,20 @@ fn require(holds: bool, message: &str) -> Result<(), String> {
     }
 }
 
+impl AutoPad {
+    fn on_axis(self, index: usize) -> Self {
+        match self {
+            Self::Causal if index > 0 => Self::SameUpper,
+            mode => mode,
+        }
+    }
+}
+
 impl Case {
     pub(crate) fn validate(&self) -> Result<(), String> {
         self.check_ranges()?;
         for (index, axis) in self.axes.iter().enumerate() {
-            self.check_axis(axis)
+            self.check_axis(axis, self.auto_pad.on_axis(index))
                 .map_err(|cause| format!("axis {index}: {cause}"))?;
         }
         self.check_quantization()?;
@@ -95,7 +104,7 @@ impl Case {
         Ok(())
     }
 
-    fn check_axis(&self, axis: &Axis) -> Result<(), String> {
+    fn check_axis(&self, axis: &Axis, auto_pad: AutoPad) -> Result<(), String> {
         require(axis.kept_inputs() >= 1, "truncation leaves no input")?;
         require(axis.kept_taps() >= 1, "truncation leaves no kernel")?;
         match self.op {
@@ -126,18 +135,21 @@ impl Case {
                 require(axis.output(self.op) >= 1, "padding leaves no output")?;
             }
         }
-        self.check_auto_pad(axis)
+        self.check_auto_pad(axis, auto_pad)
     }
 
-    fn check_auto_pad(&self, axis: &Axis) -> Result<(), String> {
-        if self.auto_pad == AutoPad::None {
+    fn check_auto_pad(&self, axis: &Axis, auto_pad: AutoPad) -> Result<(), String> {
+        if auto_pad == AutoPad::None {
             return Ok(());
         }
         require(
             !axis.has_extra_transforms(),
             "auto_pad combines only with stride and dilation",
         )?;
-        match axis.automatic_padding(self.op, self.auto_pad) {
+        match axis.automatic_padding(self.op, auto_pad) {
+            None if auto_pad == AutoPad::Causal => {
+                Err("auto_pad causal needs op to be conv".into())
+            }
             None if self.op == Op::Conv => {
                 Err("auto_pad output_shape needs op to be transposed".into())
             }
@@ -153,8 +165,10 @@ impl Case {
     }
 
     pub(crate) fn apply_auto_pad(&mut self) {
-        for axis in &mut self.axes {
-            if let Some((lower, upper)) = axis.automatic_padding(self.op, self.auto_pad) {
+        for (index, axis) in self.axes.iter_mut().enumerate() {
+            if let Some((lower, upper)) =
+                axis.automatic_padding(self.op, self.auto_pad.on_axis(index))
+            {
                 axis.pad_lower = lower;
                 axis.pad_upper = upper;
             }

@@ -1,19 +1,22 @@
 //! `convfuzz accept`
 
 use super::args::{TargetArgs, values};
-use super::{console, status};
-use crate::base::error::{Error, Result, reject};
+use super::{console, publish, status};
+use crate::base::error::{Result, reject};
 use crate::base::{interrupt, text};
-use crate::campaign::{self, FindingSummary, Record, Summary, Wanted};
-use crate::gate::{self, Acceptance, KnownFinding};
+use crate::gate::{self, Accepted, Known, KnownFinding, target_name};
 use crate::oracle::Failure;
+use crate::report::{FindingSummary, Summary};
+use crate::store::{self, Record, Wanted};
 use crate::target::{self, Scratch, Tester};
-use crate::triage::{self, Claim, Finding, Limits};
+use crate::triage::reproduce::Setting;
+use crate::triage::{Finding, Limits};
 use std::path::PathBuf;
 use std::time::Duration;
 
 /// Of a finding's failures, those that its condition is checked against.
 const MAX_SEEN: usize = 3000;
+const MAX_NAMED_LEFT_OUT: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,302 +39,253 @@ pub struct Args {
     target: TargetArgs,
 }
 
-struct Session<'a> {
-    args: &'a Args,
-    record: &'a Record,
-    /// Absent if the target cannot start here.
-    tester: Option<Tester<'static>>,
-    timeout: Duration,
-    known: Vec<KnownFinding>,
+/// The target, with the file's entries that are in force on it.
+struct Session {
+    tester: Tester<'static>,
+    setting: Setting,
+    in_force: Vec<Finding>,
+}
+
+/// What became of one finding.
+enum Fate {
+    Added,
+    AlreadyCovered(String),
+    LeftOut(&'static str),
+    DoesNotFailHere,
 }
 
 pub fn run(args: &Args) -> Result<u8> {
     if args.reason.trim().is_empty() {
         reject!("--reason is empty");
     }
-    let known = if args.known.exists() {
-        gate::file::read(&args.known)?
-    } else {
-        Vec::new()
+    let known = match args.known.exists() {
+        true => Known::read(&args.known)?,
+        false => Known::default(),
     };
-    let record = campaign::load(
-        &args.directories,
-        Wanted {
-            every_shard: false,
-            known: Some(&known),
-        },
-    )?;
+    let record = store::load(&args.directories, Wanted::default())?;
     let summary = Summary::new(&record);
-    if let Some(id) = args
-        .id
-        .iter()
-        .find(|&id| !summary.findings.iter().any(|finding| finding.id == id))
-    {
-        reject!("the run has no finding {id}");
+    for id in &args.id {
+        if !summary.findings.iter().any(|finding| finding.id == id) {
+            reject!("the run has no finding {id}");
+        }
     }
-    let is_chosen = |finding: &&FindingSummary| {
-        let needs_entry = finding
-            .accepted
-            .is_none_or(KnownFinding::is_from_first_release);
-        needs_entry
-            && !finding.finding.is_the_machine()
-            && (args.id.is_empty() || args.id.iter().any(|id| id == finding.id))
+    let is_chosen = |it: &&FindingSummary| {
+        !it.finding.is_the_machine() && (args.id.is_empty() || args.id.iter().any(|id| id == it.id))
     };
-    let chosen: Vec<&FindingSummary> = summary.findings.iter().filter(is_chosen).collect();
-    let needs_target = chosen.iter().any(|finding| finding.finding.is_reproduced());
-    let mut session = Session::open(args, &record, known, needs_target)?;
+    let mut session = None;
     let mut added = 0;
-    for finding in chosen {
-        added += u64::from(session.accept(finding)?);
-        // Learning takes a while, so what is done is kept if the rest is interrupted.
-        session.save()?;
-    }
-    for absence in gate::gone(&record.info.setting.identity, &record.info.known) {
-        console::say(&format!(
-            "accepted that the target lacks {}",
-            absence.condition
-        ));
-    }
-    session.save()?;
-    console::say(&format!(
-        "added {} to {}",
-        text::count(added, "finding"),
-        args.known.display()
-    ));
-    Ok(status::GOOD)
-}
-
-impl<'a> Session<'a> {
-    fn open(
-        args: &'a Args,
-        record: &'a Record,
-        known: Vec<KnownFinding>,
-        needs_target: bool,
-    ) -> Result<Self> {
-        let spec = if args.target.names_a_target() {
-            args.target.spec()?
+    let mut status = status::GOOD;
+    for found in summary
+        .findings
+        .iter()
+        .filter(|it| !it.known)
+        .filter(is_chosen)
+    {
+        let fate = if !found.finding.is_examined() {
+            Fate::LeftOut("was not examined; resume the run to finish its triage")
+        } else if !found.finding.is_reproduced() {
+            accept_unreproduced(args, found, &record)?
         } else {
-            args.target.adjust(record.info.setting.target.clone())?
+            let session = match &mut session {
+                Some(session) => session,
+                None => session.insert(Session::open(args, &record, &known)?),
+            };
+            session.accept(args, found.finding, &record)?
         };
-        let mut session = Self {
-            args,
-            record,
-            tester: None,
-            timeout: spec.timeout(),
-            known,
-        };
-        if !needs_target {
-            return Ok(session);
-        }
-        // A run may come from someone else, so say what it makes us run.
-        console::note(&text::printable(&format!("running {}", spec.describe())));
-        interrupt::catch_signals()?;
-        match target::open(&spec, &Scratch::new()?) {
-            Ok(tester) => session.tester = Some(tester),
-            Err(Error::Interrupted) => return Err(Error::Interrupted),
-            Err(error) => console::warn(&text::printable(&error.to_string())),
-        }
-        Ok(session)
-    }
-
-    fn save(&mut self) -> Result<()> {
-        let identity = &self.record.info.setting.identity;
-        for entry in &mut self.known {
-            if entry.applies_to(identity) && !entry.is_from_first_release() {
-                let absent = identity.absent.iter();
-                entry.absent = absent.map(|absence| absence.condition.clone()).collect();
+        match fate {
+            Fate::Added => added += 1,
+            Fate::AlreadyCovered(id) => console::say(&format!("{} is covered by {id}", found.id)),
+            Fate::LeftOut(cause) => console::warn(&format!("left out {}, which {cause}", found.id)),
+            Fate::DoesNotFailHere => {
+                console::note(&format!(
+                    "error: {} does not fail here, so there is no evidence for an entry; accept it where it fails",
+                    found.id
+                ));
+                status = status::UNTESTED;
             }
         }
-        campaign::write_atomically(&self.args.known, gate::file::render(&self.known).as_bytes())
     }
-
-    /// Returns whether an entry was added, and not merely upgraded.
-    fn accept(&mut self, summary: &FindingSummary) -> Result<bool> {
-        let finding = summary.finding;
-        let old = summary.accepted;
-        let seen = self.failures_under(&finding.id)?;
-        if old.is_none() && self.is_covered_by_new_entry(finding, &seen) {
-            console::say(&format!(
-                "{} is covered by an entry that was just added",
-                finding.id
-            ));
-            return Ok(false);
-        }
-        let Some(mut entry) = self.make_entry(summary, &seen)? else {
-            return Ok(false);
-        };
-        entry.reason = old.map_or(&self.args.reason, |old| &old.reason).clone();
-        self.known.retain(|present| Some(present) != old);
-        self.make_room_for(&entry, finding);
-        entry.id = triage::free_id(&entry.id, |id| {
-            self.known.iter().any(|present| present.id == id)
-        });
-        console::say(&text::printable(&describe(&entry, old.is_some())));
-        self.known.push(entry);
-        Ok(old.is_none())
-    }
-
-    fn make_entry(
-        &mut self,
-        summary: &FindingSummary,
-        seen: &[Failure],
-    ) -> Result<Option<KnownFinding>> {
-        let finding = summary.finding;
-        let info = &self.record.info;
-        let leave_out =
-            |cause: &str| console::warn(&format!("left out {}, which {cause}", finding.id));
-        if !finding.is_examined() {
-            leave_out("was not examined; resume the run to finish its triage");
-            return Ok(None);
-        }
-        if !finding.is_reproduced() {
-            let entry = gate::accept_up_to_rate(
-                finding,
-                &info.setting.identity,
-                summary.count,
-                self.record.ledger.progress.cases(),
-            );
-            if entry.is_none() {
-                leave_out(
-                    "never failed again and names no check, function or error, so its entry would cover other bugs",
-                );
-            }
-            return Ok(entry);
-        }
-        match self.learn(summary, seen) {
-            Ok(Some(Acceptance { entry, strangers })) => {
-                for stranger in strangers {
-                    let message = format!(
-                        "{} does not cover this failure, which may be another bug: {}",
-                        finding.id,
-                        stranger.case()
-                    );
-                    console::warn(&text::printable(&message));
-                }
-                return Ok(Some(entry));
-            }
-            Err(Error::Environment(cause)) => console::warn(&text::printable(&cause)),
-            Err(error) => return Err(error),
-            Ok(None) => {}
-        }
-        if summary.accepted.is_some() {
-            return Ok(None);
-        }
-        console::warn(&format!(
-            "{} could not be made to fail here, so its entry has no guards; accept it where it fails to get them",
-            finding.id
-        ));
-        Ok(Some(gate::accept_unseen(
-            finding,
-            &info.setting.identity,
-            info.is_from_first_release(),
-        )))
-    }
-
-    /// `None` if the target cannot start here, or no longer fails.
-    fn learn(&mut self, summary: &FindingSummary, seen: &[Failure]) -> Result<Option<Acceptance>> {
-        let others = self.other_claims(summary);
-        let limits = Limits {
-            time: self.args.time,
-            ..Limits::with_timeout(self.timeout)
-        };
-        let Some(tester) = &mut self.tester else {
-            return Ok(None);
-        };
-        let mut seen = seen.to_vec();
-        seen.extend(gate::guards_broken_by(
-            tester,
-            summary.finding,
-            &self.known,
-        )?);
-        gate::accept(tester, summary.finding, &seen, &others, limits)
-    }
-
-    fn failures_under(&self, id: &str) -> Result<Vec<Failure>> {
-        let mut failures = Vec::new();
-        for directory in &self.record.directories {
-            campaign::each_failure(directory, |mut failed| {
-                if failures.len() < MAX_SEEN && failed.finding.as_deref() == Some(id) {
-                    failed.failure.log.clear();
-                    failures.push(failed.failure);
-                }
-            })?;
-        }
-        // Only a sequence's own cases count, and which those are is known for the shrunk one alone.
-        let finding = self.record.ledger.catalog.get(id);
-        if !finding.is_some_and(Finding::needs_history) {
-            for failure in &mut failures {
-                failure.cases = vec![failure.case().clone()];
-            }
-        }
-        Ok(failures)
-    }
-
-    /// One bug can give several findings, and learning the first may take in the others.
-    fn is_covered_by_new_entry(&self, finding: &Finding, seen: &[Failure]) -> bool {
-        let info = &self.record.info;
-        let added = self.known.iter().filter(|entry| {
-            entry.applies_to(&info.setting.identity)
-                && !info
-                    .known
-                    .iter()
-                    .any(|old| old.witnesses == entry.witnesses)
-        });
-        added.filter_map(KnownFinding::claim).any(|claim| {
-            finding.is_reproduced()
-                && claim.covers(&finding.failure)
-                && seen
-                    .iter()
-                    .all(|failure| claim.trigger.covers(failure.case()))
-        })
-    }
-
-    /// The bugs that this finding's entry must not reach into.
-    fn other_claims(&self, summary: &FindingSummary) -> Vec<Claim> {
-        let is_other = |entry: &&KnownFinding| {
-            Some(*entry) != summary.accepted && entry.applies_to(&self.record.info.setting.identity)
-        };
-        let mut claims: Vec<Claim> = self
-            .known
-            .iter()
-            .filter(is_other)
-            .filter_map(KnownFinding::claim)
-            .collect();
-        let explained = self.record.ledger.catalog.explained();
-        claims.extend(
-            explained
-                .iter()
-                .filter(|other| other.id != summary.id)
-                .map(Finding::claim),
-        );
-        claims
-    }
-
-    fn make_room_for(&mut self, new: &KnownFinding, finding: &Finding) {
-        let Some(condition) = &new.condition else {
-            return;
-        };
-        let replays = &self.record.ledger.replays;
-        let identity = &self.record.info.setting.identity;
-        for id in gate::make_room_for(finding, condition, &mut self.known, replays, identity) {
-            console::say(&format!(
-                "removed {id}, whose bug {} has changed",
-                finding.id
-            ));
-        }
-    }
+    accept_what_was_tested(args, &record)?;
+    let findings = text::count(added, "finding");
+    console::say(&format!("added {findings} to {}", args.known.display()));
+    Ok(status)
 }
 
-fn describe(entry: &KnownFinding, is_upgrade: bool) -> String {
-    let symptoms: Vec<String> = entry.symptoms.iter().map(ToString::to_string).collect();
-    let extent = match (&entry.condition, entry.at_most_one_in) {
-        (Some(condition), _) => format!(
-            "where {condition}\n  with {} and {}",
+/// With `--id`, the user speaks of that finding alone, so an earlier record stays.
+fn accept_what_was_tested(args: &Args, record: &Record) -> Result<()> {
+    let identity = &record.info.setting.identity;
+    let name = target_name(identity);
+    let losses = Known::update(&args.known, |known| {
+        if !args.id.is_empty() && known.tested.contains_key(name) {
+            return Vec::new();
+        }
+        let earlier = known.tested_on(identity);
+        let losses = record.losses_since(&earlier);
+        let tested = record.tested().replacing(&earlier, &losses);
+        known.tested.insert(name.into(), tested);
+        losses
+    })?;
+    for loss in losses {
+        console::say(&text::printable(&format!("accepted the loss of {loss}")));
+    }
+    Ok(())
+}
+
+fn accept_unreproduced(args: &Args, found: &FindingSummary, record: &Record) -> Result<Fate> {
+    let (setting, cases) = (&record.info.setting, record.ledger.progress.cases());
+    let Some(entry) = gate::accept_up_to_rate(found.finding, setting, found.count, cases) else {
+        return Ok(Fate::LeftOut(
+            "never failed again and names no check, function or error, so its entry would cover other bugs",
+        ));
+    };
+    let is_replaced = |old: &KnownFinding| old.allows(found.finding, 0, 0);
+    store_entry(args, entry, setting, is_replaced)?;
+    Ok(Fate::Added)
+}
+
+/// Adds the entry in place of those that it supersedes, whose reasons it keeps. Returns its id.
+fn store_entry(
+    args: &Args,
+    mut entry: KnownFinding,
+    setting: &Setting,
+    is_replaced: impl Fn(&KnownFinding) -> bool,
+) -> Result<String> {
+    let (entry, replaced) = Known::update(&args.known, |known| {
+        let is_replaced =
+            |old: &mut KnownFinding| old.applies_to(&setting.identity) && is_replaced(old);
+        let replaced: Vec<KnownFinding> = known.findings.extract_if(.., is_replaced).collect();
+        let mut reasons: Vec<&str> = replaced.iter().map(|old| old.reason.as_str()).collect();
+        reasons.push(&args.reason);
+        reasons.dedup();
+        entry.reason = reasons.join("; ");
+        (known.add(entry).clone(), replaced)
+    })?;
+    let extent = match entry.at_most_one_in {
+        Some(one_in) => format!("in at most one case of {one_in}"),
+        None => format!(
+            "where {}\n  with {} and {}",
+            entry.condition,
             text::count(entry.witnesses.len(), "witness"),
             text::count(entry.guards.len(), "guard")
         ),
-        (None, one_in) => format!("in at most one case of {}", one_in.unwrap_or(1)),
     };
-    let verb = if is_upgrade { "upgraded" } else { "accepted" };
-    format!("{verb} {}: {}\n  {extent}", entry.id, symptoms.join(" or "))
+    let symptoms: Vec<String> = entry
+        .forms
+        .symptoms
+        .iter()
+        .map(ToString::to_string)
+        .collect();
+    let mut message = format!(
+        "accepted {}: {}\n  {extent}",
+        entry.id,
+        symptoms.join(" or ")
+    );
+    for old in replaced {
+        message += &format!("\n  in place of the earlier {}", old.id);
+    }
+    console::say(&text::printable(&message));
+    Ok(entry.id)
+}
+
+impl Session {
+    fn open(args: &Args, record: &Record, known: &Known) -> Result<Self> {
+        let stored = record.info.setting.target.clone();
+        let spec = if args.target.names_a_target() {
+            args.target.with_settings_of(stored)?
+        } else {
+            args.target.adjust(stored)?
+        };
+        console::note(&text::printable(&format!("running {}", spec.describe())));
+        interrupt::catch_signals()?;
+        let mut tester = target::open(&spec, &Scratch::new()?)?;
+        let mut checked = gate::check(&mut tester, &known.findings, record.info.selection.seed)?;
+        let mut in_force = std::mem::take(checked.catalog.findings_mut());
+        in_force.retain(|finding| finding.accepted.is_some());
+        Ok(Self {
+            setting: publish::setting(spec, tester.identity().clone()),
+            tester,
+            in_force,
+        })
+    }
+
+    fn accept(&mut self, args: &Args, found: &Finding, record: &Record) -> Result<Fate> {
+        let seen = failures_under(found, record)?;
+        // A finding with no trigger is a broken guard or witness, which its entry does cover.
+        let covers_all = |known: &&Finding| {
+            !found.trigger.alternatives.is_empty()
+                && known.covers(&found.failure)
+                && (known.needs_history() || seen.iter().all(|failure| known.covers(failure)))
+        };
+        if let Some(known) = self.in_force.iter().find(covers_all) {
+            return Ok(Fate::AlreadyCovered(known.id.clone()));
+        }
+        let of_run = record.ledger.catalog.findings().iter();
+        let of_run =
+            of_run.filter(|it| it.accepted.is_none() && it.is_minimal && it.id != found.id);
+        let others = self.in_force.iter().chain(of_run).cloned().collect();
+        let limits = Limits {
+            time: args.time,
+            ..Limits::with_timeout(self.setting.target.timeout())
+        };
+        let accepted = gate::accept(
+            &mut self.tester,
+            &self.setting,
+            found,
+            &seen,
+            others,
+            limits,
+        )?;
+        let Some(Accepted {
+            entry,
+            mut finding,
+            left_out,
+        }) = accepted
+        else {
+            return Ok(Fate::DoesNotFailHere);
+        };
+        // An entry that is in force for another symptom stays beside the new one.
+        let is_replaced = |old: &KnownFinding| {
+            let is_inside = |it: &gate::StoredCase| finding.trigger.covers(&it.case);
+            match self.in_force.iter().find(|it| it.id == old.id) {
+                Some(known) => {
+                    finding.covers(&known.failure) && old.witnesses.iter().all(is_inside)
+                }
+                None if old.witnesses.is_empty() => old.id == found.id,
+                None => was_broken(old, record) && is_inside(&old.witnesses[0]),
+            }
+        };
+        finding.id = store_entry(args, entry, &self.setting, is_replaced)?;
+        for other in left_out.iter().take(MAX_NAMED_LEFT_OUT) {
+            console::warn(&text::printable(&format!(
+                "{} does not cover this failure, which may be another bug: {}: {}",
+                finding.id,
+                other.failure.symptom,
+                other.failure.case()
+            )));
+        }
+        self.in_force.push(finding);
+        Ok(Fate::Added)
+    }
+}
+
+fn was_broken(entry: &KnownFinding, record: &Record) -> bool {
+    let mut checks = record.ledger.checks.iter();
+    checks.any(|check| check.id == entry.id && !check.broken.is_empty())
+}
+
+fn failures_under(finding: &Finding, record: &Record) -> Result<Vec<Failure>> {
+    let mut failures = Vec::new();
+    for directory in &record.directories {
+        store::each_failure(directory, |mut failed| {
+            let owner = store::owner(&record.ledger.catalog, &failed);
+            if failures.len() < MAX_SEEN && owner.is_some_and(|it| it.id == finding.id) {
+                failed.failure.log.clear();
+                if !finding.needs_history() {
+                    failed.failure.cases = vec![failed.failure.case().clone()];
+                }
+                failures.push(failed.failure);
+            }
+        })?;
+    }
+    Ok(failures)
 }

@@ -4,9 +4,10 @@ use super::subject::{self, Answer, Unopened};
 use super::{console, status};
 use crate::base::error::{Error, Result, reject};
 use crate::base::{interrupt, text};
-use crate::target::releases::{Releases, numbers};
+use crate::target::releases::Releases;
 use crate::target::{self, Library, Program, Scratch, TargetSpec, library};
 use crate::triage::bisect::{self, Stretch};
+use pep440_rs::Version;
 use std::io::IsTerminal;
 use std::path::Path;
 
@@ -14,11 +15,11 @@ use std::path::Path;
 #[command(args_override_self = true)]
 pub struct Args {
     /// The oldest release to try [default: the oldest with a wheel for the interpreter]
-    #[arg(long, value_name = "VERSION", value_parser = version)]
-    from: Option<String>,
+    #[arg(long, value_name = "VERSION")]
+    from: Option<Version>,
     /// The newest release to try; 1.15 takes in 1.15.1 [default: the newest]
-    #[arg(long, value_name = "VERSION", value_parser = version)]
-    to: Option<String>,
+    #[arg(long, value_name = "VERSION")]
+    to: Option<Version>,
     /// Try these interpreters, oldest first, and install nothing
     #[arg(long, value_name = "EXE", num_args = 2.., conflicts_with_all = ["from", "to"])]
     pythons: Vec<String>,
@@ -27,13 +28,6 @@ pub struct Args {
     yes: bool,
     #[command(flatten)]
     subject: subject::Args,
-}
-
-fn version(text: &str) -> std::result::Result<String, &'static str> {
-    let is_version = !numbers(text).is_empty();
-    is_version
-        .then(|| text.into())
-        .ok_or("give a version such as 1.12")
 }
 
 pub fn run(args: &Args) -> Result<u8> {
@@ -65,20 +59,21 @@ fn over_releases(args: &Args, subject: &Unopened) -> Result<u8> {
         _ => reject!("only a library has releases to install; name interpreters with --pythons"),
     };
     let releases = Releases::new(library, python)?;
-    let versions = within_range(args, releases.list()?, python)?;
-    ask_to_install(args, library, &releases, &versions)?;
+    let versions = within_range(args, &releases.list()?, python)?;
+    let names: Vec<String> = versions.iter().map(Version::to_string).collect();
+    ask_to_install(args, library, &releases, &names)?;
 
-    let found_in = subject.stored.as_ref();
-    let found_in = found_in.map(|stored| numbers(&stored.setting.identity.version));
-    let likely = found_in.and_then(|found_in| {
-        let is_same = |version: &String| numbers(version).starts_with(&found_in);
-        versions.iter().position(is_same)
+    let likely = subject.stored.as_ref().and_then(|stored| {
+        // OpenVINO adds its build after a dash.
+        let release = stored.setting.identity.version.split('-').next()?;
+        let found_in = release.parse().ok()?;
+        versions.iter().position(|it| belongs_to(it, &found_in))
     });
     let starts = |python: &Path| {
         let spec = with_python(&subject.spec, python);
         Scratch::new().is_ok_and(|scratch| target::open(&spec, &scratch).is_ok())
     };
-    search(&versions, likely, &mut |version| {
+    search(&names, likely, &mut |version| {
         if !releases.is_installed(version) {
             console::note(&format!("installing {}=={version}", library.package));
         }
@@ -90,19 +85,19 @@ fn over_releases(args: &Args, subject: &Unopened) -> Result<u8> {
     })
 }
 
-fn within_range(args: &Args, all: Vec<String>, python: &str) -> Result<Vec<String>> {
-    let from = args.from.as_deref().map(numbers);
-    let to = args.to.as_deref().map(numbers);
-    let is_inside = |version: &String| {
-        let version = numbers(version);
-        let is_too_old = from.as_ref().is_some_and(|from| version < *from);
-        let is_too_new = to
-            .as_ref()
-            .is_some_and(|to| version > *to && !version.starts_with(to));
-        !is_too_old && !is_too_new
+/// As 1.15.1 does to 1.15.
+fn belongs_to(version: &Version, series: &Version) -> bool {
+    version.release().starts_with(series.release())
+}
+
+fn within_range(args: &Args, all: &[Version], python: &str) -> Result<Vec<Version>> {
+    let is_inside = |version: &&Version| {
+        let is_old_enough = |to| *version <= to || belongs_to(version, to);
+        args.from.iter().all(|from| *version >= from) && args.to.iter().all(is_old_enough)
     };
-    let inside: Vec<String> = all.iter().filter(|it| is_inside(it)).cloned().collect();
+    let inside: Vec<Version> = all.iter().filter(is_inside).cloned().collect();
     if inside.is_empty() {
+        let all: Vec<String> = all.iter().map(Version::to_string).collect();
         reject!(
             "no release in that range has a wheel for {python}, which has {}; an older or newer --python may",
             all.join(", ")

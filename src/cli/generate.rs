@@ -5,10 +5,10 @@ use super::{console, single, status};
 use crate::base::error::{Error, Result, reject};
 use crate::base::{interrupt, text};
 use crate::builtin;
-use crate::campaign::{Shard, Share};
 use crate::case::{Case, Supports};
 use crate::format::{benchdnn, miopen, native, poplibs};
-use crate::sample::Trial;
+use crate::sample::shard::{Shard, Share};
+use crate::sample::{ModelOptions, Trial};
 use crate::target::{self, BinaryOptions, Program, Scratch, TargetSpec};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
@@ -28,6 +28,18 @@ pub enum Format {
     Benchdnn,
     /// MIOpenDriver command lines
     Miopen,
+}
+
+impl Format {
+    /// Only JSON can say where a layer's weights are. Without them, equal layers share a line.
+    pub fn reading(self, models: &ModelOptions) -> ModelOptions {
+        ModelOptions {
+            own_weights: models
+                .own_weights
+                .or(Some(false).filter(|_| self != Self::Jsonl)),
+            ..models.clone()
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -60,9 +72,9 @@ fn supports_of(spec: &TargetSpec) -> Result<Supports> {
 pub fn run(args: &Args) -> Result<u8> {
     let spec = args.target.spec()?;
     let has_binary = spec.binary_options().is_some();
-    let (selection, list) = args
-        .selection
-        .resolve(has_binary, &args.target.binary_args, None)?;
+    let mut selection = args.selection.clone();
+    selection.models = args.format.reading(&selection.models);
+    let (selection, list) = selection.resolve(has_binary, &args.target.binary_args, None)?;
     if args.selection.seed.is_none() && !selection.is_fixed_list() {
         console::note(&format!("seed {}", selection.seed));
     }
@@ -90,7 +102,7 @@ pub fn run(args: &Args) -> Result<u8> {
             break;
         }
         interrupt::check()?;
-        printer.print(&sampler.trial(index)?)?;
+        printer.print(&sampler.trial_before_patterns(index)?)?;
     }
     printer.finish()?;
     Ok(status::GOOD)
@@ -172,13 +184,20 @@ impl Printer {
                 name: trial.name.as_deref(),
                 case,
             };
-            serde_json::to_writer(&mut self.out, &line)?;
+            if trial.leaves_data_open {
+                serde_json::to_writer(&mut self.out, &line.without_data())?;
+            } else {
+                serde_json::to_writer(&mut self.out, &line)?;
+            }
             self.out.write_all(b"\n")?;
         }
         Ok(())
     }
 
-    fn write_table_rows(&mut self, Trial { seed, name, cases }: &Trial) -> io::Result<()> {
+    fn write_table_rows(&mut self, trial: &Trial) -> io::Result<()> {
+        let Trial {
+            seed, name, cases, ..
+        } = trial;
         if self.printed == 0 {
             self.write_line(&format!("{:>14} {:>13}  case", "seed", "macs"))?;
         }

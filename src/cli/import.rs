@@ -44,7 +44,8 @@ pub fn read_list(paths: &[PathBuf], models: &ModelOptions) -> Result<Vec<Trial>>
 pub fn run(args: &Args) -> Result<u8> {
     let mut printer = Printer::new(args.format, TargetSpec::new(Program::Builtin))?;
     let mut print = |trial| printer.print(&trial);
-    let mut importer = Importer::new(args.keep_duplicates, &mut print).with_models(&args.models)?;
+    let models = args.format.reading(&args.models);
+    let mut importer = Importer::new(args.keep_duplicates, &mut print).with_models(&models)?;
     if args.deconv {
         importer.default_op = Op::Transposed;
     }

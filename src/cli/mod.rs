@@ -13,6 +13,7 @@ mod publish;
 mod replay;
 mod report;
 mod run;
+mod same_target;
 mod shrink;
 mod single;
 mod subject;

@@ -5,9 +5,9 @@ use super::{console, status};
 use crate::base::error::{Result, reject};
 use crate::base::text;
 use crate::campaign::prediction::{Layout, MAX_SHARDS, Model, Prediction, Strategy};
-use crate::campaign::{self, Record, Wanted};
 use crate::report::timeline::{self, Window};
 use crate::report::{self, duration};
+use crate::store::{self, Record, Wanted};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -56,7 +56,7 @@ fn or_default<T: Clone>(given: &[T], default: &[T]) -> Vec<T> {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let record = campaign::load(&args.directories, Wanted::default())?;
+    let record = store::load(&args.directories, Wanted::default())?;
     let model = Model::new(&record, args.cores.map(usize::from))?;
     let mut predictions = Vec::new();
     for layout in layouts(args, &record)? {

@@ -2,8 +2,9 @@
 
 use super::console;
 use crate::base::text;
-use crate::campaign::{Activity, Ledger, RunInfo};
+use crate::campaign::Activity;
 use crate::report::terminal;
+use crate::store::{Ledger, RunInfo};
 use crate::triage::Finding;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::time::{Duration, Instant};
@@ -57,7 +58,7 @@ impl<'a> Display<'a> {
         let line = format!(
             "found {} {}: {}",
             finding.id,
-            finding.failure.kind.name(),
+            finding.failure.kind().name(),
             finding.failure.case()
         );
         self.bar.suspend(|| console::note(&text::printable(&line)));

@@ -3,11 +3,11 @@
 use super::{console, status};
 use crate::base::error::Result;
 use crate::base::machine::Machine;
-use crate::campaign::{self, Record, RunDirectory, RunInfo, Summary};
-use crate::report::{html, junit, markdown, terminal};
+use crate::report::{Summary, html, junit, markdown, terminal};
+use crate::store::{self, Record, RunDirectory, RunInfo};
 use crate::target::{Identity, TargetSpec};
 use crate::triage::Finding;
-use crate::triage::reproduce::{self, Setting, Sources};
+use crate::triage::reproduce::{self, ScriptSources, Setting};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -48,7 +48,7 @@ pub fn finding(
         finding,
         &info.setting,
         command,
-        Sources {
+        ScriptSources {
             earlier: &earlier,
             may_run_target: matches!(scripts, Scripts::FromTarget(_)),
             deadline: match scripts {
@@ -57,7 +57,7 @@ pub fn finding(
             },
         },
     );
-    campaign::write_files(&directory, &files)?;
+    store::write_files(&directory, &files)?;
     Ok((
         files[0].name.clone(),
         String::from_utf8_lossy(&files[0].bytes).into_owned(),
@@ -100,6 +100,8 @@ pub fn all(directory: &RunDirectory, record: &Record, scripts: Scripts) -> Resul
             )
         })
         .collect::<Result<Vec<_>>>()?;
+    let ids: Vec<&str> = summary.findings.iter().map(|finding| finding.id).collect();
+    directory.keep_findings(&ids)?;
     directory.write("report.html", &html::render(&summary, record, &scripts))?;
     Ok(status_of(&summary))
 }

@@ -4,7 +4,7 @@ use super::subject::{self, Answer};
 use super::{console, status};
 use crate::base::error::{Error, Result};
 use crate::base::text;
-use crate::oracle::Verdict;
+use crate::oracle::{Failure, Verdict};
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
@@ -36,6 +36,22 @@ pub fn run(args: &Args) -> Result<u8> {
     })
 }
 
+fn describe(failure: &Failure) -> String {
+    let kind = failure.kind().name();
+    let mut lines = vec![
+        format!("{kind}: {}", failure.case()),
+        failure.message.clone(),
+    ];
+    lines.extend(failure.mismatch.iter().map(|mismatch| mismatch.location()));
+    lines.extend(
+        failure
+            .variant
+            .iter()
+            .map(|label| format!("variant: {label}")),
+    );
+    lines.join("\n  ")
+}
+
 fn replay(args: &subject::Args) -> Result<u8> {
     let mut subject = args.open()?;
     let (mut passed, mut failed) = (0, 0);
@@ -47,17 +63,10 @@ fn replay(args: &subject::Args) -> Result<u8> {
                 format!("pass: {last}")
             }
             Verdict::Unsupported(reason) => format!("unsupported: {last}\n  {reason}"),
-            Verdict::Failed(failure) => {
+            Verdict::Failed(failures) => {
                 failed += 1;
-                let location = failure.mismatch.as_ref().map_or(String::new(), |mismatch| {
-                    format!("\n  {}", mismatch.location())
-                });
-                format!(
-                    "{}: {}\n  {}{location}",
-                    failure.kind.name(),
-                    failure.case(),
-                    failure.message
-                )
+                let descriptions: Vec<String> = failures.iter().map(describe).collect();
+                descriptions.join("\n")
             }
         };
         let layer = trial

@@ -3,9 +3,10 @@
 use super::args::{ToleranceArgs, values};
 use super::{console, publish};
 use crate::base::error::{Error, Result};
-use crate::campaign::{self, Record, RunDirectory, RunInfo, Summary, Wanted};
-use crate::gate;
+use crate::gate::Known;
+use crate::report::Summary;
 use crate::report::timeline::{self, Window};
+use crate::store::{self, Record, RunDirectory, RunInfo, Wanted};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ pub struct Args {
     /// Where the reports go [default: the run's own directory, or convfuzz.merged for several]
     #[arg(long, short, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Accepted findings [default: those that the run was given]
+    /// Accepted findings, of those that the run was given [default: all of those]
     #[arg(long, value_name = "FILE")]
     known: Option<PathBuf>,
     /// Only print what each job did when, as a Markdown table
@@ -39,12 +40,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let known = args.known.as_deref().map(gate::file::read).transpose()?;
-    let mut record = campaign::load(
+    let known = args.known.as_deref().map(Known::read).transpose()?;
+    let mut record = store::load(
         &args.directories,
         Wanted {
             every_shard: true,
-            known: known.as_deref(),
+            known: known.as_ref(),
         },
     )?;
     record.info.tolerances = args.tolerances.over(record.info.tolerances);

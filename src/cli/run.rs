@@ -3,17 +3,17 @@
 use super::args::{SelectionArgs, TargetArgs, ToleranceArgs, values};
 use super::progress::Display;
 use super::publish::Scripts;
-use super::{console, publish};
+use super::{console, publish, same_target};
 use crate::base::error::{Error, Result, reject};
 use crate::base::machine;
 use crate::base::{interrupt, text};
-use crate::campaign::{
-    self, Campaign, Event, Options, Pacing, Record, RunDirectory, RunInfo, Shard, Wanted,
-};
+use crate::campaign::{Campaign, Event, Options, Pacing};
 use crate::case::Supports;
-use crate::gate;
+use crate::gate::Known;
+use crate::sample::shard::Shard;
 use crate::sample::{Sampler, Selection, Space};
-use crate::target::{self, Scratch, TargetSpec, Tester};
+use crate::store::{self, Record, RunDirectory, RunInfo, Wanted};
+use crate::target::{self, Scratch, Sources, TargetSpec, Tester};
 use crate::triage::Finding;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -114,12 +114,13 @@ pub fn run(mut args: Args) -> Result<u8> {
         options,
         publish::setting(spec, first_tester.identity().clone()),
     )?;
+    campaign.info.sources = Sources::of(&campaign.info.setting.target, &scratch);
     if let Some(earlier) = &earlier {
         campaign.info.started.clone_from(&earlier.started);
     }
     let directory = claim(&out, &campaign.info, earlier.as_ref(), moves_aside)?;
     let outcome = watch(&campaign, &directory, first_tester, &scratch);
-    let record = campaign::load(std::slice::from_ref(&out), Wanted::default());
+    let record = store::load(std::slice::from_ref(&out), Wanted::default());
     let scripts_end = campaign.scripts_end();
     let is_unfinished = scripts_end.is_some() && record.as_ref().is_ok_and(has_unexamined_findings);
     let published = record
@@ -136,7 +137,9 @@ pub fn run(mut args: Args) -> Result<u8> {
 fn has_unexamined_findings(record: &Record) -> bool {
     record
         .ledger
+        .catalog
         .findings()
+        .iter()
         .any(|finding| !finding.is_examined())
 }
 
@@ -171,7 +174,7 @@ fn options(args: &Args, spec: &TargetSpec, earlier: Option<&RunInfo>) -> Result<
         options.tolerances = earlier.tolerances;
     }
     if let Some(path) = &args.known {
-        options.known = gate::file::read(path)?;
+        options.known = Some(Known::read(path)?);
     }
     Ok(Options {
         list,
@@ -233,7 +236,9 @@ fn watch(
 }
 
 fn announce(args: &Args, selection: &Selection, spec: &TargetSpec) {
-    let source = if selection.from.is_empty() {
+    let source = if selection.from.is_empty() && spec.has_reference() {
+        "the reference".into()
+    } else if selection.from.is_empty() {
         format!("the {} space", selection.space.name())
     } else {
         let files: Vec<String> = selection
@@ -243,7 +248,7 @@ fn announce(args: &Args, selection: &Selection, spec: &TargetSpec) {
             .collect();
         text::list(&files)
     };
-    let seed = if selection.is_fixed_list() {
+    let seed = if selection.is_fixed_list() && selection.seed == 0 {
         String::new()
     } else {
         format!("seed {}, ", selection.seed)
@@ -291,6 +296,7 @@ fn claim(
             )
         }
         Some(earlier) => {
+            same_target::check(info, earlier, out)?;
             if let Some(what) = info
                 .differs_from(earlier)
                 .or((info.shard != earlier.shard).then_some("shard"))

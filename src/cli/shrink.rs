@@ -4,11 +4,12 @@ use super::args::values;
 use super::{console, publish, status, subject};
 use crate::base::error::{Error, Result};
 use crate::base::text;
-use crate::campaign::write_files;
 use crate::format::native::Line;
 use crate::oracle::Verdict;
-use crate::triage::reproduce::{self, Setting, Sources};
-use crate::triage::{self, Finding, Limits, Suspect};
+use crate::store::write_files;
+use crate::target::Tester;
+use crate::triage::reproduce::{self, ScriptSources, Setting};
+use crate::triage::{self, Catalog, Finding, Limits, Suspect};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -37,26 +38,15 @@ pub fn run(args: &Args) -> Result<u8> {
     };
     let setting = publish::setting(subject.spec.clone(), subject.target.identity().clone());
     let mut passed = 0;
-    let mut catalog = triage::Catalog::default();
+    let mut catalog = Catalog::default();
     for trial in std::mem::take(&mut subject.trials) {
         match subject.try_trial(&trial)? {
             Verdict::Pass { .. } => passed += 1,
             Verdict::Unsupported(reason) => console::note(&format!("unsupported: {reason}")),
-            Verdict::Failed(failure) if catalog.explaining(&failure, false).is_some() => {}
-            Verdict::Failed(failure) => {
-                let suspect = Suspect::new(trial.seed, *failure);
-                let examination = triage::examine(
-                    &mut subject.target,
-                    &suspect,
-                    &[],
-                    &catalog.explained(),
-                    limits,
-                )?;
-                for finding in &examination.findings {
-                    catalog.add(finding);
-                }
-                if let Some(wider) = &examination.wider {
-                    catalog.widen(&examination.owner, wider);
+            Verdict::Failed(failures) => {
+                for failure in failures {
+                    let suspect = Suspect::new(trial.seed, failure);
+                    examine(&mut subject.target, suspect, &mut catalog, limits)?;
                 }
             }
         }
@@ -74,6 +64,33 @@ pub fn run(args: &Args) -> Result<u8> {
     }
     console::note("it passes, so there is nothing to shrink");
     Ok(status::GOOD)
+}
+
+/// Gives the failure a finding, and names any other bug that comes on the way.
+fn examine(
+    tester: &mut Tester,
+    suspect: Suspect,
+    catalog: &mut Catalog,
+    limits: Limits,
+) -> Result<()> {
+    if catalog.covering(&suspect.failure).is_some() {
+        return Ok(());
+    }
+    let examination = triage::examine(tester, suspect, catalog.findings(), limits)?;
+    for finding in examination.findings {
+        catalog.add(finding);
+    }
+    for failure in examination.met {
+        let mut findings = catalog.findings().iter();
+        if !findings.any(|finding| finding.forms.have_symptom(&failure.symptom)) {
+            let symptom = &failure.symptom;
+            console::warn(&text::printable(&format!(
+                "this also fails, with {symptom}: {}",
+                failure.case()
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// The first of `ID`, `ID-2`, `ID-3`, … that is free in `out`.
@@ -100,7 +117,7 @@ fn show(finding: &Finding, setting: &Setting, out: &Path) -> Result<()> {
         };
         console::say(&serde_json::json!(line).to_string());
     }
-    let sources = Sources {
+    let sources = ScriptSources {
         earlier: &[],
         may_run_target: true,
         deadline: None,
@@ -112,7 +129,7 @@ fn show(finding: &Finding, setting: &Setting, out: &Path) -> Result<()> {
     let trigger = finding.explanation();
     console::note(&text::printable(&format!(
         "{}: {}\n  {}\n  {trigger}\nwrote {}",
-        failure.kind.name(),
+        failure.kind().name(),
         failure.case(),
         failure.message,
         directory.display()

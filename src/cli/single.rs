@@ -73,6 +73,7 @@ pub fn run(args: &Args) -> Result<u8> {
     for path in &args.expect {
         spec.add_rules(&path.to_string_lossy(), expect::read_rules(path)?)?;
     }
+    spec.conceal_secrets();
     warn_of_empty_fault(&args.fault);
     let classic = args.draw.options(&args.passed_on);
     let cases = classic.draw(&args.seed, &|_| true)?;
@@ -85,8 +86,8 @@ pub fn run(args: &Args) -> Result<u8> {
     };
     let own_artifacts = scratch.as_ref().map(Scratch::directory).transpose()?;
     let artifacts = own_artifacts.as_deref().unwrap_or(Path::new("."));
-    let arguments = options.arguments(&spec, &cases, artifacts, false);
-    let command = command_line(&args.binary, &arguments);
+    let shown = options.arguments(&spec, &cases, artifacts, false);
+    let command = command_line(&args.binary, &shown);
     let flops: Vec<String> = cases.iter().map(|case| case.macs().to_string()).collect();
     console::say(&format!("CMD={command}\nFLOPS={}", flops.join(", ")));
     if args.dummy {
@@ -94,6 +95,8 @@ pub fn run(args: &Args) -> Result<u8> {
     }
 
     interrupt::catch_signals()?;
+    let spec = spec.with_secrets()?;
+    let arguments = options.arguments(&spec, &cases, artifacts, false);
     let mut launch = options.launch(&spec, &args.binary, own_artifacts.as_deref())?;
     launch.command.extend(arguments.iter().map(Into::into));
     let streams = if spec.rules.is_empty() {
@@ -156,7 +159,7 @@ fn broken_rule(spec: &TargetSpec, cases: &[Case], evidence: &Evidence) -> Result
         })
     };
     for case in cases {
-        if let Some(violation) = expectations.violation(case, evidence) {
+        if let Some(violation) = expectations.violations(case, evidence).into_iter().next() {
             return Ok(Some(violation.message));
         }
     }

@@ -4,17 +4,14 @@ use super::args::{TargetArgs, values};
 use super::{console, import};
 use crate::base::error::{Error, Result, reject};
 use crate::base::{interrupt, text};
-use crate::campaign::{RunDirectory, RunInfo};
 use crate::oracle::{Failure, FailureKind, Verdict};
 use crate::sample::{ModelOptions, Selection, Space, Trial};
+use crate::store::{RunDirectory, RunInfo};
 use crate::target::{self, Scratch, TargetSpec, Tester};
-use crate::triage::reproduce::{RUNS_IF_FLAKY, Stored};
+use crate::triage::reproduce::Stored;
+use crate::triage::rerun;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
-
-/// A slow case that passes is not repeated beyond this.
-const TIME_FOR_REPEATS: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
@@ -38,15 +35,14 @@ pub struct Subject {
     pub trials: Vec<Trial>,
     pub spec: TargetSpec,
     pub target: Tester<'static>,
-    /// How often to try each trial before calling it good.
-    pub runs: u32,
+    /// Whether one pass is too little to call a trial good.
+    may_pass_by_luck: bool,
 }
 
 /// A subject whose target has not been started.
 pub struct Unopened {
     trials: Vec<Trial>,
     pub spec: TargetSpec,
-    runs: u32,
     /// Absent for a case file.
     pub stored: Option<Stored>,
 }
@@ -76,7 +72,7 @@ impl Unopened {
             target: target::open(spec, &Scratch::new()?)?,
             trials: self.trials.clone(),
             spec: spec.clone(),
-            runs: self.runs,
+            may_pass_by_luck: self.stored.as_ref().is_some_and(may_pass_by_luck),
         })
     }
 
@@ -84,7 +80,7 @@ impl Unopened {
     fn is_same_bug(&self, failure: &Failure) -> bool {
         self.stored.as_ref().is_none_or(|stored| {
             let found = &stored.finding.failure;
-            found.kind == failure.kind || failure.is_stray_access()
+            found.kind() == failure.kind() || failure.is_stray_access()
         })
     }
 
@@ -98,11 +94,14 @@ impl Unopened {
         });
         Ok(match tried {
             Ok(Verdict::Pass { .. }) => Answer::Passes,
-            Ok(Verdict::Failed(failure)) if self.is_same_bug(&failure) => {
-                Answer::Fails(failure.message)
-            }
-            Ok(Verdict::Failed(failure)) => {
-                Answer::CannotTell(format!("it fails in another way: {}", failure.message))
+            Ok(Verdict::Failed(failures)) => {
+                match failures.iter().find(|it| self.is_same_bug(it)) {
+                    Some(failure) => Answer::Fails(failure.message.clone()),
+                    None => Answer::CannotTell(format!(
+                        "it fails in another way: {}",
+                        failures[0].message
+                    )),
+                }
             }
             Ok(Verdict::Unsupported(cause)) | Err(Error::Environment(cause)) => {
                 Answer::CannotTell(cause)
@@ -121,11 +120,7 @@ impl Args {
     pub fn read(&self) -> Result<Unopened> {
         let mut trials = import::read_list(std::slice::from_ref(&self.path), &self.models)?;
         let stored = self.stored_finding()?;
-        let mut runs = 1;
         if let Some(stored) = &stored {
-            if may_pass_by_luck(stored) {
-                runs = RUNS_IF_FLAKY;
-            }
             for trial in &mut trials {
                 trial.seed = stored.finding.seed;
             }
@@ -139,12 +134,10 @@ impl Args {
             None => self.target.spec()?,
         };
         self.check_limits(&trials)?;
-        // A finding may come from someone else, so say what it makes us run.
         console::note(&text::printable(&format!("running {}", spec.describe())));
         Ok(Unopened {
             trials,
             spec,
-            runs,
             stored,
         })
     }
@@ -191,29 +184,22 @@ impl Args {
 fn may_pass_by_luck(stored: &Stored) -> bool {
     let failure = &stored.finding.failure;
     // Whether a stray write crashes a worker depends on its heap.
-    let depends_on_heap = failure.kind == FailureKind::Crash
+    let depends_on_heap = failure.kind() == FailureKind::Crash
         && !failure.is_stray_access()
         && stored.setting.target.binary_options().is_none();
     stored.finding.is_flaky() || depends_on_heap
 }
 
 impl Subject {
-    /// Runs a trial until it fails or has had its runs.
     pub fn try_trial(&mut self, trial: &Trial) -> Result<Verdict> {
-        let mut runs_left = self.runs;
-        let began = Instant::now();
         if trial.cases.len() > 1 {
             self.target.reset();
         }
-        loop {
-            let verdict = self.target.run(&trial.cases)?.verdict;
-            runs_left -= 1;
-            if runs_left == 0
-                || began.elapsed() >= TIME_FOR_REPEATS
-                || !matches!(verdict, Verdict::Pass { .. })
-            {
-                return Ok(verdict);
-            }
+        let verdict = self.target.run(&trial.cases)?.verdict;
+        if !verdict.is_pass() || !self.may_pass_by_luck {
+            return Ok(verdict);
         }
+        let reruns = rerun(&mut self.target, &trial.cases, |_| true)?;
+        Ok(reruns.failure.map_or(verdict, Verdict::from))
     }
 }

@@ -6,7 +6,7 @@ use super::sniff::{self, FileKind};
 use super::{Notes, Parsed, trace};
 use crate::base::error::{Error, Result, reject};
 use crate::base::text;
-use crate::case::{Case, Op};
+use crate::case::{Case, Data, Op};
 use crate::sample::{ModelOptions, Trial};
 use flate2::read::MultiGzDecoder;
 use std::collections::{HashMap, HashSet};
@@ -27,6 +27,7 @@ pub struct Imported {
     pub name: Option<String>,
     /// More than one only for a stored sequence.
     pub cases: Vec<Case>,
+    pub leaves_data_open: bool,
 }
 
 #[derive(Default)]
@@ -51,7 +52,7 @@ pub struct Importer<'a> {
     pub(super) includes: usize,
     pub(super) counts: Counts,
     sizes: Sizes,
-    wants_own_weights: bool,
+    own_weights: Option<bool>,
     has_read_a_model: bool,
 }
 
@@ -74,7 +75,7 @@ impl<'a> Importer<'a> {
             includes: 0,
             counts: Counts::default(),
             sizes: Sizes::default(),
-            wants_own_weights: false,
+            own_weights: None,
             has_read_a_model: false,
         }
     }
@@ -82,7 +83,7 @@ impl<'a> Importer<'a> {
     pub fn with_models(self, options: &ModelOptions) -> Result<Self> {
         Ok(Self {
             sizes: Sizes::parse(&options.sizes).map_err(Error::Input)?,
-            wants_own_weights: options.own_weights,
+            own_weights: options.own_weights,
             ..self
         })
     }
@@ -182,7 +183,7 @@ impl<'a> Importer<'a> {
             contents,
             file,
             &mut self.sizes,
-            self.wants_own_weights,
+            self.own_weights.unwrap_or(true),
             &mut self.counts.notes,
         )
         .map_err(|cause| Error::reading(path, cause))?;
@@ -222,6 +223,7 @@ impl<'a> Importer<'a> {
                         seed: None,
                         name: name.clone(),
                         cases: vec![case],
+                        leaves_data_open: true,
                     })?;
                 }
             }
@@ -243,11 +245,24 @@ impl<'a> Importer<'a> {
         self.counts.problems.push(format!("{location}: {cause}"));
     }
 
-    pub(super) fn emit(&mut self, Imported { seed, name, cases }: Imported) -> Result<()> {
+    pub(super) fn emit(&mut self, imported: Imported) -> Result<()> {
+        let Imported {
+            seed,
+            name,
+            mut cases,
+            leaves_data_open,
+        } = imported;
+        if leaves_data_open && self.own_weights == Some(false) {
+            for case in &mut cases {
+                case.own_weights = None;
+                case.data = Data::default();
+            }
+        }
         let position = self.counts.read - self.counts.duplicates;
         self.counts.read += 1;
         // Our own lines with a seed are a campaign's cases, and each one counts.
-        if !self.keeps_duplicates && !self.seen.insert(self.hasher.hash_one((seed, &cases))) {
+        let key = self.hasher.hash_one((seed, &cases, leaves_data_open));
+        if !self.keeps_duplicates && !self.seen.insert(key) {
             self.counts.duplicates += 1;
             return Ok(());
         }
@@ -260,6 +275,7 @@ impl<'a> Importer<'a> {
             seed: seed.unwrap_or(position),
             name: name.map(|name| text::excerpt(&name, MAX_NAME)),
             cases,
+            leaves_data_open,
         })
     }
 
@@ -278,7 +294,9 @@ impl<'a> Importer<'a> {
                 problems.join("\n")
             );
         }
-        if !self.has_read_a_model && (self.wants_own_weights || self.sizes.unused().is_some()) {
+        if !self.has_read_a_model
+            && (self.own_weights == Some(true) || self.sizes.unused().is_some())
+        {
             reject!("--size and --own-weights apply only to ONNX models");
         }
         if let Some(name) = self.sizes.unused() {

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 /// In a case file, the cases that must run first in the same process.
 const PRECEDED_BY: &str = "preceded_by";
+const DATA: &str = "data";
 
 #[derive(Serialize)]
 pub struct Line<'a> {
@@ -15,6 +16,17 @@ pub struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<&'a str>,
     pub case: &'a Case,
+}
+
+impl Line<'_> {
+    /// For a layer that leaves its data open, so that it reads back as one.
+    pub fn without_data(&self) -> Value {
+        let mut line = serde_json::json!(self);
+        if let Some(fields) = line["case"].as_object_mut() {
+            fields.shift_remove(DATA);
+        }
+        line
+    }
 }
 
 /// Other keys are ignored, so that a finding from `summary.json` reads as a line too.
@@ -29,8 +41,7 @@ struct LineIn {
 
 /// The last case, with the format's version and any cases before it, one key to a line.
 pub fn case_file(cases: &[Case]) -> String {
-    let version = cases.iter().map(Case::version).max().unwrap_or(1);
-    let mut fields = vec![format!("\"version\": {version}")];
+    let mut fields = vec![format!("\"version\": {}", Case::VERSION)];
     if let Some((last, earlier)) = cases.split_last() {
         let object = serde_json::to_value(last).expect("a case is JSON");
         for (key, value) in object.as_object().into_iter().flatten() {
@@ -50,12 +61,18 @@ pub fn serialize_briefly<S: serde::Serializer>(
 ) -> Result<S::Ok, S::Error> {
     let defaults = serde_json::json!(Case::new(vec![Axis::new(1, 1); case.rank()]));
     let mut brief = serde_json::json!(case);
-    if let Some(fields) = brief.as_object_mut() {
+    drop_defaults(&mut brief, &defaults);
+    brief.serialize(serializer)
+}
+
+fn drop_defaults(value: &mut Value, defaults: &Value) {
+    if let Some(fields) = value.as_object_mut() {
         fields.retain(|key, value| {
-            matches!(key.as_str(), "field" | "kernel") || defaults[key] != *value
+            let is_kept = matches!(key.as_str(), "field" | "kernel") || defaults[key] != *value;
+            drop_defaults(value, &defaults[key]);
+            is_kept
         });
     }
-    brief.serialize(serializer)
 }
 
 /// Whether the text is meant as a case, however wrongly, and is not just JSON in a log.
@@ -68,12 +85,16 @@ pub fn looks_like_case(text: &str) -> bool {
 /// Reads a case, a line of `gen`, PopLibs' `--conv` JSON, or a list of those.
 pub fn read(text: &str) -> Parsed<Vec<Imported>> {
     let describe = |cause: serde_json::Error| crate::base::text::excerpt(&cause.to_string(), 400);
+    let json: Value = serde_json::from_str(text).map_err(describe)?;
+    let states_data = json.get("case").unwrap_or(&json).get(DATA).is_some();
     let entry = |cases: Vec<Case>| Imported {
         seed: None,
         name: None,
+        // A sequence is about its order, which other cases in between would undo.
+        leaves_data_open: !states_data && cases.len() == 1,
         cases,
     };
-    match serde_json::from_str(text).map_err(describe)? {
+    match json {
         Value::Array(items) => {
             let mut entries = Vec::new();
             for (index, item) in items.iter().enumerate() {
@@ -94,7 +115,7 @@ pub fn read(text: &str) -> Parsed<Vec<Imported>> {
             Ok(vec![Imported {
                 seed,
                 name,
-                cases: preceded_by,
+                ..entry(preceded_by)
             }])
         }
         Value::Object(fields) if fields.contains_key("inputFieldShape") => {

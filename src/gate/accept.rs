@@ -1,46 +1,42 @@
 //! Turns a finding into a known finding. The effort is spent here, once, so that nights are quiet.
 
-use super::entry::target_name;
-use super::region::{self, Region};
-use super::{Exhibit, KnownFinding, exhibits};
+use super::{KnownFinding, evidence, target_name};
 use crate::base::error::Result;
-use crate::case::Pattern;
-use crate::oracle::{Failure, FailureKind, Symptom, Verdict};
-use crate::target::{Identity, Tester};
+use crate::case::condition::{Clause, Condition};
+use crate::oracle::{Failure, fingerprint};
+use crate::target::Tester;
+use crate::triage::reproduce::{Setting, title};
 use crate::triage::{
-    Claim, Complexity, Experiment, Finding, History, Limits, Prober, border, confirm, learn, legacy,
+    Complexity, Effort, Experiment, Finding, Limits, Prober, Suspect, investigate, rerun,
+    share_of_ordinary_cases,
 };
 use std::time::Instant;
 
-/// Beside the shrunk ones. Their outputs show a second bug that lies wholly inside the first.
-const VARIED_WITNESSES: usize = 10;
-const ROUNDS_IF_STEADY: usize = 2;
-const ROUNDS_IF_FLAKY: usize = 8;
-const RUNS_TO_SEE_IT_AGAIN: usize = 50;
-/// The failures with another class of wrong values that are tried on other data, for each class.
-const CHECKS_PER_CLASS: usize = 12;
 /// A rate is counted from a few failures, so the next night may well have several times as many.
 const RATE_MARGIN: u64 = 4;
+/// Of the failures that the trigger leaves out, this many are looked into.
+const MAX_LEFT_OUT: usize = 12;
+/// Two unrelated bugs would seldom both lie in so small a share of all cases.
+const MAX_SHARE_OF_A_NICHE: f64 = 0.12;
+/// Nor would one lie in the narrow margin around the other.
+const MAX_GROWTH: f64 = 1.5;
 
-pub struct Acceptance {
+pub struct Accepted {
+    /// With no reason yet.
     pub entry: KnownFinding,
-    /// Failures that were met on the way, and are not covered.
-    pub strangers: Vec<Failure>,
+    /// What the entry covers.
+    pub finding: Finding,
+    /// Failures that were met on the way, and could not be shown to be this bug.
+    pub left_out: Vec<Finding>,
 }
 
-/// An entry from what the run stored, for when the target cannot be run. It has no guards.
-pub fn accept_unseen(
-    finding: &Finding,
-    identity: &Identity,
-    is_from_first_release: bool,
-) -> KnownFinding {
+fn heading(finding: &Finding, setting: &Setting) -> KnownFinding {
     KnownFinding {
         id: finding.id.clone(),
-        // Without a target, its symptom is compared as 0.1.0 recorded it.
-        target: (!is_from_first_release).then(|| target_name(identity).into()),
-        symptoms: vec![finding.failure.symptom()],
-        condition: Some(finding.trigger.clone()),
-        witnesses: vec![Exhibit::new(&finding.failure.cases)],
+        title: title(finding, setting),
+        target: Some(target_name(&setting.identity).into()),
+        version: setting.identity.version.clone(),
+        forms: finding.forms.clone(),
         ..KnownFinding::default()
     }
 }
@@ -49,205 +45,207 @@ pub fn accept_unseen(
 /// its symptom is one that any bug could have.
 pub fn accept_up_to_rate(
     finding: &Finding,
-    identity: &Identity,
+    setting: &Setting,
     count: u64,
     cases: u64,
 ) -> Option<KnownFinding> {
-    let symptom = finding.failure.symptom();
-    symptom.is_specific().then(|| KnownFinding {
-        id: finding.id.clone(),
-        target: Some(target_name(identity).into()),
-        symptoms: vec![symptom],
-        at_most_one_in: Some((cases / count.max(1) / RATE_MARGIN).max(1)),
-        ..KnownFinding::default()
-    })
+    let mut entry = heading(finding, setting);
+    entry.forms.add(&finding.failure);
+    entry.at_most_one_in = Some((cases / count.max(1) / RATE_MARGIN).max(1));
+    finding.failure.symptom.is_specific().then_some(entry)
 }
 
 /// Learns an entry by running the target for about `limits.time`. `None` if the finding no longer fails.
 ///
-/// `seen` are the run's failures under the finding, and `others` the claims of other bugs.
+/// `seen` are the run's failures under the finding, and `others` the bugs to keep clear of.
 pub fn accept(
     tester: &mut Tester,
-    finding: &Finding,
+    setting: &Setting,
+    found: &Finding,
     seen: &[Failure],
-    others: &[Claim],
+    mut others: Vec<Finding>,
     limits: Limits,
-) -> Result<Option<Acceptance>> {
+) -> Result<Option<Accepted>> {
     let deadline = Instant::now() + limits.time;
-    let Some(witness) = fail_again(tester, finding, deadline)? else {
+    let reruns = rerun(tester, &found.failure.cases, |failure| {
+        let is_alike = fingerprint::resembles(&found.failure.symptom, &failure.symptom)
+            && found
+                .failure
+                .variant
+                .iter()
+                .all(|it| failure.variant.as_ref() == Some(it))
+            && found
+                .failure
+                .output
+                .is_none_or(|it| failure.output == Some(it));
+        is_alike || failure.is_stray_access()
+    })?;
+    let Some(witness) = reruns.failure else {
         return Ok(None);
     };
-    let mut others: Vec<Claim> = others.to_vec();
-    others.retain(|claim| !claim.trigger.covers(witness.case()));
-    let same_family: Vec<Claim> = others
+    others.retain(|other| !other.covers(&witness));
+    let limits = Limits {
+        time: limits.time / 2,
+        ..limits
+    };
+    let mut search = Search {
+        experiments: Vec::new(),
+        failures: reruns.others,
+        limits,
+    };
+    search.failures.extend_from_slice(seen);
+    let seen = seen
         .iter()
-        .filter(|claim| claim.has_family_of(&witness))
-        .cloned()
-        .collect();
+        .filter(|it| it.symptom.includes(&witness.symptom));
+    let seen = seen.map(|failure| failure.clone().into()).collect();
+    let mut finding = search.investigate(tester, &witness, &others, seen, Effort::THOROUGH)?;
+    finding.id.clone_from(&found.id);
+    finding.forms.absorb(found.forms.clone());
 
-    let mut prober = Prober::new(tester, &witness, limits);
-    let rate = confirm::measure(&mut prober, &witness.cases)?.rate;
-    let is_steady = rate.is_steady() && !finding.is_flaky();
-    prober.expect_rate(rate);
-    let region = region::map_out(&mut prober, &witness, seen, &same_family, deadline)?;
-    let mut claim = Claim {
-        id: finding.id.clone(),
-        symptoms: vec![witness.symptom()],
-        trigger: region.trigger(),
-        history: History::of(&witness.cases),
-    };
-    prober.allow_one_shrink();
-    let other_classes = add_classes(&mut prober, &mut claim)?;
-
-    let mut experiments = std::mem::take(&mut prober.experiments);
-    experiments.retain(|experiment| !prober.is_avoided(experiment.case()));
-    drop(prober);
-    // An exhibit that another bug has a part in would change when that bug does.
-    experiments.retain(|experiment| {
-        !others
-            .iter()
-            .any(|claim| claim.trigger.covers(experiment.case()))
-    });
-    let rounds = if is_steady {
-        ROUNDS_IF_STEADY
-    } else {
-        ROUNDS_IF_FLAKY
-    };
-
-    let mut witnesses = Vec::new();
-    let candidates = witness_candidates(&witness, &region, &other_classes, &experiments, &claim);
-    for (exhibit, failure) in exhibits::stable_witnesses(tester, candidates, rounds)? {
-        if claim.covers(&failure) {
-            witnesses.push(exhibit);
+    let core = finding.trigger.alternatives[0].clone();
+    let mut left_out: Vec<Finding> = Vec::new();
+    for _ in 0..MAX_LEFT_OUT {
+        let so_far = [&others[..], &left_out, std::slice::from_ref(&finding)].concat();
+        let Some(failure) = search
+            .take_uncovered(&so_far)
+            .filter(|_| Instant::now() < deadline)
+        else {
+            break;
+        };
+        let other = search.investigate(tester, &failure, &so_far, Vec::new(), Effort::QUICK)?;
+        match search.as_another_form(&other, &finding, &core, setting)? {
+            Some(condition) => {
+                // The first condition is needless if it adds no failure.
+                let mut inside = search
+                    .experiments
+                    .iter()
+                    .filter(|it| it.has_failed() && core.covers(it.case()));
+                if inside.all(|it| condition.covers(it.case())) {
+                    finding.trigger.alternatives.retain(|it| *it != core);
+                }
+                finding.forms.absorb(other.forms);
+                finding.trigger.add(condition);
+            }
+            None => left_out.push(other),
         }
     }
-    if witnesses
-        .first()
-        .is_none_or(|first| first.cases() != witness.cases)
-    {
-        witnesses.insert(0, Exhibit::new(&witness.cases));
-    }
-    // Inside the condition, a crash or a read of unset memory may have passed only by luck.
-    let is_repeatable =
-        is_steady && (witnesses[0].output.is_some() || !may_depend_on_luck(&witness));
-    let passed: Vec<&Experiment> = experiments
-        .iter()
-        .filter(|experiment| !experiment.has_failed())
-        .collect();
-    let guards = exhibits::guard_candidates(&claim.trigger, &passed, is_repeatable);
-    let entry = KnownFinding {
-        id: finding.id.clone(),
-        target: Some(target_name(tester.identity()).into()),
-        symptoms: claim.symptoms,
-        condition: Some(claim.trigger),
-        witnesses,
-        guards: exhibits::stable_guards(tester, guards, rounds)?,
-        ..KnownFinding::default()
+
+    let mut entry = heading(&finding, setting);
+    entry.trigger = finding.trigger.words();
+    entry.condition = finding.trigger.clone();
+    // A case that another bug has a part in would change when that bug does.
+    let is_shared = |it: &Experiment| {
+        let mut bugs = others.iter().chain(&left_out);
+        bugs.any(|bug| !bug.trigger.covers(witness.case()) && bug.trigger.covers(it.case()))
     };
-    Ok(Some(Acceptance {
+    search.experiments.retain(|it| !is_shared(it));
+    evidence::choose(
+        &mut entry,
+        &finding,
+        std::mem::take(&mut search.experiments),
+    );
+    search
+        .failures
+        .extend(evidence::keep_stable(tester, &mut entry, &finding)?);
+    let so_far = [&others[..], &left_out, std::slice::from_ref(&finding)].concat();
+    if let Some(failure) = search.take_uncovered(&so_far) {
+        left_out.push(Finding::unexamined(found.seed, &failure));
+    }
+    Ok(Some(Accepted {
         entry,
-        strangers: region.strangers,
+        finding,
+        left_out,
     }))
 }
 
-/// For a witness without a stable output.
-fn may_depend_on_luck(failure: &Failure) -> bool {
-    match (failure.kind, &failure.mismatch) {
-        (FailureKind::Error | FailureKind::WrongShape | FailureKind::Expectation, _) => false,
-        // Inexact data has no output to compare, so the lack of one says nothing.
-        (_, Some(mismatch)) if mismatch.output.is_none() => failure.symptom().lacks_values(),
-        _ => true,
-    }
+/// Such as one for negative weights and one for constant weights, both in f32 and from 32 of them.
+/// Short triggers are that alike by chance.
+fn differ_in_one_clause(one: &Condition, other: &Condition) -> bool {
+    const LEAST_SHARED: usize = 4;
+    let shared = one.clauses.iter().filter(|it| other.clauses.contains(it));
+    let shared = shared.count();
+    shared >= LEAST_SHARED && one.clauses.len().max(other.clauses.len()) == shared + 1
 }
 
-/// The finding's failure as the target shows it now, with today's fingerprint.
-fn fail_again(
-    tester: &mut Tester,
-    finding: &Finding,
-    deadline: Instant,
-) -> Result<Option<Failure>> {
-    let stored = legacy::symptom(&finding.failure.symptom());
-    tester.reset();
-    for _ in 0..RUNS_TO_SEE_IT_AGAIN {
-        match tester.run(&finding.failure.cases)?.verdict {
-            Verdict::Failed(failure)
-                if legacy::symptom(&failure.symptom()) == stored || failure.is_stray_access() =>
-            {
-                return Ok(Some(*failure));
-            }
-            _ if Instant::now() >= deadline => break,
-            _ => {}
-        }
-    }
-    Ok(None)
+/// All that the search for one bug's extent has seen.
+struct Search {
+    experiments: Vec<Experiment>,
+    /// Of any symptom.
+    failures: Vec<Failure>,
+    limits: Limits,
 }
 
-/// Adds each other class of wrong values that the bug shows whatever the data, and returns a case for it.
-fn add_classes(prober: &mut Prober, claim: &mut Claim) -> Result<Vec<Failure>> {
-    let inside = learn::failures(&prober.experiments)
-        .filter(|experiment| claim.trigger.covers(experiment.case()));
-    let mut inside: Vec<Experiment> = inside.cloned().collect();
-    inside.sort_by_cached_key(|experiment| Complexity::of(&experiment.cases));
-    let mut checked: Vec<Symptom> = Vec::new();
-    let mut examples = Vec::new();
-    for experiment in inside {
-        let Some(symptom) = experiment
-            .symptom
-            .filter(|symptom| symptom.is_wrong_values())
-        else {
-            continue;
-        };
-        if claim.symptoms.contains(&symptom)
-            || checked.iter().filter(|&other| *other == symptom).count() >= CHECKS_PER_CLASS
-        {
-            continue;
-        }
-        checked.push(symptom);
-        let Some(failure) = prober.probe(&experiment.cases)? else {
-            continue;
-        };
-        if !claim.covers(&failure)
-            && border::covered_on_other_data(prober, &failure, std::slice::from_ref(claim))?
-                .is_none()
-        {
-            claim.symptoms.push(failure.symptom());
-            examples.push(failure);
-        }
+impl Search {
+    fn investigate(
+        &mut self,
+        tester: &mut Tester,
+        failure: &Failure,
+        others: &[Finding],
+        seen: Vec<Experiment>,
+        effort: Effort,
+    ) -> Result<Finding> {
+        let mut prober = Prober::new(tester, failure, others, self.limits);
+        prober.experiments = seen;
+        let suspect = Suspect::new(0, failure.clone());
+        let finding = investigate(&mut prober, &suspect, failure, effort)?;
+        let shown = prober.failing().flat_map(|it| it.failures.clone());
+        self.failures.extend(shown);
+        self.failures.append(&mut prober.met);
+        self.experiments.append(&mut prober.experiments);
+        Ok(finding)
     }
-    Ok(examples)
-}
 
-fn witness_candidates(
-    witness: &Failure,
-    region: &Region,
-    other_classes: &[Failure],
-    experiments: &[Experiment],
-    claim: &Claim,
-) -> Vec<Exhibit> {
-    // Each timeout costs every night its whole time, and each crash a restart.
-    if witness.kind == FailureKind::Timeout {
-        return Vec::new();
+    /// The simplest failure that none of the findings covers.
+    fn take_uncovered(&mut self, findings: &[Finding]) -> Option<Failure> {
+        self.failures
+            .retain(|failure| !findings.iter().any(|it| it.covers(failure)));
+        self.failures
+            .sort_by_cached_key(|it| std::cmp::Reverse(Complexity::of(&it.cases)));
+        self.failures.pop()
     }
-    let mut trials: Vec<_> = region
-        .alternatives
-        .iter()
-        .map(|alternative| &alternative.anchors[0])
-        .collect();
-    trials.extend(other_classes.iter().map(|failure| &failure.cases));
-    if witness.symptom().is_wrong_values() {
-        // Only exact data has an output to compare.
-        let is_useful = |experiment: &&Experiment| {
-            let case = experiment.case();
-            claim.trigger.covers(case)
-                && case.data.pattern == Pattern::Integers
-                && experiment.cases.len() == witness.cases.len()
+
+    /// A condition for `other`, if it is a rarer form of the finding's bug, whose first condition was
+    /// `own`. `docs/triage.md` has the table of what counts as one.
+    fn as_another_form(
+        &self,
+        other: &Finding,
+        finding: &Finding,
+        own: &Condition,
+        setting: &Setting,
+    ) -> Result<Option<Condition>> {
+        if !other.is_minimal || other.needs_history() != finding.needs_history() {
+            return Ok(None);
+        }
+        let others = &other.trigger.alternatives[0];
+        let experiments = self.experiments.iter().flat_map(|it| &it.failures);
+        let failures: Vec<_> = experiments
+            .filter(|it| other.covers(it) || finding.covers(it))
+            .collect();
+        let holds_for_all = |clause: &Clause| failures.iter().all(|it| clause.holds(it.case()));
+        let mut common = own.clone();
+        common.clauses.retain(holds_for_all);
+        let meets_trigger = common == *own;
+        let mut condition = others.clone();
+        condition
+            .clauses
+            .retain(|clause| !common.clauses.contains(clause));
+        condition.clauses.extend_from_slice(&common.clauses);
+        common.clauses.clone_from(&condition.clauses);
+        common.clauses.retain(holds_for_all);
+
+        let witness = finding.failure.case();
+        let share = |it| share_of_ordinary_cases(it, &setting.identity.supports, witness);
+        let is_rare = share(&common)? <= MAX_SHARE_OF_A_NICHE;
+        let is_alike = finding.forms.have_symptom(&other.failure.symptom)
+            || other.forms.have_symptom(&finding.failure.symptom);
+        if is_alike && share(&common)? <= MAX_GROWTH * share(own)? {
+            return Ok(Some(common));
+        }
+        let is_same_bug = if is_alike {
+            is_rare || others.covers(witness) || differ_in_one_clause(own, others)
+        } else {
+            is_rare && meets_trigger
         };
-        let failing: Vec<&Experiment> = learn::failures(experiments).filter(is_useful).collect();
-        trials.extend(
-            exhibits::varied(&failing, VARIED_WITNESSES)
-                .into_iter()
-                .map(|experiment| &experiment.cases),
-        );
+        Ok(is_same_bug.then_some(condition))
     }
-    exhibits::distinct(trials.into_iter())
 }

@@ -1,27 +1,26 @@
 //! A known finding: an accepted bug, with the evidence that tells it from others.
 
 use crate::case::Case;
-use crate::case::condition::Condition;
 use crate::format::native;
-use crate::oracle::{Failure, Symptom};
-use crate::target::{Absence, Identity};
-use crate::triage::{Claim, History, Trigger, is_valid_id, legacy};
+use crate::oracle::{Failure, Symptom, fingerprint};
+use crate::target::Identity;
+use crate::triage::{Finding, Forms, Trigger, is_valid_id};
 use serde::{Deserialize, Serialize};
 
-/// A case that was run when the bug was accepted.
+/// A witness or a guard.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Exhibit {
+pub struct StoredCase {
     #[serde(serialize_with = "native::serialize_briefly")]
     pub case: Case,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub preceded_by: Vec<Case>,
-    /// A witness's wrong output, where that was stable.
+    /// A witness's wrong values, where those were stable.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
 }
 
-impl Exhibit {
+impl StoredCase {
     pub fn new(cases: &[Case]) -> Self {
         let (case, earlier) = cases.split_last().expect("a trial has a case");
         Self {
@@ -36,30 +35,28 @@ impl Exhibit {
     }
 }
 
+/// What a reviewer reads comes first.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "super::file::StoredEntry")]
+#[serde(try_from = "super::convert::StoredEntry")]
 pub struct KnownFinding {
     pub id: String,
-    pub reason: String,
-    /// Absent in an entry from 0.1.0.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: String,
+    /// An entry without one is for any target.
     pub target: Option<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub symptoms: Vec<Symptom>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub condition: Option<Trigger>,
+    /// The target's, when the bug was accepted.
+    pub version: String,
+    pub reason: String,
+    /// The condition in words.
+    pub trigger: String,
+    pub condition: Trigger,
+    #[serde(flatten)]
+    pub forms: Forms,
     /// For a failure that never reproduced: it may come once in this many cases.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub at_most_one_in: Option<u64>,
-    /// What the target's build lacked when findings were last accepted.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub absent: Vec<Condition>,
     /// Cases that failed. The first is the shrunk one.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub witnesses: Vec<Exhibit>,
+    pub witnesses: Vec<StoredCase>,
     /// Cases that passed.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub guards: Vec<Exhibit>,
+    pub guards: Vec<StoredCase>,
 }
 
 /// A target's name without the directory that one machine has it in.
@@ -67,85 +64,75 @@ pub fn target_name(identity: &Identity) -> &str {
     identity.name.rsplit('/').next().unwrap_or_default()
 }
 
-/// What the target lacks now, and had when its findings were accepted.
-pub fn gone<'a>(identity: &'a Identity, known: &[KnownFinding]) -> Vec<&'a Absence> {
-    let entries: Vec<&KnownFinding> = known
-        .iter()
-        .filter(|entry| entry.applies_to(identity) && !entry.is_from_first_release())
-        .collect();
-    let was_absent = |case: &Case| {
-        let mut conditions = entries.iter().flat_map(|entry| &entry.absent);
-        entries.is_empty() || conditions.any(|condition| condition.holds(case))
-    };
-    let absent = identity.absent.iter();
-    absent
-        .filter(|absence| !absence.examples.iter().all(was_absent))
-        .collect()
-}
-
 impl KnownFinding {
     pub(super) fn validate(&self) -> Result<(), &'static str> {
+        let has_condition = !self.condition.alternatives.is_empty();
+        let symptoms = &self.forms.symptoms;
         if self.reason.trim().is_empty() {
             return Err("has no reason");
         }
-        if self.condition.is_some() && (self.symptoms.is_empty() || self.witnesses.is_empty()) {
+        if has_condition && (symptoms.is_empty() || self.witnesses.is_empty()) {
             return Err("has a condition, so it needs symptoms and witnesses too");
         }
-        if self.condition.is_some() && !is_valid_id(&self.id) {
+        if has_condition && !is_valid_id(&self.id) {
             return Err("needs a hexadecimal id");
         }
         match self.at_most_one_in {
-            None if self.target.is_some() && self.condition.is_none() => {
+            None if self.target.is_some() && !has_condition => {
                 Err("needs a condition, or at_most_one_in")
             }
-            None => Ok(()),
             Some(0) => Err("has at_most_one_in below 1"),
-            Some(_) if self.condition.is_some() || self.target.is_none() => {
+            Some(_) if has_condition || self.target.is_none() => {
                 Err("has at_most_one_in, which goes with a target and no condition")
             }
-            Some(_)
-                if self.symptoms.is_empty() || !self.symptoms.iter().all(Symptom::is_specific) =>
-            {
-                Err(
-                    "has at_most_one_in, which needs a symptom that names a check, a function or an error",
-                )
-            }
-            Some(_) => Ok(()),
+            Some(_) if symptoms.is_empty() || !symptoms.iter().all(Symptom::is_specific) => Err(
+                "has at_most_one_in, which needs a symptom that names a check, a function or an error",
+            ),
+            _ => Ok(()),
         }
-    }
-
-    pub fn is_from_first_release(&self) -> bool {
-        self.target.is_none()
-    }
-
-    /// Whether all that it goes by is the id that 0.1.0 gave a finding.
-    pub fn has_only_an_id(&self) -> bool {
-        self.is_from_first_release() && self.condition.is_none()
     }
 
     pub fn applies_to(&self, identity: &Identity) -> bool {
-        self.target
-            .as_deref()
-            .is_none_or(|target| target == target_name(identity))
+        let target = self.target.as_deref();
+        target.is_none_or(|target| target == target_name(identity))
     }
 
-    /// Whether the failure has one of its symptoms, as far as the entry's age lets that be told.
-    pub fn has_symptom_of(&self, failure: &Failure) -> bool {
-        if self.is_from_first_release() {
-            // 0.1.0 had no guard pages, and saw only what became of such an access.
-            return failure.is_stray_access()
-                || self.symptoms.contains(&legacy::symptom(&failure.symptom()));
-        }
-        self.symptoms.contains(&failure.symptom())
+    /// Whether a witness fails as it did. What the entry did not record may be anything, and a
+    /// place may have moved within its file, as it does with every build.
+    pub(super) fn recognises(&self, failure: &Failure) -> bool {
+        let Forms {
+            symptoms,
+            outputs,
+            variants,
+            places,
+        } = &self.forms;
+        let unmoved = |place: &String| place.split("+0x").next().map(str::to_owned);
+        let has_place = |place: &String| places.iter().any(|own| unmoved(own) == unmoved(place));
+        symptoms
+            .iter()
+            .any(|own| fingerprint::resembles(own, &failure.symptom))
+            && (outputs.is_empty() || failure.output.is_none_or(|it| outputs.contains(&it)))
+            && (variants.is_empty() || failure.variant.iter().all(|it| variants.contains(it)))
+            && (places.is_empty() || failure.place().is_none_or(has_place))
     }
 
-    /// What it would cover, if its evidence still holds.
-    pub fn claim(&self) -> Option<Claim> {
-        Some(Claim {
-            id: self.id.clone(),
-            symptoms: self.symptoms.clone(),
-            trigger: self.condition.clone()?,
-            history: History::of(&self.witnesses.first()?.cases()),
+    /// Whether it allows a finding that never reproduced, and came `count` times in `cases` cases.
+    pub fn allows(&self, finding: &Finding, count: u64, cases: u64) -> bool {
+        self.at_most_one_in.is_some_and(|one_in| {
+            finding.is_examined()
+                && !finding.is_reproduced()
+                && self.recognises(&finding.failure)
+                && count <= cases.div_ceil(one_in)
         })
+    }
+
+    pub fn has_in_condition(&self, finding: &Finding) -> bool {
+        self.recognises(&finding.failure) && self.condition.covers(finding.failure.case())
+    }
+
+    /// Whether the two differ only in what is written for people.
+    pub fn has_evidence_of(&self, other: &Self) -> bool {
+        (&self.id, &self.condition, &self.forms) == (&other.id, &other.condition, &other.forms)
+            && (&self.witnesses, &self.guards) == (&other.witnesses, &other.guards)
     }
 }

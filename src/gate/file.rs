@@ -1,128 +1,148 @@
-//! The file of known findings, in each of its versions.
+//! The file of known findings.
 
-use super::{Exhibit, KnownFinding};
-use crate::base::error::{Error, Result};
+use super::convert::StoredEntry;
+use super::{KnownFinding, target_name};
+use crate::base::error::{Error, Result, reject};
 use crate::base::text;
-use crate::case::Case;
-use crate::case::condition::Condition;
-use crate::oracle::{FailureKind, Symptom};
-use crate::triage::Trigger;
-use serde::Deserialize;
+use crate::target::{Identity, Tested};
+use crate::triage::free_id;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::Path;
 
-const KNOWN_VERSION: u32 = 2;
+const KNOWN_VERSION: u32 = 3;
 
-/// An entry of either version.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct StoredEntry {
-    id: String,
-    reason: String,
-    target: Option<String>,
-    #[serde(default)]
-    symptoms: Vec<Symptom>,
-    #[serde(alias = "trigger")]
-    condition: Option<Trigger>,
-    at_most_one_in: Option<u64>,
-    #[serde(default)]
-    absent: Vec<Condition>,
-    #[serde(default)]
-    witnesses: Vec<Exhibit>,
-    #[serde(default)]
-    guards: Vec<Exhibit>,
-    // Version 1 had one symptom and one case.
-    kind: Option<FailureKind>,
-    #[serde(default)]
-    signature: String,
-    case: Option<Case>,
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "StoredFile")]
+pub struct Known {
+    pub findings: Vec<KnownFinding>,
+    /// By the target's name.
+    pub tested: BTreeMap<String, Tested>,
 }
 
-impl TryFrom<StoredEntry> for KnownFinding {
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredFile {
+    #[serde(rename = "version")]
+    _version: Option<u32>,
+    findings: Vec<StoredEntry>,
+    #[serde(default)]
+    tested: BTreeMap<String, Tested>,
+}
+
+impl TryFrom<StoredFile> for Known {
     type Error = String;
 
-    fn try_from(stored: StoredEntry) -> std::result::Result<Self, String> {
-        let mut entry = Self {
-            id: stored.id,
-            reason: stored.reason,
-            target: stored.target,
-            symptoms: stored.symptoms,
-            condition: stored.condition,
-            at_most_one_in: stored.at_most_one_in,
-            absent: stored.absent,
-            witnesses: stored.witnesses,
-            guards: stored.guards,
+    fn try_from(file: StoredFile) -> std::result::Result<Self, String> {
+        let mut known = Self {
+            findings: Vec::new(),
+            tested: file.tested,
         };
-        entry.symptoms.extend(stored.kind.map(|kind| Symptom {
-            kind,
-            fingerprint: stored.signature,
-        }));
-        entry
-            .witnesses
-            .extend(stored.case.map(|case| Exhibit::new(&[case])));
-        // Version 1 required no more than the id.
-        if entry.is_from_first_release()
-            && (entry.witnesses.is_empty() || entry.symptoms.is_empty())
-        {
-            entry.condition = None;
+        for stored in file.findings {
+            if let Some(target) = stored.target.clone().filter(|_| stored.is_from_version_2()) {
+                let tested = known.tested.entry(target).or_default();
+                tested.absent.get_or_insert_with(|| stored.absent.clone());
+            }
+            known.add(stored.try_into()?);
         }
-        match entry.validate() {
-            Ok(()) => Ok(entry),
-            Err(problem) => Err(format!(
-                "the finding {} {problem}",
-                text::excerpt(&entry.id, 40)
-            )),
-        }
+        Ok(known)
     }
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct KnownFile {
-    #[serde(rename = "version")]
-    _version: u32,
-    findings: Vec<KnownFinding>,
+impl Known {
+    pub fn read(path: &Path) -> Result<Self> {
+        let document = text::read_document(path)?;
+        if document.trim().is_empty() {
+            return Ok(Self::default());
+        }
+        text::parse_versioned(&document, KNOWN_VERSION).map_err(|cause| Error::reading(path, cause))
+    }
+
+    /// Merging two branches' files can repeat an id, and reports tell entries apart by it.
+    pub fn add(&mut self, mut entry: KnownFinding) -> &KnownFinding {
+        entry.id = free_id(&entry.id, |id| self.findings.iter().any(|it| it.id == id));
+        self.findings.push(entry);
+        &self.findings[self.findings.len() - 1]
+    }
+
+    /// What a run on this target has to test.
+    pub fn tested_on(&self, identity: &Identity) -> Tested {
+        let record = self.tested.get(target_name(identity));
+        record.cloned().unwrap_or_default()
+    }
+
+    /// A file for another target would hold the run to nothing.
+    pub fn check_target(&self, identity: &Identity) -> Result<()> {
+        let of_entries = self.findings.iter().filter_map(|it| it.target.as_ref());
+        let mut targets: Vec<&String> = of_entries.chain(self.tested.keys()).collect();
+        targets.sort();
+        targets.dedup();
+        let name = target_name(identity);
+        if !targets.is_empty() && targets.iter().all(|target| *target != name) {
+            reject!(
+                "the known findings are for {}, and the target is {name}; give each target its own file, or `accept` a run without --known into this one",
+                text::list(&targets)
+            );
+        }
+        Ok(())
+    }
+
+    /// One key, alternative, witness or guard to a line, so that the file diffs well.
+    pub fn render(&self) -> String {
+        let entries = self.findings.iter().map(|entry| object(&json!(entry)));
+        let records = self.tested.iter();
+        let records = records.map(|(name, it)| format!("{}: {}", json!(name), object(&json!(it))));
+        format!(
+            "{{\"version\": {KNOWN_VERSION}, \"findings\": [\n{}\n], \"tested\": {{\n{}\n}}}}\n",
+            entries.collect::<Vec<_>>().join(",\n"),
+            records.collect::<Vec<_>>().join(",\n"),
+        )
+    }
+
+    /// Changes the file, which is created if need be. Changes that come at once take turns, and
+    /// the file keeps its mode and any link to it.
+    pub fn update<T>(path: &Path, change: impl FnOnce(&mut Self) -> T) -> Result<T> {
+        let cannot_write = |cause| Error::writing(path, cause);
+        let create = File::options().create(true).append(true).open(path);
+        let path = create.and_then(|_| path.canonicalize());
+        let path = path.map_err(cannot_write)?;
+        let directory = path.parent().expect("a file is in a directory");
+        // The file itself is replaced, and a lock on it would go with it.
+        let lock = File::open(directory).map_err(cannot_write)?;
+        // Some cluster file systems have no locks.
+        _ = lock.lock();
+        let mut known = Self::read(&path)?;
+        let result = change(&mut known);
+        let write = || -> io::Result<()> {
+            let mut draft = tempfile::NamedTempFile::new_in(directory)?;
+            draft.write_all(known.render().as_bytes())?;
+            fs::set_permissions(&draft, path.metadata()?.permissions())?;
+            draft.persist(&path)?;
+            Ok(())
+        };
+        write().map_err(cannot_write)?;
+        // Closing is not enough while a child that is being started holds a copy of the descriptor.
+        _ = lock.unlock();
+        Ok(result)
+    }
 }
 
-pub fn read(path: &Path) -> Result<Vec<KnownFinding>> {
-    let document = text::read_document(path)?;
-    if document.trim().is_empty() {
-        return Ok(Vec::new());
-    }
-    let file: KnownFile = text::parse_versioned(&document, KNOWN_VERSION)
-        .map_err(|cause| Error::reading(path, cause))?;
-    let mut entries = file.findings;
-    // Merging two branches' files can repeat an id, and the gate tells entries apart by it.
-    for index in 0..entries.len() {
-        if entries[index].condition.is_some() {
-            let is_taken = |id: &str| entries[..index].iter().any(|earlier| earlier.id == id);
-            entries[index].id = crate::triage::free_id(&entries[index].id, is_taken);
+fn object(value: &Value) -> String {
+    let mut lines = Vec::new();
+    for (key, value) in value.as_object().into_iter().flatten() {
+        let items = value.as_array().map_or(&[][..], Vec::as_slice);
+        if items.iter().any(|item| !item.is_string()) {
+            let items: Vec<String> = items.iter().map(Value::to_string).collect();
+            lines.push(format!(
+                "  \"{key}\": [\n    {}\n  ]",
+                items.join(",\n    ")
+            ));
+        } else if !value.is_null() && value != "" {
+            lines.push(format!("  \"{key}\": {value}"));
         }
     }
-    Ok(entries)
-}
-
-/// One key, alternative, witness or guard to a line, so that the file diffs well.
-pub fn render(entries: &[KnownFinding]) -> String {
-    let field = |(key, value): (&String, &Value)| match value {
-        Value::Array(items) => {
-            let lines: Vec<String> = items.iter().map(|item| format!("      {item}")).collect();
-            format!("    \"{key}\": [\n{}\n    ]", lines.join(",\n"))
-        }
-        _ => format!("    \"{key}\": {value}"),
-    };
-    let object = |entry: &KnownFinding| {
-        let fields: Vec<String> = json!(entry)
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(field)
-            .collect();
-        format!("  {{\n{}\n  }}", fields.join(",\n"))
-    };
-    let objects: Vec<String> = entries.iter().map(object).collect();
-    format!(
-        "{{\"version\": {KNOWN_VERSION}, \"findings\": [\n{}\n]}}\n",
-        objects.join(",\n")
-    )
+    format!("{{\n{}\n}}", lines.join(",\n"))
 }

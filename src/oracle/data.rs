@@ -4,7 +4,7 @@ use super::form::{Form, Unknown};
 use super::recipe::{Base, Recipe};
 use super::scales::Scales;
 use super::simd::vectorised;
-use super::{quantized, stages, values};
+use super::{extras, quantized, stages, values};
 use crate::base::hash::mix;
 use crate::case::{
     Case, Dtype, Input, Inputs, MAX_INTEGER, Magnitude, Op, Output, Pass, Sign, Supports, Tensor,
@@ -13,11 +13,14 @@ use crate::case::{
 use crate::sample::random::{ChaCha, Draw, Stream, chacha};
 use rand::Rng;
 
+#[derive(Clone)]
 pub struct Operands {
     pub inputs: Inputs,
     pub recipe: Recipe,
     pub scales: Scales,
     pub special: Option<Special>,
+    /// The case at the size that runs first, if the target hands that run over.
+    pub first_run: Option<Case>,
 }
 
 /// The element that was replaced by NaN or an infinity.
@@ -34,10 +37,16 @@ impl Operands {
         let mut rng = chacha(seed, Stream::Data);
         let mut values_rng = chacha(seed, Stream::Values);
         let outputs = case.outputs();
-        let forms: Vec<Form> = outputs
-            .iter()
-            .map(|&output| Form::of(case, output))
-            .collect();
+        let first_run = extras::first_run(case, promises);
+        // Both runs share their weights, so the data must suit the longer sums.
+        let form = |&output| {
+            let form = Form::of(case, output);
+            let first = first_run.as_ref().map(|first| Form::of(first, output));
+            first
+                .filter(|first| first.terms() > form.terms())
+                .unwrap_or(form)
+        };
+        let forms: Vec<Form> = outputs.iter().map(form).collect();
         let recipe = Recipe::new(case, promises, &forms);
 
         let mut inputs = draw_inputs(case, promises, &recipe, &mut rng, &mut values_rng);
@@ -73,12 +82,16 @@ impl Operands {
                 &mut inputs,
             );
         }
+        if let Some(first) = &first_run {
+            extras::add_first_operands(first, &mut inputs);
+        }
         let special = plant_special(case, &mut inputs, &mut rng);
         Self {
             inputs,
             recipe,
             scales,
             special,
+            first_run,
         }
     }
 }
@@ -219,8 +232,10 @@ fn fill_full_range(
         values.fill_with(|| float_from_word(rng.word(), precision));
     } else if case.is_unsigned(input) {
         values.fill_with(|| f32::from(rng.word() as u8));
-    } else if input == Input::W && promises.saturates_pairs {
+    } else if input == Input::W && promises.saturates_pairs.holds(case) {
         values.fill_with(|| f32::from(rng.word() as i8 / 2));
+    } else if input == Input::W && promises.symmetric_weights {
+        values.fill_with(|| f32::from((rng.word() as i8).max(-i8::MAX)));
     } else {
         values.fill_with(|| f32::from(rng.word() as i8));
     }

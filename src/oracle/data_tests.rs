@@ -45,10 +45,13 @@ fn with_data(keys: &str, data: &str) -> Case {
     case(&format!(r#"{{{layer},{keys}"data":{{{data}}}}}"#))
 }
 
-fn class_of(test: &Test, data: Vec<f32>) -> Option<(Box<Mismatch>, WrongValues)> {
+fn class_of(test: &Test, data: Vec<f32>) -> Option<(Mismatch, WrongValues)> {
     let shape = test.case.result_shape();
     match test.judge(&Tensor { shape, data }) {
-        Judgement::WrongValues(mismatch, class) => Some((mismatch, class)),
+        Judgement::WrongValues(mut outputs) => {
+            let (_, mismatch, class) = outputs.remove(0);
+            Some((mismatch, class))
+        }
         Judgement::Right { .. } | Judgement::WrongShape => None,
     }
 }

@@ -4,7 +4,7 @@ use super::blocked::contract;
 use super::data::{Operands, Special, smallest_normal};
 use super::form::{Form, Knowns};
 use super::quantized;
-use super::recipe::{Check, INTEGER_TOLERANCE};
+use super::recipe::{Check, INTEGER_TOLERANCE, has_terms_of_one_sign};
 use super::scales::Units;
 use super::stages::{self, Carry};
 use crate::case::{Case, Dtype, Input, Inputs, Output, Repeats};
@@ -14,14 +14,19 @@ use std::ops::Range;
 pub(super) const TRANSFORM_ROUNDINGS: f64 = 256.0;
 /// A little over the smallest normal `f16`. Hardware may flush anything less.
 const FLUSHED: f64 = 6.2e-5;
+/// The most that a long `f32` sum of mixed signs is off by, as a share of a typical one. That is 64
+/// standard deviations of the longest, and one of a sum of TF32 operands.
+const MAX_RANDOM_ERROR: f64 = 1.0 / 4096.0;
 /// A typical product among many, as a share of the largest.
 const TYPICAL_PRODUCT: f64 = 0.7;
 
+#[derive(Clone)]
 pub enum Tolerance {
     Uniform(f32),
     Each(Vec<f32>),
 }
 
+#[derive(Clone)]
 pub struct Expected {
     /// NaN stands for any NaN or infinity.
     pub want: Vec<f32>,
@@ -117,7 +122,10 @@ impl Expected {
 
 impl Reference<'_> {
     fn of_finite(&self, inputs: &Inputs, operands: &Operands) -> Expected {
-        let units = operands.scales.units(self.case, self.output);
+        let units = match self.case.own_weights {
+            Some(_) => Units::of_filters(self.case, &inputs.w.data),
+            None => operands.scales.units(self.case, self.output),
+        };
         let (want, tolerance) = match operands.recipe.check {
             Check::Exact(share) => (
                 self.exact(inputs),
@@ -214,10 +222,12 @@ impl Reference<'_> {
             Dtype::F16 => FLUSHED,
             _ => f64::from(f32::MIN_POSITIVE),
         };
+        let ceiling = self.ceiling(operands);
         let tolerance = |index: usize| {
-            let rounding = per_sum * sums[index] + per_stored * stored[index];
+            let unit = f64::from(units.at(index)) * gains[index];
+            let of_sum = (floor * unit + per_sum * sums[index]).min(ceiling * unit);
             let flushing = flushed + flushable.get(index).unwrap_or(&0.0);
-            ((floor * f64::from(units.at(index)) + flushing) * gains[index] + rounding) as f32
+            (of_sum + flushing * gains[index] + per_stored * stored[index]) as f32
         };
         (
             want.into_iter().map(|value| value as f32).collect(),
@@ -265,6 +275,18 @@ impl Reference<'_> {
         };
         TRANSFORM_ROUNDINGS * roundoff * largest
             + recipe.rounding.transform * TYPICAL_PRODUCT * product * errors
+    }
+
+    /// The worst case grows so fast that it would hide narrow operands in a long sum. Before scaling.
+    fn ceiling(&self, operands: &Operands) -> f64 {
+        let (case, recipe) = (self.case, &operands.recipe);
+        let is_all_f32 = case.dtype == Dtype::F32 && recipe.rounding.bits == Dtype::F32.precision();
+        let is_random = case.own_weights.is_none() && !has_terms_of_one_sign(case, self.output);
+        if !is_all_f32 || !is_random || recipe.rounding.transform > 0.0 {
+            return f64::INFINITY;
+        }
+        let gain = f64::from(1 << case.bits_added_before());
+        MAX_RANDOM_ERROR * gain * recipe.typical_tile_sum(&self.form)
     }
 
     /// The sums, with `map` applied to every operand first.

@@ -3,22 +3,22 @@
 use super::crash_log::CrashLog;
 use super::expect::{Evidence, Expectations};
 use super::{
-    Call, Ending, Failure, FailureKind, Judgement, Observation, Reply, Returned, Test, Verdict,
-    symptom,
+    Call, Ending, Failure, Judgement, Observation, Reply, Returned, Symptom, Test, Verdict,
+    fingerprint,
 };
 use crate::base::ended::Ended;
 use crate::base::text;
-use crate::case::{Case, Dtype};
+use crate::case::{Case, Dtype, Extra};
 use std::path::PathBuf;
 
 /// The status with which a binary says that a case does not fit.
 const SKIPPED: i32 = 77;
 /// The most characters kept of why a case was not tested.
 const MAX_REASON: usize = 200;
-/// The fingerprint of a result in another type than was asked for.
-pub const WRONG_TYPE: &str = "wrong type";
 /// Begins the reason why a case was not tested, if the fault is ours.
 pub const ADAPTER_FAULT: &str = "convfuzz's own adapter failed";
+/// Begins the message of a failure in which only inputs were written to.
+pub const MODIFIED_INPUT: &str = "it modified its input";
 
 #[derive(Default)]
 pub struct Oracle {
@@ -36,37 +36,40 @@ impl Oracle {
         first_time: Option<&Observation>,
     ) -> Verdict {
         let mut verdict = judge_ending(call, seen);
-        if matches!(verdict, Verdict::Pass { .. }) {
-            let changed = first_time.and_then(|first| change_between(first, seen, &call.cases[0]));
-            if let Some(failure) = changed.or_else(|| self.broken_rule(call, seen)) {
-                verdict = failure.into();
+        let changed = first_time.and_then(|first| change_between(first, seen, &call.cases[0]));
+        // A second result that is wrong has changed too, and that is no further fault.
+        if let Some(failure) = changed.filter(|_| verdict.is_pass()) {
+            verdict = failure.into();
+        }
+        // A wrong result that was accepted must not excuse its log.
+        if verdict.is_pass() || seen.result().is_some() {
+            for failure in self.broken_rules(call, seen) {
+                verdict = verdict.and(failure.into());
             }
         }
-        if let Verdict::Failed(failure) = &mut verdict {
+        for failure in verdict.failures_mut() {
             failure.cases.clone_from(&call.cases);
             failure.machine_trouble.clone_from(&seen.machine_trouble);
             failure.kernels.clone_from(&seen.kernels);
-            failure.guarded_side = if failure.is_stray_access() {
-                seen.guarded_side
-            } else {
-                None
-            };
+            failure.guarded_side = seen.guarded_side.filter(|_| failure.is_stray_access());
         }
         verdict
     }
 
-    fn broken_rule(&self, call: &Call, seen: &Observation) -> Option<Failure> {
+    fn broken_rules(&self, call: &Call, seen: &Observation) -> Vec<Failure> {
         let evidence = Evidence {
             log: &seen.log,
             is_log_cut: seen.is_log_cut,
             artifacts: &self.artifacts,
         };
-        let violation = call
-            .cases
-            .iter()
-            .find_map(|case| self.expectations.violation(case, &evidence))?;
-        let failure = Failure::new(FailureKind::Expectation, &violation.message, &call.cases[0]);
-        Some(failure.with_fingerprint(&violation.rule))
+        let mut failures = Vec::new();
+        for case in &call.cases {
+            for violation in self.expectations.violations(case, &evidence) {
+                let symptom = Symptom::BrokenRule(violation.rule);
+                failures.push(Failure::new(symptom, &violation.message, case));
+            }
+        }
+        failures
     }
 }
 
@@ -74,30 +77,32 @@ fn judge_ending(call: &Call, seen: &Observation) -> Verdict {
     let case = &call.cases[0];
     match &seen.ending {
         Ending::Returned(reply) => judge_result(call.test(), reply),
+        Ending::Compared(compared, result) => compared.verdict(call.test(), result),
         Ending::Checked { status: 0 } => Verdict::Pass { weak: false },
         Ending::Checked { status: SKIPPED } => {
             Verdict::Unsupported(format!("the binary exited with status {SKIPPED}"))
         }
         Ending::Checked { status } => failed_self_check(*status, &seen.log, case).into(),
         Ending::Declined(reason) => Verdict::Unsupported(text::excerpt(reason, MAX_REASON)),
-        Ending::Raised(message) => Failure::new(FailureKind::Error, message, case).into(),
+        Ending::Raised(message) => {
+            Failure::new(fingerprint::of_error(message), message, case).into()
+        }
         Ending::AdapterFailed(message) => Verdict::Unsupported(format!(
             "{ADAPTER_FAULT}: {}",
             text::excerpt(message, MAX_REASON)
         )),
         Ending::Outgrew(bytes) => {
             let message = format!("it was stopped at over {} MiB of memory", bytes >> 20);
-            let failure = Failure::new(FailureKind::Crash, &message, case);
-            failure.with_fingerprint("out of memory").into()
+            Failure::new(Symptom::OutOfMemory, &message, case).into()
         }
         Ending::Died { process, how } => crash(process, *how, &seen.log, case).into(),
         Ending::TimedOut { process, limit } => {
             let message = format!("{process} did not answer in {limit:?}");
-            Failure::new(FailureKind::Timeout, &message, case).into()
+            Failure::new(Symptom::Timeout, &message, case).into()
         }
         Ending::Garbled(problem) => {
-            let failure = Failure::new(FailureKind::Crash, &format!("the worker {problem}"), case);
-            failure.with_fingerprint("broke the protocol").into()
+            let message = format!("the worker {problem}");
+            Failure::new(Symptom::BrokeProtocol, &message, case).into()
         }
     }
 }
@@ -111,67 +116,119 @@ fn type_name(dtype: &str) -> &str {
     }
 }
 
-/// The first output whose shape or type is wrong.
-fn misdescribed(case: &Case, returned: &[Returned]) -> Option<Failure> {
+/// A failure for each output whose shape or type is wrong.
+fn misdescribed(case: &Case, returned: &[Returned]) -> Vec<Failure> {
+    let mut failures = Vec::new();
     for &output in case.outputs() {
         let name = output.name();
         let Some(seen) = returned.iter().find(|seen| seen.name == name) else {
             continue;
         };
+        let mut fail = |symptom, message: String| {
+            failures.push(Failure {
+                output: Some(output),
+                ..Failure::new(symptom, &message, case)
+            });
+        };
         let wanted = case.output_shape(output);
         if case.outputs().len() > 1 && seen.shape != wanted {
             let message = format!("wanted shape {wanted:?} for {name}, got {:?}", seen.shape);
-            return Some(Failure::new(FailureKind::WrongShape, &message, case));
+            fail(Symptom::WrongShape, message);
         }
         let wanted = case.result_type();
         if let Some(dtype) = seen.dtype.as_deref().map(type_name)
             && dtype != wanted
         {
             let message = format!("wanted type {wanted} for {name}, got {dtype}");
-            let failure = Failure::new(FailureKind::WrongResult, &message, case);
-            return Some(failure.with_fingerprint(WRONG_TYPE));
+            fail(Symptom::WrongType, message);
         }
     }
-    None
+    failures
+}
+
+fn wrong_shape(case: &Case, reply: &Reply) -> Failure {
+    let result = &reply.result;
+    let wanted = case.result_shape();
+    let message = if result.shape == wanted {
+        let count: usize = wanted.iter().product();
+        let got = match reply.unfitting_bytes {
+            Some(bytes) => text::count(bytes, "byte"),
+            None => result.data.len().to_string(),
+        };
+        format!("wanted {count} values for shape {wanted:?}, got {got}")
+    } else {
+        format!("wanted shape {wanted:?}, got {:?}", result.shape)
+    };
+    Failure::new(Symptom::WrongShape, &message, case)
 }
 
 pub fn judge_result(test: &Test, reply: &Reply) -> Verdict {
-    let case = &test.case;
-    let Reply {
-        result,
-        outputs,
-        damaged,
-        unfitting_bytes,
-    } = reply;
-    if !damaged.is_empty() {
-        let message = format!("it wrote outside its result, to {}", text::list(damaged));
-        let failure = Failure::new(FailureKind::WrongResult, &message, case);
-        return failure.with_fingerprint("wrote outside its result").into();
+    let mut verdict = judge_outputs(test, reply);
+    // Other calls on operands that this one has changed have no right answer.
+    if !reply.damaged.is_empty() {
+        return verdict;
     }
-    if let Some(failure) = misdescribed(case, outputs) {
-        return failure.into();
-    }
-    match test.judge(result) {
-        Judgement::Right { weak } => Verdict::Pass { weak },
-        Judgement::WrongShape => {
-            let wanted = case.result_shape();
-            let message = if result.shape == wanted {
-                let count: usize = wanted.iter().product();
-                let got = unfitting_bytes.map_or(result.data.len().to_string(), |bytes| {
-                    text::count(bytes, "byte")
-                });
-                format!("wanted {count} values for shape {wanted:?}, got {got}")
-            } else {
-                format!("wanted shape {wanted:?}, got {:?}", result.shape)
+    for (extra, reply) in &reply.extras {
+        let failed = failed_extra(test, *extra, reply).map_or(Vec::new(), Verdict::into_failures);
+        for failure in failed {
+            // A bug in the convolution spoils each of its runs alike, which is one failure.
+            let is_alike = |it: &Failure| {
+                it.output == failure.output
+                    && (it.symptom.includes(&failure.symptom)
+                        || failure.symptom.includes(&it.symptom))
             };
-            Failure::new(FailureKind::WrongShape, &message, case).into()
-        }
-        Judgement::WrongValues(mismatch, class) => {
-            let mut failure = Failure::new(FailureKind::WrongResult, &mismatch.to_string(), case);
-            failure.mismatch = Some(*mismatch);
-            failure.with_fingerprint(class.name()).into()
+            if !verdict.failures().iter().any(is_alike) {
+                verdict = verdict.and(failure.into());
+            }
         }
     }
+    verdict
+}
+
+fn failed_extra(test: &Test, extra: Extra, reply: &Reply) -> Option<Verdict> {
+    let mut verdict = judge_outputs(&test.of_extra(extra)?, reply);
+    for failure in verdict.failures_mut() {
+        failure.message = format!("{}: {}", extra.phrase(), failure.message);
+        if let Some(mismatch) = &mut failure.mismatch {
+            mismatch.name = Some(extra.name().into());
+        }
+    }
+    (!verdict.is_pass()).then_some(verdict)
+}
+
+fn judge_outputs(test: &Test, reply: &Reply) -> Verdict {
+    let case = &test.case;
+    let mut failures = misdescribed(case, &reply.outputs);
+    if !reply.damaged.is_empty() {
+        let damaged = text::list(&reply.damaged);
+        let is_input = |name: &String| test.inputs().named().any(|(input, _)| input == name);
+        let message = if reply.damaged.iter().all(is_input) {
+            format!("{MODIFIED_INPUT} {damaged}")
+        } else {
+            format!("it wrote outside its result, to {damaged}")
+        };
+        failures.push(Failure::new(Symptom::WroteOutsideResult, &message, case));
+    }
+    // One output of the wrong shape moves the values of those after it.
+    if failures.iter().any(|it| it.symptom == Symptom::WrongShape) {
+        return Verdict::Failed(failures);
+    }
+    match test.judge(&reply.result) {
+        Judgement::Right { weak } if failures.is_empty() => return Verdict::Pass { weak },
+        Judgement::Right { .. } => {}
+        Judgement::WrongShape => failures.push(wrong_shape(case, reply)),
+        Judgement::WrongValues(outputs) => {
+            for (output, mismatch, class) in outputs {
+                let message = mismatch.to_string();
+                failures.push(Failure {
+                    output: Some(output),
+                    mismatch: Some(mismatch),
+                    ..Failure::new(Symptom::WrongValues(class), &message, case)
+                });
+            }
+        }
+    }
+    Verdict::Failed(failures)
 }
 
 fn change_between(first: &Observation, second: &Observation, case: &Case) -> Option<Failure> {
@@ -189,7 +246,7 @@ fn change_between(first: &Observation, second: &Observation, case: &Case) -> Opt
         "two runs of the same call differ in {changed} of {}",
         text::count(second.len(), "element")
     );
-    Some(Failure::new(FailureKind::Nondeterministic, &message, case))
+    Some(Failure::new(Symptom::Nondeterministic, &message, case))
 }
 
 fn crash(process: &str, how: Ended, log: &str, case: &Case) -> Failure {
@@ -201,27 +258,21 @@ fn crash(process: &str, how: Ended, log: &str, case: &Case) -> Failure {
     if let Some(access) = access {
         let message = format!("guard pages caught {access}");
         return Failure {
-            fingerprint: symptom::STRAY_ACCESS.into(),
             stack,
-            ..Failure::new(FailureKind::Crash, &message, case)
+            ..Failure::new(Symptom::StrayAccess, &message, case)
         };
     }
     // A stack trace may follow the check that failed.
-    let cause = symptom::failed_check(log).map_or(log, |(line, _)| line);
+    let cause = fingerprint::failed_check(log).map_or(log, |(line, _)| line);
     let message = format!(
         "{process} {}: {}",
         how.describe(),
         text::last_lines(cause, 1)
     );
-    let failure = Failure::new(
-        FailureKind::Crash,
-        message.trim_end_matches([':', ' ']),
-        case,
-    );
+    let message = message.trim_end_matches([':', ' ']);
     Failure {
-        fingerprint: symptom::of_crash(how, log),
         stack,
-        ..failure
+        ..Failure::new(fingerprint::of_crash(how, log), message, case)
     }
 }
 
@@ -233,22 +284,19 @@ fn failed_self_check(status: i32, log: &str, case: &Case) -> Failure {
         line.map(text::printable)
     };
     if let Some(line) = line_with("validation failed") {
-        return Failure::new(FailureKind::WrongResult, &line, case);
+        return Failure::new(Symptom::FailedOwnCheck(String::new()), &line, case);
     }
     if let Some(line) = line_with("determinism check failed") {
-        return Failure::new(FailureKind::Nondeterministic, &line, case);
+        return Failure::new(Symptom::Nondeterministic, &line, case);
     }
-    let error = |said: &str| {
-        let message = format!("the binary exited with status {status}: {said}");
-        Failure::new(
-            FailureKind::Error,
-            message.trim_end_matches([':', ' ']),
-            case,
-        )
-    };
-    match line_with("error").or_else(|| line_with("what():")) {
-        Some(cause) => error(&cause),
+    let cause = line_with("error").or_else(|| line_with("what():"));
+    let said = cause.clone().unwrap_or_else(|| text::last_lines(log, 1));
+    let message = format!("the binary exited with status {status}: {said}");
+    let message = message.trim_end_matches([':', ' ']);
+    let symptom = match cause {
+        Some(_) => fingerprint::of_error(message),
         // Other output may echo the case, which would give each failure a fingerprint of its own.
-        None => error(&text::last_lines(log, 1)).with_fingerprint(&format!("status {status}")),
-    }
+        None => Symptom::Error(format!("status {status}")),
+    };
+    Failure::new(symptom, message, case)
 }

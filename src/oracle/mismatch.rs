@@ -1,5 +1,6 @@
 //! How many elements of a result are wrong, and where they lie.
 
+use super::allowance::Allowance;
 use super::recipe::{Check, Recipe};
 use super::{Expected, WrongValues, precision};
 use crate::base::hash::mix;
@@ -34,6 +35,9 @@ pub struct Mismatch {
     /// Set if every error is smaller than any term.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bits: Option<Bits>,
+    /// Set if the errors as a whole changed the tolerance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allowance: Option<Allowance>,
 }
 
 /// A result's precision.
@@ -102,12 +106,24 @@ impl Comparison<'_> {
             .filter(|&index| self.expected.want[index].is_finite())
     }
 
-    fn error(&self, index: usize) -> f64 {
+    pub fn error(&self, index: usize) -> f64 {
         self.expected
             .unscaled(index, self.got[index] - self.expected.want[index])
     }
 
     pub fn mismatch(&self) -> Option<(Mismatch, WrongValues)> {
+        let is_wrong = self.wrong_indices().next().is_some();
+        match self.allowance(is_wrong) {
+            None if !is_wrong => None,
+            None => self.describe(None),
+            Some(allowance) => {
+                let expected = &self.expected.with(allowance);
+                Comparison { expected, ..*self }.describe(Some(allowance))
+            }
+        }
+    }
+
+    fn describe(&self, allowance: Option<Allowance>) -> Option<(Mismatch, WrongValues)> {
         self.wrong_indices().next()?;
         let shape = self.case.output_shape(self.output);
         let mut picture = Picture::new(&shape);
@@ -132,7 +148,13 @@ impl Comparison<'_> {
         for (axis, affected) in affected.iter().enumerate() {
             places.extend(place(self.case, self.output, axis, affected));
         }
-        let class = self.classify();
+        let is_truncated = matches!(allowance, Some(Allowance::OneRounding { .. }));
+        // In a long sum, the last place can be worth more than a term.
+        let class = if is_truncated {
+            WrongValues::Rounding
+        } else {
+            self.classify()
+        };
         let mismatch = Mismatch {
             name: (self.case.outputs().len() > 1).then(|| self.output.name().into()),
             wrong,
@@ -141,7 +163,8 @@ impl Comparison<'_> {
             places,
             picture: picture.into_lines(),
             output: self.describe_output(),
-            bits: (class == WrongValues::Rounding).then(|| self.bits()),
+            bits: (class == WrongValues::Rounding && !is_truncated).then(|| self.bits()),
+            allowance,
         };
         Some((mismatch, class))
     }
@@ -332,6 +355,12 @@ impl fmt::Display for Mismatch {
             write!(
                 f,
                 " by rounding, with no wrong term: about {seen} bits of precision where {expected} are expected"
+            )?;
+        }
+        if let Some(Allowance::OneRounding { dtype, .. }) = self.allowance {
+            write!(
+                f,
+                " by rounding toward zero to {dtype} (declare \"truncates\" if that is meant)"
             )?;
         }
         for Example { index, want, got } in self.examples.iter().take(MAX_EXAMPLES_IN_MESSAGE) {

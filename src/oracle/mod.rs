@@ -1,13 +1,19 @@
 //! What the right answer is, and the verdict on what a target did: test data, the reference,
 //! projection, comparison, log rules and symptoms.
 
+mod allowance;
+#[cfg(test)]
+mod allowance_tests;
 mod blocked;
+mod compared;
 mod crash_log;
 mod data;
 #[cfg(test)]
 mod data_tests;
 pub mod expect;
 mod expected;
+mod extras;
+pub mod fingerprint;
 mod fold;
 mod form;
 mod gemm;
@@ -33,16 +39,17 @@ mod tests;
 mod values;
 mod verdict;
 
+pub use compared::Compared;
 pub use crash_log::Side;
 pub use expected::{Expected, Tolerance};
-pub use judge::{ADAPTER_FAULT, Oracle, WRONG_TYPE, judge_result};
+pub use judge::{ADAPTER_FAULT, MODIFIED_INPUT, Oracle, judge_result};
 pub use mismatch::Mismatch;
 pub use observation::{Call, Ending, Observation, Reply, Returned};
 pub use precision::{Measured, Precisions};
 pub use symptom::{FailureKind, Symptom, WrongValues};
-pub use verdict::{Failure, Verdict};
+pub use verdict::{BATCHED, Failure, Verdict};
 
-use crate::case::{Case, Dtype, Input, Inputs, Pattern, Supports, Tensor, recycle};
+use crate::case::{Case, Dtype, Extra, Input, Inputs, Output, Pattern, Supports, Tensor, recycle};
 use data::Operands;
 use recipe::{Check, INTEGER_TOLERANCE};
 
@@ -61,6 +68,8 @@ pub struct Test {
     operands: Operands,
     /// For each output. Absent when projection will be tried first.
     expected: Option<Vec<Expected>>,
+    /// Those that the target gives.
+    extras: Vec<Extra>,
 }
 
 #[derive(Debug)]
@@ -70,7 +79,8 @@ pub enum Judgement {
         weak: bool,
     },
     WrongShape,
-    WrongValues(Box<Mismatch>, WrongValues),
+    /// For each output that is wrong.
+    WrongValues(Vec<(Output, Mismatch, WrongValues)>),
 }
 
 fn references(case: &Case, operands: &Operands) -> Vec<Expected> {
@@ -96,6 +106,7 @@ impl Test {
                     case: case.clone(),
                     operands,
                     expected,
+                    extras: promises.extras.clone(),
                 };
             }
         }
@@ -108,6 +119,24 @@ impl Test {
     /// The full reference, for the whole result.
     pub fn expected(&self) -> Expected {
         Expected::joined(references(&self.case, &self.operands))
+    }
+
+    /// As `expected`, with the tolerances under which the mismatch was found.
+    pub fn expected_in(&self, mismatch: Option<&Mismatch>) -> Expected {
+        let mut outputs = references(&self.case, &self.operands);
+        if let Some(Mismatch {
+            allowance: Some(allowance),
+            name,
+            ..
+        }) = mismatch
+        {
+            for (output, expected) in self.case.outputs().iter().zip(&mut outputs) {
+                if name.as_ref().is_none_or(|name| name == output.name()) {
+                    *expected = expected.with(*allowance);
+                }
+            }
+        }
+        Expected::joined(outputs)
     }
 
     pub fn judge(&self, result: &Tensor) -> Judgement {
@@ -127,6 +156,7 @@ impl Test {
     }
 
     fn compare(&self, expected: &[Expected], result: &[f32]) -> Judgement {
+        let mut wrong = Vec::new();
         for ((output, got), expected) in self.case.split(result).zip(expected) {
             let comparison = mismatch::Comparison {
                 case: &self.case,
@@ -136,8 +166,11 @@ impl Test {
                 got,
             };
             if let Some((mismatch, class)) = comparison.mismatch() {
-                return Judgement::WrongValues(Box::new(mismatch), class);
+                wrong.push((output, mismatch, class));
             }
+        }
+        if !wrong.is_empty() {
+            return Judgement::WrongValues(wrong);
         }
         Judgement::Right {
             weak: are_weak(expected),

@@ -1,8 +1,8 @@
 //! What a target is asked to do, and what it was seen to do. Neither holds an opinion.
 
-use super::{Side, Test};
+use super::{Compared, Side, Test};
 use crate::base::ended::Ended;
-use crate::case::{Case, Supports, Tensor};
+use crate::case::{Case, Extra, Supports, Tensor};
 use serde::{Deserialize, Serialize};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -46,10 +46,11 @@ pub struct Reply {
     pub result: Tensor,
     /// Empty unless the target describes them.
     pub outputs: Vec<Returned>,
-    /// The inputs and guards that were written to.
+    /// The inputs and margins that were written to.
     pub damaged: Vec<String>,
     /// The size of a payload that was left unread because it does not fit the shape.
     pub unfitting_bytes: Option<usize>,
+    pub extras: Vec<(Extra, Reply)>,
 }
 
 impl From<Tensor> for Reply {
@@ -64,6 +65,8 @@ impl From<Tensor> for Reply {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Ending {
     Returned(Reply),
+    /// The worker held it against a reference module. The result is empty unless that is one convolution.
+    Compared(Box<Compared>, Tensor),
     /// A self-checking binary ended with this status. Its verdict is in the status and the log.
     Checked {
         status: i32,

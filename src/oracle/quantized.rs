@@ -16,10 +16,12 @@ use crate::case::{
 use crate::sample::random::{ChaCha, Draw};
 use std::ops::RangeInclusive;
 
-/// At this many steps for each unit of a sum, a wrong term shows even where one step is allowed.
+/// At this many steps for each unit of a sum, a wrong term shows however the result is rounded.
 const MAX_MULTIPLIER: f64 = 4.0;
 /// A zero point this close to an end of its range stands for a ReLU, which is meant to saturate.
 const LEAST_ROOM: f64 = 16.0;
+/// The steps by which a multiplier of 15 bits, the narrowest in use, can move an 8-bit result.
+const MULTIPLIER_ERROR: f64 = 1.0 / 64.0;
 /// Each channel's scale is the largest times one of these.
 const CHANNEL_FACTORS: [f32; 3] = [1.0, 0.5, 0.25];
 
@@ -34,10 +36,9 @@ pub fn distances(
     const MAX_BIAS: i64 = 1 << 13;
     let (range, zero_point) = match input {
         Input::X => (byte_range(case.dtype), quantization.x_zero_point),
-        Input::W if promises.saturates_pairs && case.own_weights.is_none() => (
-            quantization.unsaturating_weights(case.dtype),
-            quantization.w_zero_point,
-        ),
+        Input::W if case.own_weights.is_none() => {
+            (promises.weight_range(case), quantization.w_zero_point)
+        }
         Input::W => (byte_range(quantization.weights), quantization.w_zero_point),
         Input::Bias => (-MAX_BIAS..=MAX_BIAS, 0),
         Input::Dy | Input::Residual => (-16..=16, 0),
@@ -237,6 +238,16 @@ fn expected_floats(reals: &[f64], slack: f64, units: Units) -> Expected {
     Expected::new(want, Tolerance::Each(tolerances), units)
 }
 
+/// What rounding twice adds, in steps. gemmlowp, and all that follow it, first round the product
+/// with the multiplier's mantissa to a whole number, and then round again as they shift that right.
+fn first_rounding(multiplier: f64) -> f64 {
+    if multiplier < 0.5 {
+        power_of_two_below(multiplier)
+    } else {
+        0.0
+    }
+}
+
 /// For a result that is quantised again, to `dtype`. `slack` is as in `expected_floats`.
 fn expected_bytes(
     quantization: Quantization,
@@ -259,17 +270,16 @@ fn expected_bytes(
         if [least, most].contains(&nearest) && nearest != zero_point {
             saturated_count += 1;
         }
+        let multiplier = f64::from(units.at(index)) / y_scale;
+        let mut error = slack * multiplier + first_rounding(multiplier);
         if quantization.arbitrary_scales {
-            want.push(nearest as f32);
-            tolerances.push(1.0);
-        } else {
-            let error = slack * f64::from(units.at(index));
-            // At a tie the wanted value lies midway, so that both neighbours pass.
-            let lowest = saturated((steps - error / y_scale).round());
-            let highest = saturated((steps + error / y_scale).round());
-            want.push((lowest + highest) as f32 / 2.0);
-            tolerances.push((highest - lowest) as f32 / 2.0);
+            error += MULTIPLIER_ERROR;
         }
+        // Near a tie the wanted value lies midway, so that both neighbours pass.
+        let lowest = saturated((steps - error).round());
+        let highest = saturated((steps + error).round());
+        want.push((lowest + highest) as f32 / 2.0);
+        tolerances.push((highest - lowest) as f32 / 2.0);
     }
     Expected {
         zero: zero_point as f32,

@@ -3,7 +3,7 @@
 use super::form::Form;
 use super::rounding::Rounding;
 use crate::case::{
-    Case, MAX_INTEGER, Output, Pass, Pattern, Quantization, Repeats, Sign, Supports,
+    Case, Input, MAX_INTEGER, Output, Pass, Pattern, Quantization, Repeats, Sign, Supports,
 };
 
 /// A wrong term costs at least 1, and `f32` rounding in a fast algorithm far less than this.
@@ -50,6 +50,7 @@ pub enum Check {
     Derived,
 }
 
+#[derive(Clone)]
 pub struct Recipe {
     pub base: Base,
     pub check: Check,
@@ -71,13 +72,25 @@ fn terms(form: &Form, rounding: &Rounding) -> usize {
     }
 }
 
-fn has_terms_of_one_sign(case: &Case, output: Output) -> bool {
-    output.factors().iter().all(|&input| {
-        let values = case.data.of(input);
-        values.sign != Sign::Mixed
-            || values.repeats == Repeats::Constant
-            || case.layout_of(input).is_broadcast()
-    })
+fn has_one_sign(case: &Case, input: Input) -> bool {
+    let values = case.data.of(input);
+    values.sign != Sign::Mixed
+        || values.repeats == Repeats::Constant
+        || case.layout_of(input).is_broadcast()
+}
+
+pub fn has_terms_of_one_sign(case: &Case, output: Output) -> bool {
+    output
+        .factors()
+        .iter()
+        .all(|&input| has_one_sign(case, input))
+}
+
+/// Whether every factor is drawn afresh, with either sign.
+pub fn has_independent_terms(case: &Case, output: Output) -> bool {
+    let is_independent =
+        |&input: &Input| !has_one_sign(case, input) && case.data.of(input).repeats == Repeats::None;
+    output.factors().iter().all(is_independent) && case.own_weights.is_none()
 }
 
 /// The most terms for which the derived bound stays well below a typical answer.
@@ -209,6 +222,12 @@ impl Recipe {
         }
     }
 
+    /// For sums that the data was not made for.
+    pub fn allow_any_sums(&mut self) {
+        self.check = Check::Derived;
+        self.kept = usize::MAX;
+    }
+
     pub fn kept(&self, output: Output) -> usize {
         if output == Output::Db {
             self.kept_in_db
@@ -223,7 +242,16 @@ impl Recipe {
 
     /// About the size of a sum of terms of mixed sign.
     pub fn typical_sum(&self, form: &Form) -> f64 {
-        (form.terms().min(self.kept) as f64).sqrt() * self.products().end() / 3.0
+        self.sum_of(form.terms())
+    }
+
+    /// The same if no tap met padding, which is what a transform's errors follow.
+    pub fn typical_tile_sum(&self, form: &Form) -> f64 {
+        self.sum_of(form.terms_with_padding())
+    }
+
+    fn sum_of(&self, terms: usize) -> f64 {
+        (terms.min(self.kept) as f64).sqrt() * self.products().end() / 3.0
     }
 
     /// The bounds on the magnitude of a non-zero product of floats, before scaling.

@@ -21,6 +21,8 @@ pub struct Rounding {
     pub transform: f64,
     /// The bits of precision that a result should have.
     pub bits: i32,
+    /// Whether a 16-bit result may be stored by dropping bits.
+    pub may_truncate: bool,
 }
 
 fn roundoff(dtype: Dtype) -> f64 {
@@ -35,10 +37,14 @@ pub fn narrowest(case: &Case, promises: &Supports) -> Dtype {
     }
 }
 
+pub fn suits_large_tiles(axis: &Axis) -> bool {
+    (2..=7).contains(&axis.kernel) && axis.stride == 1
+}
+
 fn transform_gain(case: &Case) -> f64 {
     let along = |axis: &Axis| match axis.kernel {
         1 => 1.0,
-        2..=7 if axis.stride == 1 => LARGE_TILE_GAIN,
+        _ if suits_large_tiles(axis) => LARGE_TILE_GAIN,
         _ => SMALL_TILE_GAIN,
     };
     let gain: f64 = case.axes.iter().map(along).product();
@@ -55,9 +61,13 @@ impl Rounding {
             result: roundoff(case.dtype.output()).max(roundoff(Dtype::F32)),
             transform: 0.0,
             bits: narrowest.precision().min(Dtype::F32.precision()),
+            may_truncate: promises.truncates,
         };
         if case.dtype.is_integer() {
             return rounding;
+        }
+        if promises.truncates && case.dtype.output().bytes() == 2 {
+            rounding.result *= 2.0;
         }
         let is_widened = promises.accumulates_in_f32 && case.dtype.bytes() <= 2;
         let usual = if is_widened {

@@ -20,7 +20,7 @@ const MAX_SPREAD: i32 = 12;
 const FACTORS: [Input; 3] = [Input::X, Input::W, Input::Dy];
 
 /// Exponents of two. All are zero by default.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Scales {
     /// In the order of `FACTORS`.
     tensors: [i32; 3],
@@ -29,6 +29,7 @@ pub struct Scales {
 }
 
 /// The factor by which each element of a result was scaled.
+#[derive(Clone)]
 pub struct Units {
     /// How many consecutive elements share a factor.
     run: usize,
@@ -50,6 +51,31 @@ impl Units {
             run: case.y_shape()[2..].iter().product(),
             of_runs,
         }
+    }
+
+    /// For `y`, by how much each filter of a model's own weights outweighs a drawn one.
+    pub fn of_filters(case: &Case, w: &[f32]) -> Self {
+        const DRAWN_MEAN_SQUARE: f64 = 0.365;
+        /// A filter that is nearly dead still shares in the errors of its bias and of the others.
+        const LEAST_SHARE: f32 = 1.0 / 16.0;
+        let planes = Planes::of(case, Input::W);
+        let mut squares = vec![0.0; case.y_shape()[1]];
+        for (plane, values) in w.chunks(planes.length).enumerate() {
+            let of_plane: f64 = values.iter().map(|&w| f64::from(w).powi(2)).sum();
+            squares[planes.channels(plane).output] += of_plane;
+        }
+        let drawn = DRAWN_MEAN_SQUARE * (w.len() / squares.len()) as f64;
+        let sizes = || squares.iter().map(|sum| (sum / drawn).sqrt() as f32);
+        let largest = sizes().fold(0.0, f32::max);
+        if !largest.is_normal() {
+            return Self::one();
+        }
+        Self::of_channels(
+            case,
+            sizes()
+                .map(|size| size.max(LEAST_SHARE * largest))
+                .collect(),
+        )
     }
 
     pub fn uniform(&self) -> Option<f32> {

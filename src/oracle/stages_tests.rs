@@ -120,18 +120,48 @@ fn requantized(more_keys: &str) -> Expected {
 }
 
 #[test]
-fn only_a_tie_is_open_with_powers_of_two_and_one_step_with_other_scales() {
-    let accepted = |expected: &Expected, index| -> Vec<i32> {
-        let values = 0..=255;
-        values
-            .filter(|&value| expected.accepts(index, value as f32))
-            .collect()
+fn only_a_tie_is_open_at_half_a_step_for_each_unit() {
+    for keys in ["", r#","arbitrary_scales":true"#] {
+        let expected = requantized(keys);
+        let accepted = |index| -> Vec<i32> {
+            let values = 0..=255;
+            values
+                .filter(|&value| expected.accepts(index, value as f32))
+                .collect()
+        };
+        let all: Vec<_> = (0..4).map(accepted).collect();
+        assert_eq!(all, [vec![120], vec![121, 122], vec![123], vec![255]]);
+    }
+}
+
+/// A sum of a quarter of a step becomes a half at the first rounding, and one at the second.
+#[test]
+fn rounding_twice_may_carry_a_quarter_of_a_step_and_no_less() {
+    let case = case(r#""field":[1],"kernel":1,"dtype":"i8","quantization":{"result":"i8"}"#);
+    let may_be_one = |y_scale: f32| {
+        let one: &[f32] = &[1.];
+        let names = ["x", "w", "x_scale", "w_scale"].map(|name| (name, one));
+        let inputs = inputs(&[&names[..], &[("y_scale", &[y_scale])]].concat());
+        quantized::expected(&case, case.quantization.unwrap(), &inputs).accepts(0, 1.0)
     };
-    let exact = requantized("");
-    let all: Vec<_> = (0..4).map(|index| accepted(&exact, index)).collect();
-    assert_eq!(all, [vec![120], vec![121, 122], vec![123], vec![255]]);
-    let arbitrary = requantized(r#","arbitrary_scales":true"#);
-    assert_eq!(accepted(&arbitrary, 2), [122, 123, 124]);
+    assert!(may_be_one(4.0) && !may_be_one(4.1) && !may_be_one(8.0));
+}
+
+#[test]
+fn weights_are_as_wide_as_the_promises_allow() {
+    let extremes = |promises: &str, dtype: &str| {
+        let promises = format!(r#"{{"ranks":[1],"passes":["fwd"],"dtypes":["i8"],{promises}}}"#);
+        let case = case(&format!(
+            r#""field":[64],"kernel":64,"out_channels_per_group":64,"dtype":"{dtype}","quantization":{{}},"data":{{"pattern":"reals"}}"#
+        ));
+        let test = Test::new(&case, &promises.parse().unwrap());
+        let weights = || test.inputs().w.data.iter().map(|&w| w as i32);
+        (weights().min().unwrap(), weights().max().unwrap())
+    };
+    assert_eq!(extremes(r#""saturates_pairs":true"#, "i8"), (-64, 63));
+    assert_eq!(extremes(r#""saturates_pairs":["u8"]"#, "u8"), (-64, 63));
+    assert_eq!(extremes(r#""saturates_pairs":["u8"]"#, "i8"), (-128, 127));
+    assert_eq!(extremes(r#""symmetric_weights":true"#, "i8"), (-127, 127));
 }
 
 #[test]

@@ -1,30 +1,21 @@
 //! How a case failed, in a form that does not depend on the case's sizes.
 
-use crate::base::ended::Ended;
-use crate::base::text;
-use regex::Regex;
 use serde::{Deserialize, Serialize};
 use std::fmt;
-use std::sync::LazyLock;
 
-const MAX_FINGERPRINT: usize = 160;
-const MAX_FRAMES: usize = 3;
 /// Where a crash's fingerprint goes on from the signal to the check or the frames.
 const CRASH_DETAIL: &str = " at ";
-/// One for reads and writes, since `y[i] += …` shows as either.
-pub(super) const STRAY_ACCESS: &str = "access outside a block";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// A symptom's heading in reports.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FailureKind {
     WrongResult,
     WrongShape,
-    /// A valid case was refused.
     Error,
     Crash,
     Timeout,
     Nondeterministic,
-    /// The log contradicts the request.
     Expectation,
 }
 
@@ -47,8 +38,8 @@ impl FailureKind {
     }
 }
 
-/// The coarse class of wrong values, which is their fingerprint.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// The coarse class of wrong values.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum WrongValues {
     NeverWritten,
     NotFinite,
@@ -60,16 +51,7 @@ pub enum WrongValues {
 }
 
 impl WrongValues {
-    const ALL: [Self; 6] = [
-        Self::NeverWritten,
-        Self::NotFinite,
-        Self::AllZero,
-        Self::WholeTerms,
-        Self::Rounding,
-        Self::SpecialValueLost,
-    ];
-
-    pub fn name(self) -> &'static str {
+    fn name(self) -> &'static str {
         match self {
             Self::NeverWritten => "never written",
             Self::NotFinite => "not finite",
@@ -79,146 +61,177 @@ impl WrongValues {
             Self::SpecialValueLost => "NaN or infinity lost",
         }
     }
+
+    /// A wrong term can, by chance, be tiny, leave a zero, overflow, or be the one with the NaN.
+    /// The reverse is not so: neither rounding nor a missing value explains a wrong term.
+    fn includes(self, other: Self) -> bool {
+        match self {
+            Self::Rounding | Self::SpecialValueLost => self == other,
+            Self::NeverWritten | Self::NotFinite => {
+                !matches!(other, Self::AllZero | Self::WholeTerms)
+            }
+            Self::AllZero | Self::WholeTerms => other != Self::NeverWritten,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Symptom {
-    pub kind: FailureKind,
-    /// What tells this symptom from others of its kind.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub fingerprint: String,
+#[serde(from = "StoredSymptom", into = "StoredSymptom")]
+pub enum Symptom {
+    WrongValues(WrongValues),
+    /// By a check of the target's own, with that check's name if it has one.
+    FailedOwnCheck(String),
+    WrongType,
+    WroteOutsideResult,
+    WrongShape,
+    /// A valid case was refused, with this fingerprint of the message.
+    Error(String),
+    Crash {
+        /// The signal or the status.
+        ending: String,
+        /// The failed check or the top frames, if the target printed them.
+        cause: Option<String>,
+    },
+    /// Guard pages caught a read or a write. One symptom for both, since `y[i] += …` shows as either.
+    StrayAccess,
+    OutOfMemory,
+    BrokeProtocol,
+    Timeout,
+    Nondeterministic,
+    /// The log contradicts the rule with this name.
+    BrokenRule(String),
 }
 
 impl Symptom {
-    /// What guard pages catch.
-    pub fn stray_access() -> Self {
-        Self {
-            kind: FailureKind::Crash,
-            fingerprint: STRAY_ACCESS.into(),
+    /// Those that carry no text of the target's.
+    const FIXED: [Self; 14] = [
+        Self::WrongValues(WrongValues::NeverWritten),
+        Self::WrongValues(WrongValues::NotFinite),
+        Self::WrongValues(WrongValues::AllZero),
+        Self::WrongValues(WrongValues::WholeTerms),
+        Self::WrongValues(WrongValues::Rounding),
+        Self::WrongValues(WrongValues::SpecialValueLost),
+        Self::WrongType,
+        Self::WroteOutsideResult,
+        Self::WrongShape,
+        Self::StrayAccess,
+        Self::OutOfMemory,
+        Self::BrokeProtocol,
+        Self::Timeout,
+        Self::Nondeterministic,
+    ];
+
+    pub fn kind(&self) -> FailureKind {
+        match self {
+            Self::WrongValues(_)
+            | Self::FailedOwnCheck(_)
+            | Self::WrongType
+            | Self::WroteOutsideResult => FailureKind::WrongResult,
+            Self::WrongShape => FailureKind::WrongShape,
+            Self::Error(_) => FailureKind::Error,
+            Self::Crash { .. } | Self::StrayAccess | Self::OutOfMemory | Self::BrokeProtocol => {
+                FailureKind::Crash
+            }
+            Self::Timeout => FailureKind::Timeout,
+            Self::Nondeterministic => FailureKind::Nondeterministic,
+            Self::BrokenRule(_) => FailureKind::Expectation,
         }
     }
 
-    pub fn is_wrong_values(&self) -> bool {
-        self.kind == FailureKind::WrongResult
-            && WrongValues::ALL
-                .iter()
-                .any(|class| class.name() == self.fingerprint)
-    }
-
-    /// Whether some elements are no numbers that a sum could have given.
-    pub fn lacks_values(&self) -> bool {
-        let classes = [WrongValues::NeverWritten, WrongValues::NotFinite];
-        self.kind == FailureKind::WrongResult
-            && classes.iter().any(|class| class.name() == self.fingerprint)
-    }
-
-    /// The symptom without its class of wrong values. One mistake shows several of those, as the
-    /// sizes and the data change, so searches keep to the family and only the gate to the class.
-    pub fn family(&self) -> Self {
-        let fingerprint = if self.is_wrong_values() {
-            String::new()
-        } else {
-            self.fingerprint.clone()
-        };
-        Self {
-            kind: self.kind,
-            fingerprint,
+    /// What tells it from others of its kind, in words.
+    pub fn fingerprint(&self) -> String {
+        match self {
+            Self::WrongValues(class) => class.name().into(),
+            Self::FailedOwnCheck(text) | Self::Error(text) | Self::BrokenRule(text) => text.clone(),
+            Self::WrongType => "wrong type".into(),
+            Self::WroteOutsideResult => "wrote outside its result".into(),
+            Self::Crash { ending, cause } => match cause {
+                Some(cause) => format!("{ending}{CRASH_DETAIL}{cause}"),
+                None => ending.clone(),
+            },
+            Self::StrayAccess => "access outside a block".into(),
+            Self::OutOfMemory => "out of memory".into(),
+            Self::BrokeProtocol => "broke the protocol".into(),
+            Self::WrongShape | Self::Timeout | Self::Nondeterministic => String::new(),
         }
     }
 
-    /// Whether the fingerprint names a place in the target's code, so that two bugs would hardly share it.
+    /// Whether a bug with this symptom can also show as `other`, on other sizes or data.
+    pub fn includes(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::WrongValues(class), Self::WrongValues(other)) => class.includes(*other),
+            _ => self == other,
+        }
+    }
+
+    /// Whether it names a place in the target's code, so that two bugs would hardly share it.
     pub fn is_specific(&self) -> bool {
-        match self.kind {
-            FailureKind::Crash => self.fingerprint.contains(CRASH_DETAIL),
-            FailureKind::Error => self.fingerprint.contains(": "),
-            FailureKind::Expectation => true,
-            FailureKind::WrongResult
-            | FailureKind::WrongShape
-            | FailureKind::Timeout
-            | FailureKind::Nondeterministic => false,
+        match self {
+            Self::Crash { cause, .. } => cause.is_some(),
+            Self::Error(fingerprint) => fingerprint.contains(": "),
+            Self::BrokenRule(_) => true,
+            _ => false,
         }
     }
 }
 
 impl fmt::Display for Symptom {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.fingerprint.as_str() {
-            "" => f.write_str(self.kind.name()),
-            fingerprint => write!(f, "{} ({fingerprint})", self.kind.name()),
+        match self.fingerprint().as_str() {
+            "" => f.write_str(self.kind().name()),
+            fingerprint => write!(f, "{} ({fingerprint})", self.kind().name()),
         }
     }
 }
 
-pub(super) fn shortened(fingerprint: &str) -> String {
-    text::excerpt(fingerprint, MAX_FINGERPRINT)
+#[derive(Serialize, Deserialize)]
+struct StoredSymptom {
+    kind: FailureKind,
+    #[serde(default, alias = "signature", skip_serializing_if = "String::is_empty")]
+    fingerprint: String,
 }
 
-/// A message without its sizes, addresses and type names.
-pub(super) fn without_numbers(message: &str) -> String {
-    static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
-        let value = r"(?:0x[0-9a-fA-F]+|\b(?i:b?f(?:loat)?(?:16|32|64)|float|half|double)\b|-?[0-9][0-9.]*)";
-        Regex::new(&format!("{value}(?:[ ,x]*{value})*,?")).expect("valid pattern")
-    });
-    let words: Vec<&str> = message.split_whitespace().collect();
-    VARIABLE.replace_all(&words.join(" "), "#").into_owned()
-}
-
-/// The fingerprint of an error's text. A long one keeps both ends, since libraries put a path and
-/// a function's signature before the cause.
-pub(super) fn of_error(message: &str) -> String {
-    let fingerprint: Vec<char> = without_numbers(message).chars().collect();
-    if fingerprint.len() <= 2 * MAX_FINGERPRINT {
-        return text::printable(&String::from_iter(fingerprint));
+impl From<Symptom> for StoredSymptom {
+    fn from(symptom: Symptom) -> Self {
+        Self {
+            kind: symptom.kind(),
+            fingerprint: symptom.fingerprint(),
+        }
     }
-    let head = String::from_iter(&fingerprint[..MAX_FINGERPRINT]);
-    let tail = String::from_iter(&fingerprint[fingerprint.len() - MAX_FINGERPRINT..]);
-    text::printable(&format!("{head}…{tail}"))
 }
 
-/// The line of a log that names a failed check, from the words that begin the check.
-pub(super) fn failed_check(log: &str) -> Option<(&str, &str)> {
-    const BEGINNINGS: [&str; 6] = [
-        "Check failed",
-        "Assertion",
-        "assertion",
-        "Sanitizer:",
-        "what():",
-        "panicked at",
-    ];
-    log.lines().find_map(|line| {
-        let start = BEGINNINGS
-            .iter()
-            .filter_map(|words| line.find(words))
-            .min()?;
-        Some((line, &line[start..]))
-    })
-}
-
-/// The innermost functions of a stack trace as sanitizers, gdb and glog print it.
-fn top_frames(log: &str) -> Vec<&str> {
-    static FRAME: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?m)^\s*(?:#\d+\s+0x[0-9a-f]+ in|@\s+0x[0-9a-f]+)\s+([A-Za-z_][\w:]*)")
-            .expect("valid pattern")
-    });
-    let frames = FRAME.captures_iter(log).filter_map(|frame| frame.get(1));
-    frames.map(|name| name.as_str()).take(MAX_FRAMES).collect()
-}
-
-/// The signal or the status, with the failed check or the top frames where the log has them.
-pub(super) fn of_crash(how: Ended, log: &str) -> String {
-    let ending = how.describe().replace("was killed by ", "");
-    let mut details: Vec<String> = Vec::new();
-    let check = failed_check(log).map(|(_, check)| check);
-    details.extend(check.map(without_numbers));
-    // A sanitizer's line names only the kind of access.
-    if check.is_none_or(|check| check.starts_with("Sanitizer:")) {
-        details.extend(top_frames(log).into_iter().map(String::from));
+impl From<StoredSymptom> for Symptom {
+    fn from(stored: StoredSymptom) -> Self {
+        Self::named(stored.kind, &stored.fingerprint)
     }
-    if details.is_empty() {
-        return ending;
+}
+
+impl Symptom {
+    /// The symptom that is stored and shown with this kind and fingerprint.
+    pub fn named(kind: FailureKind, fingerprint: &str) -> Self {
+        let is_it = |fixed: &Self| fixed.kind() == kind && fixed.fingerprint() == fingerprint;
+        if let Some(fixed) = Self::FIXED.into_iter().find(is_it) {
+            return fixed;
+        }
+        match kind {
+            FailureKind::WrongResult => Self::FailedOwnCheck(fingerprint.into()),
+            FailureKind::WrongShape => Self::WrongShape,
+            FailureKind::Error => Self::Error(fingerprint.into()),
+            FailureKind::Crash => match fingerprint.split_once(CRASH_DETAIL) {
+                Some((ending, cause)) => Self::Crash {
+                    ending: ending.into(),
+                    cause: Some(cause.into()),
+                },
+                None => Self::Crash {
+                    ending: fingerprint.into(),
+                    cause: None,
+                },
+            },
+            FailureKind::Timeout => Self::Timeout,
+            FailureKind::Nondeterministic => Self::Nondeterministic,
+            FailureKind::Expectation => Self::BrokenRule(fingerprint.into()),
+        }
     }
-    shortened(&format!("{ending}{CRASH_DETAIL}{}", details.join(" < ")))
 }
 
 #[cfg(test)]
@@ -226,34 +239,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_errors_fingerprint_ignores_sizes_but_not_words() {
-        assert_eq!(
-            of_error("bad size [1, 20, -3] at 0xbeef for float"),
-            of_error("bad size [7] at 0x1f for bf16")
-        );
-        assert_ne!(of_error("bad size [1]"), of_error("bad stride [1]"));
-        let path = "in a/very/long/path ".repeat(30);
-        assert_ne!(
-            of_error(&format!("{path}: bad size")),
-            of_error(&format!("{path}: bad stride"))
-        );
-    }
-
-    #[test]
-    fn a_crashs_fingerprint_has_the_signal_and_the_check_or_the_frames() {
-        let abort = |log| of_crash(Ended::Signalled(6), log);
-        assert_eq!(of_crash(Ended::Signalled(11), "case 7"), "SIGSEGV");
-        assert_eq!(
-            abort("F0102 12:00 a.cc:7] Check failed: n == 3\n@ 0x7f12 xla::Run()"),
-            "SIGABRT at Check failed: n == #"
-        );
-        assert_eq!(
-            abort("  #0 0x4f in pack a.c:3\n  #1 0x5a in conv a.c:9"),
-            "SIGABRT at pack < conv"
-        );
-        assert_ne!(
-            abort("Assertion `rows > 0' failed."),
-            abort("Assertion `columns > 0' failed.")
-        );
+    fn every_symptom_reads_back_as_it_was_stored() {
+        let with_text = [
+            Symptom::FailedOwnCheck(String::new()),
+            Symptom::Error("out of memory".into()),
+            Symptom::BrokenRule("partials".into()),
+            Symptom::Crash {
+                ending: "SIGABRT".into(),
+                cause: Some("panicked at pack.rs".into()),
+            },
+        ];
+        for symptom in Symptom::FIXED.into_iter().chain(with_text) {
+            let stored = serde_json::to_string(&symptom).unwrap();
+            assert_eq!(serde_json::from_str::<Symptom>(&stored).unwrap(), symptom);
+        }
     }
 }

@@ -316,12 +316,13 @@ fn a_mismatch_says_where_it_lies() {
     for sample in 1..3 {
         (0..5).for_each(|row| data[((sample * 6 + 5) * 5 + row) * 5] += 1.0);
     }
-    let Judgement::WrongValues(mismatch, _) = test.judge(&Tensor {
+    let Judgement::WrongValues(outputs) = test.judge(&Tensor {
         shape: test.case.result_shape(),
         data,
     }) else {
         panic!("not caught")
     };
+    let (_, mismatch, _) = &outputs[0];
     assert_eq!(mismatch.wrong, 10);
     assert_eq!(mismatch.examples[0].index, [1, 5, 0, 0]);
     assert_eq!(

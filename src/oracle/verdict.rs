@@ -1,22 +1,29 @@
 //! What the oracle makes of an observation. All of it is data, however bad.
 
-use super::{FailureKind, Mismatch, Side, Symptom, symptom};
+use super::{FailureKind, Mismatch, Side, Symptom};
 use crate::base::text;
-use crate::case::Case;
+use crate::case::{Case, Output};
 use serde::{Deserialize, Serialize};
 
 const MAX_MESSAGE: usize = 1000;
+/// Ends the variant of a failure that came only in a batch.
+pub const BATCHED: &str = "batched";
 
+/// One thing that went wrong in one call.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
-    pub kind: FailureKind,
-    /// With `kind`, the symptom.
-    #[serde(rename = "signature")]
-    pub fingerprint: String,
+    #[serde(flatten)]
+    pub symptom: Symptom,
     pub message: String,
     /// The trial up to the case that failed. Never empty.
     #[serde(deserialize_with = "at_least_one")]
     pub cases: Vec<Case>,
+    /// The output that is wrong, if the fault lies in one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<Output>,
+    /// The label of the variant, if the run has several or the case ran in a batch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variant: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mismatch: Option<Mismatch>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -32,7 +39,7 @@ pub struct Failure {
     pub stack: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kernels: Vec<String>,
-    /// The labels of variants.
+    /// The variants under which the trial had this symptom, and those under which it passed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fails_under: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -48,16 +55,13 @@ fn at_least_one<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec
 }
 
 impl Failure {
-    pub fn new(kind: FailureKind, message: &str, case: &Case) -> Self {
-        let fingerprint = match kind {
-            FailureKind::Error => symptom::of_error(message),
-            _ => String::new(),
-        };
+    pub fn new(symptom: Symptom, message: &str, case: &Case) -> Self {
         Self {
-            kind,
-            fingerprint,
+            symptom,
             message: text::excerpt(message.trim(), MAX_MESSAGE),
             cases: vec![case.clone()],
+            output: None,
+            variant: None,
             mismatch: None,
             log: String::new(),
             machine_trouble: None,
@@ -69,53 +73,59 @@ impl Failure {
         }
     }
 
-    pub fn with_fingerprint(self, fingerprint: &str) -> Self {
-        Self {
-            fingerprint: symptom::shortened(fingerprint),
-            ..self
-        }
-    }
-
     pub fn case(&self) -> &Case {
         self.cases.last().expect("a failure has a case")
     }
 
-    pub fn symptom(&self) -> Symptom {
-        Symptom {
-            kind: self.kind,
-            fingerprint: self.fingerprint.clone(),
-        }
+    pub fn kind(&self) -> FailureKind {
+        self.symptom.kind()
     }
 
-    /// Whether guard pages caught it.
     pub fn is_stray_access(&self) -> bool {
-        self.kind == FailureKind::Crash && self.fingerprint == symptom::STRAY_ACCESS
+        self.symptom == Symptom::StrayAccess
     }
 
-    /// See `Symptom::family`.
-    pub fn family(&self) -> Symptom {
-        self.symptom().family()
+    pub fn is_in_a_batch(&self) -> bool {
+        let labels = self.variant.as_deref().unwrap_or_default();
+        labels.split(' ').next_back() == Some(BATCHED)
+    }
+
+    /// Where a crash was. Every bug that calls `memcpy` or `abort` would share the C library's frames.
+    pub fn place(&self) -> Option<&String> {
+        let is_runtime = |frame: &str| {
+            ["libc.so", "libstdc++.so", "libgcc_s.so"]
+                .iter()
+                .any(|library| frame.contains(library))
+        };
+        self.stack.iter().find(|frame| !is_runtime(frame))
     }
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Verdict {
-    Pass { weak: bool },
+    Pass {
+        weak: bool,
+    },
     Unsupported(String),
-    Failed(Box<Failure>),
+    /// Never empty.
+    Failed(Vec<Failure>),
 }
 
 impl From<Failure> for Verdict {
     fn from(failure: Failure) -> Self {
-        Self::Failed(Box::new(failure))
+        Self::Failed(vec![failure])
     }
 }
 
 impl Verdict {
-    /// The verdict of a trial from those of two parts: the first failure, else the best pass.
+    /// The verdict on two parts of a trial: all their failures, or else the better pass.
     pub fn and(self, later: Self) -> Self {
         match (self, later) {
-            (failed @ Self::Failed(_), _) | (_, failed @ Self::Failed(_)) => failed,
+            (Self::Failed(mut failures), later) => {
+                failures.extend(later.into_failures());
+                Self::Failed(failures)
+            }
+            (_, failed @ Self::Failed(_)) => failed,
             (Self::Pass { weak }, Self::Pass { weak: also_weak }) => Self::Pass {
                 weak: weak && also_weak,
             },
@@ -124,10 +134,28 @@ impl Verdict {
         }
     }
 
-    pub fn failure(self) -> Option<Failure> {
+    pub fn is_pass(&self) -> bool {
+        matches!(self, Self::Pass { .. })
+    }
+
+    pub fn failures(&self) -> &[Failure] {
         match self {
-            Self::Failed(failure) => Some(*failure),
-            Self::Pass { .. } | Self::Unsupported(_) => None,
+            Self::Failed(failures) => failures,
+            Self::Pass { .. } | Self::Unsupported(_) => &[],
+        }
+    }
+
+    pub fn failures_mut(&mut self) -> &mut [Failure] {
+        match self {
+            Self::Failed(failures) => failures,
+            Self::Pass { .. } | Self::Unsupported(_) => &mut [],
+        }
+    }
+
+    pub fn into_failures(self) -> Vec<Failure> {
+        match self {
+            Self::Failed(failures) => failures,
+            Self::Pass { .. } | Self::Unsupported(_) => Vec::new(),
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Which pairs of features a run could have tried, and which of those it did.
 
-use crate::campaign::{Coverage, Record};
 use crate::case::Supports;
 use crate::case::condition::Condition;
 use crate::case::tags::{Role, Tag, Tags};
+use crate::store::{Coverage, Record};
 
 /// No valid case has a tag from both sides.
 const CONFLICTS: [(&[Tag], &[Tag]); 13] = [

@@ -1,8 +1,7 @@
 //! JUnit XML: a test case for each finding, for each thing that was not tested, and for all passes.
 
-use super::{notes, terminal, totals};
+use super::{Summary, notes, terminal, totals};
 use crate::base::markup::escape;
-use crate::campaign::Summary;
 
 #[derive(Default)]
 struct Suite {
@@ -93,7 +92,10 @@ pub fn render(summary: &Summary) -> String {
     }
     if summary.passed > 0 {
         let output = [
-            vec![totals(summary)],
+            vec![
+                totals(summary),
+                format!("tested: {}", summary.tested.summary()),
+            ],
             notes::precision(summary),
             notes::known(summary),
         ]

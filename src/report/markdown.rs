@@ -1,8 +1,10 @@
 //! `report.md`, sized for a CI job summary.
 
-use super::{commands, coverage, headline, notes, table, terminal, totals};
+use super::{
+    FindingSummary, Summary, commands, coverage, headline, notes, table, terminal, totals,
+};
 use crate::base::markup::{code_block, markdown};
-use crate::campaign::{FindingSummary, Record, Summary};
+use crate::store::Record;
 
 /// GitHub cuts a job summary off at 1 MiB.
 const MAX_DETAILED_FINDINGS: usize = 50;

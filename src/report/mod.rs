@@ -6,11 +6,14 @@ pub mod junit;
 pub mod markdown;
 mod notes;
 pub mod predictions;
+mod summary;
 pub mod terminal;
 pub mod timeline;
+mod untested;
+
+pub use summary::{FindingSummary, KnownSummary, Summary};
 
 use crate::base::text;
-use crate::campaign::{FindingSummary, Summary};
 
 /// Three significant digits in a fitting unit.
 pub fn duration(seconds: f64) -> String {
@@ -69,7 +72,7 @@ fn commands(finding: &FindingSummary) -> String {
 fn headline(summary: &Summary) -> String {
     match summary.new_findings() {
         0 if !summary.unused_rules.is_empty() => "a rule applied to no case".into(),
-        0 if !summary.gone.is_empty() => "the target has lost something".into(),
+        0 if !summary.gone.is_empty() => "less was tested than before".into(),
         0 if summary.unaccounted > 0 => "failures without a finding".into(),
         0 if !summary.problems.is_empty() => "incomplete".into(),
         0 => "no new findings".into(),

@@ -1,8 +1,8 @@
 //! The sentences that every report has besides its findings.
 
+use super::{KnownSummary, Summary};
 use crate::base::text;
-use crate::campaign::{KnownSummary, Summary};
-use crate::gate::Standing;
+use crate::gate::EntryState;
 
 /// Why the run is not good, where no finding says so.
 pub fn problems(summary: &Summary) -> Vec<String> {
@@ -32,11 +32,8 @@ pub fn unaccounted(summary: &Summary) -> Option<String> {
 
 pub fn gone(summary: &Summary) -> Vec<String> {
     let gone = summary.gone.iter();
-    gone.map(|lack| {
-        format!(
-            "{} was there when findings were accepted, and is gone ({}); `convfuzz accept` records that",
-            lack.condition, lack.message
-        )
+    gone.map(|loss| {
+        format!("no longer tested: {loss}; if that is meant, `convfuzz accept` this run")
     })
     .collect()
 }
@@ -46,25 +43,26 @@ pub fn known(summary: &Summary) -> Vec<String> {
     let mut notes = Vec::new();
     for known in &summary.known {
         let KnownSummary {
-            id,
-            reason,
-            standing,
-            ..
+            id, reason, state, ..
         } = known;
-        let is_quiet = match standing {
-            Standing::StillFails => known.count > 0,
-            Standing::NotReplayed => known.count == 0 || known.entry.condition.is_none(),
+        let is_quiet = match state {
+            EntryState::StillFails => known.count > 0,
+            EntryState::NotReplayed => {
+                known.count > 0
+                    || known.entry.at_most_one_in.is_some()
+                    || !known.entry.witnesses.is_empty()
+            }
             _ => false,
         };
         if !is_quiet {
-            let drawn = if *standing == Standing::StillFails {
+            let drawn = if *state == EntryState::StillFails {
                 ", though no seed of this run drew it"
             } else {
                 ""
             };
             notes.push(format!(
                 "the known finding {id} {}{drawn} ({reason})",
-                standing.words()
+                state.words()
             ));
         }
         if let Some(broken) = known.broken.first() {
@@ -73,20 +71,7 @@ pub fn known(summary: &Summary) -> Vec<String> {
             } else {
                 "now fails in another way"
             };
-            notes.push(format!(
-                "  {} {what}; see {}",
-                broken.exhibit.case, broken.finding
-            ));
-        }
-        if known.entry.is_from_first_release() {
-            let lack = if known.entry.has_only_an_id() {
-                "has only an id"
-            } else {
-                "has no guards"
-            };
-            notes.push(format!(
-                "warning: the known finding {id} is from convfuzz 0.1.0 and {lack}, so it may hide other bugs; to upgrade it, run `convfuzz accept` on a run that has it"
-            ));
+            notes.push(format!("  {} {what}", broken.stored.case));
         }
     }
     notes
@@ -96,6 +81,9 @@ pub fn known(summary: &Summary) -> Vec<String> {
 pub fn undeclared(summary: &Summary) -> Vec<String> {
     let not_tested = &summary.not_tested;
     let mut notes = Vec::new();
+    if let Some(reason) = &not_tested.given_shape {
+        notes.push(format!("the given shape: {reason}"));
+    }
     if !not_tested.undeclared.is_empty() {
         notes.push(format!(
             "not declared: {}",
@@ -114,12 +102,6 @@ pub fn undeclared(summary: &Summary) -> Vec<String> {
     }
     if not_tested.lacks_guard_pages {
         notes.push("memory errors: the target could not have guard pages".into());
-    }
-    if summary.failed_only_together > 0 {
-        notes.push(format!(
-            "several convolutions in one model: {} such models failed, though each of their cases passed alone",
-            summary.failed_only_together
-        ));
     }
     notes.extend(
         not_tested
@@ -157,5 +139,6 @@ pub fn not_tested(summary: &Summary) -> Vec<String> {
 }
 
 pub fn all_but_untested(summary: &Summary) -> Vec<String> {
-    [problems(summary), known(summary)].concat()
+    let tested = format!("tested: {}", summary.tested.summary());
+    [problems(summary), known(summary), vec![tested]].concat()
 }

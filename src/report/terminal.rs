@@ -1,8 +1,9 @@
 //! What a run prints.
 
-use super::{duration, headline, notes, origin, totals};
+use super::{FindingSummary, Summary, duration, headline, notes, origin, totals};
 use crate::base::{shell, text};
-use crate::campaign::{Activity, FindingSummary, Ledger, RunDirectory, Summary, Task};
+use crate::campaign::{Activity, Task};
+use crate::store::{Ledger, RunDirectory};
 use std::path::Path;
 
 /// The progress line has room for this many.
@@ -26,12 +27,14 @@ pub fn progress(ledger: &Ledger, activities: &[Activity], planned: Option<u64>) 
     let averages = progress.mean_averages();
     let rate = progress.cases() as f64 / progress.seconds.max(1e-3);
     let decimals = if rate >= 10.0 { 0 } else { 2 };
+    let findings = ledger.catalog.findings().iter();
+    let new_findings = findings.filter(|finding| finding.accepted.is_none());
     let mut parts = vec![format!(
         "{}{} cases, {rate:.decimals$}/s, {} failed, {}",
         progress.cases(),
         planned.map_or(String::new(), |planned| format!("/{planned}")),
         progress.failed,
-        text::count(ledger.findings().count(), "finding"),
+        text::count(new_findings.count(), "finding"),
     )];
     parts.extend(activities.iter().take(MAX_ACTIVITIES).map(activity));
     parts.push(format!(
@@ -58,7 +61,7 @@ pub fn finding(entry: &FindingSummary) -> String {
     }
     lines.push(format!(
         "  symptom:   {}",
-        text::excerpt(&entry.message.replace('\n', " "), 300)
+        text::excerpt(&entry.message.replace('\n', " "), 700)
     ));
     if let Some(mismatch) = &failure.mismatch
         && !mismatch.places.is_empty()

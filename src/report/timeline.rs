@@ -1,7 +1,7 @@
 //! What each job did when, as a Markdown table.
 
 use super::{duration, table};
-use crate::campaign::Span;
+use crate::store::Span;
 
 const MAX_ROWS: usize = 256;
 /// Keeps a step above zero.
@@ -152,7 +152,7 @@ pub fn render(spans: &[Span], jobs: usize, window: &Window) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::campaign::Step;
+    use crate::store::Step;
 
     #[test]
     fn cells_name_the_pass_and_the_seed_and_idle_ones_are_empty() {

@@ -2,8 +2,9 @@
 
 use super::only::Only;
 use super::random::{ChaCha, Draw};
+use crate::case::condition::Clause;
 use crate::case::tags::Tag;
-use crate::case::{Case, Dtype, Op, Pass, Supports};
+use crate::case::{AutoPad, Case, Dtype, Op, Pass, Supports};
 
 pub struct Bounds {
     pub supports: Supports,
@@ -32,8 +33,19 @@ impl Bounds {
 
     /// The last step of every draw: imposes `--only`, repairs, and checks.
     pub fn finish(&self, mut case: Case, rng: &mut ChaCha) -> Option<Case> {
+        case.auto_pad = self.only_padding().unwrap_or(case.auto_pad);
         self.only.impose(&mut case, rng);
         case.repaired().filter(|case| self.admits(case))
+    }
+
+    /// The way in which a layer that always pads by itself does so.
+    fn only_padding(&self) -> Option<AutoPad> {
+        let mut excludes = self.supports.excludes.iter();
+        excludes.find_map(|excluded| match excluded.clauses[..] {
+            [Clause::Lacks(Tag::SameUpper)] => Some(AutoPad::SameUpper),
+            [Clause::Lacks(Tag::Causal)] => Some(AutoPad::Causal),
+            _ => None,
+        })
     }
 
     pub fn declares(&self, feature: Tag) -> bool {

@@ -18,6 +18,7 @@ pub enum Stream {
     Values = 6,
     Dressing = 7,
     Stages = 8,
+    Patterns = 9,
 }
 
 pub type ChaCha = ChaCha8Rng;

@@ -1,12 +1,13 @@
 //! A selection bound to a target: the cases at each index of a campaign, in constant time.
 
 use super::bounds::Bounds;
+use super::given::Given;
 use super::only::Only;
 use super::random::{ChaCha, Draw, Stream, chacha};
 use super::selection::{Selection, Space};
-use super::{dressing, features, large, models, neighbour, wide};
+use super::{dressing, features, large, models, neighbour, patterns, wide};
 use crate::base::error::{Error, Result, reject};
-use crate::base::text;
+use crate::base::{hash, text};
 use crate::case::tags::Tag;
 use crate::case::{Case, Supports};
 
@@ -30,6 +31,8 @@ pub struct Trial {
     /// The layer's name, where it has one.
     pub name: Option<String>,
     pub cases: Vec<Case>,
+    /// Whether the cases state no data, and so are yet to be given every pattern.
+    pub leaves_data_open: bool,
 }
 
 pub struct Sampler {
@@ -41,6 +44,8 @@ pub struct Sampler {
     with_plan: bool,
     /// Whether a drawn shape is run on several kinds of data.
     with_more_data: bool,
+    /// In place of a space, for a module with a reference.
+    pub given: Option<Given>,
 }
 
 impl Sampler {
@@ -68,6 +73,7 @@ impl Sampler {
             list,
             with_plan: false,
             with_more_data: false,
+            given: None,
         })
     }
 
@@ -111,8 +117,8 @@ impl Sampler {
         let bounds = &self.bounds;
         if self.selection.is_fixed_list() {
             for trial in &mut self.list {
-                let narrow = |case| bounds.only.condition.narrow(case);
-                trial.cases = trial.cases.iter().flat_map(narrow).collect();
+                let selected = |case| selected(case, trial.leaves_data_open, bounds);
+                trial.cases = trial.cases.iter().flat_map(selected).collect();
             }
             self.list.retain(|trial| !trial.cases.is_empty());
         } else {
@@ -129,6 +135,9 @@ impl Sampler {
     pub fn count(&self) -> Option<u64> {
         let selection = &self.selection;
         let listed = self.list.len() as u64;
+        if let Some(given) = &self.given {
+            return given.count(selection);
+        }
         match selection.cases {
             cases if selection.is_fixed_list() => {
                 Some(cases.map_or(listed, |cases| cases.min(listed)))
@@ -144,6 +153,25 @@ impl Sampler {
     }
 
     pub fn trial(&self, index: u64) -> Result<Trial> {
+        let mut trial = self.trial_before_patterns(index)?;
+        if std::mem::take(&mut trial.leaves_data_open) {
+            // In a fixed list, a trial's own seed is only a label.
+            let seed = if self.selection.is_fixed_list() {
+                hash::mix(self.selection.seed) ^ index
+            } else {
+                trial.seed
+            };
+            let mut rng = chacha(seed, Stream::Patterns);
+            let layers = trial.cases.iter();
+            trial.cases = layers
+                .flat_map(|layer| on_every_pattern(layer, &self.bounds, &mut rng))
+                .collect();
+        }
+        Ok(trial)
+    }
+
+    /// As `trial`, but a layer that leaves its data open comes once, and without any.
+    pub fn trial_before_patterns(&self, index: u64) -> Result<Trial> {
         let mut trial = self.trial_as_drawn(index)?;
         let options = &self.selection.classic;
         // These two of the script's flags mean something in every space.
@@ -162,6 +190,7 @@ impl Sampler {
         }
         let seed = self.selection.seed.wrapping_add(index);
         let cases = match self.selection.space {
+            _ if let Some(given) = &self.given => vec![given.case(index, seed, &self.bounds)],
             _ if !self.list.is_empty() => return self.around_listed(seed),
             Space::Classic => self.classic(seed)?,
             Space::Large if self.selection.huge => {
@@ -174,6 +203,7 @@ impl Sampler {
             seed,
             name: None,
             cases,
+            leaves_data_open: false,
         })
     }
 
@@ -264,6 +294,7 @@ impl Sampler {
             seed,
             name: listed.name.clone(),
             cases: vec![case],
+            leaves_data_open: listed.leaves_data_open,
         })
     }
 
@@ -292,6 +323,28 @@ impl Sampler {
             text::list(&limits)
         ))
     }
+}
+
+/// The passes of a listed case that `--only` keeps, on some pattern if its data is open.
+fn selected(case: &Case, leaves_data_open: bool, bounds: &Bounds) -> Vec<Case> {
+    let narrow = |case: &Case| bounds.only.condition.narrow(case);
+    let passes = narrow(case);
+    if !passes.is_empty() || !leaves_data_open {
+        return passes;
+    }
+    let others = patterns::on_each(case, &mut chacha(0, Stream::Patterns));
+    let mut passes = others.iter().map(narrow);
+    passes.find(|passes| !passes.is_empty()).unwrap_or_default()
+}
+
+/// A layer that no pattern suits stays as it is, so that the run says why it was not tested.
+fn on_every_pattern(layer: &Case, bounds: &Bounds, rng: &mut ChaCha) -> Vec<Case> {
+    let mut cases = patterns::on_each(layer, rng);
+    cases.retain(|case| bounds.admits(case));
+    if cases.is_empty() {
+        cases.push(layer.clone());
+    }
+    cases
 }
 
 /// The same shape in a pass and a type that the target has.
@@ -325,6 +378,7 @@ fn model_layers(only: &Only) -> Vec<Trial> {
                     seed: 0,
                     name: Some(format!("{model}:{index}")),
                     cases: vec![case],
+                    leaves_data_open: true,
                 });
             }
         }

@@ -41,10 +41,18 @@ pub struct ModelOptions {
     #[arg(long = "size", value_name = "NAME=N")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sizes: Vec<String>,
-    /// Give each layer of an ONNX model its own weights
-    #[arg(long)]
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub own_weights: bool,
+    /// Whether the layers of an ONNX model keep their own weights [default: on]
+    #[arg(long, value_name = "on|off", num_args = 0..=1, require_equals = true, default_missing_value = "on")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub own_weights: Option<bool>,
+}
+
+impl ModelOptions {
+    /// Whether they ask for what only a model can give.
+    pub fn need_a_model(&self) -> bool {
+        !self.sizes.is_empty() || self.own_weights == Some(true)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -70,14 +78,16 @@ pub struct Selection {
 impl Selection {
     /// Raise it whenever a seed of `wide`, `large`, `models` or `--mutate` changes its case.
     const DRAWING_VERSION: u32 = 2;
+    /// For layers that leave their data open. Raise it too when their patterns change.
+    pub const LAYERS_VERSION: u32 = Self::DRAWING_VERSION + 1;
 
     pub fn new(space: Space, seed: u64) -> Self {
         Self {
             space,
-            space_version: if space == Space::Classic {
-                1
-            } else {
-                Self::DRAWING_VERSION
+            space_version: match space {
+                Space::Classic => 1,
+                Space::Wide | Space::Large => Self::DRAWING_VERSION,
+                Space::Models => Self::LAYERS_VERSION,
             },
             seed,
             cases: None,
@@ -94,7 +104,7 @@ impl Selection {
         }
     }
 
-    /// Whether the cases are exactly those of `--from`, with no seed involved.
+    /// Whether the shapes are exactly those of `--from`, so that a seed can only choose data.
     pub fn is_fixed_list(&self) -> bool {
         !self.from.is_empty() && !self.mutate
     }

@@ -8,11 +8,10 @@ use std::sync::LazyLock;
 
 pub const DEFAULT_PYTHON: &str = "python3";
 
-/// The name and the text of each file in `scripts/adapters`.
+/// The path and the text of each file in `python/convfuzz`.
 const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/python_files.rs"));
-/// Every adapter can import the files whose names begin so.
-const MODULE_PREFIX: &str = "convfuzz_";
-const KERNEL_ADAPTER: &str = "kernel_adapter.py";
+/// Python runs a directory by this file, and imports from that directory first.
+const MAIN: &str = "from convfuzz.worker.main import main\n\nmain()\n";
 
 /// What to do with an adapter.
 #[derive(Debug, Clone, Copy)]
@@ -31,7 +30,7 @@ pub enum Terms {
     Jax,
 }
 
-/// A file `NAME_adapter.py` with a line `# package: …`.
+/// A file `adapters/NAME_adapter.py` with a line `# package: …`.
 pub struct Library {
     pub name: &'static str,
     /// The PyPI project under test, with any extras.
@@ -54,7 +53,9 @@ impl Library {
         };
         let package = words("package:");
         Some(Self {
-            name: file.strip_suffix("_adapter.py")?,
+            name: file
+                .strip_prefix("adapters/")?
+                .strip_suffix("_adapter.py")?,
             package: package.first()?,
             is_bare: package.contains(&"--no-deps"),
             needs: words("needs:"),
@@ -104,24 +105,19 @@ pub struct Script {
 }
 
 fn write(path: PathBuf, source: &str) -> Result<PathBuf> {
-    std::fs::write(&path, source).map_err(|cause| Error::writing(&path, cause))?;
+    std::fs::create_dir_all(path.parent().unwrap_or(&path))
+        .and_then(|()| std::fs::write(&path, source))
+        .map_err(|cause| Error::writing(&path, cause))?;
     Ok(path)
 }
 
-pub fn unpack(name: &str, scratch: &Path) -> Result<Script> {
-    shipped(&format!("{name}_adapter.py"), scratch)
-}
-
-/// The adapter for a user's function or module class.
-pub fn unpack_for_kernel(scratch: &Path) -> Result<Script> {
-    shipped(KERNEL_ADAPTER, scratch)
-}
-
-fn shipped(file: &str, scratch: &Path) -> Result<Script> {
-    let Some((_, source)) = FILES.iter().find(|(name, _)| *name == file) else {
-        reject!("this convfuzz has no {file}")
-    };
-    let copy = write(scratch.join(file), source)?;
+/// An adapter of the package, where `command` will put it.
+pub fn shipped(name: &str, scratch: &Path) -> Result<Script> {
+    let file = format!("adapters/{name}_adapter.py");
+    if !FILES.iter().any(|(path, _)| *path == file) {
+        reject!("this convfuzz has no adapter for {name}");
+    }
+    let copy = scratch.join("convfuzz").join(file);
     Ok(Script {
         origin: copy.clone(),
         copy,
@@ -152,20 +148,20 @@ pub fn command(
             "cannot find the Python interpreter {python}; name one with --python"
         ))
     })?;
-    for (name, source) in FILES {
-        if name.starts_with(MODULE_PREFIX) {
-            write(scratch.join(name), source)?;
-        }
+    for (path, source) in FILES {
+        write(scratch.join("convfuzz").join(path), source)?;
     }
-    let main = match entry {
-        Entry::Serve => "convfuzz_worker.py",
-        Entry::Repro => "convfuzz_repro.py",
+    write(scratch.join("__main__.py"), MAIN)?;
+    let entry = match entry {
+        Entry::Serve => "serve",
+        Entry::Repro => "repro",
     };
     // Unbuffered, so that prints stay with their case, and leaving no bytecode beside users' files.
     Ok(vec![
         python.into(),
         "-uB".into(),
-        scratch.join(main).into(),
+        scratch.into(),
+        entry.into(),
         script.copy.clone().into(),
         script.origin.clone().into(),
     ])

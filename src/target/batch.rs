@@ -1,8 +1,10 @@
 //! How many cases to put in one model, for a library whose compiles cost more than their cases.
 //!
-//! A batch can only pass its cases. Any that it does not pass are run alone, and that verdict counts.
+//! The cases that a batch does not pass are run alone. If they pass there, the batch's failure stands.
 
 use crate::case::Case;
+use crate::oracle::{BATCHED, Call, Failure, Verdict};
+use std::rc::Rc;
 
 /// A batch this small that crashes or is refused as a whole is run case by case.
 const SMALLEST: usize = 3;
@@ -13,8 +15,24 @@ const MAX_BYTES: u64 = 4 << 20;
 pub struct Batching {
     most: usize,
     size: usize,
-    /// How many more calls must end before a failed batch has had all of its cases run again.
-    doubted_calls: Option<usize>,
+    doubts: Vec<Doubt>,
+}
+
+/// A failure in a batch, which is the batch's own unless one of these calls fails alone.
+struct Doubt {
+    failure: Failure,
+    suspects: Vec<Rc<Call>>,
+}
+
+/// The failure with all the batch's cases, the one at `index` last.
+pub fn in_batch(failure: &Failure, calls: &[Rc<Call>], index: usize) -> Failure {
+    let mut cases: Vec<Case> = calls.iter().map(|call| call.cases[0].clone()).collect();
+    cases.rotate_left(index + 1);
+    Failure {
+        cases,
+        variant: Some(BATCHED.into()),
+        ..failure.clone()
+    }
 }
 
 impl Batching {
@@ -23,7 +41,7 @@ impl Batching {
         Self {
             most,
             size: most / 2,
-            doubted_calls: None,
+            doubts: Vec::new(),
         }
     }
 
@@ -54,22 +72,26 @@ impl Batching {
         count > SMALLEST
     }
 
-    /// Some case among the next `calls` should fail alone.
-    pub fn doubt(&mut self, calls: usize) {
-        self.doubted_calls = self.doubted_calls.max(Some(calls));
+    pub fn doubt(&mut self, failure: Failure, suspects: &[Rc<Call>]) {
+        self.doubts.push(Doubt {
+            failure,
+            suspects: suspects.to_vec(),
+        });
     }
 
-    /// Returns whether this ends a failed batch of which no case failed alone.
-    pub fn call_ended(&mut self, has_failed: bool) -> bool {
-        let Some(calls_left) = self.doubted_calls.take() else {
-            return false;
-        };
-        if has_failed {
-            return false;
+    /// Takes a call's last verdict. Returns the failures of batches that nothing is left to explain.
+    pub fn call_ended(&mut self, call: &Rc<Call>, verdict: &Verdict) -> Vec<Failure> {
+        let is_it = |suspect: &Rc<Call>| Rc::ptr_eq(suspect, call);
+        if !verdict.is_pass() {
+            self.doubts
+                .retain(|doubt| !doubt.suspects.iter().any(is_it));
         }
-        if calls_left > 1 {
-            self.doubted_calls = Some(calls_left - 1);
+        for doubt in &mut self.doubts {
+            doubt.suspects.retain(|suspect| !is_it(suspect));
         }
-        calls_left == 1
+        let unexplained = self
+            .doubts
+            .extract_if(.., |doubt| doubt.suspects.is_empty());
+        unexplained.map(|doubt| doubt.failure).collect()
     }
 }

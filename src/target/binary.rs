@@ -1,7 +1,7 @@
 //! A self-checking binary with PopLibs' command line, started once per trial.
 
 use super::guard::Switch;
-use super::{Identity, Launch, Manner, Scratch, Streams, Target, TargetSpec, spec};
+use super::{Identity, Launch, Manner, Scratch, Streams, Target, TargetSpec, sources, spec};
 use crate::base::ended::Ended;
 use crate::base::error::{Error, Result};
 use crate::base::text;
@@ -204,6 +204,7 @@ impl Binary {
         scratch: &Scratch,
         artifacts: &Path,
     ) -> Result<Self> {
+        scratch.note_loaded(sources::linked_to(spec, path, scratch)?);
         Ok(Self {
             spec: spec.clone(),
             options: options.clone(),

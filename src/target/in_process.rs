@@ -1,6 +1,6 @@
 //! A Rust function as a target. A crash or a hang takes the harness with it.
 
-use super::serve::call_guarded;
+use super::serve::call_catching_panics;
 use super::{Identity, Manner, Refusal, Reply, Target, TargetSpec, Tester};
 use crate::base::error::Result;
 use crate::case::{Case, Inputs, Supports};
@@ -30,7 +30,7 @@ impl<K: FnMut(&Case, &Inputs) -> std::result::Result<Reply, Refusal>> Target for
     fn observe(&mut self, call: &Call, _: Manner) -> Result<Observation> {
         let test = call.test();
         Ok(Observation::new(
-            match call_guarded(&mut self.kernel, &test.case, test.inputs()) {
+            match call_catching_panics(&mut self.kernel, &test.case, test.inputs()) {
                 Ok(reply) => Ending::Returned(reply),
                 Err(Refusal::Unsupported(reason)) => Ending::Declined(reason),
                 Err(Refusal::Error(message)) => Ending::Raised(message),

@@ -1,12 +1,12 @@
 //! Puts trials to one variant of a target, call by call, and has the oracle judge each observation.
 
-use super::batch::Batching;
+use super::batch::{Batching, in_batch};
 use super::log::Log;
 use super::sticky::StickyErrors;
-use super::{Identity, Manner, Outcome, Target, TimeLimit, scratch};
+use super::{Attempt, Identity, Manner, Outcome, Target, TimeLimit, scratch};
 use crate::base::error::{Error, Result};
 use crate::case::{Case, Pattern, Supports, recycle};
-use crate::oracle::{Call, Ending, FailureKind, Observation, Oracle, Verdict};
+use crate::oracle::{Call, Ending, Observation, Oracle, Symptom, Verdict};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ struct Judged {
 }
 
 /// Whether a step runs alone or in a batch.
-enum Company {
+enum Placement {
     /// It may yet go in a batch.
     Open,
     Alone,
@@ -35,7 +35,7 @@ struct Step {
     call: Rc<Call>,
     /// Repeats the step before it, and must give the same bits.
     is_repeat: bool,
-    company: Company,
+    placement: Placement,
 }
 
 #[derive(Default)]
@@ -92,9 +92,9 @@ impl<'a> Lane<'a> {
         }
     }
 
-    pub fn announce(&mut self, cases: &[Case]) {
-        self.queue
-            .push_back(self.plan(cases, self.batching.is_on()));
+    pub fn announce(&mut self, cases: &[Case], may_batch: bool) {
+        let trial = self.plan(cases, may_batch && self.batching.is_on());
+        self.queue.push_back(trial);
     }
 
     pub fn collect(&mut self, manner: Manner) -> Result<Outcome> {
@@ -103,12 +103,25 @@ impl<'a> Lane<'a> {
         self.finish_first(lookahead, manner)
     }
 
+    /// Runs the cases in order. If they pass and the target takes batches, it runs them as one too.
     pub fn run(&mut self, cases: &[Case], manner: Manner) -> Result<Outcome> {
         if self.unanswered() > 0 {
             self.reset();
         }
-        self.queue.push_front(self.plan(cases, false));
-        self.finish_first(1, manner)
+        let trial = self.plan(cases, false);
+        let steps = trial.steps.iter().filter(|step| !step.is_repeat);
+        let calls: Vec<Rc<Call>> = steps.map(|step| Rc::clone(&step.call)).collect();
+        self.queue.push_front(trial);
+        let mut outcome = self.finish_first(1, manner)?;
+        if outcome.verdict.is_pass() && calls.len() <= self.batching.most() {
+            let answers = self.call_together(&calls, manner);
+            for (index, judged) in answers.inspect_err(|_| self.reset())?.iter().enumerate() {
+                for failure in judged.verdict.failures() {
+                    outcome.add(in_batch(failure, &calls, index).into());
+                }
+            }
+        }
+        Ok(outcome)
     }
 
     fn unanswered(&mut self) -> usize {
@@ -125,27 +138,30 @@ impl<'a> Lane<'a> {
         let mut queued = QueuedTrial::default();
         for cases in self.target.calls(trial) {
             if let Some(obstacle) = cases.iter().find_map(|case| self.obstacle(case)) {
-                queued.outcome.add(Verdict::Unsupported(obstacle));
+                let verdict = Verdict::Unsupported(obstacle);
+                let attempt = Attempt::new(&cases[0], &verdict);
+                queued.outcome.attempts.push(attempt);
+                queued.outcome.add(verdict);
                 continue;
             }
             // Integers sum alike in any order, so only real data can show a race.
             let repeats = self.supports.deterministic && cases[0].data.pattern == Pattern::Reals;
-            let company = if may_batch && !repeats && Batching::takes(&cases[0]) {
-                Company::Open
+            let placement = if may_batch && !repeats && Batching::takes(&cases[0]) {
+                Placement::Open
             } else {
-                Company::Alone
+                Placement::Alone
             };
             let call = Rc::new(Call::new(cases, Arc::clone(&self.supports)));
             queued.steps.push_back(Step {
                 call: Rc::clone(&call),
                 is_repeat: false,
-                company,
+                placement,
             });
             if repeats {
                 queued.steps.push_back(Step {
                     call,
                     is_repeat: true,
-                    company: Company::Alone,
+                    placement: Placement::Alone,
                 });
             }
         }
@@ -178,12 +194,8 @@ impl<'a> Lane<'a> {
         self.queue.iter_mut().flat_map(|trial| &mut trial.steps)
     }
 
-    /// Runs the next open steps as one. They pass, or are left for a smaller batch, or must run alone.
-    fn run_batch(&mut self, manner: Manner) -> Result<()> {
-        let size = self.batching.size();
-        let is_open = |step: &&mut Step| matches!(step.company, Company::Open);
-        let members = self.steps().filter(is_open).take(size);
-        let calls: Vec<Rc<Call>> = members.map(|step| Rc::clone(&step.call)).collect();
+    /// The answers end early if the process is lost. One call alone is no batch, and gets none.
+    fn call_together(&mut self, calls: &[Rc<Call>], manner: Manner) -> Result<Vec<Judged>> {
         let mut answers = Vec::new();
         if let Some(session) = self.target.session()
             && calls.len() > 1
@@ -194,16 +206,31 @@ impl<'a> Lane<'a> {
                 answers.push(self.call(calls[answers.len()], None, manner)?);
             }
         }
+        Ok(answers)
+    }
+
+    /// Runs the next open steps as one. They pass, or are left for a smaller batch, or must run alone.
+    fn run_batch(&mut self, manner: Manner) -> Result<()> {
+        let size = self.batching.size();
+        let is_open = |step: &&mut Step| matches!(step.placement, Placement::Open);
+        let members = self.steps().filter(is_open).take(size);
+        let calls: Vec<Rc<Call>> = members.map(|step| Rc::clone(&step.call)).collect();
+        let answers = self.call_together(&calls, manner)?;
         let has_answers = answers
             .iter()
             .any(|judged| judged.observation.result().is_some());
-        let has_failure = answers
-            .iter()
-            .any(|judged| matches!(judged.verdict, Verdict::Failed(_)));
-        if has_failure {
-            let last = calls.last().expect("a batch has calls");
-            let position = self.steps().position(|step| Rc::ptr_eq(&step.call, last));
-            self.batching.doubt(position.unwrap_or(0) + 1);
+        for (index, judged) in answers.iter().enumerate() {
+            for failure in judged.verdict.failures() {
+                // Any case of the batch may have brought all of it down.
+                let is_of_one_case = has_answers && !failure.kind().is_fatal();
+                let suspects = if is_of_one_case {
+                    &calls[index..=index]
+                } else {
+                    &calls
+                };
+                self.batching
+                    .doubt(in_batch(failure, &calls, index), suspects);
+            }
         }
         if has_answers {
             self.batching.answered();
@@ -212,11 +239,9 @@ impl<'a> Lane<'a> {
         }
         let mut answers = answers.into_iter();
         for step in self.steps().filter(is_open).take(calls.len()) {
-            step.company = match answers.next() {
-                Some(judged) if matches!(judged.verdict, Verdict::Pass { .. }) => {
-                    Company::PassedInBatch(judged.into())
-                }
-                _ => Company::Alone,
+            step.placement = match answers.next() {
+                Some(judged) if judged.verdict.is_pass() => Placement::PassedInBatch(judged.into()),
+                _ => Placement::Alone,
             };
         }
         Ok(())
@@ -238,7 +263,7 @@ impl<'a> Lane<'a> {
         let mut earlier_cases: Vec<Case> = Vec::new();
         let mut previous: Option<Observation> = None;
         while let Some(step) = self.queue.front().and_then(|trial| trial.steps.front()) {
-            if matches!(step.company, Company::Open) {
+            if matches!(step.placement, Placement::Open) {
                 self.run_batch(manner)?;
                 continue;
             }
@@ -252,34 +277,45 @@ impl<'a> Lane<'a> {
             } else {
                 None
             };
-            let mut judged = match step.company {
-                Company::PassedInBatch(judged) => *judged,
+            let mut judged = match step.placement {
+                Placement::PassedInBatch(judged) => *judged,
                 _ => self.call_in_sound_process(&step.call, first_time, manner)?,
             };
             if !step.is_repeat {
                 earlier_cases.extend_from_slice(&step.call.cases);
                 self.note_details(&step.call, &judged);
             }
-            if let Verdict::Failed(failure) = &mut judged.verdict {
+            let has_passed = judged.verdict.is_pass();
+            let mut is_process_lost = false;
+            for failure in judged.verdict.failures_mut() {
                 failure.log = Log::shortened(&judged.observation.log);
                 if self.target.has_memory() {
                     failure.cases.clone_from(&earlier_cases);
                 }
-                if failure.kind.is_fatal() {
-                    self.queue[0].steps.clear();
-                    self.sticky_errors.process_replaced();
+                is_process_lost |= failure.kind().is_fatal();
+            }
+            let only_in_batches = self.batching.call_ended(&step.call, &judged.verdict);
+            if is_process_lost {
+                self.sticky_errors.process_replaced();
+                for skipped in std::mem::take(&mut self.queue[0].steps) {
+                    self.batching.call_ended(&skipped.call, &judged.verdict);
                 }
             }
-            let has_failed = matches!(judged.verdict, Verdict::Failed(_));
             let session = self.target.session();
             let start_seconds = session.and_then(|session| session.take_start_seconds());
             let outcome = &mut self.queue[0].outcome;
             outcome.start_seconds = outcome.start_seconds.or(start_seconds);
             outcome.target_seconds += judged.target_seconds;
             outcome.check_seconds += judged.check_seconds;
-            outcome.failed_only_together |= self.batching.call_ended(has_failed);
             outcome.add(judged.verdict);
-            discard(previous.replace(judged.observation));
+            for failure in only_in_batches {
+                outcome.add(failure.into());
+            }
+            // A repeat can only differ from a result that was wrong, which is no further fault.
+            discard(std::mem::replace(
+                &mut previous,
+                has_passed.then_some(judged.observation),
+            ));
         }
         discard(previous);
         Ok(())
@@ -292,6 +328,10 @@ impl<'a> Lane<'a> {
         if let (Verdict::Pass { .. }, Some(result)) = (&judged.verdict, seen.result()) {
             call.test().measure(result, &mut outcome.precisions);
         }
+        outcome.attempts.push(Attempt {
+            ran_as_another_type: seen.computed_in.is_some(),
+            ..Attempt::new(&call.cases[0], &judged.verdict)
+        });
         outcome.was_guarded |= seen.guarded_side.is_some();
         outcome.add_kernels(&seen.kernels);
         if let Some(other) = &seen.computed_in {
@@ -358,10 +398,8 @@ impl<'a> Lane<'a> {
 
 /// The fingerprint, if the verdict is an error.
 fn raised_error(verdict: &Verdict) -> Option<&str> {
-    match verdict {
-        Verdict::Failed(failure) if failure.kind == FailureKind::Error => {
-            Some(&failure.fingerprint)
-        }
+    match &verdict.failures().first()?.symptom {
+        Symptom::Error(fingerprint) => Some(fingerprint),
         _ => None,
     }
 }

@@ -1,5 +1,6 @@
 //! A target's output, of which only the head and the tail are kept.
 
+use crate::base::secrets;
 use std::collections::VecDeque;
 
 /// Rules must see the whole log.
@@ -38,19 +39,21 @@ impl Log {
         self.dropped > 0
     }
 
-    /// Returns what has been kept, and starts afresh.
+    /// Returns what has been kept, without secrets, and starts afresh.
     pub fn take(&mut self) -> String {
         let Self {
             mut head,
-            tail,
+            mut tail,
             dropped,
             ..
         } = std::mem::replace(self, Self::new(self.limit));
-        if dropped > 0 {
-            head.extend(format!("\n[{dropped} bytes left out]\n").bytes());
+        let text = |bytes: &[u8]| secrets::mask(&String::from_utf8_lossy(bytes));
+        if dropped == 0 {
+            head.extend(tail);
+            return text(&head);
         }
-        head.extend(tail);
-        String::from_utf8_lossy(&head).into_owned()
+        let (head, tail) = (text(&head), text(tail.make_contiguous()));
+        format!("{head}\n[{dropped} bytes left out]\n{tail}")
     }
 
     /// The text as a failure keeps it.

@@ -2,6 +2,7 @@
 
 use crate::base::machine;
 use crate::case::Case;
+use procfs_core::{FromRead, process::Status};
 use std::sync::LazyLock;
 
 /// A library may hold a few copies of the tensors, in wider types too.
@@ -9,12 +10,8 @@ const COPIES: u64 = 4;
 
 /// Its private pages in RAM. Unlike a limit on allocations, this ignores what a GPU's driver maps.
 pub fn resident(process: u32) -> Option<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let line = status
-        .lines()
-        .find_map(|line| line.strip_prefix("RssAnon:"))?;
-    let kibibytes: u64 = line.trim().strip_suffix(" kB")?.parse().ok()?;
-    Some(kibibytes << 10)
+    let status = Status::from_file(format!("/proc/{process}/status")).ok()?;
+    Some(status.rssanon? << 10)
 }
 
 /// Where a process that runs these cases is stopped, if the user set no limit: half of the machine.

@@ -4,6 +4,7 @@ mod adapters;
 mod batch;
 mod binary;
 mod channel;
+mod conceal;
 pub mod guard;
 mod in_process;
 mod lane;
@@ -16,13 +17,18 @@ pub mod releases;
 mod scratch;
 mod serve;
 mod shared;
+mod sources;
 mod spec;
 mod stall;
 mod sticky;
 mod survey;
 mod template;
+mod tested;
 mod tester;
+#[cfg(test)]
+mod tests;
 mod time_limit;
+pub mod trust;
 mod variant;
 mod worker;
 
@@ -37,8 +43,10 @@ pub use process::{Launch, Process, Streams};
 pub use protocol::{Identity, encode_request};
 pub use scratch::Scratch;
 pub use serve::{Refusal, options_from_environment, refuse_to_start, serve};
+pub use sources::Sources;
 pub use spec::{Program, TargetSpec};
 pub use survey::Absence;
+pub use tested::{Attempt, Counts, Loss, Tested};
 pub use tester::Tester;
 pub use time_limit::TimeLimit;
 pub use variant::Variation;
@@ -131,10 +139,9 @@ pub trait Session {
 pub fn open(spec: &TargetSpec, scratch: &Scratch) -> Result<Tester<'static>> {
     let mut lanes = Vec::new();
     for (label, variant) in spec.variants() {
-        lanes.push((label, open_lane(&variant, scratch)?));
+        lanes.push((label, open_lane(&variant.with_secrets()?, scratch)?));
     }
-    let has_guard_pages = spec.guard_pages() != GuardPages::Off;
-    Ok(Tester::with_lanes(lanes, spec.timeout(), has_guard_pages))
+    Ok(Tester::with_lanes(lanes, spec.timeout()))
 }
 
 fn open_lane(spec: &TargetSpec, scratch: &Scratch) -> Result<Lane<'static>> {

@@ -1,5 +1,6 @@
 //! What came of one trial.
 
+use super::Attempt;
 use crate::oracle::{Precisions, Verdict};
 
 /// A trial's verdict, and where its time went.
@@ -19,8 +20,8 @@ pub struct Outcome {
     pub kernels: Vec<String>,
     /// Such as "f16 ran as f32".
     pub substitution: Option<String>,
-    /// Whether it ends a batch that failed, of which no case failed alone.
-    pub failed_only_together: bool,
+    /// One for each call under each variant.
+    pub attempts: Vec<Attempt>,
 }
 
 impl Default for Outcome {
@@ -35,7 +36,7 @@ impl Default for Outcome {
             was_guarded: false,
             kernels: Vec::new(),
             substitution: None,
-            failed_only_together: false,
+            attempts: Vec::new(),
         }
     }
 }
@@ -65,7 +66,7 @@ impl Outcome {
         self.was_guarded |= other.was_guarded;
         self.add_kernels(&other.kernels);
         self.substitution = self.substitution.or(other.substitution);
-        self.failed_only_together |= other.failed_only_together;
+        self.attempts.extend(other.attempts);
         self
     }
 }

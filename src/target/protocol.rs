@@ -1,9 +1,11 @@
 //! The messages between the harness and a worker. `docs/protocol.md` is their specification.
 
 use super::Absence;
-use crate::case::{Case, EveryKey, Inputs, Supports};
-use crate::oracle::Returned;
-use serde::{Deserialize, Serialize};
+use crate::base::secrets;
+use crate::case::{Case, EveryKey, Extra, Inputs, Supports};
+use crate::oracle::{Compared, Returned};
+use serde::{Deserialize, Deserializer, Serialize};
+use std::path::PathBuf;
 
 #[cfg(target_endian = "big")]
 compile_error!("tensors are copied to and from the protocol's little-endian f32 as they are");
@@ -32,6 +34,9 @@ pub struct Identity {
     /// Whether a new shape costs a compile, after which other data on it is cheap.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub compiles: bool,
+    /// For a module with a reference: the given convolution, then nearby ones. Only the sampler reads them.
+    #[serde(skip)]
+    pub layers: Vec<Case>,
 }
 
 impl Identity {
@@ -44,6 +49,7 @@ impl Identity {
             absent: Vec::new(),
             device: None,
             compiles: false,
+            layers: Vec::new(),
         }
     }
 }
@@ -67,6 +73,11 @@ pub struct Hello {
     pub compiles: bool,
     /// Whether its errors can say `absent`.
     pub tells_absence: bool,
+    /// What it is made of, beyond its program and libraries.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<PathBuf>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<Case>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -87,6 +98,15 @@ impl Placement {
     }
 }
 
+/// In a request, an extra that is wanted. In a reply, one that was computed.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ExtraShape {
+    pub name: Extra,
+    pub shape: Vec<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dtype: Option<String>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Request<C> {
     pub id: u64,
@@ -96,6 +116,8 @@ pub struct Request<C> {
     /// The parts of `result`, where the pass has several outputs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<Placement>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub extras: Vec<ExtraShape>,
     pub shared: Option<String>,
     /// The size of the payload that follows the line.
     pub bytes: usize,
@@ -127,12 +149,15 @@ pub struct Response {
     pub bytes: usize,
     #[serde(default)]
     pub seconds: Option<f64>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "without_secrets")]
     pub message: String,
     #[serde(default)]
     pub damaged: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<Returned>,
+    /// The values of each that has the wanted shape follow the payload.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub extras: Vec<ExtraShape>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kernels: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -143,6 +168,12 @@ pub struct Response {
     /// With a crash: the exit status, or minus the signal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit: Option<i16>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compared: Option<Compared>,
+}
+
+fn without_secrets<'de, D: Deserializer<'de>>(text: D) -> Result<String, D::Error> {
+    Ok(secrets::mask(&String::deserialize(text)?))
 }
 
 impl<'a> Request<EveryKey<'a>> {
@@ -173,6 +204,7 @@ impl<'a> Request<EveryKey<'a>> {
             tensors,
             bytes: if shared.is_some() { 0 } else { result.offset },
             outputs: parts_of(case, &result),
+            extras: Vec::new(),
             result,
             shared,
             together: None,

@@ -4,6 +4,7 @@ use super::{Launch, Library, Scratch, Streams};
 use crate::base::ended::Ended;
 use crate::base::error::{Error, Result};
 use crate::base::text;
+use pep440_rs::Version;
 use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -14,12 +15,6 @@ const LOG_LIMIT: usize = 64 << 10;
 const PATIENCE: Duration = Duration::from_secs(3600);
 /// Written last, so that an install that was cut short is done again.
 const READY: &str = "convfuzz-ready";
-
-/// The leading numbers of a version, by which releases are ordered.
-pub fn numbers(version: &str) -> Vec<u64> {
-    let parts = version.split(['.', '+', '-']);
-    parts.map_while(|part| part.parse().ok()).collect()
-}
 
 pub struct Releases {
     library: &'static Library,
@@ -33,6 +28,8 @@ pub struct Releases {
 fn output_of(command: &[&dyn AsRef<std::ffi::OsStr>], scratch: &Scratch) -> Result<String> {
     let launch = Launch {
         command: command.iter().map(|word| word.as_ref().into()).collect(),
+        // A quiet pip lists nothing.
+        environment: vec![("PIP_QUIET".into(), Some("0".into()))],
         ..Launch::default()
     };
     let mut process = launch.start(Streams::Logged(LOG_LIMIT), Some(scratch))?;
@@ -68,7 +65,7 @@ impl Releases {
     }
 
     /// Those with a wheel for this interpreter, oldest first. pip's own settings say where to look.
-    pub fn list(&self) -> Result<Vec<String>> {
+    pub fn list(&self) -> Result<Vec<Version>> {
         let project = self.library.package.split('[').next().unwrap_or_default();
         let cannot_list = |cause| match cause {
             Error::Environment(cause) => Error::Environment(format!(
@@ -94,15 +91,12 @@ impl Releases {
         let line = listing
             .lines()
             .find_map(|line| line.strip_prefix("Available versions: "));
-        let is_plain = |version: &&str| {
-            !numbers(version).is_empty()
-                && version
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || ".+".contains(c))
-        };
-        // pip lists the newest first.
-        let oldest_first = line.unwrap_or_default().trim().rsplit(", ");
-        Ok(oldest_first.filter(is_plain).map(String::from).collect())
+        let listed = line.unwrap_or_default().split(',');
+        let mut versions: Vec<Version> = listed.flat_map(|it| it.trim().parse()).collect();
+        versions.sort();
+        // To pip, `2.5.1` takes in its builds, such as `2.5.1+cpu`.
+        versions.dedup_by_key(|version| version.clone().without_local());
+        Ok(versions)
     }
 
     pub fn is_installed(&self, version: &str) -> bool {

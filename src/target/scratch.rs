@@ -1,18 +1,19 @@
-//! A run's temporary directory, and a guard that cleans up even if we are killed.
+//! A run's temporary directory, and a janitor that cleans up even if we are killed.
 
 use crate::base::error::{Error, Result};
 use rand::TryRng;
 use rand::rngs::SysRng;
+use std::collections::BTreeSet;
 use std::fs::DirBuilder;
 use std::io::{PipeWriter, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 
 /// Tracks process groups by `+ ID` and `- ID` lines. Its input ends when we do, however that happens.
-const GUARD: &str = r#"
+const JANITOR: &str = r#"
 trap '' INT TERM HUP
 groups=' '
 while read -r change id; do
@@ -29,9 +30,11 @@ if [ -d "$1" ]; then rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }; fi
 struct Shared {
     directory: PathBuf,
     next_name: AtomicUsize,
-    to_guard: PipeWriter,
-    // Last, so that the guard's input has ended before we wait for it.
-    _guard: Guard,
+    /// The files that the targets started here have loaded.
+    loaded: Mutex<BTreeSet<PathBuf>>,
+    to_janitor: PipeWriter,
+    // Last, so that the janitor's input has ended before we wait for it.
+    _janitor: Janitor,
 }
 
 impl Drop for Shared {
@@ -40,12 +43,12 @@ impl Drop for Shared {
     }
 }
 
-struct Guard(duct::Handle);
+struct Janitor(duct::Handle);
 
-impl Guard {
+impl Janitor {
     fn start(directory: &Path) -> std::io::Result<(Self, PipeWriter)> {
         let (reader, writer) = std::io::pipe()?;
-        let handle = duct::cmd!("/bin/sh", "-c", GUARD, "convfuzz-guard", directory)
+        let handle = duct::cmd!("/bin/sh", "-c", JANITOR, "convfuzz-janitor", directory)
             .stdin_file(reader)
             .stdout_null()
             .stderr_null()
@@ -59,7 +62,7 @@ impl Guard {
     }
 }
 
-impl Drop for Guard {
+impl Drop for Janitor {
     fn drop(&mut self) {
         _ = self.0.wait();
     }
@@ -76,19 +79,20 @@ impl Scratch {
             .try_next_u64()
             .map_err(|cause| Error::Environment(format!("cannot draw a random name: {cause}")))?;
         let directory = parent.join(format!("convfuzz-{name:016x}"));
-        // The guard comes first, or a kill between the two would leave the directory behind.
-        let (guard, to_guard) = Guard::start(&directory)
+        // The janitor comes first, or a kill between the two would leave the directory behind.
+        let (janitor, to_janitor) = Janitor::start(&directory)
             .map_err(|cause| Error::Environment(format!("cannot start /bin/sh: {cause}")))?;
         if let Err(cause) = DirBuilder::new().mode(0o700).create(&directory) {
-            // Whatever has that name is not ours for the guard to remove.
-            _ = guard.0.kill();
+            // Whatever has that name is not ours for the janitor to remove.
+            _ = janitor.0.kill();
             return Err(Error::writing(&parent, cause));
         }
         Ok(Self(Arc::new(Shared {
             directory,
             next_name: AtomicUsize::new(0),
-            to_guard,
-            _guard: guard,
+            loaded: Mutex::default(),
+            to_janitor,
+            _janitor: janitor,
         })))
     }
 
@@ -102,6 +106,18 @@ impl Scratch {
         Ok(path)
     }
 
+    /// Leaves out our own scripts.
+    pub(super) fn note_loaded(&self, files: impl IntoIterator<Item = PathBuf>) {
+        let mut loaded = self.0.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_theirs = |file: &PathBuf| !file.starts_with(&self.0.directory);
+        loaded.extend(files.into_iter().filter(is_theirs));
+    }
+
+    pub(super) fn loaded(&self) -> BTreeSet<PathBuf> {
+        let loaded = self.0.loaded.lock();
+        loaded.unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
     pub(super) fn watch(&self, group: u32) {
         self.tell('+', group);
     }
@@ -111,8 +127,8 @@ impl Scratch {
     }
 
     fn tell(&self, change: char, group: u32) {
-        // If someone killed the guard, the run is still worth finishing.
-        _ = (&self.0.to_guard).write_all(format!("{change} {group}\n").as_bytes());
+        // If someone killed the janitor, the run is still worth finishing.
+        _ = (&self.0.to_janitor).write_all(format!("{change} {group}\n").as_bytes());
     }
 }
 

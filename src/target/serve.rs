@@ -34,7 +34,11 @@ impl<E: std::error::Error> From<E> for Refusal {
 pub type Kernel<'a> = dyn FnMut(&Case, &Inputs) -> Result<Reply, Refusal> + 'a;
 
 /// Turns a panic into an error, since it is how Rust libraries refuse.
-pub fn call_guarded(kernel: &mut Kernel, case: &Case, inputs: &Inputs) -> Result<Reply, Refusal> {
+pub fn call_catching_panics(
+    kernel: &mut Kernel,
+    case: &Case,
+    inputs: &Inputs,
+) -> Result<Reply, Refusal> {
     catch_unwind(AssertUnwindSafe(|| kernel(case, inputs))).unwrap_or_else(|panic| {
         let message = panic
             .downcast_ref::<String>()
@@ -142,7 +146,7 @@ pub fn serve(
         let inputs = read_inputs(&request.tensors, shared.as_ref(), &mut requests)?;
         let started = Instant::now();
         let reply = match Case::from_known_keys(request.case) {
-            Ok(case) => call_guarded(kernel, &case, &inputs),
+            Ok(case) => call_catching_panics(kernel, &case, &inputs),
             Err(cause) => Err(Refusal::Unsupported(format!(
                 "the worker cannot read the case: {cause}"
             ))),

@@ -5,7 +5,7 @@ use super::variant::{Variant, Variation};
 use super::{BinaryOptions, Entry, GuardPages, Launch, adapters, memory};
 use crate::base::error::{Error, Result};
 use crate::base::shell;
-use crate::case::{Case, Promise, is_default};
+use crate::case::{Case, Promise};
 use crate::oracle::expect::{Expectations, Rule};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
@@ -57,7 +57,7 @@ pub enum Program {
 }
 
 impl Program {
-    fn flags(&self) -> Vec<String> {
+    pub(super) fn flags(&self) -> Vec<String> {
         match self {
             Self::Builtin => vec!["--target".into(), "builtin".into()],
             Self::Library { name, python } => python_target_flags(name, python),
@@ -90,11 +90,8 @@ pub struct TargetSpec {
     pub timeout_seconds: f64,
     pub memory_limit: Option<u64>,
     pub poisons_heap: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(flatten, with = "stored_guard_pages")]
     pub guard_pages: GuardPages,
-    /// Release 0.1.0's way to ask for guard pages.
-    #[serde(default)]
-    pub checks_heap: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub environment: Vec<(String, String)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -104,6 +101,33 @@ pub struct TargetSpec {
     pub rules: Vec<Rule>,
     /// Where the rules came from, for the commands that we print.
     pub rule_files: Vec<String>,
+    /// The random name under which its user keeps the values of its secrets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secrets_file: Option<String>,
+}
+
+/// Stored runs may have `checks_heap` for what is now `after`.
+mod stored_guard_pages {
+    use super::GuardPages;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(choice: &GuardPages, keys: S) -> Result<S::Ok, S::Error> {
+        keys.collect_map([("guard_pages", choice)])
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(keys: D) -> Result<GuardPages, D::Error> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Stored {
+            guard_pages: GuardPages,
+            checks_heap: bool,
+        }
+        let stored = Stored::deserialize(keys)?;
+        Ok(match stored.guard_pages {
+            GuardPages::Auto if stored.checks_heap => GuardPages::After,
+            choice => choice,
+        })
+    }
 }
 
 pub(super) fn this_program() -> Result<OsString> {
@@ -124,12 +148,12 @@ impl TargetSpec {
             memory_limit: None,
             poisons_heap: true,
             guard_pages: GuardPages::Auto,
-            checks_heap: false,
             environment: Vec::new(),
             variations: Vec::new(),
             ignored_promises: BTreeSet::new(),
             rules: Vec::new(),
             rule_files: Vec::new(),
+            secrets_file: None,
         }
     }
 
@@ -167,7 +191,6 @@ impl TargetSpec {
         let is_spared = matches!(self.program, Program::Builtin | Program::Binary { .. });
         match self.guard_pages {
             _ if self.sets("LD_PRELOAD") => GuardPages::Off,
-            GuardPages::Auto if self.checks_heap => GuardPages::After,
             GuardPages::Auto if is_spared => GuardPages::Off,
             choice => choice,
         }
@@ -232,6 +255,12 @@ impl TargetSpec {
             && self.variations.is_empty()
     }
 
+    /// Whether the target is a module that is checked against a reference module.
+    pub fn has_reference(&self) -> bool {
+        self.options.iter().any(|(key, _)| key == "reference")
+            && matches!(self.program, Program::Kernel { .. })
+    }
+
     pub fn binary_options(&self) -> Option<&BinaryOptions> {
         if let Program::Binary { options, .. } = &self.program {
             Some(options)
@@ -282,9 +311,6 @@ impl TargetSpec {
         }
         if !self.poisons_heap {
             flags.push("--no-poison".into());
-        }
-        if self.checks_heap {
-            flags.push("--check-heap".into());
         }
         if let Some(choice) = self.guard_pages.to_possible_value()
             && self.guard_pages != GuardPages::Auto
@@ -343,7 +369,7 @@ impl TargetSpec {
     pub fn launch_for(&self, entry: Entry, scratch: &Path, artifacts: &Path) -> Result<Launch> {
         let command = match &self.program {
             Program::Library { name, python } => {
-                adapters::command(entry, python, &adapters::unpack(name, scratch)?, scratch)?
+                adapters::command(entry, python, &adapters::shipped(name, scratch)?, scratch)?
             }
             Program::Adapter { path, python } => {
                 adapters::command(entry, python, &adapters::transcode(path, scratch)?, scratch)?
@@ -351,7 +377,7 @@ impl TargetSpec {
             Program::Kernel { python, .. } => adapters::command(
                 entry,
                 python,
-                &adapters::unpack_for_kernel(scratch)?,
+                &adapters::shipped("kernel", scratch)?,
                 scratch,
             )?,
             Program::Worker { command } => vec![

@@ -3,6 +3,8 @@
 //! Every sign but a frozen harness is read from Linux's `/proc`. Without a sign, nothing is excused.
 
 use crate::base::ended::Ended;
+use procfs_core::process::{Schedstat, Stat};
+use procfs_core::{FromRead, VmStat};
 use rustix::process::Signal;
 use std::time::{Duration, Instant};
 
@@ -15,7 +17,7 @@ const LEAST_SHARE: u32 = 10;
 
 pub struct StallMeter {
     process: u32,
-    kills_for_memory: Option<u64>,
+    kills_for_memory: Option<i64>,
     began: Instant,
     looked: Instant,
     queued: Option<Duration>,
@@ -25,27 +27,16 @@ pub struct StallMeter {
 
 /// How long the main thread has waited for a core since it started.
 fn time_queued(process: u32) -> Option<Duration> {
-    let statistics = std::fs::read_to_string(format!("/proc/{process}/schedstat")).ok()?;
-    statistics
-        .split(' ')
-        .nth(1)?
-        .parse()
-        .ok()
-        .map(Duration::from_nanos)
+    let statistics = Schedstat::from_file(format!("/proc/{process}/schedstat")).ok()?;
+    Some(Duration::from_nanos(statistics.run_delay))
 }
 
 fn is_suspended(process: u32) -> bool {
-    let status = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
-    status
-        .rsplit_once(") ")
-        .is_some_and(|(_, fields)| fields.starts_with('T'))
+    Stat::from_file(format!("/proc/{process}/stat")).is_ok_and(|stat| stat.state == 'T')
 }
 
-fn kills_for_memory() -> Option<u64> {
-    let counters = std::fs::read_to_string("/proc/vmstat").ok()?;
-    counters
-        .lines()
-        .find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+fn kills_for_memory() -> Option<i64> {
+    VmStat::from_file("/proc/vmstat").ok()?.0.remove("oom_kill")
 }
 
 impl StallMeter {

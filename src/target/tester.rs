@@ -6,7 +6,7 @@ use super::lane::Lane;
 use super::{Guard, Identity, Manner, Outcome, Target};
 use crate::base::error::Result;
 use crate::case::Case;
-use crate::oracle::{Oracle, Side, Verdict};
+use crate::oracle::{Oracle, Side, Symptom};
 use std::time::{Duration, Instant};
 
 pub struct Tester<'a> {
@@ -14,24 +14,15 @@ pub struct Tester<'a> {
     lanes: Vec<(String, Lane<'a>)>,
     identity: Identity,
     manner: Manner,
-    has_guard_pages: bool,
 }
 
 impl<'a> Tester<'a> {
     pub fn new(target: Box<dyn Target + 'a>, oracle: Oracle, timeout: Duration) -> Self {
-        Self::with_lanes(
-            vec![(String::new(), Lane::new(target, oracle))],
-            timeout,
-            false,
-        )
+        Self::with_lanes(vec![(String::new(), Lane::new(target, oracle))], timeout)
     }
 
     /// Cases are drawn for what the first lane supports.
-    pub(super) fn with_lanes(
-        lanes: Vec<(String, Lane<'a>)>,
-        timeout: Duration,
-        has_guard_pages: bool,
-    ) -> Self {
+    pub(super) fn with_lanes(lanes: Vec<(String, Lane<'a>)>, timeout: Duration) -> Self {
         let mut identity = lanes[0].1.identity().clone();
         for absence in lanes.iter().flat_map(|(_, lane)| &lane.identity().absent) {
             if !identity.absent.contains(absence) {
@@ -46,7 +37,6 @@ impl<'a> Tester<'a> {
                 deadline: None,
                 guard: Some(Guard::thorough(Side::After)),
             },
-            has_guard_pages,
         }
     }
 
@@ -57,11 +47,6 @@ impl<'a> Tester<'a> {
     /// Whether one trial can affect the next.
     pub fn has_memory(&self) -> bool {
         self.lanes[0].1.has_memory()
-    }
-
-    /// Whether they were asked for. An outcome says whether they were there.
-    pub fn has_guard_pages(&self) -> bool {
-        self.has_guard_pages
     }
 
     pub fn set_timeout(&mut self, timeout: Duration) {
@@ -86,9 +71,9 @@ impl<'a> Tester<'a> {
     }
 
     /// Says that a trial is coming, so that it may start while earlier ones are checked.
-    pub fn announce(&mut self, cases: &[Case]) {
+    pub fn announce(&mut self, cases: &[Case], may_batch: bool) {
         for (_, lane) in &mut self.lanes {
-            lane.announce(cases);
+            lane.announce(cases, may_batch);
         }
     }
 
@@ -107,48 +92,53 @@ impl<'a> Tester<'a> {
     /// As `run_guarding`, for each side.
     pub fn run(&mut self, cases: &[Case]) -> Result<Outcome> {
         let first = self.run_guarding(cases, Side::After)?;
-        if !first.was_guarded || !matches!(first.verdict, Verdict::Pass { .. }) {
+        if !first.was_guarded || !first.verdict.is_pass() {
             return Ok(first);
         }
-        let second = self.run_guarding(cases, Side::Before)?;
-        // Any other failure would be one of the second call in a process, which was not asked for.
-        Ok(match &second.verdict {
-            Verdict::Failed(failure) if failure.is_stray_access() => second,
-            _ => first,
-        })
+        let mut second = self.run_guarding(cases, Side::Before)?;
+        for failure in second.verdict.failures_mut() {
+            // The side explains a stray access. Any other failure came from making the calls again.
+            if !failure.is_stray_access() && self.has_memory() {
+                failure.cases = [cases, &failure.cases].concat();
+            }
+        }
+        Ok(first.and(second))
     }
 
-    /// Joins the lanes' outcomes. The first failure stands for all, and lists the variants that fail
-    /// alike and those that pass.
+    /// Joins the lanes' outcomes, with each attempt and each failure under its variant's label.
     fn in_each_lane(
         &mut self,
         run: impl Fn(&mut Lane<'a>, Manner) -> Result<Outcome>,
     ) -> Result<Outcome> {
-        let mut outcomes = Vec::new();
-        for (label, lane) in &mut self.lanes {
-            outcomes.push((label, run(lane, self.manner)?));
-        }
+        let mut joined = Outcome::default();
         let mut passing = Vec::new();
-        let mut failing = Vec::new();
-        let mut first_family = None;
-        for (label, outcome) in outcomes.iter().filter(|(label, _)| !label.is_empty()) {
-            match &outcome.verdict {
-                Verdict::Pass { .. } => passing.push(label.to_string()),
-                Verdict::Failed(failure) => {
-                    let first_family = first_family.get_or_insert_with(|| failure.family());
-                    if *first_family == failure.family() {
-                        failing.push(label.to_string());
-                    }
-                }
-                Verdict::Unsupported(_) => {}
+        let mut failing: Vec<(String, Symptom)> = Vec::new();
+        for (label, lane) in &mut self.lanes {
+            let mut outcome = run(lane, self.manner)?;
+            if label.is_empty() {
+                return Ok(outcome);
             }
+            if outcome.verdict.is_pass() {
+                passing.push(label.clone());
+            }
+            for attempt in &mut outcome.attempts {
+                attempt.variant = Some(label.clone());
+            }
+            for failure in outcome.verdict.failures_mut() {
+                failure.variant = Some(match &failure.variant {
+                    Some(batched) => format!("{label} {batched}"),
+                    None => label.clone(),
+                });
+                failing.push((label.clone(), failure.symptom.clone()));
+            }
+            joined = joined.and(outcome);
         }
-        let outcomes = outcomes.into_iter().map(|(_, outcome)| outcome);
-        let mut outcome = outcomes.reduce(Outcome::and).unwrap_or_default();
-        if let Verdict::Failed(failure) = &mut outcome.verdict {
-            failure.fails_under = failing;
-            failure.passes_under = passing;
+        for failure in joined.verdict.failures_mut() {
+            let alike = failing.iter().filter(|(_, it)| *it == failure.symptom);
+            failure.fails_under = alike.map(|(label, _)| label.clone()).collect();
+            failure.fails_under.dedup();
+            failure.passes_under.clone_from(&passing);
         }
-        Ok(outcome)
+        Ok(joined)
     }
 }

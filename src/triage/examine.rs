@@ -1,11 +1,10 @@
-//! Finds out whose a failure is: a claim's that does not cover it as it stands, or a new finding's.
+//! From a failure that no finding covers to a finding that does.
 
-use super::confirm::{self, Reruns};
-use super::explain::{explain, stretch_over};
-use super::{Claim, Finding, Limits, Prober, border, shrink, stray};
+use super::confirm::confirm;
+use super::explain::explain;
+use super::{Complexity, Effort, Finding, Limits, Prober, Rate, shrink};
 use crate::base::error::Result;
 use crate::case::Case;
-use crate::case::condition::Condition;
 use crate::oracle::Failure;
 use crate::target::Tester;
 
@@ -30,199 +29,102 @@ impl Suspect {
         }
     }
 
-    pub(super) fn earlier_cases(&self) -> Vec<Case> {
-        self.history.iter().map(|(_, case)| case.clone()).collect()
+    /// A stray access may turn out to lie in a case of the history.
+    fn become_cause(&mut self, confirmed: &Failure) {
+        let mut history = self.history.iter();
+        if let Some((seed, case)) = history.find(|(_, case)| case == confirmed.case()) {
+            self.seed = *seed;
+            self.failure.cases = vec![case.clone()];
+        }
     }
 }
 
-#[derive(Default)]
 pub struct Examination {
-    /// Those that were met on the way.
+    /// The suspect's failure as it showed again, with only the cases that it needs.
+    pub confirmed: Option<Failure>,
+    /// Empty if an earlier finding covers that. Otherwise the suspect belongs to the last.
     pub findings: Vec<Finding>,
-    /// The id of the claim or the finding that the suspect belongs to.
-    pub owner: String,
-    /// Whether the owner is among `findings`, one of which may share its id with a known finding.
-    pub is_owner_new: bool,
-    /// For the debug log.
-    pub reason: String,
-    /// An alternative for the owner's trigger, which left out a case with its bug.
-    pub wider: Option<Condition>,
+    /// The simplest failure of each other symptom that came on the way.
+    pub met: Vec<Failure>,
 }
 
-impl Examination {
-    fn assign(&mut self, owner: &str, reason: String) {
-        self.owner = owner.into();
-        self.is_owner_new = false;
-        self.reason = reason;
-    }
-
-    fn add(&mut self, finding: Finding, reason: String) {
-        self.assign(&finding.id, reason);
-        self.is_owner_new = true;
-        self.findings.push(finding);
-    }
-}
-
-fn claims_on_family(claims: &[Claim], failure: &Failure) -> Vec<Claim> {
-    claims
-        .iter()
-        .filter(|claim| claim.has_family_of(failure))
-        .cloned()
-        .collect()
-}
-
-/// `known` are the claims of known findings, and `earlier` the run's own findings.
+/// `earlier` are the known findings that are in force, and the run's own.
 pub fn examine(
     tester: &mut Tester,
-    suspect: &Suspect,
-    known: &[Claim],
+    mut suspect: Suspect,
     earlier: &[Finding],
     limits: Limits,
 ) -> Result<Examination> {
-    let access = stray::access_behind(tester, suspect)?;
-    let suspect = access.as_ref().unwrap_or(suspect);
-    let mut prober = Prober::new(tester, &suspect.failure, limits);
-    let mut examination = Examination::default();
-    let Reruns { failure, rate } = confirm::confirm(&mut prober, suspect)?;
-    let Some(confirmed) = failure else {
-        let finding = Finding::new(suspect, suspect.failure.clone(), rate);
-        examination.add(
-            finding,
-            "it never failed again, alone or after the cases before it".into(),
-        );
-        return Ok(examination);
-    };
-    prober.expect_rate(rate);
-
-    let mut earlier = earlier.to_vec();
-    earlier.retain(|finding| finding.failure.family() == confirmed.family());
-    // The known findings' come first, so that they win where several fit.
-    let mut claims = claims_on_family(known, &confirmed);
-    claims.extend(earlier.iter().map(Finding::claim));
-    if let Some(claim) = claims.iter().find(|claim| claim.covers(&confirmed)) {
-        examination.assign(
-            &claim.id,
-            format!(
-                "cut down to the cases that it needs, it meets {}",
-                claim.trigger
-            ),
-        );
-        return Ok(examination);
+    let reruns = confirm(tester, &suspect, limits)?;
+    let mut met = reruns.others;
+    let mut findings: Vec<Finding> = Vec::new();
+    match &reruns.failure {
+        None => findings.push(Finding::new(&suspect, suspect.failure.clone(), reruns.rate)),
+        Some(confirmed) if earlier.iter().any(|finding| finding.covers(confirmed)) => {}
+        Some(confirmed) => {
+            suspect.become_cause(confirmed);
+            while findings.len() < MAX_FINDINGS_PER_SUSPECT {
+                let so_far = [earlier, &findings].concat();
+                let (same, others) = split_by_check(so_far, confirmed);
+                let mut prober = Prober::new(tester, confirmed, &others, limits);
+                let shown = same.into_iter().map(|finding| finding.failure.into());
+                prober.experiments.extend(shown);
+                let finding = investigate(&mut prober, &suspect, confirmed, Effort::QUICK)?;
+                met.append(&mut prober.met);
+                // If it leaves the suspect out, shrinking slid into another bug.
+                let is_done = !finding.is_minimal || finding.covers(confirmed);
+                findings.push(finding);
+                if is_done {
+                    break;
+                }
+            }
+        }
     }
-    if let Some(claim) = border::covered_on_other_data(&mut prober, &confirmed, &claims)? {
-        examination.assign(
-            &claim.id,
-            "the same case shows that symptom on other data".into(),
-        );
-        return Ok(examination);
-    }
-    while examination.findings.len() < MAX_FINDINGS_PER_SUSPECT {
-        prober.stay_outside(&claims, &confirmed);
-        let mut finding = reduce(&mut prober, suspect, &confirmed)?;
-        let smallest = finding.failure.case().clone();
-        if finding.is_minimal
-            && let Some(claim) =
-                border::shrinks_into(&mut prober, &confirmed, &finding.failure, &claims)?
-        {
-            examination.assign(
-                &claim.id,
-                format!(
-                    "it shrinks to {smallest}, and from there into {}",
-                    claim.trigger
-                ),
-            );
-            examination.is_owner_new = examination
-                .findings
-                .iter()
-                .any(|finding| finding.claim() == *claim);
-            examination.wider = claim.trigger.without_clauses_broken_by(&smallest);
-            break;
-        }
-        if let Some((neighbour, wider)) = stretch_over(&mut prober, &finding, &earlier, &claims)? {
-            examination.assign(
-                &neighbour.id,
-                format!(
-                    "it shrinks to {smallest}, and the trigger hardly grows by becoming {wider}"
-                ),
-            );
-            examination.is_owner_new = examination.findings.contains(neighbour);
-            examination.wider = Some(wider);
-            break;
-        }
-        prober.stay_outside(&claims, &finding.failure);
-        explain(&mut prober, &mut finding)?;
-        let mut claim = finding.claim();
-        // A mistake that leaves a small case without values would hardly give a large one all of them.
-        if finding.failure.symptom().lacks_values() && !confirmed.symptom().lacks_values() {
-            claim.symptoms = vec![finding.failure.symptom()];
-            claim.trigger = Condition::default().into();
-        }
-        let is_sure = finding.is_minimal && !finding.is_flaky() && !finding.needs_history();
-        earlier.push(finding.clone());
-        examination.add(
-            finding,
-            format!("it shrinks to {smallest}, which nothing earlier accounts for"),
-        );
-        // A trigger that leaves the suspect out is too narrow, or shrinking slid into another bug.
-        if !is_sure || claim.covers(&confirmed) {
-            break;
-        }
-        claims.push(claim);
-    }
-    Ok(examination)
+    met.retain(|failure| !earlier.iter().any(|finding| finding.covers(failure)));
+    met.sort_by_cached_key(|failure| (failure.symptom.clone(), Complexity::of(&failure.cases)));
+    met.dedup_by(|one, other| one.symptom == other.symptom);
+    Ok(Examination {
+        confirmed: reruns.failure,
+        findings,
+        met,
+    })
 }
 
-/// For a failure that is new whatever the claims say. It is shrunk away from them where it can be.
-pub fn examine_as_new(
-    tester: &mut Tester,
-    suspect: &Suspect,
-    claims: &[Claim],
-    limits: Limits,
-) -> Result<Finding> {
-    let mut prober = Prober::new(tester, &suspect.failure, limits);
-    let Reruns { failure, rate } = confirm::confirm(&mut prober, suspect)?;
-    let Some(confirmed) = failure else {
-        return Ok(Finding::new(suspect, suspect.failure.clone(), rate));
-    };
-    prober.expect_rate(rate);
-
-    let claims = claims_on_family(claims, &confirmed);
-    prober.stay_outside(&claims, &confirmed);
-    let smaller = shrink::shrink(&mut prober, confirmed.clone())?;
-    if claims.iter().any(|claim| claim.covers(&smaller)) {
-        return Ok(Finding::new(suspect, confirmed, rate));
-    }
-    prober.stay_outside(&claims, &smaller);
-    let mut finding = reduce(&mut prober, suspect, &smaller)?;
-    explain(&mut prober, &mut finding)?;
-    Ok(finding)
+/// The run's findings that fail the very check that this failure does, and the rest. The new
+/// trigger is to take the former in, where it keeps clear of the rest.
+fn split_by_check(findings: Vec<Finding>, failure: &Failure) -> (Vec<Finding>, Vec<Finding>) {
+    findings.into_iter().partition(|finding| {
+        failure.symptom.is_specific()
+            && finding.failure.symptom == failure.symptom
+            && finding.accepted.is_none()
+            && finding.is_reproduced()
+    })
 }
 
-/// Shrinks the failure to one that also shows in a new process.
-fn reduce(prober: &mut Prober, suspect: &Suspect, confirmed: &Failure) -> Result<Finding> {
-    if let Some(finding) = shrink_and_rerun(prober, suspect, confirmed)? {
-        return Ok(finding);
-    }
-    // One process's leftovers misled the search.
-    prober.isolate();
-    if let Some(finding) = shrink_and_rerun(prober, suspect, confirmed)? {
-        return Ok(finding);
-    }
-    let mut rate = confirm::measure(prober, &confirmed.cases)?.rate;
-    rate.count(true);
-    Ok(Finding::new(suspect, confirmed.clone(), rate))
-}
-
-fn shrink_and_rerun(
+/// Shrinks a failure that has been confirmed, and learns its trigger.
+pub fn investigate(
     prober: &mut Prober,
     suspect: &Suspect,
     confirmed: &Failure,
-) -> Result<Option<Finding>> {
-    let smallest = shrink::shrink(prober, confirmed.clone())?;
-    let is_minimal = !prober.is_spent();
-    let Reruns { failure, rate } = confirm::measure(prober, &smallest.cases)?;
-    Ok(failure.map(|failure| Finding {
-        is_minimal,
-        ..Finding::new(suspect, failure, rate)
-    }))
+    effort: Effort,
+) -> Result<Finding> {
+    let mut finding = Finding::new(suspect, confirmed.clone(), Rate::ONCE);
+    if let Some((_, rate)) = prober.rerun(&confirmed.cases)? {
+        finding.reruns = rate;
+    }
+    // If the result does not fail in a new process, one process's leftovers misled the search.
+    for is_isolated in [false, true] {
+        prober.is_isolated = is_isolated;
+        let experiments_before = prober.experiments.len();
+        let smallest = shrink::shrink(prober, confirmed.clone())?;
+        let is_minimal = !prober.is_spent();
+        if let Some((failure, rate)) = prober.rerun(&smallest.cases)? {
+            finding = Finding::new(suspect, failure, rate);
+            finding.is_minimal = is_minimal;
+            break;
+        }
+        prober.experiments.truncate(experiments_before);
+    }
+    explain(prober, &mut finding, effort)?;
+    Ok(finding)
 }

@@ -1,95 +1,87 @@
-//! Says what the bug behind a shrunk case needs, and what it does not.
+//! Says what the bug behind a shrunk case needs, what it does not, and how to avoid it.
 
-use super::learn::{self, Effort, Learner};
-use super::probe::Prober;
-use super::{Claim, Finding, Limits};
+use super::learn::{self, Effort};
+use super::{Experiment, Finding, Prober};
 use crate::base::error::Result;
 use crate::case::Case;
-use crate::case::condition::{Choice, Clause, Condition};
+use crate::case::condition::{Clause, Condition};
 use crate::case::tags::{Role, Tag, Tags};
 use std::time::{Duration, Instant};
 
-/// A trigger only decides how failures are shown, so it is not worth a long wait.
-const MAX_TIME: Duration = Duration::from_secs(10);
-
 /// Before a deadline, most of the time that is left is for the failures that wait.
-fn time_to_learn(limits: Limits) -> Duration {
-    const SHARE_OF_WHAT_IS_LEFT: u32 = 5;
-    let left = limits.deadline.map_or(Duration::MAX, |deadline| {
-        deadline.saturating_duration_since(Instant::now()) / SHARE_OF_WHAT_IS_LEFT
-    });
-    MAX_TIME.min(limits.time).min(left)
-}
+const PARTS_OF_WHAT_IS_LEFT: u32 = 5;
 
-/// A setting does not matter if cases fail both with and without each of its properties.
-struct Setting {
-    name: &'static str,
-    properties: &'static [fn(&Case) -> bool],
-}
+/// A setting does not matter if cases failed both with and without each of its properties.
+type Setting = (&'static str, &'static [fn(&Case) -> bool]);
 
-const SETTINGS: [Setting; 7] = [
-    Setting {
-        name: "batch",
-        properties: &[|case| case.batch > 1],
-    },
-    Setting {
-        name: "groups",
-        properties: &[|case| case.groups > 1],
-    },
-    Setting {
-        name: "channels",
-        properties: &[
+const SETTINGS: [Setting; 6] = [
+    ("batch", &[|case| case.batch > 1]),
+    ("groups", &[|case| case.groups > 1]),
+    (
+        "channels",
+        &[
             |case| case.in_channels_per_group > 1,
             |case| case.out_channels_per_group > 1,
         ],
-    },
-    Setting {
-        name: "padding",
-        properties: &[|case| case.any_axis(|axis| axis.pad_lower != 0 || axis.pad_upper != 0)],
-    },
-    Setting {
-        name: "rank",
-        properties: &[|case| case.rank() > 1],
-    },
-    Setting {
-        name: "bias",
-        properties: &[|case| case.bias],
-    },
-    Setting {
-        name: "layout",
-        properties: &[
+    ),
+    (
+        "padding",
+        &[|case| case.any_axis(|axis| axis.pad_lower != 0 || axis.pad_upper != 0)],
+    ),
+    ("bias", &[|case| case.bias]),
+    (
+        "layout",
+        &[
             |case| Tag::Layouts.holds(case),
             |case| Tag::ChannelsLast.holds(case),
         ],
-    },
+    ),
+];
+
+/// Ways to ask for a convolution that leave its result as it is.
+const MANNERS: [Tag; 6] = [
+    Tag::WeightsAsInputs,
+    Tag::DynamicSizes,
+    Tag::AutoPad,
+    Tag::OutputShape,
+    Tag::ChannelsLast,
+    Tag::Layouts,
 ];
 
 /// Gives a finding its trigger. One that was not fully shrunk may need anything that it has.
-pub fn explain(prober: &mut Prober, finding: &mut Finding) -> Result<()> {
+pub fn explain(prober: &mut Prober, finding: &mut Finding, effort: Effort) -> Result<()> {
     if !finding.is_minimal {
         finding.trigger = all_features(finding.failure.case()).into();
+        add_forms(finding, prober);
         return Ok(());
     }
-    prober.allow(prober.limits.steps, time_to_learn(prober.limits));
-    let anchors = [finding.failure.cases.clone()];
-    // Each of these failures costs a new process.
-    let effort = if finding.failure.kind.is_fatal() || finding.needs_history() {
-        Effort::BRIEF
-    } else {
-        Effort::QUICK
-    };
-    let mut learner = Learner::new(prober, &anchors[0])?;
-    let mut condition = learner.learn(prober, &anchors, effort)?;
-    let failing: Vec<&Case> = learn::failures(&prober.experiments)
-        .map(|experiment| experiment.case())
-        .filter(|case| condition.holds(case))
-        .collect();
-    finding.irrelevant = irrelevant_settings(&condition, &failing);
+    let left = prober.limits.deadline.map_or(Duration::MAX, |deadline| {
+        deadline.saturating_duration_since(Instant::now()) / PARTS_OF_WHAT_IS_LEFT
+    });
+    prober.allow(u32::MAX, effort.time.min(prober.limits.time).min(left));
+    prober.takes_graver = false;
+    let mut learned = learn::learn(prober, &finding.failure.cases, effort)?;
+
+    let is_inside = |experiment: &&Experiment| learned.condition.holds(experiment.case());
+    let failing: Vec<&Experiment> = prober.failing().filter(is_inside).collect();
+    finding.irrelevant = irrelevant_settings(prober, &failing, &learned.condition);
     if !prober.supports().declares(Tag::Groups) {
-        condition.clauses.iter_mut().for_each(leave_out_groups);
+        let clauses = learned.condition.clauses.iter_mut();
+        clauses.chain(&mut learned.cures).for_each(leave_out_groups);
     }
-    finding.trigger = condition.into();
+    finding.remedy = remedy(&learned.cures);
+    finding.prediction = learned.prediction;
+    finding.trigger = learned.condition.into();
+    add_forms(finding, prober);
     Ok(())
+}
+
+fn add_forms(finding: &mut Finding, prober: &Prober) {
+    for failure in prober.failing().flat_map(|it| &it.failures) {
+        if finding.trigger.covers(failure.case()) {
+            finding.forms.add(failure);
+        }
+    }
 }
 
 /// Where there are no groups, "per group" would only puzzle.
@@ -104,46 +96,17 @@ fn leave_out_groups(clause: &mut Clause) {
     }
 }
 
-/// An earlier finding whose trigger all but covers this one's shrunk case, and a condition for both.
-/// It is a guess, so it is never made for a known finding.
-pub fn stretch_over<'f>(
-    prober: &mut Prober,
-    finding: &Finding,
-    earlier: &'f [Finding],
-    claims: &[Claim],
-) -> Result<Option<(&'f Finding, Condition)>> {
-    let stray = &finding.failure;
-    prober.allow(prober.limits.steps, time_to_learn(prober.limits));
-    if !finding.is_minimal {
-        return Ok(None);
-    }
-    for neighbour in earlier {
-        if neighbour.failure.cases.len() != stray.cases.len() {
-            continue;
-        }
-        let Some(condition) = neighbour.trigger.nearest(stray.case()) else {
-            continue;
-        };
-        if condition.broken_by(stray.case()).count() != 1
-            || !condition.holds(neighbour.failure.case())
-        {
-            continue;
-        }
-        let others: Vec<Claim> = claims
-            .iter()
-            .filter(|claim| claim.id != neighbour.id)
-            .cloned()
-            .collect();
-        prober.stay_outside(&others, stray);
-        let anchors = [neighbour.failure.cases.clone()];
-        let mut learner = Learner::new(prober, &anchors[0])?;
-        let stretched =
-            learner.stretch(prober, condition, &anchors, &stray.cases, Effort::QUICK)?;
-        if stretched.is_slight() {
-            return Ok(Some((neighbour, stretched.condition)));
-        }
-    }
-    Ok(None)
+/// Of the clauses whose breaking always cured the bug, the one that changes a model least.
+fn remedy(cures: &[Clause]) -> Option<String> {
+    let upheaval = |clause: &&Clause| match clause {
+        Clause::Comparison(comparison) if comparison.modulus.is_some() => 0,
+        Clause::Has(tag) | Clause::Lacks(tag) if MANNERS.contains(tag) => 1,
+        Clause::Choice(_) => 2,
+        Clause::Has(_) | Clause::Lacks(_) => 3,
+        Clause::Comparison(_) => 4,
+    };
+    let choices = cures.iter().filter(|it| it.opposite_words().is_some());
+    choices.min_by_key(upheaval)?.opposite_words()
 }
 
 fn all_features(case: &Case) -> Condition {
@@ -158,33 +121,34 @@ fn all_features(case: &Case) -> Condition {
     Condition::of_tags(&tags)
 }
 
-fn irrelevant_settings(condition: &Condition, failing: &[&Case]) -> Vec<String> {
-    let varies = |property: &dyn Fn(&Case) -> bool| {
-        failing
-            .iter()
-            .any(|case| property(case) != property(failing[0]))
-    };
-    let mut names: Vec<&str> = Vec::new();
-    for setting in &SETTINGS {
-        if setting.properties.iter().all(|property| varies(property)) {
-            names.push(setting.name);
+fn irrelevant_settings(
+    prober: &Prober,
+    failing: &[&Experiment],
+    condition: &Condition,
+) -> Vec<String> {
+    let fails_with = |holds: &dyn Fn(&Case) -> bool| failing.iter().any(|it| holds(it.case()));
+    let fails_either_way =
+        |holds: &fn(&Case) -> bool| fails_with(holds) && fails_with(&|case| !holds(case));
+    let trigger = condition.to_string();
+    let mut names = Vec::new();
+    for (name, properties) in SETTINGS {
+        let stem = name.trim_end_matches("ding");
+        if properties.iter().all(fails_either_way) && !trigger.contains(stem) {
+            names.push(name.into());
         }
     }
-    let chooses = |is_key: fn(&Choice) -> bool| {
-        condition
-            .clauses
-            .iter()
-            .any(|clause| matches!(clause, Clause::Choice(choice) if is_key(choice)))
-    };
-    if varies(&|case| case.pass == failing[0].pass)
-        && !chooses(|choice| matches!(choice, Choice::Pass(_)))
-    {
-        names.push("pass");
+    for (name, role) in [
+        ("rank", Role::Rank),
+        ("pass", Role::Pass),
+        ("type", Role::Dtype),
+    ] {
+        let values = Tags::with_roles(&[role]).iter();
+        let values: Vec<Tag> = values
+            .filter(|&it| prober.supports().declares(it))
+            .collect();
+        if values.len() > 1 && values.iter().all(|tag| fails_with(&|case| tag.holds(case))) {
+            names.push(name.into());
+        }
     }
-    if varies(&|case| case.dtype == failing[0].dtype)
-        && !chooses(|choice| matches!(choice, Choice::Dtype(_)))
-    {
-        names.push("type");
-    }
-    names.into_iter().map(String::from).collect()
+    names
 }

@@ -1,36 +1,12 @@
 //! A group of failures with one cause.
 
-use super::complexity::Complexity;
-use super::{Claim, History, Suspect, Trigger};
+use super::{Complexity, Forms, History, Rate, Suspect, Trigger};
 use crate::base::{hash, text};
 use crate::case::Case;
 use crate::case::params::AXIS_PARAMS;
 use crate::case::tags::{LARGE, Role, Tag, Tags};
-use crate::oracle::Failure;
+use crate::oracle::{Failure, Symptom};
 use serde::{Deserialize, Serialize};
-
-/// How often reruns failed.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Rate {
-    pub failed: u32,
-    pub tried: u32,
-}
-
-impl Rate {
-    pub const ONCE: Self = Self {
-        failed: 1,
-        tried: 1,
-    };
-
-    pub fn count(&mut self, has_failed: bool) {
-        self.failed += u32::from(has_failed);
-        self.tried += 1;
-    }
-
-    pub fn is_steady(self) -> bool {
-        self.failed == self.tried
-    }
-}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
@@ -42,15 +18,26 @@ pub struct Finding {
     /// The simplest failure found.
     pub failure: Failure,
     pub trigger: Trigger,
+    #[serde(default)]
+    pub forms: Forms,
+    /// How often fresh cases that met the trigger failed.
+    #[serde(default)]
+    pub prediction: Rate,
+    /// One change that cured every case that it was tried on, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
     /// The names of the settings that make no difference.
     pub irrelevant: Vec<String>,
     /// No tries means that the run ended before the failure could be examined.
     pub reruns: Rate,
     /// Whether shrinking ran to its end.
     pub is_minimal: bool,
-    /// The id of the known finding that covers every one of its failures.
+    /// The id of the known finding that this is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accepted: Option<String>,
+    /// The ids of findings that turned out to be this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub absorbed: Vec<String>,
 }
 
 /// An id becomes a directory's name, so it must not be a path.
@@ -113,21 +100,27 @@ impl Finding {
             _ if failure.cases.len() > 1 => format!("sequence {} {}", case.pass, case.dtype),
             _ => features(case),
         };
-        let family = failure.family();
+        // The class of wrong values changes with the data.
+        let fingerprint = match &failure.symptom {
+            Symptom::WrongValues(_) => String::new(),
+            symptom => symptom.fingerprint(),
+        };
+        let mut forms = Forms::default();
+        forms.add(&failure);
         Self {
-            id: id_of(&format!(
-                "{} {} {cause}",
-                family.kind.name(),
-                family.fingerprint
-            )),
+            id: id_of(&format!("{} {fingerprint} {cause}", failure.kind().name())),
             seed: suspect.seed,
             original: suspect.failure.cases.clone(),
             failure,
             trigger: Trigger::default(),
+            forms,
+            prediction: Rate::default(),
+            remedy: None,
             irrelevant: Vec::new(),
             reruns,
             is_minimal: false,
             accepted: None,
+            absorbed: Vec::new(),
         }
     }
 
@@ -135,16 +128,6 @@ impl Finding {
     pub fn unexamined(seed: u64, failure: &Failure) -> Self {
         let suspect = Suspect::new(seed, failure.clone());
         Self::new(&suspect, failure.clone(), Rate::default())
-    }
-
-    /// Holds the timeouts or kills that came with a sign of trouble, and went away on a retry.
-    pub fn excused(seed: u64, failure: &Failure) -> Self {
-        let suspect = Suspect::new(seed, failure.clone());
-        let one_pass = Rate {
-            failed: 0,
-            tried: 1,
-        };
-        Self::new(&suspect, failure.clone(), one_pass)
     }
 
     pub fn is_examined(&self) -> bool {
@@ -171,59 +154,26 @@ impl Finding {
         !self.reruns.is_steady()
     }
 
+    /// Whether it is a timeout or a kill that came with a sign of trouble, and never came again.
     pub fn is_the_machine(&self) -> bool {
         self.failure.machine_trouble.is_some() && self.is_examined() && !self.is_reproduced()
     }
 
-    pub fn claim(&self) -> Claim {
-        Claim {
-            id: self.id.clone(),
-            symptoms: vec![self.failure.family()],
-            trigger: self.trigger.clone(),
-            history: self.history(),
+    /// This finding's trigger, with the simpler of the two failures.
+    pub(super) fn absorbing(mut self, mut other: Self) -> Self {
+        let rank = |it: &Self| (!it.is_minimal, Complexity::of(&it.failure.cases), it.seed);
+        if rank(&other) < rank(&self) {
+            std::mem::swap(&mut self.id, &mut other.id);
+            self.seed = other.seed;
+            self.original = other.original;
+            self.failure = other.failure;
+            self.reruns = other.reruns;
         }
-    }
-
-    /// Whether to show a failure under this finding without examining it. `passed_retry`: it went
-    /// away in a new process.
-    pub fn explains(&self, failure: &Failure, passed_retry: bool) -> bool {
-        if !self.is_examined() || self.is_the_machine() || self.failure.family() != failure.family()
-        {
-            return false;
-        }
-        if !self.is_reproduced() {
-            return passed_retry;
-        }
-        let is_inside = self.trigger.covers(failure.case());
-        if self.needs_history() {
-            passed_retry || (is_inside && self.history().is_met_by(&failure.cases))
-        } else {
-            is_inside && (self.is_flaky() || !passed_retry)
-        }
-    }
-
-    /// Keeps the better evidence of two findings with one cause, and the triggers of both.
-    pub fn merge(&mut self, other: &Self) {
-        // Lower is better: fully shrunk, then simpler, then found earlier.
-        let rank = |finding: &Self| {
-            (
-                !finding.is_minimal,
-                Complexity::of(&finding.failure.cases),
-                finding.seed,
-            )
-        };
-        let mut worse = other.clone();
-        if self.id == other.id && rank(other) < rank(self) {
-            std::mem::swap(self, &mut worse);
-        }
-        if !self.trigger.covers(worse.failure.case()) {
-            for condition in worse.trigger.alternatives {
-                self.trigger.add(condition);
-            }
-        }
-        if worse.accepted.is_none() {
-            self.accepted = None;
-        }
+        self.forms.absorb(other.forms);
+        self.absorbed.append(&mut other.absorbed);
+        self.absorbed.push(other.id);
+        self.absorbed.retain(|id| *id != self.id);
+        self
     }
 
     /// Such as "needs groups > 1 and the weight gradient; batch and type don't matter".
@@ -252,6 +202,18 @@ impl Finding {
             parts.push(rate);
         }
         parts.extend(self.variants());
+        let own = &self.failure.symptom;
+        let others = self
+            .forms
+            .symptoms
+            .iter()
+            .filter(|it| !own.includes(it) && !it.includes(own));
+        parts.extend(others.map(|it| format!("it also shows as {it}")));
+        if let Rate { failed, tried: 1.. } = self.prediction {
+            let tried = self.prediction.tried;
+            parts.push(format!("{failed} of {tried} fresh cases with that failed"));
+        }
+        parts.extend(self.remedy.iter().map(|it| format!("avoid it with {it}")));
         parts.join("; ")
     }
 
@@ -274,12 +236,17 @@ impl Finding {
         if !self.is_minimal {
             return "not fully shrunk, so what it needs is not known; `convfuzz shrink` goes on with it".into();
         }
-        let earlier = text::count(self.failure.cases.len() - 1, "earlier case");
+        let before = self.failure.cases.len() - 1;
+        let earlier = if self.failure.is_in_a_batch() {
+            text::count(before, "other case") + " in the same model"
+        } else {
+            text::count(before, "earlier case") + " in the same process"
+        };
         match (self.needs_history(), self.trigger.words().as_str()) {
             (false, "") => "needs nothing special".into(),
             (false, words) => format!("needs {words}"),
-            (true, "") => format!("needs {earlier} in the same process"),
-            (true, words) => format!("needs {earlier} in the same process, then {words}"),
+            (true, "") => format!("needs {earlier}"),
+            (true, words) => format!("needs {earlier}, then {words}"),
         }
     }
 }

@@ -1,30 +1,31 @@
 //! From a failure to a finding: confirm, shrink, explain, group, and write reproducers.
 
 pub mod bisect;
-pub mod border;
 mod catalog;
 mod complexity;
-pub mod confirm;
+mod confirm;
 mod edits;
 mod examine;
 mod explain;
 mod finding;
-mod history;
-pub mod learn;
-pub mod legacy;
+mod learn;
 mod probe;
 pub mod reproduce;
-pub mod shrink;
+mod rerun;
+mod sameness;
+mod shrink;
 mod stage_edits;
-mod stray;
 #[cfg(test)]
 pub mod tests;
 mod trigger;
+mod trigger_v1;
 
 pub use catalog::Catalog;
 pub use complexity::Complexity;
-pub use examine::{Examination, Suspect, examine, examine_as_new};
-pub use finding::{Finding, Rate, free_id, is_valid_id};
-pub use history::History;
+pub use examine::{Examination, Suspect, examine, investigate};
+pub use finding::{Finding, free_id, is_valid_id};
+pub use learn::{Effort, breaks_only, share_of_ordinary_cases};
 pub use probe::{Experiment, Limits, Prober};
-pub use trigger::{Claim, Trigger};
+pub use rerun::{Rate, rerun};
+pub use sameness::{Forms, History};
+pub use trigger::Trigger;

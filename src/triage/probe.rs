@@ -1,9 +1,9 @@
-//! Asks the target whether some cases still show one symptom, within a budget, and keeps the answers.
+//! Asks the target whether some cases still show one bug, within a budget, and keeps the answers.
 
-use super::{Claim, Rate};
+use super::{Finding, Rate, Trigger, rerun};
 use crate::base::error::Result;
 use crate::case::{Case, Supports};
-use crate::oracle::{Failure, FailureKind, Side, Symptom, Verdict};
+use crate::oracle::{Failure, Side, Symptom};
 use crate::target::Tester;
 use std::time::{Duration, Instant};
 
@@ -16,7 +16,7 @@ const PROBE_TIMEOUT_MARGIN: u32 = 4;
 /// A probe of a flaky failure is repeated until it should have failed this often.
 const EXPECTED_FAILURES: u32 = 3;
 const MAX_ATTEMPTS: u32 = 8;
-/// Room for variants of a case. Without a bound, adding an axis to a long one takes all the memory.
+/// Room for edits of a case. Without a bound, adding an axis to a long one takes all the memory.
 const SPARE_MACS: u64 = 1 << 24;
 const SPARE_BYTES: u64 = 8 << 20;
 
@@ -33,27 +33,22 @@ pub struct Limits {
 
 impl Limits {
     pub const STEPS: u32 = 5000;
-    pub const TIME: Duration = Duration::from_secs(60);
 
     pub fn with_timeout(timeout: Duration) -> Self {
         Self {
             steps: Self::STEPS,
-            time: Self::TIME,
+            time: Duration::from_secs(60),
             timeout,
             deadline: None,
         }
     }
-
-    pub fn is_past_deadline(&self) -> bool {
-        self.deadline.is_some_and(|end| Instant::now() >= end)
-    }
 }
 
-/// Cases that were run, and that either passed or showed the symptom.
+/// Cases that were run, and that either passed or showed the bug.
 #[derive(Debug, Clone)]
 pub struct Experiment {
     pub cases: Vec<Case>,
-    pub symptom: Option<Symptom>,
+    pub failures: Vec<Failure>,
 }
 
 impl Experiment {
@@ -62,50 +57,70 @@ impl Experiment {
     }
 
     pub fn has_failed(&self) -> bool {
-        self.symptom.is_some()
+        !self.failures.is_empty()
     }
 }
 
-enum Answer {
-    Shows(Box<Failure>),
-    Passes,
-    /// It was unsupported, or failed in another way.
-    Unclear,
+impl From<Failure> for Experiment {
+    fn from(failure: Failure) -> Self {
+        Self {
+            cases: failure.cases.clone(),
+            failures: vec![failure],
+        }
+    }
 }
 
 pub struct Prober<'a, 't> {
     tester: &'a mut Tester<'t>,
-    /// The failure under study, as it was first seen.
+    /// The failure under study.
     subject: Failure,
+    /// Other bugs. What they cover is not the subject's.
+    others: &'a [Finding],
+    /// Where those would hide the subject. Cases there are not tried, so a search cannot slide into them.
+    avoided: Vec<&'a Trigger>,
     pub limits: Limits,
     steps_left: u32,
     deadline: Instant,
     probe_timeout: Duration,
     /// Runs per probe, more than one for a failure that comes and goes.
     attempts: u32,
-    is_isolated: bool,
-    /// Other bugs' claims, whose cases are not tried.
-    avoided: Vec<Claim>,
-    /// Claims on the very case under study. Their cases are tried, and their failures do not count.
-    discounted: Vec<Claim>,
+    /// Whether each probe gets a new process.
+    pub is_isolated: bool,
+    /// Whether a graver symptom counts too. The subject may be a mild form of its bug.
+    pub takes_graver: bool,
     pub experiments: Vec<Experiment>,
+    /// Failures with other symptoms that no other bug covers.
+    pub met: Vec<Failure>,
 }
 
 impl<'a, 't> Prober<'a, 't> {
-    pub fn new(tester: &'a mut Tester<'t>, subject: &Failure, limits: Limits) -> Self {
+    pub fn new(
+        tester: &'a mut Tester<'t>,
+        subject: &Failure,
+        others: &'a [Finding],
+        limits: Limits,
+    ) -> Self {
+        let could_hide = |other: &&Finding| {
+            other.forms.include(subject)
+                && other.history().is_met_by(&subject.cases)
+                && !other.trigger.covers(subject.case())
+        };
+        let hiding = others.iter().filter(could_hide);
         let probe_timeout = LEAST_PROBE_TIMEOUT.max(limits.timeout / PROBE_TIMEOUT_DIVISOR);
         Self {
             tester,
             subject: subject.clone(),
+            others,
+            avoided: hiding.map(|other| &other.trigger).collect(),
             limits,
             steps_left: limits.steps,
             deadline: Instant::now() + limits.time,
             probe_timeout: probe_timeout.min(limits.timeout),
             attempts: 1,
             is_isolated: false,
-            avoided: Vec::new(),
-            discounted: Vec::new(),
+            takes_graver: true,
             experiments: Vec::new(),
+            met: Vec::new(),
         }
     }
 
@@ -113,35 +128,8 @@ impl<'a, 't> Prober<'a, 't> {
         &self.tester.identity().supports
     }
 
-    pub fn has_memory(&self) -> bool {
-        self.tester.has_memory()
-    }
-
-    /// Only a wrong value can hide behind unlucky data.
-    pub fn depends_on_data(&self) -> bool {
-        self.subject.symptom().is_wrong_values()
-    }
-
-    /// From now on, keeps clear of what these claims cover, so that a search from `start` cannot
-    /// slide into their bugs.
-    pub fn stay_outside(&mut self, claims: &[Claim], start: &Failure) {
-        self.discounted.clear();
-        self.avoided.clear();
-        for claim in claims {
-            // A bug that needs history fails no case that runs alone.
-            if claim.needs_history() && start.cases.len() <= 1 {
-                continue;
-            }
-            if claim.trigger.covers(start.case()) {
-                self.discounted.push(claim.clone());
-            } else {
-                self.avoided.push(claim.clone());
-            }
-        }
-    }
-
-    pub fn is_avoided(&self, case: &Case) -> bool {
-        self.avoided.iter().any(|claim| claim.trigger.covers(case))
+    pub fn symptom(&self) -> &Symptom {
+        &self.subject.symptom
     }
 
     /// Whether the target supports the case, and it costs little more than the one that first failed.
@@ -154,7 +142,7 @@ impl<'a, 't> Prober<'a, 't> {
         case.macs() <= max_macs
             && case.bytes() <= max_bytes
             && self.supports().allows(case)
-            && !self.is_avoided(case)
+            && !self.avoided.iter().any(|trigger| trigger.covers(case))
     }
 
     /// Starts a stage with a budget of its own.
@@ -163,89 +151,98 @@ impl<'a, 't> Prober<'a, 't> {
         self.deadline = Instant::now() + time;
     }
 
-    pub fn allow_one_shrink(&mut self) {
-        self.allow(self.limits.steps, self.limits.time);
+    pub fn time_left(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
     }
 
     pub fn is_spent(&self) -> bool {
-        self.steps_left == 0 || Instant::now() >= self.deadline || self.limits.is_past_deadline()
+        let now = Instant::now();
+        let is_late = now >= self.deadline || self.limits.deadline.is_some_and(|end| now >= end);
+        self.steps_left == 0 || is_late
     }
 
-    /// Repeats each probe often enough to see a failure with this rate.
-    pub fn expect_rate(&mut self, rate: Rate) {
-        if !rate.is_steady() {
-            self.attempts = (EXPECTED_FAILURES * rate.tried / rate.failed.max(1)).min(MAX_ATTEMPTS);
-        }
-    }
-
-    /// From now on, pays for a new process at each step.
-    pub fn isolate(&mut self) {
-        self.is_isolated = true;
-        self.experiments.clear();
-    }
-
-    fn run(&mut self, cases: &[Case], timeout: Duration) -> Result<Answer> {
-        self.steps_left = self.steps_left.saturating_sub(1);
-        self.tester.set_timeout(timeout);
-        let side = self.subject.guarded_side.unwrap_or(Side::After);
-        let outcome = self.tester.run_guarding(cases, side)?;
-        Ok(match outcome.verdict {
-            Verdict::Pass { .. } => Answer::Passes,
-            Verdict::Failed(failure) if failure.family() != self.subject.family() => {
-                Answer::Unclear
-            }
-            Verdict::Failed(failure)
-                if self.discounted.iter().any(|claim| claim.covers(&failure)) =>
-            {
-                Answer::Passes
-            }
-            Verdict::Failed(failure) => Answer::Shows(failure),
-            Verdict::Unsupported(_) => Answer::Unclear,
-        })
-    }
-
-    /// One run as a user would repeat it: in a new process, with the full timeout.
-    pub fn afresh(&mut self, cases: &[Case]) -> Result<Option<Failure>> {
-        self.tester.reset();
+    /// Reruns the cases. From then on, probes are repeated often enough to see a failure at that rate.
+    pub fn rerun(&mut self, cases: &[Case]) -> Result<Option<(Failure, Rate)>> {
+        self.tester.set_timeout(self.limits.timeout);
+        let (symptom, others) = (&self.subject.symptom, self.others);
         let started = Instant::now();
-        let answer = self.run(cases, self.limits.timeout)?;
-        if self.subject.kind != FailureKind::Timeout {
-            self.probe_timeout = self
-                .probe_timeout
-                .max(PROBE_TIMEOUT_MARGIN * started.elapsed())
-                .min(self.limits.timeout);
+        let reruns = rerun(self.tester, cases, |failure| {
+            failure.symptom.includes(symptom) && !others.iter().any(|it| it.covers(failure))
+        })?;
+        let Rate { failed, tried } = reruns.rate;
+        if *symptom != Symptom::Timeout {
+            let with_margin = PROBE_TIMEOUT_MARGIN * started.elapsed() / tried;
+            self.probe_timeout = with_margin.clamp(self.probe_timeout, self.limits.timeout);
         }
-        Ok(match answer {
-            Answer::Shows(failure) => Some(*failure),
-            Answer::Passes | Answer::Unclear => None,
-        })
+        self.meet(reruns.others);
+        let Some(failure) = reruns.failure else {
+            return Ok(None);
+        };
+        if failed < tried {
+            self.attempts = (EXPECTED_FAILURES * tried / failed).min(MAX_ATTEMPTS);
+        }
+        self.subject.symptom = failure.symptom.clone();
+        self.experiments.push(Experiment {
+            cases: failure.cases.clone(),
+            failures: [vec![failure.clone()], reruns.beside_it].concat(),
+        });
+        Ok(Some((failure, reruns.rate)))
     }
 
-    /// A quick run, which is kept as an experiment.
+    fn is_anothers(&self, failure: &Failure) -> bool {
+        self.others.iter().any(|other| other.covers(failure))
+    }
+
+    fn meet(&mut self, failures: Vec<Failure>) {
+        for failure in failures {
+            if !self.is_anothers(&failure) {
+                self.met.push(failure);
+            }
+        }
+    }
+
+    /// A quick run. It is kept as an experiment unless it is unsupported, or fails in another way.
     pub fn probe(&mut self, cases: &[Case]) -> Result<Option<Failure>> {
+        self.tester.set_timeout(self.probe_timeout);
+        let side = self.subject.guarded_side.unwrap_or(Side::After);
+        let mut shown = Vec::new();
         for _ in 0..self.attempts {
             if self.is_isolated || cases.len() > 1 {
                 self.tester.reset();
             }
-            match self.run(cases, self.probe_timeout)? {
-                Answer::Passes => {}
-                Answer::Unclear => return Ok(None),
-                // If an earlier case of a sequence fails by itself, that is some other bug.
-                Answer::Shows(failure) if failure.cases.len() < cases.len() => return Ok(None),
-                Answer::Shows(failure) => {
-                    self.experiments.push(Experiment {
-                        cases: failure.cases.clone(),
-                        symptom: Some(failure.symptom()),
-                    });
-                    return Ok(Some(*failure));
-                }
+            self.steps_left = self.steps_left.saturating_sub(1);
+            let verdict = self.tester.run_guarding(cases, side)?.verdict;
+            if verdict.is_pass() {
+                continue;
             }
+            let mut failures = verdict.into_failures();
+            // If an earlier case of a sequence fails by itself, that is some other bug.
+            let shows = |failure: &mut Failure| {
+                failure.symptom.includes(&self.subject.symptom)
+                    && (self.takes_graver || self.subject.symptom.includes(&failure.symptom))
+                    && failure.cases.len() >= cases.len()
+                    && !self.is_anothers(failure)
+            };
+            shown = failures.extract_if(.., shows).collect();
+            // A probe is not given the time that a case is due.
+            failures.retain(|failure| failure.symptom != Symptom::Timeout);
+            self.meet(failures);
+            if shown.is_empty() {
+                return Ok(None);
+            }
+            break;
         }
+        let first = shown.first().cloned();
         self.experiments.push(Experiment {
             cases: cases.to_vec(),
-            symptom: None,
+            failures: shown,
         });
-        Ok(None)
+        Ok(first)
+    }
+
+    /// Those that showed the bug.
+    pub fn failing(&self) -> impl Iterator<Item = &Experiment> {
+        self.experiments.iter().filter(|it| it.has_failed())
     }
 }
 

@@ -5,11 +5,11 @@ use super::edits::{self, Edit};
 use super::probe::Prober;
 use crate::base::error::Result;
 use crate::case::Case;
-use crate::oracle::Failure;
+use crate::oracle::{Failure, Symptom};
 use std::collections::HashSet;
 
 /// In a tiny case a wrong sum is often right by chance, so other data gets a try.
-pub const OTHER_DATA_SEEDS: [u64; 2] = [0, 1];
+const OTHER_DATA_SEEDS: [u64; 2] = [0, 1];
 const RANDOM_JUMPS: u64 = 400;
 /// Repair can enlarge a case, and a simpler one must not be much dearer.
 const MAX_GROWTH: u64 = 8;
@@ -30,7 +30,7 @@ struct Search<'a, 'b, 't> {
 
 /// The prober is spent afterwards if the search was cut short.
 pub fn shrink(prober: &mut Prober, failure: Failure) -> Result<Failure> {
-    prober.allow_one_shrink();
+    prober.allow(prober.limits.steps, prober.limits.time);
     let mut search = Search {
         prober,
         best: failure,
@@ -38,7 +38,8 @@ pub fn shrink(prober: &mut Prober, failure: Failure) -> Result<Failure> {
         tries_other_data: false,
     };
     while search.sweep()? {}
-    search.tries_other_data = search.prober.depends_on_data();
+    // Only a wrong value can hide behind unlucky data.
+    search.tries_other_data = matches!(search.prober.symptom(), Symptom::WrongValues(_));
     let jumps: Vec<Edit> = (0..RANDOM_JUMPS).map(edits::random_jump).collect();
     while search.sweep()? || search.take_best(&jumps)? {}
     // A fixed data seed is taken if it shows the bug, so that all its failures end at one case.
@@ -51,7 +52,7 @@ pub fn shrink(prober: &mut Prober, failure: Failure) -> Result<Failure> {
 }
 
 /// Cases of a sequence get different data, as a cache of data must be able to go stale.
-pub fn reseeded(cases: &[Case], first_seed: u64) -> Vec<Case> {
+fn reseeded(cases: &[Case], first_seed: u64) -> Vec<Case> {
     let mut cases = cases.to_vec();
     for (case, seed) in cases.iter_mut().zip(first_seed..) {
         case.data.seed = seed;
@@ -71,8 +72,8 @@ fn edited(case: &Case, edit: &Edit, prober: &Prober) -> Option<Case> {
 }
 
 /// What the edits make of the cases, where that is simpler. The simplest comes first.
-pub fn simpler_variants(cases: &[Case], edits: &[Edit], prober: &Prober) -> Vec<Vec<Case>> {
-    let mut variants = Vec::new();
+fn simpler_trials(cases: &[Case], edits: &[Edit], prober: &Prober) -> Vec<Vec<Case>> {
+    let mut trials = Vec::new();
     for edit in edits {
         let results: Vec<Option<Case>> = cases
             .iter()
@@ -80,20 +81,20 @@ pub fn simpler_variants(cases: &[Case], edits: &[Edit], prober: &Prober) -> Vec<
             .collect();
         let all_edited: Option<Vec<Case>> = results.iter().cloned().collect();
         if let Some(all_edited) = all_edited {
-            variants.push(all_edited);
+            trials.push(all_edited);
         }
         if (2..=MAX_CASES_EDITED_APART).contains(&cases.len()) {
             for (index, result) in results.into_iter().enumerate() {
                 if let Some(case) = result {
                     let mut one_edited = cases.to_vec();
                     one_edited[index] = case;
-                    variants.push(one_edited);
+                    trials.push(one_edited);
                 }
             }
         }
     }
     let current = Complexity::of(cases);
-    let mut scored: Vec<_> = variants
+    let mut scored: Vec<_> = trials
         .into_iter()
         .map(|cases| (Complexity::of(&cases), cases))
         .collect();
@@ -127,10 +128,10 @@ impl Search<'_, '_, '_> {
 
     /// Takes the simplest result of the edits that still fails. Returns whether there was one.
     fn take_best(&mut self, edits: &[Edit]) -> Result<bool> {
-        for variant in simpler_variants(&self.best.cases, edits, self.prober) {
-            let mut with_each_data = vec![variant.clone()];
+        for trial in simpler_trials(&self.best.cases, edits, self.prober) {
+            let mut with_each_data = vec![trial.clone()];
             if self.tries_other_data {
-                with_each_data.extend(OTHER_DATA_SEEDS.map(|seed| reseeded(&variant, seed)));
+                with_each_data.extend(OTHER_DATA_SEEDS.map(|seed| reseeded(&trial, seed)));
             }
             for cases in with_each_data {
                 if self.prober.is_spent() {

@@ -51,26 +51,34 @@ pub fn tester(bugs: &[(&str, Damage)]) -> Tester<'static> {
 }
 
 pub fn failure(tester: &mut Tester, json: &str) -> Failure {
-    tester
-        .run(&[case(json)])
-        .unwrap()
-        .verdict
-        .failure()
-        .expect("the case fails")
+    let verdict = tester.run(&[case(json)]).unwrap().verdict;
+    verdict.into_failures().pop().expect("the case fails")
 }
 
-pub fn examination(tester: &mut Tester, json: &str, claims: &[Claim]) -> Examination {
+pub fn examination(tester: &mut Tester, json: &str, earlier: &[Finding]) -> Examination {
     let suspect = Suspect::new(0, failure(tester, json));
-    examine(tester, &suspect, claims, &[], limits()).unwrap()
+    examine(tester, suspect, earlier, limits()).unwrap()
 }
 
-fn claim(tester: &mut Tester, example: &str, condition: &str) -> Claim {
-    Claim {
-        id: "abc".into(),
-        symptoms: vec![failure(tester, example).symptom()],
+/// A finding that has been given its trigger by hand.
+fn finding(tester: &mut Tester, example: &str, condition: &str) -> Finding {
+    let failure = failure(tester, example);
+    Finding {
         trigger: condition.parse::<Condition>().unwrap().into(),
-        history: History::None,
+        is_minimal: true,
+        ..Finding::new(&Suspect::new(0, failure.clone()), failure, Rate::ONCE)
     }
+}
+
+/// The triggers that a catalog has after `earlier`, and then the example, went into it.
+fn triggers_after(tester: &mut Tester, earlier: Finding, example: &str) -> Vec<String> {
+    let mut catalog = Catalog::default();
+    catalog.add(earlier);
+    for finding in examination(tester, example, catalog.findings()).findings {
+        catalog.add(finding);
+    }
+    let findings = catalog.findings().iter();
+    findings.map(|it| it.trigger.to_string()).collect()
 }
 
 const BUSY: &str = r#"{"field": [12, 14], "kernel": 3, "stride": [1, 3], "pad_upper": [1, 11], "batch": 3,
@@ -97,103 +105,104 @@ fn a_trigger_names_the_cause_and_nothing_else() {
 }
 
 #[test]
-fn a_case_with_a_known_bug_and_a_new_one_shrinks_to_the_new_one() {
-    let mut tester = tester(&[("batch", ADDS_100), ("stride and bias", ADDS_100)]);
-    let known = claim(&mut tester, BUSY, "batch");
-    let found = examination(
-        &mut tester,
-        &BUSY.replace("\"batch\": 3", "\"batch\": 1"),
-        &[known],
+fn a_finding_says_what_was_tried_and_how_to_avoid_the_bug() {
+    let bug = "in_channels_per_group > 32 and in_channels_per_group % 32 != 0 and dtype=f16";
+    let found = examination(&mut tester(&[(bug, ADDS_100)]), BUSY, &[]);
+    let finding = &found.findings[0];
+    let explanation = finding.explanation();
+    let Rate { failed, tried } = finding.prediction;
+    assert!(failed >= 25, "{explanation}");
+    let (_, rest) = explanation.split_once("; ").unwrap();
+    assert_eq!(
+        rest,
+        format!(
+            "batch, groups, padding, bias, rank and pass don't matter; {failed} of {tried} fresh cases \
+             with that failed; avoid it with input channels per group a multiple of 32"
+        )
     );
-    assert_eq!(found.findings[0].trigger.to_string(), "stride and bias");
 }
 
 #[test]
-fn a_failure_just_outside_a_narrow_claim_is_the_same_bug() {
-    let mut tester = tester(&[("stride", ADDS_100)]);
-    let narrow = claim(&mut tester, BUSY, "stride and not bias");
-    let found = examination(&mut tester, BUSY, &[narrow]);
-    assert!(found.findings.is_empty() && found.owner == "abc" && found.wider.is_some());
-}
-
-#[test]
-fn a_failure_that_only_slides_into_a_claim_is_another_bug() {
-    let mut tester = tester(&[("x_elements == 1", ADDS_100), ("bias", ADDS_100)]);
-    let tiny = claim(
-        &mut tester,
-        r#"{"field": [1], "kernel": 1}"#,
-        "x_elements == 1",
-    );
-    let found = examination(&mut tester, BUSY, &[tiny]);
-    assert_eq!(found.findings[0].trigger.to_string(), "bias");
-}
-
-#[test]
-fn a_bug_that_needs_groups_is_not_one_that_needs_a_batch() {
-    let mut tester = tester(&[("batch", ADDS_100), ("groups", ADDS_100)]);
-    let known = claim(&mut tester, BUSY, "batch");
-    let grouped = r#"{"field": [9], "kernel": 2, "groups": 2}"#;
-    let found = examination(&mut tester, grouped, &[known]);
-    assert!(found.is_owner_new, "{}", found.reason);
-}
-
-#[test]
-fn another_class_of_wrong_values_inside_a_claim_is_another_bug() {
-    let mut tester = tester(&[("stride", ADDS_100), ("stride and batch", ZEROS)]);
-    let known = claim(
-        &mut tester,
-        r#"{"field": [9], "kernel": 1, "stride": 2}"#,
-        "stride",
-    );
-    let found = examination(&mut tester, BUSY, &[known]);
-    assert_eq!(found.findings[0].failure.fingerprint, "all zero");
-}
-
-#[test]
-fn a_rare_form_joins_an_earlier_finding_and_another_bug_does_not() {
-    let common_form = "stride and batch >= 2 and batch != 7";
-    let rare_form = "stride and batch == 7 and dilation";
-    let mut tester = tester(&[
-        (common_form, ADDS_100),
-        (rare_form, ADDS_100),
-        ("stride and groups == 5", ADDS_100),
-    ]);
-    let strided = |keys: &str| format!(r#"{{"field": [9], "kernel": 2, "stride": 2, {keys}}}"#);
-    let mut earlier = examination(&mut tester, &strided(r#""batch": 4"#), &[]).findings;
-    earlier[0].trigger = common_form.parse::<Condition>().unwrap().into();
-    for (keys, joins) in [
-        (r#""batch": 7, "dilation": 2"#, true),
-        (r#""groups": 5"#, false),
+fn another_bug_does_not_slide_into_an_earlier_finding() {
+    let plain = |keys: &str| format!(r#"{{"field": [9], "kernel": 2, {keys}}}"#);
+    for (first, its_example, second, example) in [
+        ("batch", r#""batch": 2"#, "groups", r#""groups": 2"#),
+        (
+            "batch",
+            r#""batch": 2"#,
+            "stride and bias",
+            r#""stride": 2, "bias": true"#,
+        ),
+        (
+            "field == 1",
+            r#""field": [1], "kernel": 1"#,
+            "bias",
+            r#""bias": true"#,
+        ),
     ] {
-        let suspect = Suspect::new(0, failure(&mut tester, &strided(keys)));
-        let found = examine(&mut tester, &suspect, &[], &earlier, limits()).unwrap();
+        let mut tester = tester(&[(first, ADDS_100), (second, ADDS_100)]);
+        let its_example = match its_example.contains("field") {
+            true => format!("{{{its_example}}}"),
+            false => plain(its_example),
+        };
+        let earlier = finding(&mut tester, &its_example, first);
         assert_eq!(
-            found.owner == earlier[0].id,
-            joins,
-            "{keys}: {}",
-            found.reason
+            triggers_after(&mut tester, earlier, &plain(example)),
+            [first, second]
         );
     }
 }
 
 #[test]
-fn an_accepted_finding_explains_nothing() {
+fn a_failure_outside_a_trigger_that_was_too_narrow_mends_it() {
+    let mut tester = tester(&[("stride", ADDS_100)]);
+    let strided = r#"{"field": [9], "kernel": 1, "stride": 2}"#;
+    let narrow = finding(&mut tester, strided, "stride and not bias");
+    assert_eq!(triggers_after(&mut tester, narrow, BUSY), ["stride"]);
+}
+
+#[test]
+fn a_bug_of_rounding_covers_no_wrong_term() {
+    let nudges: Damage = |result| result[0] *= 1.01;
+    let mut tester = tester(&[("stride and reals", nudges), ("stride and batch", ADDS_100)]);
+    let on_reals = r#"{"field": [9], "kernel": 1, "stride": 2, "data": {"pattern": "reals"}}"#;
+    let rounding = finding(&mut tester, on_reals, "stride");
+    let wrong_term = finding(&mut tester, BUSY, "stride");
+    assert!(!rounding.covers(&wrong_term.failure));
+    assert!(wrong_term.covers(&rounding.failure));
+}
+
+#[test]
+fn a_failure_with_another_symptom_that_triage_meets_is_kept() {
+    let poisons: Damage = |result| result[0] = f32::from_bits(0x7f7f_7f7f);
+    let mut tester = tester(&[("bias", ADDS_100), ("not bias and groups", poisons)]);
+    let met = examination(&mut tester, BUSY, &[]).met;
+    let symptoms: Vec<String> = met.iter().map(|it| it.symptom.to_string()).collect();
+    assert_eq!(symptoms, ["wrong_result (never written)"]);
+}
+
+#[test]
+fn two_symptoms_are_one_finding_only_if_they_need_the_same_features() {
+    let poisons: Damage = |result| result[0] = f32::from_bits(0x7f7f_7f7f);
+    let example = BUSY.replace("\"batch\": 3", "\"batch\": 1");
+    for (second, count) in [("bias and dtype=f16 and batch", 1), ("bias and batch", 2)] {
+        let mut tester = tester(&[("bias and dtype=f16", ADDS_100), (second, poisons)]);
+        let earlier = finding(&mut tester, &example, "bias and dtype=f16");
+        assert_eq!(triggers_after(&mut tester, earlier, BUSY).len(), count);
+    }
+}
+
+#[test]
+fn a_new_finding_is_never_joined_to_a_known_one() {
     let mut tester = tester(&[("bias", ADDS_100)]);
-    let mut finding = examination(&mut tester, BUSY, &[]).findings.remove(0);
+    let new = finding(&mut tester, BUSY, "bias");
     let mut catalog = Catalog::default();
-    catalog.restore(finding.clone());
-    assert!(
-        catalog
-            .explaining(&failure(&mut tester, BUSY), false)
-            .is_some()
-    );
-    finding.accepted = Some(finding.id.clone());
-    catalog.restore(finding);
-    assert!(
-        catalog
-            .explaining(&failure(&mut tester, BUSY), false)
-            .is_none()
-    );
+    catalog.restore(Finding {
+        accepted: Some(new.id.clone()),
+        ..new.clone()
+    });
+    let added = catalog.add(new.clone());
+    assert!(added.accepted.is_none() && added.id != new.id);
 }
 
 #[test]

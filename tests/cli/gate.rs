@@ -11,7 +11,7 @@ fn accept(place: &Place, flags: &str) {
         ))
         .exits(1);
     place
-        .run("accept first --known known.json --reason 'ticket 12' --time 5m")
+        .run("accept first --known known.json --reason 'ticket 12' --time 12s")
         .exits(0);
 }
 
@@ -114,13 +114,6 @@ fn a_bug_is_fixed_when_its_witnesses_pass_and_not_when_it_is_undrawn() {
         place.summary("fixed")["no_longer_failing"][0]["reason"],
         "ticket 12"
     );
-    night(
-        &place,
-        1,
-        "--binary builtin --fault channel-tail --max-findings 1",
-    )
-    .exits(1)
-    .says("is for another target");
 }
 
 #[test]
@@ -133,7 +126,7 @@ fn accepting_what_broke_an_entry_makes_the_nights_green_again() {
         .exits(1)
         .says("passed, and now fails");
     place
-        .run("accept grown --known known.json --reason grown")
+        .run("accept grown --known known.json --reason grown --time 20s")
         .exits(0);
     night(&place, 9000, both).exits(0);
 }
@@ -149,14 +142,27 @@ fn accepting_one_finding_leaves_the_other_new() {
     let rarer = place.findings("first").pop().unwrap();
     place
         .run(&format!(
-            "accept first --known known.json --reason one --id {}",
+            "accept first --known known.json --reason one --time 12s --id {}",
             rarer["id"]
         ))
         .exits(0);
     place
         .run("report first --known known.json")
+        .exits(2)
+        .says("its evidence was never checked");
+    place
+        .run("run --resume --out first --known known.json")
         .exits(1)
         .says("1 new finding;");
+    place.write("none.json", "");
+    place
+        .run("report first --known known.json")
+        .exits(1)
+        .says("1 new finding;");
+    place
+        .run("report first --known none.json")
+        .exits(1)
+        .says("2 new findings;");
     night(&place, 9000, &format!("{faults} --out second"))
         .exits(1)
         .says("1 new finding;");

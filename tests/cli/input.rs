@@ -24,8 +24,8 @@ fn every_file_reads_alike_in_any_encoding() {
         ("fixtures/stored/v1/cases.jsonl", "gen --from FILE"),
         ("fixtures/stored/v1/case.json", "replay FILE"),
         (
-            "fixtures/stored/v1/known.json",
-            "report fixtures/stored/v1/run --timeline --known FILE",
+            "fixtures/stored/v2/known.json",
+            "run --seed 1 --cases 50 --fault channel-tail --known FILE | tail -n 1",
         ),
         (
             "fixtures/poplibs/slic.json",

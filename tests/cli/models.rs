@@ -75,7 +75,7 @@ fn each_quantized_form_keeps_its_zero_points() {
 fn a_finding_names_the_layers_that_it_affects() {
     let place = Place::new();
     place
-        .run(&format!("run --from {FLOAT} --own-weights"))
+        .run(&format!("run --from {FLOAT}"))
         .exits(0)
         .says("4 passed");
     place
@@ -91,18 +91,44 @@ fn a_finding_names_the_layers_that_it_affects() {
 }
 
 #[test]
-fn own_weights_show_what_drawn_ones_do_not_and_are_never_taken_from_a_changed_file() {
+fn a_model_runs_on_its_own_weights_and_on_drawn_ones() {
     let place = Place::new();
-    place.sh(&format!("cp {QUANTIZED} model.onnx")).exits(0);
-    place
-        .run("run --from model.onnx --fault int8-saturation")
-        .exits(0);
-    place
-        .run("run --from model.onnx --own-weights --fault int8-saturation")
-        .exits(1);
+    let saturation = |flags: &str| {
+        place.run(&format!(
+            "run --from {QUANTIZED} --seed 1 --fault int8-saturation {flags}"
+        ))
+    };
+    saturation("--with own_weights").exits(1);
+    saturation("--own-weights=off").exits(1);
+    saturation("--own-weights=off --with own_weights")
+        .exits(2)
+        .says("no case in --from");
+    saturation("--only pattern=integers").exits(0);
+}
 
+#[test]
+fn own_weights_are_found_in_a_list_of_floats_and_in_another_file() {
+    let layers = Place::new()
+        .run(&format!("import {FLOAT}"))
+        .exits(0)
+        .json_lines();
+    let file = |layer: &serde_json::Value| {
+        let path = layer["case"]["own_weights"]["file"].as_str().unwrap();
+        path.rsplit('.').next().unwrap().to_owned()
+    };
+    assert_eq!(
+        layers.iter().map(file).collect::<Vec<_>>(),
+        ["onnx", "data", "data", "data"]
+    );
+}
+
+#[test]
+fn own_weights_are_never_taken_from_a_changed_file_or_dropped_in_silence() {
+    let place = Place::new();
     place
-        .sh("convfuzz import model.onnx --own-weights > layers.jsonl")
+        .sh(&format!(
+            "cp {QUANTIZED} model.onnx && convfuzz import model.onnx > layers.jsonl"
+        ))
         .exits(0);
     place
         .run("replay layers.jsonl")
@@ -111,10 +137,37 @@ fn own_weights_show_what_drawn_ones_do_not_and_are_never_taken_from_a_changed_fi
     place
         .sh(&format!("tr '\\177' '\\001' < {QUANTIZED} > model.onnx"))
         .exits(0);
+    for (command, status) in [("replay", 3), ("run --from", 2)] {
+        place
+            .run(&format!("{command} layers.jsonl"))
+            .exits(status)
+            .says("have changed");
+    }
     place
-        .run("replay layers.jsonl")
-        .exits(3)
-        .says("have changed");
+        .run("run --from layers.jsonl --own-weights=off")
+        .exits(0)
+        .says("3 passed");
+}
+
+#[test]
+fn shards_may_see_a_model_at_different_paths() {
+    let place = Place::new();
+    place
+        .sh(&format!(
+            "cp {FLOAT} model.onnx && cp fixtures/import/float.data ."
+        ))
+        .exits(0);
+    for (shard, model) in [(1, FLOAT), (2, "model.onnx")] {
+        place
+            .run(&format!(
+                "run --from {model} --shard {shard}/2 --out shard{shard}"
+            ))
+            .exits(0);
+    }
+    place
+        .run("report shard1 shard2 --out merged")
+        .exits(0)
+        .says("4 passed");
 }
 
 #[test]

@@ -140,9 +140,8 @@ fn plan_sweeps_sizes_jobs_and_shards() {
             })
             .unwrap()
     };
-    assert!(
-        (3.8..4.01).contains(&(seconds("10000000,1,1,queue,") / seconds("10000000,4,1,queue,")))
-    );
+    assert_eq!(seconds("10000000,1,1,queue,"), 18102.475);
+    assert_eq!(seconds("10000000,4,1,queue,"), 4525.697);
     let limit = seconds("10000000,4,1,queue,") * 1.05;
     place
         .run(&format!(

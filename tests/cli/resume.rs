@@ -22,9 +22,11 @@ fn twenty_kills_lose_no_seed_and_count_none_twice() {
         running.kill().unwrap();
         running.wait().unwrap();
         // A child that was being started may hold the lock a moment longer.
-        wait_until("the report is written", || {
-            matches!(place.run("report broken").status, 1 | 3)
+        wait_until("the lock is free", || {
+            !place.run("report broken").err.contains("locked")
         });
+        let reported = place.run("report broken");
+        reported.exits(place.status_due("broken", 3));
         partial_counts.extend(
             place.summary("broken")["cases"]
                 .as_u64()
@@ -48,7 +50,8 @@ fn a_full_disk_loses_nothing() {
         .sh(&format!("ulimit -f 200; convfuzz {campaign} --out cut"))
         .exits(3)
         .says("cannot write");
-    assert_ne!(place.run("report cut").says("ended early").status, 0);
+    let reported = place.run("report cut").says("ended early");
+    reported.exits(place.status_due("cut", 3));
     place.run("run --out cut --resume").exits(1);
     assert_eq!(place.totals("cut"), place.totals("whole"));
 }
@@ -98,4 +101,55 @@ fn another_campaign_cannot_resume_a_run() {
         .run("run --seed 1 --cases 5 --out run --resume --fault crash")
         .exits(2)
         .says("different --target-opt");
+}
+
+#[test]
+fn a_run_is_not_resumed_on_code_that_has_changed() {
+    let place = Place::new();
+    let rules = r#"{"rules": [{"pattern": "oops", "present": false, "optional": true}]}"#;
+    place.write("rules.json", rules);
+    place.write("tuning.txt", "1");
+    place.script("binary", "exit 0");
+    place.script("inner", "convfuzz worker");
+    place.script("outer", "./inner");
+    let worker = "--worker './outer 2>> errors' --env TUNING=tuning.txt --expect rules.json";
+    for (target, file) in [
+        (worker, "outer"),
+        (worker, "tuning.txt"),
+        (worker, "rules.json"),
+        ("--binary ./binary", "binary"),
+        #[cfg(target_os = "linux")]
+        (worker, "inner"),
+    ] {
+        let flags = format!("--seed 1 --cases 3 --jobs 1 {target}");
+        let resume = format!("run --resume --out run-{file}");
+        place.run(&format!("{resume} {flags}")).exits(0);
+        // Neither a new date nor the target's own output is a change.
+        place.sh(&format!("touch {file}; echo >> errors")).exits(0);
+        place.run(&resume).exits(0);
+        place.sh(&format!("echo >> {file}")).exits(0);
+        for command in [format!("{resume} {flags}"), resume] {
+            let named = format!("/{file} has changed");
+            place.run(&command).exits(2).says(&named);
+        }
+    }
+}
+
+#[test]
+fn a_run_resumes_where_its_files_have_moved_but_not_with_another_command() {
+    let place = Place::new();
+    place.script("worker", "exec convfuzz worker");
+    let resume = "run --seed 1 --cases 3 --jobs 1 --out run --resume --worker";
+    place.run(&format!("{resume} ./worker")).exits(0);
+    place.sh("mkdir moved; mv worker moved").exits(0);
+    place.run(&format!("{resume} moved/worker")).exits(0);
+    place
+        .run(&format!("{resume} 'moved/worker --fast'"))
+        .exits(2)
+        .says("its target was --worker moved/worker,");
+    place.sh("cp moved/worker .; echo >> worker").exits(0);
+    place
+        .run(&format!("{resume} ./worker"))
+        .exits(2)
+        .says("/worker has changed");
 }

@@ -116,6 +116,49 @@ fn a_target_gets_no_stage_that_it_does_not_declare() {
 }
 
 #[test]
+fn saturates_pairs_narrows_only_the_cases_that_it_names() {
+    let place = Place::new();
+    declare(
+        &place,
+        r#""features":["quantized"],"saturates_pairs":["u8","not u8_weights"]"#,
+    );
+    for (weights, outcome) in [("i8", "beyond 7 bits"), ("u8", "did not answer")] {
+        let quantization = format!(
+            r#"{{"weights":"{weights}","w_zero_point":{}}}"#,
+            if weights == "i8" { 100 } else { 1 }
+        );
+        place.write(
+            "case.json",
+            format!(r#"{{"field":[2,2],"kernel":1,"dtype":"u8","quantization":{quantization}}}"#),
+        );
+        place
+            .run("replay case.json --worker ./worker --timeout 200ms")
+            .says(outcome);
+    }
+}
+
+#[test]
+fn a_biased_rounding_is_found_and_shrunk_to_a_few_products() {
+    for (fault, only) in [
+        ("requantize-plus-one", "--with requantized"),
+        ("requantize-floor", "--with requantized"),
+        ("narrow-multiplier", "--with requantized"),
+        ("truncating-store", "--only dtype=f16,bf16"),
+    ] {
+        let place = Place::new();
+        place
+            .run(&format!(
+                "run --seed 1 --max-macs 10k --jobs 1 --max-findings 1 {only} --fault {fault} --out run"
+            ))
+            .exits(1);
+        assert!(
+            place.findings("run")[0]["macs"].as_u64().unwrap() <= 16,
+            "{fault}"
+        );
+    }
+}
+
+#[test]
 fn an_ignored_promise_widens_what_is_tested() {
     let place = Place::new();
     declare(&place, r#""features":["quantized"],"saturates_pairs":true"#);

@@ -16,8 +16,12 @@ fn a_v1_run_reports_what_it_did_then() {
         .sh("rm run/summary.json; convfuzz report run")
         .exits(1);
     assert_eq!(place.totals("run"), stored);
+    // A run that was given the file had it in `run.json`, and recorded no judgement.
+    let mut info = place.json("run/run.json");
+    info["known"] = place.json("known.json")["findings"].clone();
+    place.write("run/run.json", info.to_string());
     place
-        .run("report run --known known.json")
+        .run("report run")
         .exits(0)
         .says("planted for the fixture");
 }
@@ -33,6 +37,18 @@ fn v1_findings_and_cases_replay() {
         .run("run --from cases.jsonl")
         .exits(0)
         .says(" 0 unsupported");
+}
+
+#[test]
+fn a_stored_heap_check_is_read_as_guard_pages() {
+    let place = Place::new();
+    let file = "fixtures/stored/v2/run/findings/c39bf3";
+    place.sh(&format!("cp -R {file} finding")).exits(0);
+    let mut stored = place.json("finding/finding.json");
+    stored["setting"]["target"]["checks_heap"] = true.into();
+    place.write("finding/finding.json", stored.to_string());
+    let replayed = place.run("replay finding").exits(1);
+    replayed.says("--guard-pages after");
 }
 
 #[test]
@@ -52,7 +68,7 @@ fn v1_entries_cover_their_bugs_and_no_other() {
             "run --seed 5000 --cases 1000 --known known-six.json --fault {faults}"
         ))
     };
-    night("padding-beyond-register,stride-remainder,weight-offset,crash,offset-overflow,stale-weights").exits(0).says("to upgrade it");
+    night("padding-beyond-register,stride-remainder,weight-offset,crash,offset-overflow").exits(0);
     night("wrong-edge --max-findings 1")
         .exits(1)
         .says("passed, and now fails");
@@ -60,39 +76,22 @@ fn v1_entries_cover_their_bugs_and_no_other() {
 
 #[test]
 #[ignore = "slow"]
-fn a_v1_id_alone_matches_its_finding_until_accept_upgrades_it() {
+fn a_v1_id_alone_covers_nothing_until_it_is_accepted_again_with_its_reason() {
     let place = with_v1();
-    for (id, fault) in [
-        ("c39bf3", "channel-tail"),
-        ("24898d", "padding-beyond-register"),
-        ("92f161", "weight-offset"),
-        ("0b6513", "offset-overflow"),
-    ] {
-        place.write(
-            "id.json",
-            format!(r#"{{"version": 1, "findings": [{{"id": "{id}", "reason": "old"}}]}}"#),
-        );
-        place
-            .run(&format!(
-                "run --seed 1 --cases 400 --known id.json --fault {fault} --out {id}"
-            ))
-            .exits(0)
-            .says("(known, ")
-            .says("has only an id");
-    }
     place.write(
         "id.json",
         r#"{"version": 1, "findings": [{"id": "c39bf3", "reason": "old"}]}"#,
     );
+    let night = "run --seed 1 --cases 400 --known id.json --fault channel-tail";
     place
-        .run("accept c39bf3 --known id.json --reason new")
+        .run(night)
+        .exits(1)
+        .says("c39bf3 has no witness, so it covers nothing; run `convfuzz accept`");
+    place
+        .run("accept convfuzz.out --known id.json --reason new --time 5s")
         .exits(0)
-        .says("upgraded c39bf3");
-    let entry = &place.json("id.json")["findings"][0];
-    assert!(
-        entry["reason"] == "old" && entry["guards"].is_array(),
-        "{entry}"
-    );
+        .says("in place of the earlier c39bf3");
+    place.run(night).exits(0).says("accepted:  old; new");
 }
 
 #[test]
@@ -100,16 +99,30 @@ fn a_v1_id_alone_matches_its_finding_until_accept_upgrades_it() {
 fn a_v1_run_can_be_accepted() {
     let place = with_v1();
     place
-        .run("accept run --known new.json --reason late")
+        .run("accept run --known new.json --reason late --time 5s")
         .exits(0)
         .says("added 1 finding");
-    place.run("report run --known new.json").exits(0);
+    place
+        .run("run --seed 777 --cases 300 --fault channel-tail --known new.json")
+        .exits(0)
+        .says("(known, ");
 }
 
 #[test]
 fn a_v2_run_and_known_file_open_and_their_evidence_still_holds() {
+    assert_opens_and_holds("v2");
+}
+
+#[test]
+fn a_v3_run_and_known_file_open_and_their_evidence_still_holds() {
+    assert_opens_and_holds("v3");
+}
+
+fn assert_opens_and_holds(version: &str) {
     let place = Place::new();
-    place.sh("cp -R fixtures/stored/v2/. .").exits(0);
+    place
+        .sh(&format!("cp -R fixtures/stored/{version}/. ."))
+        .exits(0);
     let stored = place.totals("run");
     place
         .sh("rm run/summary.json; convfuzz report run")

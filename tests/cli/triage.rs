@@ -80,10 +80,10 @@ fn each_kind_of_failure_is_caught_on_a_binary_and_on_a_worker() {
 
 #[test]
 #[ignore = "slow"]
-fn five_faults_give_five_to_seven_findings_with_each_among_them() {
+fn five_faults_give_five_findings() {
     let place = Place::new();
     let faults = [
-        "wrong-edge",
+        "swapped-padding",
         "channel-tail",
         "stride-remainder",
         "weight-offset",
@@ -91,19 +91,13 @@ fn five_faults_give_five_to_seven_findings_with_each_among_them() {
     ];
     place
         .run(&format!(
-            "run --seed 1 --cases 4000 --fault {} --out five",
+            "run --seed 1 --cases 4000 --jobs 1 --fault {} --out five",
             faults.join(",")
         ))
         .exits(1);
     let findings = place.findings("five");
-    assert!((5..=7).contains(&findings.len()), "{findings:#?}");
-    assert_eq!(
-        place.summary("five")["failed"],
-        findings
-            .iter()
-            .map(|finding| finding["count"].as_u64().unwrap())
-            .sum::<u64>()
-    );
+    assert_eq!(findings.len(), 5, "{findings:#?}");
+    assert_eq!(place.summary("five")["unaccounted"], 0);
     for fault in faults {
         place.run(&format!("replay five --fault {fault}")).exits(1);
     }
@@ -149,9 +143,9 @@ fn a_finding_is_explained_and_has_one_id_in_every_run() {
 }
 
 #[test]
-fn a_bug_that_another_slides_into_does_not_hide_it() {
+fn shrinking_stays_on_the_bug_that_it_began_with() {
     let place = Place::new();
-    // With one tap, this case has only the first fault.
+    // This case has only the second fault, and with one tap it would have only the first.
     place.write(
         "case.json",
         r#"{"field":[12],"kernel":2,"stride":2,"dilation":2,"pass":"bwd_data"}"#,
@@ -159,11 +153,9 @@ fn a_bug_that_another_slides_into_does_not_hide_it() {
     place
         .run("shrink case.json --fault stride-gaps-unwritten,gradient-dilation")
         .exits(1);
-    for fault in ["stride-gaps-unwritten", "gradient-dilation"] {
-        place
-            .run(&format!("replay convfuzz.shrunk --fault {fault}"))
-            .exits(1);
-    }
+    let replay = |fault| place.run(&format!("replay convfuzz.shrunk --fault {fault}"));
+    replay("gradient-dilation").exits(1);
+    replay("stride-gaps-unwritten").exits(0);
 }
 
 #[test]
@@ -280,5 +272,8 @@ fn a_bug_in_a_product_of_sizes_is_one_finding() {
         .run("run --seed 1 --cases 400 --fault offset-overflow --out run")
         .exits(1)
         .says("1 new finding;");
-    assert!(place.findings("run")[0]["count"].as_u64() > Some(4));
+    assert_eq!(
+        place.findings("run")[0]["condition"][0],
+        "x_elements >= 65537 and pass=fwd"
+    );
 }

@@ -17,6 +17,8 @@ const PATIENCE: Duration = Duration::from_secs(400);
 /// A working directory with links to the repository's `examples`, `fixtures` and `scripts`.
 pub struct Place {
     root: tempfile::TempDir,
+    /// Stands in for the user's own record of commands.
+    pub state: tempfile::TempDir,
 }
 
 pub struct Ran {
@@ -73,6 +75,7 @@ impl Place {
                 .prefix("café test ")
                 .tempdir()
                 .unwrap(),
+            state: tempfile::tempdir().unwrap(),
         };
         for name in ["examples", "fixtures", "scripts"] {
             symlink(Path::new(REPOSITORY).join(name), place.path(name)).unwrap();
@@ -118,6 +121,15 @@ impl Place {
         self.summary(run)["findings"].as_array().unwrap().clone()
     }
 
+    /// The status for a run whose failures a test cannot know: 1 if its summary has any, else `otherwise`.
+    #[track_caller]
+    pub fn status_due(&self, run: &str, otherwise: i32) -> i32 {
+        match self.summary(run)["failed"].as_u64().unwrap() {
+            0 => otherwise,
+            _ => 1,
+        }
+    }
+
     /// The directory of a run's commonest finding.
     #[track_caller]
     pub fn first_finding(&self, run: &str) -> String {
@@ -151,6 +163,7 @@ impl Place {
             .dir(self.root.path())
             .env("PATH", path)
             .env("TMPDIR", self.path("tmp"))
+            .env("XDG_STATE_HOME", self.state.path())
             .env_remove("CONVFUZZ_RNG")
             .unchecked()
     }

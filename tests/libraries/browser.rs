@@ -30,7 +30,9 @@ fn the_page_shows_findings_first_and_fits_any_screen() {
     place
         .run("accept run --known known.json --reason '<img src=x onerror=alert(1)>'")
         .exits(0);
-    place.run("report run --known known.json").exits(0);
+    place
+        .run("run --resume --out run --known known.json")
+        .exits(0);
     for width in ["380", "1200"] {
         place.write("frame.html", FRAME.replace("WIDTH", width));
         let dom = place.sh(

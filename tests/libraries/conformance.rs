@@ -16,7 +16,8 @@ fn complaint(place: &Place, target: &str, cases: u64) -> Option<String> {
     let ran = place.run(&format!(
         "run {target} --seed 1 --cases {cases} --jobs 1 --out run"
     ));
-    assert!(ran.status <= 1, "{}{}", ran.out, ran.err);
+    assert!(place.path("run/summary.json").exists(), "{}", ran.err);
+    ran.exits(place.status_due("run", 0));
     let summary = place.summary("run");
     let count = |key: &str| summary[key].as_u64().unwrap();
     if count("failed") * 100 > MAX_FAILING_PERCENT * cases {

@@ -25,6 +25,86 @@ fn winograd_passes_once_it_is_declared_and_a_wrong_term_still_shows() {
 }
 
 #[test]
+fn f32_winograd_passes_undeclared_while_narrow_operands_and_a_wrong_term_do_not() {
+    let place = Place::new();
+    let sizes = r#""kernel":3,"pad_lower":1,"pad_upper":1,"in_channels_per_group":64,"out_channels_per_group":8"#;
+    place.write("2.json", format!(r#"{{"field":[20,20],{sizes}}}"#));
+    place.write("3.json", format!(r#"{{"field":[8,8,8],{sizes}}}"#));
+    // Tiles that are mostly padding have small errors, which say little of the largest.
+    place.write(
+        "padded.json",
+        r#"{"field":[2,13],"kernel":3,"pad_lower":[5,1],"pad_upper":[5,1]}"#,
+    );
+    let whole = "tile=6 dtype=f32 bits=24 declare=off points=whole";
+    run(
+        &place,
+        "transforms",
+        whole,
+        "--from padded.json --mutate --cases 100",
+    )
+    .exits(0);
+    for (shape, layer) in [("rank=2 points=whole", "2.json"), ("rank=3", "3.json")] {
+        for (mistake, status) in [("", 0), ("operand_bits=11", 1), ("fault=on", 1)] {
+            let options = format!("tile=6 dtype=f32 bits=24 declare=off {shape} {mistake}");
+            let listed = format!("--from {layer} --max-macs 10M");
+            for flags in ["--only kernel=3 --cases 200", &listed] {
+                run(&place, "transforms", &options, flags).exits(status);
+            }
+        }
+    }
+}
+
+#[test]
+fn established_requantisations_pass_and_biased_ones_fail() {
+    let place = Place::new();
+    for (method, status) in [
+        ("twice", 0),
+        ("once", 0),
+        ("float", 0),
+        ("plus_one", 1),
+        ("floor", 1),
+        ("short", 1),
+    ] {
+        run(
+            &place,
+            "rounding",
+            &format!("requantize={method}"),
+            "--with requantized",
+        )
+        .exits(status);
+    }
+}
+
+#[test]
+fn a_truncating_store_fails_unless_it_is_declared_and_its_script_shows_that() {
+    let place = Place::new();
+    let store = |options: &str, out: &str| {
+        run(
+            &place,
+            "rounding",
+            options,
+            &format!("--only dtype=f16,bf16 --out {out}"),
+        )
+    };
+    store("", "nearest").exits(0);
+    store("truncate_from=1 declare=on", "declared").exits(0);
+    // The second cannot shrink to one product, so it takes many elements to show.
+    for channels in [1, 4] {
+        let out = format!("from{channels}");
+        store(&format!("truncate_from={channels}"), &out)
+            .exits(1)
+            .says("toward zero");
+        let script = format!("{} {}/repro.py", python(), place.first_finding(&out));
+        place.sh(&script).exits(1).says("FAILED");
+        let fixed = place
+            .read("fixtures/kernels/rounding.py")
+            .replace("OPTIONS.update(options)", "pass");
+        place.write("fixed.py", fixed);
+        place.sh(&format!("{script} fixed.py")).exits(0);
+    }
+}
+
+#[test]
 fn fft_passes_even_when_every_window_lies_in_padding() {
     let place = Place::new();
     run(&place, "transforms", "method=fft dtype=f32", "").exits(0);

@@ -82,16 +82,18 @@ fn a_batch_gives_the_verdicts_that_its_cases_get_alone() {
 }
 
 #[test]
-fn a_failure_that_only_a_batch_has_is_reported_as_not_tested() {
+fn a_failure_that_only_a_batch_has_is_a_finding_that_replays() {
     let place = Place::new();
     adapter_adding(
         &place,
         "run = plain\ndef run_together(calls):\n    return [run(*call) + 1 for call in calls]\n",
     );
     place
-        .run(RUN)
-        .exits(0)
-        .says("each of their cases passed alone");
+        .run(&format!("{RUN} --max-findings 1"))
+        .exits(1)
+        .says("needs 1 other case in the same model");
+    let finding = place.first_finding("run");
+    place.run(&format!("replay {finding}")).exits(1);
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod common;
 mod browser;
 mod conformance;
 mod data;
+mod extras;
 mod gate;
 mod kernels;
 mod logs;
@@ -15,6 +16,7 @@ mod memory;
 mod own_kernel;
 mod releases;
 mod reproducers;
+mod sharing;
 mod stages;
 
 fn required(variable: &str) -> String {
@@ -34,24 +36,30 @@ fn python() -> String {
 #[test]
 fn the_commands_in_the_docs_that_need_libraries_work() {
     let long = regex::Regex::new(r"--time \S+").unwrap();
+    let library = regex::Regex::new(r"--target \w+( |$)").unwrap();
     let check = |place: &common::Place, command: &str| {
         let command = long
             .replace(command, "--cases 10 --seed 1 --jobs 1")
             .replace("python3 ", &format!("{} ", python()));
         let ran = place.sh(&command);
+        if !library.is_match(&command) || !command.starts_with("convfuzz run") {
+            ran.exits(command.contains("# exits 1").into());
+            return;
+        }
+        // Only a library's own bug may turn a command red, and few cases have one.
         assert!(
-            ran.status == 0
-                || (ran.status == 1
-                    && (ran.out.contains("new finding") || command.contains("# exits 1"))),
-            "{command}\n{}{}",
-            ran.out,
+            place.path("convfuzz.out").exists(),
+            "{command}\n{}",
             ran.err
         );
+        ran.exits(place.status_due("convfuzz.out", 0));
+        let count = |key: &str| place.summary("convfuzz.out")[key].as_u64().unwrap();
+        assert!(count("passed") > count("failed"), "{command}");
     };
     assert!(common::docs::run_all("bash", check) > 5);
 }
 
-/// The test above allows any finding. Here each command must have the status that the page gives.
+/// The test above changes the seeds. Here the output must be as the page gives it.
 #[test]
 fn the_walk_through_goes_as_it_says() {
     let page =

@@ -139,7 +139,7 @@ fn a_python_reproducer_brings_its_guard_pages() {
         .run("replay case.json --target mine.py --guard-pages off")
         .exits(0);
     place
-        .run("replay case.json --target mine.py --check-heap")
+        .run("replay case.json --target mine.py --guard-pages after")
         .exits(1);
     place
         .run("shrink case.json --target mine.py --out found")

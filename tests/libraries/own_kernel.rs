@@ -26,7 +26,7 @@ fn each_mistake_in_python_gets_its_verdict_and_a_reproducer() {
         (
             "tensors['w'][...] = 0",
             "wrong_result",
-            "wrote outside its result, to w",
+            "it modified its input w",
         ),
         ("assert step_w == 1, 'no strides'", "error", "no strides"),
         (
@@ -43,7 +43,9 @@ fn each_mistake_in_python_gets_its_verdict_and_a_reproducer() {
             .says(said);
         assert_eq!(place.findings("run")[0]["kind"], kind);
         let reproduce = format!("{} {}/repro.py", python(), place.first_finding("run"));
-        assert_ne!(place.sh(&reproduce).status, 0);
+        // The shell outlives the script, to give its signal as a status.
+        let status = if kind == "crash" { 128 + 6 } else { 1 };
+        place.sh(&format!("{reproduce}; exit $?")).exits(status);
         adapter_with(&place, "print('prints do no harm')");
         place.sh(&reproduce).exits(0);
     }

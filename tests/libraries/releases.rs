@@ -31,7 +31,7 @@ fn what_a_build_lacks_is_not_tested_and_fails_the_night_once_it_is_gone() {
         .run(&format!("{lacking} --out lacking"))
         .exits(1)
         .says("absent here: f32 and stride")
-        .says("was there when findings were accepted, and is gone");
+        .says("no longer tested: f32 and stride");
     assert!(
         place
             .findings("lacking")
@@ -132,7 +132,7 @@ fn bisect_names_the_interpreters_where_a_bug_came_and_went() {
 fn bisect_says_what_it_installs_and_keeps_it() {
     let place = Place::new();
     place.write("case.json", r#"{"field":[3,3],"kernel":2}"#);
-    let bisect = "XDG_CACHE_HOME=$PWD/cache convfuzz bisect case.json --target onnxruntime --from 1.21 --to 1.21.0";
+    let bisect = "PIP_QUIET=1 XDG_CACHE_HOME=$PWD/cache convfuzz bisect case.json --target onnxruntime --from 1.21 --to 1.21.0";
     place
         .sh(bisect)
         .exits(0)

@@ -37,7 +37,7 @@ fn every_library_gets_a_deployed_layer_right() {
     let fused = r#""pre_ops":["pad_reflect"],"pre_pad_lower":1,"post_ops":["batch_norm","clip"]"#;
     place.write("fused.json", format!("{{{LAYER},{fused}}}"));
     for target in ONNX_TARGETS {
-        let files = "--from operator.json --from qdq.json --from fused.json";
+        let files = "--from operator.json --from qdq.json --from fused.json --seed 1";
         place
             .run(&format!("run {files} --jobs 1 --target {target}"))
             .exits(0)
@@ -54,6 +54,30 @@ fn every_library_gets_a_deployed_layer_right() {
             .exits(0)
             .says("pass: ");
     }
+}
+
+#[test]
+fn seven_bit_weights_are_kept_to_where_a_library_documents_them() {
+    let place = Place::new();
+    let promise = |target: &str| {
+        place.run(&format!(
+            "run --target {target} --only dtype=f32 --seed 1 --cases 1 --jobs 1"
+        ));
+        place.json("convfuzz.out/run.json")["identity"]["supports"]["saturates_pairs"].clone()
+    };
+    assert_eq!(
+        promise("openvino --env ONEDNN_MAX_CPU_ISA=AVX2"),
+        serde_json::json!(["not u8_weights"])
+    );
+    assert_eq!(promise("litert"), false);
+}
+
+#[test]
+fn litert_passes_with_its_own_kernels_which_round_twice() {
+    Place::new()
+        .run("run --target litert --target-opt xnnpack=off --with requantized --without arbitrary_scales --seed 1 --cases 200 --max-macs 10k --jobs 1")
+        .exits(0)
+        .says("200 passed");
 }
 
 #[test]

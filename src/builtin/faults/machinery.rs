@@ -152,7 +152,7 @@ pub const FAULTS: &[Fault] = &[
         },
         hook: Hook::Output(|_, output| {
             let end = output.end();
-            output.guarded[end] = 0.0;
+            output.with_margins[end] = 0.0;
         }),
     },
     Fault {

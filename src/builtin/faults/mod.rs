@@ -63,6 +63,12 @@ fn is_forward_conv(case: &Case) -> bool {
     case.pass == Pass::Fwd && case.op == Op::Conv
 }
 
+/// Drops the rest of the mantissa.
+fn keep_bits(bits: i32, value: f64) -> f64 {
+    let dropped = f64::MANTISSA_DIGITS as i32 - bits;
+    f64::from_bits(value.to_bits() >> dropped << dropped)
+}
+
 /// One line per fault, for `--fault list`.
 pub fn listing() -> String {
     all()

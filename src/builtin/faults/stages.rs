@@ -1,6 +1,6 @@
 //! Mistakes in quantising, and in folding a convolution's neighbours into it.
 
-use super::{Fault, Hook};
+use super::{Fault, Hook, keep_bits};
 use crate::case::stages::Action;
 use crate::case::tags::Tag;
 use crate::case::{Op, PostOp, PreOp};
@@ -39,6 +39,34 @@ pub const FAULTS: &[Fault] = &[
             let scales = &operands.stages.scales;
             for (bias, scale) in operands.bias.iter_mut().zip(scales) {
                 *bias *= (scales[0] / scale) as f32;
+            }
+        }),
+    },
+    Fault {
+        name: "requantize-plus-one",
+        class: "quantisation",
+        mistake: "the fixed-point path adds a whole step before it rounds, where it needs none",
+        when: |c| Tag::Requantized.holds(c) && Tag::ArbitraryScales.holds(c),
+        hook: Hook::Operands(|_, operands| {
+            operands.stages.round_steps = |steps| steps.round() + 1.0
+        }),
+    },
+    Fault {
+        name: "requantize-floor",
+        class: "quantisation",
+        mistake: "the fixed-point path shifts right without adding a half first",
+        when: |c| Tag::Requantized.holds(c) && Tag::ArbitraryScales.holds(c),
+        hook: Hook::Operands(|_, operands| operands.stages.round_steps = f64::floor),
+    },
+    Fault {
+        name: "narrow-multiplier",
+        class: "quantisation",
+        mistake: "the multiplier from sums to steps is kept in 8 bits",
+        when: |c| Tag::Requantized.holds(c),
+        hook: Hook::Operands(|_, operands| {
+            let y_scale = f64::from(operands.stages.y_scale.unwrap_or(1.0));
+            for scale in &mut operands.stages.scales {
+                *scale = keep_bits(8, *scale / y_scale) * y_scale;
             }
         }),
     },

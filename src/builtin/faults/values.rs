@@ -1,6 +1,6 @@
 //! Mistakes that only some values bring out: zeros, signs, repeats, magnitudes and special values.
 
-use super::{Fault, Hook, is_forward_conv};
+use super::{Fault, Hook, is_forward_conv, keep_bits};
 use crate::builtin::kernels::round_to;
 use crate::builtin::stages::Operands;
 use crate::case::{Case, Dtype, Pass};
@@ -240,6 +240,16 @@ pub const FAULTS: &[Fault] = &[
         hook: Hook::Plan(|plan| {
             plan.partials = Dtype::F16;
             plan.wide_block = 1;
+        }),
+    },
+    Fault {
+        name: "truncating-store",
+        class: "precision",
+        mistake: "a 16-bit result is stored by dropping its low bits",
+        when: |c| matches!(c.dtype, Dtype::F16 | Dtype::Bf16),
+        hook: Hook::Operands(|_, operands| {
+            operands.stages.store =
+                |dtype, value| round_to(dtype, keep_bits(dtype.precision(), value))
         }),
     },
 ];

@@ -10,7 +10,7 @@ use super::pipeline::{Builtin, supports};
 use super::placement::{self, Placed};
 use super::plan::{Constraints, PassOptions, Plan};
 use crate::case::{Case, Data, Dtype, Pass, Pattern};
-use crate::oracle::{Test, Verdict, judge_result};
+use crate::oracle::{Test, judge_result};
 use crate::target::Refusal;
 use flags::Layer;
 use serde_json::json;
@@ -186,7 +186,7 @@ fn check(
         let started = Instant::now();
         let reply = builtin.run_planned(&test.case, test.inputs(), plan)?;
         seconds = started.elapsed().as_secs_f64();
-        if let Verdict::Failed(failure) = judge_result(&test, &reply) {
+        if let Some(failure) = judge_result(&test, &reply).failures().first() {
             return Err(Refusal::Error(format!(
                 "validation failed: {}",
                 failure.message

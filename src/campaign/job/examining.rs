@@ -4,10 +4,9 @@ use super::{Job, MAX_HISTORY};
 use crate::base::error::{Error, Result};
 use crate::base::interrupt;
 use crate::campaign::activity::Task;
-use crate::campaign::ledger::{FailedSeed, JournalEntry};
-use crate::campaign::ranges::Ranges;
 use crate::campaign::recorder::WRITE_INTERVAL;
 use crate::case::Case;
+use crate::store::{FailedSeed, JournalEntry, Ranges};
 use crate::triage::{self, Limits, Suspect};
 use std::sync::atomic::Ordering;
 use std::time::Instant;
@@ -52,8 +51,7 @@ impl Job<'_, '_> {
         let Some(failed) = shared.triage_queue().next(most) else {
             return Ok(false);
         };
-        let known = shared.triage_queue().known_claims();
-        let earlier = shared.triage_queue().catalog().explained();
+        let earlier = shared.triage_queue().findings().to_vec();
         let began = Instant::now();
         let suspect = Suspect {
             seed: failed.seed,
@@ -73,20 +71,16 @@ impl Job<'_, '_> {
             ..shared.campaign.limits()
         };
         self.tester.set_deadline(shared.schedule.calls_end());
-        let examination = triage::examine(&mut self.tester, &suspect, &known, &earlier, limits);
+        let examination = triage::examine(&mut self.tester, suspect, &earlier, limits);
 
         let seconds = began.elapsed().as_secs_f64();
         self.stopwatch
             .triage_ended(shared.clock(), failed.seed, seconds, &mut self.progress);
         let mut entry = JournalEntry::default();
         let mut queue = shared.triage_queue();
-        // With more time, it might have turned out to be a known one.
-        let is_hasty = limits.is_past_deadline() && !known.is_empty();
         match examination {
-            Ok(examination) if !(is_hasty && examination.is_owner_new) => {
-                queue.conclude(&failed, examination, seconds, &mut entry)
-            }
-            Ok(_) | Err(Error::OutOfTime) => queue.put_back(failed, seconds),
+            Ok(examination) => queue.conclude(&failed, examination, seconds, &mut entry),
+            Err(Error::OutOfTime) => queue.put_back(failed, seconds),
             Err(error) => return Err(error),
         }
         shared.stop_if_enough_findings(&queue);

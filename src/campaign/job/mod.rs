@@ -3,16 +3,15 @@
 mod examining;
 
 use super::activity::Task;
-use super::ledger::{FailedSeed, JournalEntry};
-use super::progress::Progress;
 use super::shared::Shared;
 use super::steering::Steering;
 use super::stopwatch::Stopwatch;
 use crate::base::error::{Error, Result};
-use crate::base::interrupt;
+use crate::base::{hash, interrupt};
 use crate::case::tags::Tags;
-use crate::oracle::{ADAPTER_FAULT, Failure, Side, Verdict};
+use crate::oracle::{Failure, Side, Verdict};
 use crate::sample::Trial;
+use crate::store::{FailedSeed, JournalEntry, Progress, Source};
 use crate::target::{Guard, Outcome, Tester};
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
@@ -27,6 +26,9 @@ const PATIENCE_FACTOR: f64 = 4.0;
 const LEAST_PATIENCE_SECONDS: f64 = 0.5;
 /// In the moving average of a case's time, which decides how many cases are sent ahead.
 const WEIGHT_OF_LATEST_CASE: f64 = 0.1;
+
+/// A batch can hide a bug, so some seeds always run alone.
+const ONE_ALONE_IN: u64 = 8;
 
 /// Overruns are far commoner than underruns, which get one stretch of positions in eight.
 fn guard_at(position: u64) -> Guard {
@@ -112,7 +114,7 @@ impl<'a, 't> Job<'a, 't> {
             if self.reported.elapsed() >= REPORT_INTERVAL {
                 self.report(JournalEntry::default());
                 if let Some(steering) = &mut self.steering {
-                    steering.avoid(self.shared.triage_queue().claims_to_avoid());
+                    steering.avoid(self.shared.triage_queue().findings());
                 }
             }
         }
@@ -135,22 +137,18 @@ impl<'a, 't> Job<'a, 't> {
         let calls_end = self.shared.schedule.calls_end();
         self.tester
             .set_deadline(calls_end.map(|end| end.max(began + patience)));
-        let mut outcome = self.tester.collect(guard_at(position))?;
-        if matches!(outcome.verdict, Verdict::Pass { .. }) {
+        let outcome = self.tester.collect(guard_at(position))?;
+        if outcome.verdict.is_pass() {
             self.slowest_seconds = self.slowest_seconds.max(began.elapsed().as_secs_f64());
         }
         if let Some(seconds) = outcome.start_seconds {
             self.start_seconds = seconds;
             self.history.clear();
         }
-        let passed_retry = match self.retry(&mut outcome) {
-            Err(Error::OutOfTime) => false,
-            passed => passed?,
-        };
         if let Some(steering) = &mut self.steering {
             steering.learn(trial, &outcome);
         }
-        self.record(position, trial, outcome, passed_retry);
+        self.record(position, trial, outcome);
         Ok(())
     }
 
@@ -183,7 +181,10 @@ impl<'a, 't> Job<'a, 't> {
                 .iter()
                 .all(|case| sampler.bounds.is_affordable(case))
             {
-                self.tester.announce(&trial.cases);
+                // A user's own layers are few, and each has to be tried as it is.
+                let may_batch = !self.shared.campaign.info.selection.is_fixed_list()
+                    && !hash::mix(!trial.seed).is_multiple_of(ONE_ALONE_IN);
+                self.tester.announce(&trial.cases, may_batch);
                 self.queue.push_back((position, trial));
                 continue;
             }
@@ -200,29 +201,7 @@ impl<'a, 't> Job<'a, 't> {
         Ok(())
     }
 
-    /// Runs a crash or a timeout once more, in a new process. Returns whether it went away.
-    fn retry(&mut self, outcome: &mut Outcome) -> Result<bool> {
-        let Verdict::Failed(failure) = &outcome.verdict else {
-            return Ok(false);
-        };
-        if !failure.kind.is_fatal() || self.shared.triage_queue().is_understood(failure) {
-            return Ok(false);
-        }
-        let again = self.tester.run(&failure.cases)?;
-        outcome.target_seconds += again.target_seconds;
-        outcome.start_seconds = outcome.start_seconds.or(again.start_seconds);
-        match (&outcome.verdict, &again.verdict) {
-            // The machine's fault must not hide the target's.
-            (Verdict::Failed(first), Verdict::Failed(_)) if first.machine_trouble.is_some() => {
-                outcome.verdict = again.verdict
-            }
-            (_, Verdict::Failed(_)) => {}
-            _ => return Ok(true),
-        }
-        Ok(false)
-    }
-
-    fn record(&mut self, position: u64, trial: &Trial, outcome: Outcome, passed_retry: bool) {
+    fn record(&mut self, position: u64, trial: &Trial, outcome: Outcome) {
         let progress = &mut self.progress;
         progress.done.insert(position, position + 1);
         self.stopwatch.case_ended(
@@ -242,7 +221,10 @@ impl<'a, 't> Job<'a, 't> {
             }
         }
         progress.guarded += u64::from(outcome.was_guarded);
-        progress.failed_only_together += u64::from(outcome.failed_only_together);
+        for attempt in &outcome.attempts {
+            progress.calls.count(attempt);
+            progress.adapter_faults += u64::from(attempt.is_adapters_fault);
+        }
         for kernel in &outcome.kernels {
             progress.count_kernel(kernel, 1);
         }
@@ -263,39 +245,30 @@ impl<'a, 't> Job<'a, 't> {
             }
             Verdict::Unsupported(reason) => {
                 progress.unsupported += 1;
-                progress.adapter_faults += u64::from(reason.starts_with(ADAPTER_FAULT));
                 progress.count_reason(&reason, 1);
             }
-            Verdict::Failed(failure) => {
-                self.record_failure(position, trial, *failure, passed_retry)
-            }
+            Verdict::Failed(failures) => self.record_failures(position, trial, failures),
         }
     }
 
-    fn record_failure(
-        &mut self,
-        position: u64,
-        trial: &Trial,
-        failure: Failure,
-        passed_retry: bool,
-    ) {
+    fn record_failures(&mut self, position: u64, trial: &Trial, failures: Vec<Failure>) {
         self.progress.failed += 1;
+        let is_only_in_a_batch = failures.iter().all(Failure::is_in_a_batch);
+        self.progress.failed_only_together += u64::from(is_only_in_a_batch);
         let history = Some(self.history.iter().copied().collect());
-        if failure.kind.is_fatal() {
+        if failures.iter().any(|failure| failure.kind().is_fatal()) {
             self.history.clear();
         }
-        let failed = FailedSeed {
-            position,
-            seed: trial.seed,
-            layer: trial.name.clone(),
-            finding: None,
-            passed_retry,
-            history,
-            failure,
-        };
         let mut entry = JournalEntry::default();
         let mut queue = self.shared.triage_queue();
-        queue.receive(failed, &mut entry);
+        for failure in failures {
+            let failed = FailedSeed {
+                layer: trial.name.clone(),
+                history: history.clone(),
+                ..FailedSeed::new(position, trial.seed, Source::Seed, failure)
+            };
+            queue.receive(failed, &mut entry);
+        }
         // Sent under the lock, so that the journal has a failure before another job's word on it.
         self.report(entry);
     }

@@ -124,6 +124,25 @@ impl Comparison {
         !matches!(self.left.quantity, Quantity::Derived(_))
     }
 
+    /// What holds just where this does not. `None` if that takes more than one comparison.
+    pub fn opposite(&self) -> Option<Self> {
+        let mut opposite = self.clone();
+        opposite.operator = match self.operator {
+            Operator::Equal => Operator::NotEqual,
+            Operator::NotEqual => Operator::Equal,
+            Operator::AtLeast => Operator::Below,
+            Operator::AtMost => Operator::Above,
+            Operator::Above => Operator::AtMost,
+            Operator::Below => Operator::AtLeast,
+        };
+        opposite.left.axes = match self.left.axes {
+            Where::Each if self.left.quantity.is_per_axis() => Where::Any,
+            Where::Any => Where::Each,
+            axes => axes,
+        };
+        (self.right.len() == 1).then_some(opposite)
+    }
+
     pub fn holds(&self, case: &Case) -> bool {
         let mut axes = self.left.axes_of(case);
         match self.left.axes {

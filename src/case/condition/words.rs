@@ -13,6 +13,18 @@ impl Clause {
             Self::Comparison(comparison) => comparison_words(comparison),
         }
     }
+
+    /// Words for breaking it. `None` for what a user cannot choose: the operation, pass and data.
+    pub fn opposite_words(&self) -> Option<String> {
+        Some(match self {
+            Self::Has(Tag::Conv | Tag::Transposed) | Self::Choice(Choice::Pass(_)) => return None,
+            Self::Has(tag) if tag.is_about_values() => return None,
+            Self::Has(tag) => absence(*tag),
+            Self::Lacks(tag) => tag.phrase().into(),
+            Self::Choice(choice) => format!("anything but {}", choice_words(choice)),
+            Self::Comparison(comparison) => comparison_words(&comparison.opposite()?),
+        })
+    }
 }
 
 fn absence(tag: Tag) -> String {

@@ -3,12 +3,12 @@
 use super::{BinaryArgs, DrawArgs, values};
 use crate::base::error::{Error, Result, reject};
 use crate::base::hash;
-use crate::campaign::Shard;
 use crate::case::Supports;
 use crate::case::condition::Clause;
 use crate::case::tags::Tag;
 use crate::cli::{console, import};
 use crate::sample::classic::Generator;
+use crate::sample::shard::Shard;
 use crate::sample::{ModelOptions, Sampler, Selection, Space, Trial};
 use rand::TryRng;
 use std::path::{Path, PathBuf};
@@ -51,7 +51,7 @@ pub struct SelectionArgs {
     #[arg(long, value_name = "FILE")]
     from: Vec<PathBuf>,
     #[command(flatten)]
-    models: ModelOptions,
+    pub models: ModelOptions,
     /// With --from or --space models: also explore each shape's neighbours
     #[arg(long)]
     mutate: bool,
@@ -84,10 +84,24 @@ fn digest(list: &[Trial]) -> Option<String> {
     }
     let mut digest = 0;
     for trial in list {
-        let json = serde_json::json!(trial.cases).to_string();
-        digest = hash::mix(digest ^ hash::of_text(&json));
+        let mut cases = trial.cases.clone();
+        for weights in cases.iter_mut().flat_map(|case| &mut case.own_weights) {
+            weights.forget_file();
+        }
+        let json = serde_json::json!(cases).to_string();
+        digest = hash::mix(digest ^ hash::of_text(&json) ^ u64::from(trial.leaves_data_open));
     }
     Some(format!("{digest:016x}"))
+}
+
+/// Such a layer passes on drawn weights, which would hide that its own were not tested.
+fn check_own_weights(list: &[Trial]) -> Result<()> {
+    let layers = list.iter().filter(|trial| trial.leaves_data_open);
+    let mut cases = layers.flat_map(|trial| &trial.cases);
+    match cases.find_map(|case| case.own_weights.as_ref()?.problem()) {
+        Some(problem) => reject!("{problem}; --own-weights=off runs the layers without them"),
+        None => Ok(()),
+    }
 }
 
 impl SelectionArgs {
@@ -132,7 +146,7 @@ impl SelectionArgs {
                 "--num-convs, --large and --input-type apply to --space classic; in other spaces use --only"
             );
         }
-        if self.from.is_empty() && self.models != ModelOptions::default() {
+        if self.from.is_empty() && self.models.need_a_model() {
             reject!("--size and --own-weights need --from with an ONNX model");
         }
         // The value may also come from the environment or from a resumed run, and then says nothing.
@@ -146,6 +160,8 @@ impl SelectionArgs {
         } else {
             import::read_list(&self.from, &self.models)?
         };
+        check_own_weights(&list)?;
+        let has_layers = list.iter().any(|trial| trial.leaves_data_open);
         let mut classic = draw.options(binary);
         // CONVFUZZ_RNG must not make two shards of another space look different.
         if !is_classic {
@@ -153,11 +169,13 @@ impl SelectionArgs {
             classic.with_quarter = false;
         }
         let seed = match self.seed.or(seed) {
-            _ if is_fixed_list => 0,
+            _ if is_fixed_list && !has_layers => 0,
             Some(seed) => seed,
+            // The shards of a list have to agree.
+            None if self.shard.is_some() => 0,
             None => random_seed()?,
         };
-        let selection = Selection {
+        let mut selection = Selection {
             cases: self.cases,
             seconds: self.time.map(|time| time.as_secs_f64()),
             only: self.conditions(),
@@ -175,6 +193,9 @@ impl SelectionArgs {
             classic,
             ..Selection::new(space, seed)
         };
+        if has_layers {
+            selection.space_version = Selection::LAYERS_VERSION;
+        }
         Ok((selection, list))
     }
 

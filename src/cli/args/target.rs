@@ -7,7 +7,7 @@ use crate::case::Promise;
 use crate::cli::console;
 use crate::oracle::expect;
 use crate::target::{
-    DEFAULT_PYTHON, GuardPages, LIBRARIES, Program, TargetSpec, Variation, guard, library,
+    DEFAULT_PYTHON, GuardPages, LIBRARIES, Program, TargetSpec, Variation, guard, library, trust,
 };
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -59,6 +59,9 @@ pub struct TargetArgs {
     /// builtin, a library that `convfuzz targets` lists, your own adapter FILE.py, or a PyTorch-style kernel as FILE.py:NAME or MODULE:NAME [default: builtin]
     #[arg(long, value_name = "NAME", conflicts_with_all = ["worker", "binary"])]
     target: Option<String>,
+    /// Check the module class in --target against this file's Model, with its get_inputs and get_init_inputs
+    #[arg(long, value_name = "PROBLEM.py", requires = "target")]
+    reference: Option<PathBuf>,
     /// A shell command that speaks the worker protocol
     #[arg(long, value_name = "COMMAND", conflicts_with = "binary")]
     worker: Option<String>,
@@ -70,7 +73,7 @@ pub struct TargetArgs {
     /// An option for the target, such as device=cuda, threads=2 or fault=wrong-edge
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::key_value)]
     target_opt: Vec<(String, String)>,
-    /// A variable for the target, such as ONEDNN_MAX_CPU_ISA=AVX2. It is recorded, and goes into reproducers
+    /// A variable for the target, such as ONEDNN_MAX_CPU_ISA=AVX2. It is recorded, and goes into reproducers, unless it is a secret
     #[arg(long, value_name = "NAME=VALUE", value_parser = values::variable)]
     env: Vec<(String, String)>,
     /// Run every case under each of these values of an option, such as threads=1,4
@@ -91,7 +94,7 @@ pub struct TargetArgs {
     /// Rules on the target's log, or on a JSON file that it writes
     #[arg(long, value_name = "FILE")]
     expect: Vec<PathBuf>,
-    /// Test as if the target had not declared this: saturates_pairs, f32_rounds_to, transforms or reads_past_end
+    /// Test as if the target had not declared this: saturates_pairs, symmetric_weights, f32_rounds_to, transforms, truncates or reads_past_end
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     ignore_promise: Vec<Promise>,
     /// Leave the target's heap unpoisoned
@@ -100,9 +103,9 @@ pub struct TargetArgs {
     /// Put an unmapped page beside each heap block, so that a stray access crashes at once [default: auto]
     #[arg(long, value_name = "SIDE")]
     guard_pages: Option<GuardPages>,
-    /// The same as --guard-pages after
-    #[arg(long, hide = true)]
-    check_heap: bool,
+    /// Start a stored command that you have never run, such as one in someone else's finding
+    #[arg(long)]
+    trust: bool,
     #[command(flatten)]
     pub binary_args: BinaryArgs,
 }
@@ -202,10 +205,39 @@ impl TargetArgs {
             }
             None => self.worker_program()?,
         };
-        self.adjust(TargetSpec {
+        let mut spec = self.apply(TargetSpec {
             rules,
             ..TargetSpec::new(program)
-        })
+        })?;
+        trust::remember(&mut spec);
+        Ok(spec)
+    }
+
+    /// A stored spec with the flags that were given on top. It must be this user's, or have `--trust`.
+    pub fn adjust(&self, stored: TargetSpec) -> Result<TargetSpec> {
+        match trust::recall(&stored) {
+            Ok(()) => {
+                let mut spec = self.apply(stored)?;
+                trust::remember(&mut spec);
+                Ok(spec)
+            }
+            Err(_) if self.trust => self.apply(stored),
+            Err(refusal) => Err(refusal),
+        }
+    }
+
+    /// The named target with a stored spec's settings. If those can make it run other code, the spec
+    /// must be this user's, or have `--trust`.
+    pub fn with_settings_of(&self, stored: TargetSpec) -> Result<TargetSpec> {
+        let is_own = trust::recall(&stored).is_ok();
+        if !is_own && !self.trust && trust::settings_can_run_code(&stored) {
+            reject!(
+                "the run's settings can make any target run other code, and you have never run them:\n  {}\nTo use them, add --trust",
+                stored.describe()
+            );
+        }
+        let program = self.spec()?.program;
+        self.apply(TargetSpec { program, ..stored })
     }
 
     /// The program, when there is no `--binary`.
@@ -261,9 +293,16 @@ impl TargetArgs {
         }
     }
 
-    /// Applies the flags that were given on top of a spec, which may be a stored one.
-    pub fn adjust(&self, mut spec: TargetSpec) -> Result<TargetSpec> {
-        let options = target_options(&self.target_opt, &self.fault);
+    fn apply(&self, mut spec: TargetSpec) -> Result<TargetSpec> {
+        let mut options = target_options(&self.target_opt, &self.fault);
+        if let Some(path) = &self.reference {
+            if !matches!(spec.program, Program::Kernel { .. }) {
+                reject!(
+                    "--reference needs a module class to check, as in --target FILE.py:ModelNew"
+                );
+            }
+            options.push(("reference".into(), anchored_file(path)));
+        }
         spec.options
             .retain(|(key, _)| !options.iter().any(|(given, _)| given == key));
         spec.options.extend(options.iter().cloned());
@@ -273,14 +312,12 @@ impl TargetArgs {
         spec.memory_limit = self.memory_limit.or(spec.memory_limit);
         spec.ignored_promises.extend(&self.ignore_promise);
         spec.poisons_heap &= !self.no_poison;
-        spec.checks_heap |= self.check_heap;
         spec.guard_pages = self.guard_pages.unwrap_or(spec.guard_pages);
         self.adjust_variants(&mut spec, &options)?;
-        let insists = self.check_heap
-            || matches!(
-                self.guard_pages,
-                Some(GuardPages::After | GuardPages::Before)
-            );
+        let insists = matches!(
+            self.guard_pages,
+            Some(GuardPages::After | GuardPages::Before)
+        );
         if let Some(obstacle) = guard::obstacle()
             && insists
         {
@@ -296,6 +333,7 @@ impl TargetArgs {
         for path in &self.expect {
             spec.add_rules(&anchored_file(path), expect::read_rules(path)?)?;
         }
+        spec.conceal_secrets();
         check_builtin_options(&spec)?;
         Ok(spec)
     }

@@ -1,7 +1,7 @@
 //! How much may go untested in a good run.
 
 use super::values;
-use crate::campaign::Tolerances;
+use crate::store::Tolerances;
 
 #[derive(clap::Args)]
 pub struct ToleranceArgs {

@@ -67,6 +67,12 @@ impl Storage {
                 .checked_sub(self.contents.as_ptr().addr())?;
             return Some((model.clone(), offset as u64));
         }
+        if !tensor.floats.is_empty() {
+            // A packed list of floats has the bytes that `raw` would, but decoding copies them.
+            let offset =
+                memchr::memmem::find(&self.contents, bytemuck::cast_slice(&tensor.floats))?;
+            return Some((model.clone(), offset as u64));
+        }
         let entry = |key: &str| tensor.external.iter().find(|entry| entry.key == key);
         let file = Path::new(&entry("location")?.value);
         // ONNX keeps external data below the model, so that a model cannot name any other file.

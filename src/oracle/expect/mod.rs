@@ -309,15 +309,15 @@ impl Expectations {
             .map(|compiled| compiled.rule.name.as_str())
     }
 
-    /// The first rule that the evidence breaks.
-    pub fn violation(&self, case: &Case, evidence: &Evidence) -> Option<Violation> {
+    pub fn violations(&self, case: &Case, evidence: &Evidence) -> Vec<Violation> {
+        let mut violations = Vec::new();
         for compiled in self.applying(case) {
             if let Err(cause) = compiled.check(case, evidence) {
                 let rule = compiled.rule.name.clone();
                 let message = format!("{rule}: {cause}");
-                return Some(Violation { rule, message });
+                violations.push(Violation { rule, message });
             }
         }
-        None
+        violations
     }
 }

@@ -1,11 +1,11 @@
 //! One worker process: requests out, and results back in the same order.
 
 use super::start::Started;
-use crate::case::{EveryKey, Tensor, spare_buffer};
-use crate::oracle::Test;
+use crate::case::{EveryKey, Extra, Output, Tensor, spare_buffer};
+use crate::oracle::{Reply, Returned, Test};
 use crate::target::channel::{Channel, Lost, Received};
 use crate::target::memory;
-use crate::target::protocol::{Placement, Request, Response, Status, VALUE_BYTES};
+use crate::target::protocol::{ExtraShape, Placement, Request, Response, Status, VALUE_BYTES};
 use crate::target::shared::SharedFile;
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -34,6 +34,7 @@ struct SharedTensors {
 pub struct Answer {
     pub response: Response,
     pub result: Tensor,
+    pub extras: Vec<(Extra, Reply)>,
     /// False if bytes that we did not read are still in the pipe.
     pub is_in_step: bool,
 }
@@ -93,6 +94,12 @@ impl Link {
             None => (None, Request::new(id, &test.case, test.inputs(), None)),
         };
         request.together = together;
+        let wanted = |(name, shape)| ExtraShape {
+            name,
+            shape,
+            dtype: None,
+        };
+        request.extras = test.extra_shapes().map(wanted).collect();
         request.write(test.inputs(), &mut self.channel.outgoing);
         self.sent.push_back(Sent {
             id,
@@ -161,6 +168,14 @@ impl Link {
                 return Ok(Err(lost));
             }
         }
+        let is_in_step = is_inline || response.bytes == 0;
+        let mut extras = Vec::new();
+        for given in response.extras.iter().filter(|_| is_in_step) {
+            match self.receive_extra(test, given, deadline)? {
+                Ok(reply) => extras.push((given.name, reply)),
+                Err(lost) => return Ok(Err(lost)),
+            }
+        }
         if let Some(shared) = shared {
             let mut read = || {
                 if has_result && response.bytes == 0 {
@@ -178,9 +193,43 @@ impl Link {
             self.spare_files.push(shared.file);
         }
         Ok(Ok(Answer {
-            is_in_step: is_inline || response.bytes == 0,
+            is_in_step,
             response,
             result,
+            extras,
+        }))
+    }
+
+    fn receive_extra(
+        &mut self,
+        test: &Test,
+        given: &ExtraShape,
+        deadline: Instant,
+    ) -> Received<Reply> {
+        let Some((_, wanted)) = test.extra_shapes().find(|(name, _)| *name == given.name) else {
+            let problem = format!("sent {}, which was not asked for", given.name);
+            return Ok(Err(Lost::Garbled(problem)));
+        };
+        let length = if given.shape == wanted {
+            wanted.iter().product()
+        } else {
+            0
+        };
+        let mut result = Tensor {
+            shape: given.shape.clone(),
+            data: vec![0.0; length],
+        };
+        let read = self
+            .channel
+            .read_exact(bytemuck::cast_slice_mut(&mut result.data), deadline)?;
+        let described = Returned {
+            name: Output::Y.name().into(),
+            shape: given.shape.clone(),
+            dtype: given.dtype.clone(),
+        };
+        Ok(read.map(|()| Reply {
+            outputs: vec![described],
+            ..result.into()
         }))
     }
 

@@ -129,10 +129,14 @@ impl Worker {
 fn observation_of(answer: Answer) -> Observation {
     let response = answer.response;
     let ending = match response.status {
+        Status::Ok if let Some(compared) = response.compared => {
+            Ending::Compared(compared.into(), answer.result)
+        }
         Status::Ok => Ending::Returned(Reply {
             result: answer.result,
             outputs: response.outputs,
             damaged: response.damaged,
+            extras: answer.extras,
             unfitting_bytes: (!answer.is_in_step).then_some(response.bytes),
         }),
         Status::Unsupported => Ending::Declined(response.message),

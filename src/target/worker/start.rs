@@ -2,13 +2,13 @@
 
 use crate::base::ended::Ended;
 use crate::base::error::{Error, Result};
-use crate::base::text;
+use crate::base::{secrets, text};
 use crate::case::Supports;
 use crate::target::channel::{Channel, Lost};
 use crate::target::guard::Switch;
 use crate::target::protocol::{self, Hello};
 use crate::target::template::Template;
-use crate::target::{Identity, Launch, Program, Scratch, TargetSpec, library};
+use crate::target::{Identity, Launch, Program, Scratch, TargetSpec, library, sources};
 use std::time::{Duration, Instant};
 
 /// A short `--timeout` is meant for cases, and must not cut off an import.
@@ -73,6 +73,11 @@ impl Starter {
             }
             Ok(hello) => match identity_of(&hello, &self.spec) {
                 Ok(identity) => {
+                    if !self.has_started {
+                        let loaded = sources::loaded_by(&self.spec.program, channel.process.id());
+                        self.scratch.note_loaded(loaded);
+                        self.scratch.note_loaded(hello.files.clone());
+                    }
                     self.has_started = true;
                     return Ok(Started {
                         channel,
@@ -161,6 +166,7 @@ fn identity_of(hello: &Hello, spec: &TargetSpec) -> std::result::Result<Identity
         description: text::excerpt(&hello.description, 2000),
         device: hello.device.as_ref().map(|name| text::excerpt(name, 100)),
         compiles: hello.compiles,
+        layers: hello.layers.clone(),
         ..Identity::new(&name, &text::excerpt(&hello.version, 200), supports)
     })
 }
@@ -180,5 +186,5 @@ fn cannot_start(program: &Program, cause: &str) -> Error {
     {
         message += &format!("\nTo install it: {}", library.install_command());
     }
-    Error::Environment(message)
+    Error::Environment(secrets::mask(&message))
 }

@@ -64,12 +64,11 @@ mod cost {
     pub const LAYOUT_OR_AUTO_PAD: f64 = 1.4;
     pub const LACKS_TAG: f64 = 1.5;
     pub const ANY_REMAINDER: f64 = 1.5;
-    pub const CHAINS: f64 = 1.6;
+    pub const CHAINS: f64 = 2.2;
     pub const PAIR: f64 = 1.7;
-    pub const EXACT_REMAINDER: f64 = 1.8;
-    pub const EXACT_VALUE: f64 = 1.85;
-    /// Few cases are large enough to tell a remainder by a wide modulus from a plain value.
-    pub const EXACT_WIDE_REMAINDER: f64 = 1.9;
+    pub const EXACT_VALUE: f64 = 1.8;
+    /// It claims more than the value does, so a second value has to have failed.
+    pub const EXACT_REMAINDER: f64 = 1.9;
     pub const MULTIPLE: f64 = 1.9;
     pub const ACROSS_AXES: f64 = 1.9;
     /// Bugs mostly begin at some size, and seldom end at one.
@@ -83,7 +82,6 @@ mod cost {
 #[derive(Clone)]
 pub struct Candidate {
     pub clause: Clause,
-    /// A clause of cost 1 is taken if it leaves out two passing experiments and no failing one.
     pub cost: f64,
 }
 
@@ -200,34 +198,31 @@ fn remainder(term: Term, modulus: Operand, operator: Operator, value: i64) -> Co
     }
 }
 
-/// The candidates that hold for every anchor. `failing` supplies the values for bounds and choices.
-pub fn for_anchors(anchors: &[&Case], failing: &[&Case]) -> Vec<Candidate> {
-    let mut candidates = choices(anchors, failing);
+/// The candidates that hold for the witness. `failing` supplies the values for bounds and choices.
+pub fn for_witness(witness: &Case, failing: &[&Case]) -> Vec<Candidate> {
+    let mut candidates = choices(witness, failing);
     for term in Quantity::all().flat_map(terms) {
-        candidates.extend(bounds(term, anchors, failing));
+        candidates.extend(bounds(term, witness, failing));
         if BLOCKED.contains(&term.quantity.key()) {
-            candidates.extend(remainders(term, anchors[0]));
+            candidates.extend(remainders(term, witness));
         }
     }
     candidates.extend_from_slice(&FIXED);
-    candidates.retain(|candidate| anchors.iter().all(|anchor| candidate.clause.holds(anchor)));
+    candidates.retain(|candidate| candidate.clause.holds(witness));
     candidates
 }
 
-fn remainders(term: Term, anchor: &Case) -> Vec<Candidate> {
-    const LEAST_WIDE_MODULUS: i64 = 64;
+fn remainders(term: Term, witness: &Case) -> Vec<Candidate> {
     let mut candidates = Vec::new();
     for modulus in MODULI {
         let test = |operator, value| remainder(term, Operand::Number(modulus), operator, value);
         candidates.push(comparing(test(Operator::NotEqual, 0), cost::ANY_REMAINDER));
-        for axis in term.axes_of(anchor) {
-            let value = term.quantity.get(anchor, axis).rem_euclid(modulus);
-            let cost = if modulus >= LEAST_WIDE_MODULUS {
-                cost::EXACT_WIDE_REMAINDER
-            } else {
-                cost::EXACT_REMAINDER
-            };
-            candidates.push(comparing(test(Operator::Equal, value), cost));
+        for axis in term.axes_of(witness) {
+            let value = term.quantity.get(witness, axis).rem_euclid(modulus);
+            candidates.push(comparing(
+                test(Operator::Equal, value),
+                cost::EXACT_REMAINDER,
+            ));
         }
     }
     candidates
@@ -245,10 +240,10 @@ fn tightest(term: Term, operator: Operator, case: &Case) -> Option<i64> {
     }
 }
 
-fn bounds(term: Term, anchors: &[&Case], failing: &[&Case]) -> Vec<Candidate> {
+fn bounds(term: Term, witness: &Case, failing: &[&Case]) -> Vec<Candidate> {
     let mut candidates = Vec::new();
-    for axis in term.axes_of(anchors[0]) {
-        let value = Operand::Number(term.quantity.get(anchors[0], axis));
+    for axis in term.axes_of(witness) {
+        let value = Operand::Number(term.quantity.get(witness, axis));
         candidates.push(comparing(
             Comparison::new(term, Operator::Equal, value),
             cost::EXACT_VALUE,
@@ -262,7 +257,7 @@ fn bounds(term: Term, anchors: &[&Case], failing: &[&Case]) -> Vec<Candidate> {
         if operator == Operator::AtLeast && term.quantity.key() == "live_taps" {
             continue;
         }
-        for value in bound_values(term, operator, anchors, failing) {
+        for value in bound_values(term, operator, witness, failing) {
             let bound = Comparison::new(term, operator, Operand::Number(value));
             candidates.push(comparing(bound, cost));
         }
@@ -270,8 +265,8 @@ fn bounds(term: Term, anchors: &[&Case], failing: &[&Case]) -> Vec<Candidate> {
     candidates
 }
 
-/// Where a bound may lie: at each anchor, and at the few most extreme failing cases.
-fn bound_values(term: Term, operator: Operator, anchors: &[&Case], failing: &[&Case]) -> Vec<i64> {
+/// Where a bound may lie: at the witness, and at the few most extreme failing cases.
+fn bound_values(term: Term, operator: Operator, witness: &Case, failing: &[&Case]) -> Vec<i64> {
     let limit_of = |case: &&Case| tightest(term, operator, case);
     let mut values: Vec<i64> = failing.iter().filter_map(limit_of).collect();
     values.sort_unstable();
@@ -280,78 +275,66 @@ fn bound_values(term: Term, operator: Operator, anchors: &[&Case], failing: &[&C
         values.reverse();
     }
     values.truncate(1 + MAX_OUTLIERS);
-    values.extend(anchors.iter().filter_map(limit_of));
+    values.extend(limit_of(&witness));
     values.sort_unstable();
     values.dedup();
     values
 }
 
-fn choices(anchors: &[&Case], failing: &[&Case]) -> Vec<Candidate> {
-    let passes = growing_sets(anchors, failing, |case| case.pass, Choice::Pass);
-    let dtypes = growing_sets(anchors, failing, |case| case.dtype, Choice::Dtype);
-    let x_layouts = growing_sets(anchors, failing, |case| case.layout.x, Choice::XLayout);
-    let w_layouts = growing_sets(anchors, failing, |case| case.layout.w, Choice::WLayout);
-    let dy_layouts = growing_sets(anchors, failing, |case| case.layout.dy, Choice::DyLayout);
-    let auto_pads = growing_sets(anchors, failing, |case| case.auto_pad, Choice::AutoPad);
-    let mut pre_ops = growing_sets(
-        anchors,
-        failing,
-        |case| case.pre_ops.clone(),
-        Choice::PreOps,
-    );
-    let mut post_ops = growing_sets(
-        anchors,
-        failing,
-        |case| case.post_ops.clone(),
-        Choice::PostOps,
-    );
+fn choices(witness: &Case, failing: &[&Case]) -> Vec<Candidate> {
+    let seen = Seen { witness, failing };
+    let mut pre_ops = seen.sets(|case| case.pre_ops.clone(), Choice::PreOps);
+    let mut post_ops = seen.sets(|case| case.post_ops.clone(), Choice::PostOps);
     pre_ops.truncate(MAX_CHAINS);
     post_ops.truncate(MAX_CHAINS);
-
+    let kinds = [
+        seen.sets(|case| case.pass, Choice::Pass),
+        seen.sets(|case| case.dtype, Choice::Dtype),
+    ];
+    let settings = [
+        seen.sets(|case| case.layout.x, Choice::XLayout),
+        seen.sets(|case| case.layout.w, Choice::WLayout),
+        seen.sets(|case| case.layout.dy, Choice::DyLayout),
+        seen.sets(|case| case.auto_pad, Choice::AutoPad),
+    ];
     let mut candidates = Vec::new();
     for (choices, cost) in [
-        (passes, cost::PASS_OR_DTYPE),
-        (dtypes, cost::PASS_OR_DTYPE),
-        (x_layouts, cost::LAYOUT_OR_AUTO_PAD),
-        (w_layouts, cost::LAYOUT_OR_AUTO_PAD),
-        (dy_layouts, cost::LAYOUT_OR_AUTO_PAD),
-        (auto_pads, cost::LAYOUT_OR_AUTO_PAD),
-        (pre_ops, cost::CHAINS),
-        (post_ops, cost::CHAINS),
+        (kinds.concat(), cost::PASS_OR_DTYPE),
+        (settings.concat(), cost::LAYOUT_OR_AUTO_PAD),
+        ([pre_ops, post_ops].concat(), cost::CHAINS),
     ] {
-        for choice in choices {
-            candidates.push(Candidate {
-                clause: Clause::Choice(choice),
-                cost,
-            });
-        }
+        let clauses = choices.into_iter().map(Clause::Choice);
+        candidates.extend(clauses.map(|clause| Candidate { clause, cost }));
     }
     candidates
 }
 
-/// The anchors' values, and then those with each further value, the most often failing first.
-fn growing_sets<T: Ord + Clone>(
-    anchors: &[&Case],
-    failing: &[&Case],
-    get: fn(&Case) -> T,
-    choice: fn(Vec<T>) -> Choice,
-) -> Vec<Choice> {
-    let mut counts: BTreeMap<T, usize> = BTreeMap::new();
-    for case in failing {
-        *counts.entry(get(case)).or_default() += 1;
+struct Seen<'a> {
+    witness: &'a Case,
+    failing: &'a [&'a Case],
+}
+
+impl Seen<'_> {
+    /// The witness's value, and then that with each further value, the most often failing first.
+    fn sets<T: Ord + Clone>(
+        &self,
+        get: fn(&Case) -> T,
+        choice: fn(Vec<T>) -> Choice,
+    ) -> Vec<Choice> {
+        let mut counts: BTreeMap<T, usize> = BTreeMap::new();
+        for case in self.failing {
+            *counts.entry(get(case)).or_default() += 1;
+        }
+        counts.insert(get(self.witness), usize::MAX);
+        let mut values: Vec<(T, usize)> = counts.into_iter().collect();
+        values.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+        let mut set = Vec::new();
+        let mut choices = Vec::new();
+        for (value, _) in values {
+            set.push(value);
+            set.sort();
+            choices.push(choice(set.clone()));
+        }
+        choices
     }
-    for case in anchors {
-        counts.insert(get(case), usize::MAX);
-    }
-    let mut values: Vec<(T, usize)> = counts.into_iter().collect();
-    values.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
-    let set = |length: usize| {
-        let mut set: Vec<T> = values[..length]
-            .iter()
-            .map(|(value, _)| value.clone())
-            .collect();
-        set.sort();
-        choice(set)
-    };
-    (1..=values.len()).map(set).collect()
 }

@@ -5,123 +5,93 @@ use crate::case::Case;
 use crate::case::condition::{Clause, Condition};
 use crate::case::tags::Tag;
 use crate::triage::Experiment;
+use fixedbitset::FixedBitSet;
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
-/// What a passing experiment inside the condition costs, where a failing one gains 1. At the most,
-/// a region is left out once under about a third of it fails, and at the least, under a tenth.
-const MOST_COST_OF_A_PASS: f64 = 0.6;
-const LEAST_COST_OF_A_PASS: f64 = 0.12;
+/// What a passing experiment inside the condition costs, where a failing one gains 1. A region is
+/// left out once it fails about this often, or this much less often than the rest.
+const COST_OF_A_PASS: RangeInclusive<f64> = 0.04..=0.6;
+const SHARE_OF_RATE_INSIDE: f64 = 0.18;
+/// A region must also fail this many times as often as other bugs make ordinary cases fail.
+const TIMES_THE_BACKGROUND: f64 = 3.0;
+/// A clause of cost 1 has to leave out more passing experiments than this.
+const PASSES_PER_CLAUSE: f64 = 2.5;
 /// A clause's cost doubles with this many experiments, among which chance patterns get stronger.
 const EXPERIMENTS_TO_DOUBLE_COST: f64 = 1000.0;
 /// A change must raise the score by more than rounding can, or the search might never end.
 const LEAST_IMPROVEMENT: f64 = 1e-6;
 
-/// One bit for each experiment.
-#[derive(Clone, Default)]
-struct Bits {
-    words: Vec<u64>,
-    length: usize,
-}
+/// Each clause beyond this many costs `COST_OF_A_LONG_TRIGGER` times as much.
+const CLAUSES_THAT_READ_WELL: usize = 5;
+const COST_OF_A_LONG_TRIGGER: f64 = 8.0;
 
-impl Bits {
-    fn push(&mut self, bit: bool) {
-        if self.length.is_multiple_of(64) {
-            self.words.push(0);
-        }
-        self.words[self.length / 64] |= u64::from(bit) << (self.length % 64);
-        self.length += 1;
-    }
-
-    fn keep_common(&mut self, other: &Self) {
-        for (word, other) in self.words.iter_mut().zip(&other.words) {
-            *word &= other;
-        }
-    }
-
-    fn count(&self) -> f64 {
-        self.count_common(self)
-    }
-
-    fn count_common(&self, other: &Self) -> f64 {
-        let common = self
-            .words
-            .iter()
-            .zip(&other.words)
-            .map(|(one, other)| (one & other).count_ones());
-        common.sum::<u32>().into()
-    }
-}
-
-/// Remembers where each clause holds, since the list of experiments only grows.
+#[derive(Default)]
 pub struct Fitter {
-    holds: HashMap<Clause, Bits>,
-    cost_of_a_pass: f64,
+    /// For each clause, a bit for each experiment so far. The list of experiments only grows.
+    holds: HashMap<Clause, FixedBitSet>,
+    /// The share that fails of ordinary cases far from the condition.
+    pub background: f64,
+    /// The highest share that failed inside any condition, once the search has had time to find a good one.
+    pub rate_inside: Option<f64>,
 }
 
 struct Search<'a> {
     candidates: &'a [Candidate],
-    holds: Vec<&'a Bits>,
-    failed: Bits,
-    passed: Bits,
+    holds: Vec<&'a FixedBitSet>,
+    failed: FixedBitSet,
+    passed: FixedBitSet,
     cost_of_a_pass: f64,
     cost_scale: f64,
 }
 
 impl Fitter {
-    /// `background` is the share of ordinary cases that fail. The higher it is, the more often a
-    /// region must fail for that to be this bug's doing, and not another's.
-    pub fn new(background: f64) -> Self {
-        Self {
-            holds: HashMap::new(),
-            cost_of_a_pass: (3.0 * background).clamp(LEAST_COST_OF_A_PASS, MOST_COST_OF_A_PASS),
-        }
-    }
-
-    /// The best condition that holds for all of `anchors`, judged by the experiments that `counts`.
+    /// The best condition that holds for the witness, judged by the experiments that `counts`.
     pub fn fit(
         &mut self,
-        anchors: &[&Case],
+        witness: &Case,
         experiments: &[Experiment],
         counts: &dyn Fn(&Experiment) -> bool,
         may_use: &dyn Fn(&Clause) -> bool,
+        must_cover_every_failure: bool,
     ) -> Condition {
-        let mut failed = Bits::default();
-        let mut passed = Bits::default();
-        let mut failing_cases = Vec::new();
-        for experiment in experiments {
-            let is_counted = counts(experiment);
-            failed.push(is_counted && experiment.has_failed());
-            passed.push(is_counted && !experiment.has_failed());
-            if is_counted && experiment.has_failed() {
-                failing_cases.push(experiment.case());
-            }
+        let mut failed = FixedBitSet::with_capacity(experiments.len());
+        let mut passed = failed.clone();
+        for (index, experiment) in experiments.iter().enumerate() {
+            failed.set(index, counts(experiment) && experiment.has_failed());
+            passed.set(index, counts(experiment) && !experiment.has_failed());
         }
-        let mut candidates = candidates::for_anchors(anchors, &failing_cases);
-        candidates.retain(|candidate| may_use(&candidate.clause));
-        for Candidate { clause, .. } in &candidates {
-            let bits = self.holds.entry(clause.clone()).or_default();
-            for experiment in experiments.iter().skip(bits.length) {
-                bits.push(clause.holds(experiment.case()));
+        let failing: Vec<&Case> = failed.ones().map(|it| experiments[it].case()).collect();
+        let mut candidates = candidates::for_witness(witness, &failing);
+        candidates.retain(|Candidate { clause, .. }| {
+            if !may_use(clause) {
+                return false;
             }
-        }
+            let holds = self.holds.entry(clause.clone()).or_default();
+            let known = holds.len();
+            holds.grow(experiments.len());
+            for (index, experiment) in experiments.iter().enumerate().skip(known) {
+                holds.set(index, clause.holds(experiment.case()));
+            }
+            !must_cover_every_failure || failed.is_subset(holds)
+        });
+        let cost_of_a_pass = (SHARE_OF_RATE_INSIDE * self.rate_inside.unwrap_or(1.0))
+            .max(TIMES_THE_BACKGROUND * self.background)
+            .clamp(*COST_OF_A_PASS.start(), *COST_OF_A_PASS.end());
+        let by_number = 1.0 + experiments.len() as f64 / EXPERIMENTS_TO_DOUBLE_COST;
         let search = Search {
             holds: candidates
                 .iter()
-                .map(|candidate| &self.holds[&candidate.clause])
+                .map(|it| &self.holds[&it.clause])
                 .collect(),
             candidates: &candidates,
             failed,
             passed,
-            cost_of_a_pass: self.cost_of_a_pass,
-            cost_scale: (1.0 + experiments.len() as f64 / EXPERIMENTS_TO_DOUBLE_COST)
-                * self.cost_of_a_pass
-                / MOST_COST_OF_A_PASS,
+            cost_of_a_pass,
+            cost_scale: PASSES_PER_CLAUSE * by_number * cost_of_a_pass,
         };
-        let mut clauses: Vec<Clause> = search
-            .best()
-            .into_iter()
-            .map(|index| candidates[index].clause.clone())
-            .collect();
+        let best = search.best().into_iter();
+        let mut clauses: Vec<Clause> = best.map(|it| candidates[it].clause.clone()).collect();
         sort_for_reading(&mut clauses);
         Condition { clauses }
     }
@@ -150,23 +120,31 @@ fn sort_for_reading(clauses: &mut [Clause]) {
 
 impl Search<'_> {
     /// The failing and the passing experiments that meet all of these candidates.
-    fn inside(&self, chosen: &[usize]) -> (Bits, Bits) {
+    fn inside(&self, chosen: &[usize]) -> (FixedBitSet, FixedBitSet) {
         let mut failed = self.failed.clone();
         let mut passed = self.passed.clone();
         for &index in chosen {
-            failed.keep_common(self.holds[index]);
-            passed.keep_common(self.holds[index]);
+            failed.intersect_with(self.holds[index]);
+            passed.intersect_with(self.holds[index]);
         }
         (failed, passed)
     }
 
     fn score(&self, chosen: &[usize]) -> f64 {
         let (failed, passed) = self.inside(chosen);
-        let cost: f64 = chosen
-            .iter()
-            .map(|&index| self.candidates[index].cost)
-            .sum();
-        failed.count() - self.cost_of_a_pass * passed.count() - self.cost_scale * cost
+        let costs = chosen.iter().enumerate();
+        let cost: f64 = costs.map(|(place, &index)| self.cost(index, place)).sum();
+        failed.count_ones(..) as f64 - self.cost_of_a_pass * passed.count_ones(..) as f64 - cost
+    }
+
+    /// Of a candidate that comes after `place` others.
+    fn cost(&self, index: usize, place: usize) -> f64 {
+        let cost = self.cost_scale * self.candidates[index].cost;
+        if place < CLAUSES_THAT_READ_WELL {
+            cost
+        } else {
+            COST_OF_A_LONG_TRIGGER * cost
+        }
     }
 
     /// Adds the most useful candidate for as long as one is worth its cost.
@@ -179,16 +157,19 @@ impl Search<'_> {
 
     /// The candidate that gains most when added to `chosen`, if any gains. The first wins a tie.
     fn most_useful(&self, chosen: &[usize], failure_weight: f64) -> Option<usize> {
-        let worth =
-            |failures: f64, passes: f64| failure_weight * failures - self.cost_of_a_pass * passes;
+        let worth = |failures: usize, passes: usize| {
+            failure_weight * failures as f64 - self.cost_of_a_pass * passes as f64
+        };
         let (failed, passed) = self.inside(chosen);
-        let present = worth(failed.count(), passed.count());
+        let present = worth(failed.count_ones(..), passed.count_ones(..));
         let mut best = None;
         let mut best_gain = 0.0;
-        for (index, candidate) in self.candidates.iter().enumerate() {
-            let holds = self.holds[index];
-            let with_it = worth(failed.count_common(holds), passed.count_common(holds));
-            let gain = with_it - present - self.cost_scale * candidate.cost;
+        for (index, holds) in self.holds.iter().enumerate() {
+            let with_it = worth(
+                failed.intersection_count(holds),
+                passed.intersection_count(holds),
+            );
+            let gain = with_it - present - self.cost(index, chosen.len());
             if gain > best_gain {
                 best = Some(index);
                 best_gain = gain;

@@ -1,56 +1,79 @@
 //! Learns the condition under which a bug shows, by experiment.
 //!
 //! It takes turns at two steps. It fits a condition to the experiments so far. Then it tries to
-//! refute that: with varied cases inside it, and for each clause, cases that break only that one.
+//! refute that: it runs varied cases inside it, and for each clause it takes failing cases and breaks
+//! only that clause, which should cure them. A clause that has not been tried so is never stated.
 
+mod blend;
 mod candidates;
 mod fit;
 mod part;
-mod stretch;
-mod variants;
 
 use super::{Experiment, History, Prober, Rate};
 use crate::base::error::Result;
-use crate::case::Case;
-use crate::case::condition::{Clause, Comparison, Condition, Operand, Operator};
+use crate::case::condition::{Choice, Clause, Comparison, Condition, Operand, Operator};
+use crate::case::tags::Tag;
+use crate::case::{Case, Dtype, Pass, Supports};
 use crate::sample::random::Draw;
 use crate::sample::sizes::Dimension;
+use blend::Blender;
 use fit::Fitter;
 use std::collections::HashSet;
-pub use stretch::Stretched;
-use variants::Variants;
+use std::time::Duration;
+
+/// Breaking a clause is offered as a remedy once this many such cases have passed, and none failed.
+const LEAST_CURES: usize = 6;
+const ROUNDS: usize = 8;
+const ROUNDS_TO_SETTLE: usize = 2;
+/// The cases that show how often the target fails anyway, and how often it does inside the condition.
+const SAMPLE_SIZE: usize = 30;
+/// Far from the seeds that people type, so that these cases add to what their runs have shown.
+const FIRST_REHEARSAL_SEED: u64 = 1 << 62;
 
 #[derive(Clone, Copy)]
 pub struct Effort {
-    pub rounds: usize,
     /// Experiments in each round inside the condition.
-    pub inside: usize,
+    inside: usize,
     /// Experiments in each round just outside each clause.
-    pub per_clause: usize,
+    per_clause: usize,
+    /// Seeds that are drawn as a night would draw them. Those near the condition are run.
+    rehearsed_seeds: u64,
+    pub time: Duration,
 }
 
 impl Effort {
-    pub const BRIEF: Self = Self {
-        rounds: 3,
-        inside: 24,
-        per_clause: 6,
-    };
+    /// For a run, which fails whatever the trigger is.
     pub const QUICK: Self = Self {
-        rounds: 7,
         inside: 32,
-        per_clause: 6,
+        per_clause: 8,
+        rehearsed_seeds: 0,
+        time: Duration::from_secs(10),
     };
+    /// For a known finding, whose trigger many nights will go by.
     pub const THOROUGH: Self = Self {
-        rounds: 8,
         inside: 100,
         per_clause: 16,
+        rehearsed_seeds: 30_000,
+        time: Duration::MAX,
     };
 }
 
-pub struct Learner {
-    variants: Variants,
+pub struct Learned {
+    pub condition: Condition,
+    /// Those of its clauses whose breaking cured every time.
+    pub cures: Vec<Clause>,
+    /// How often cases that were made afterwards to meet it failed.
+    pub prediction: Rate,
+}
+
+struct Learner<'p, 'a, 't> {
+    prober: &'p mut Prober<'a, 't>,
+    /// The shrunk failure, for which every clause holds.
+    witness: &'p [Case],
+    blender: Blender,
     fitter: Fitter,
     tried: HashSet<Vec<Case>>,
+    best_rate: f64,
 }
 
 fn last(cases: &[Case]) -> &Case {
@@ -63,198 +86,200 @@ pub fn breaks_only(condition: &Condition, index: usize, case: &Case) -> bool {
     clauses.all(|(other, clause)| clause.holds(case) != (other == index))
 }
 
-impl Learner {
-    /// `witness` is a shrunk failure, whose size the experiments keep near.
-    pub fn new(prober: &mut Prober, witness: &[Case]) -> Result<Self> {
-        const ORDINARY_CASES: usize = 40;
-        let variants = Variants::new(prober.supports(), last(witness))?;
-        let mut background = Rate::default();
-        for case in variants.donors() {
-            if background.tried as usize == ORDINARY_CASES || prober.is_spent() {
-                break;
-            }
-            if prober.can_try(case) {
-                background.count(prober.probe(std::slice::from_ref(case))?.is_some());
-            }
-        }
-        // A single case cannot show a bug that needs several, and must not count against it.
-        if witness.len() > 1 {
-            prober
-                .experiments
-                .retain(|experiment| experiment.cases.len() > 1);
-        }
-        let share = f64::from(background.failed) / f64::from(background.tried.max(1));
-        Ok(Self {
-            variants,
-            fitter: Fitter::new(share),
-            tried: HashSet::new(),
-        })
-    }
+pub fn share_of_ordinary_cases(
+    condition: &Condition,
+    supports: &Supports,
+    witness: &Case,
+) -> Result<f64> {
+    const SEEDS: u64 = 1000;
+    let sampler = blend::ordinary_sampler(supports, witness, None)?;
+    let trials = (0..SEEDS).map_while(|index| sampler.trial(index).ok());
+    let inside = trials.filter(|trial| condition.covers(last(&trial.cases)));
+    Ok(inside.count() as f64 / SEEDS as f64)
+}
 
-    /// The share of ordinary cases that meet the condition.
-    pub fn share_of_cases(&self, condition: &Condition) -> f64 {
-        let donors = self.variants.donors();
-        donors.iter().filter(|case| condition.holds(case)).count() as f64 / donors.len() as f64
+pub fn learn(prober: &mut Prober, witness: &[Case], effort: Effort) -> Result<Learned> {
+    let mut learner = Learner {
+        blender: Blender::new(prober.supports(), last(witness))?,
+        prober,
+        witness,
+        fitter: Fitter::default(),
+        tried: HashSet::new(),
+        best_rate: 0.0,
+    };
+    // Shrinking has already tried the cases just below the witness.
+    let mut condition = learner.fit(&|_| true);
+    learner.measure_background(&condition)?;
+    learner.try_whole_blocks(&condition)?;
+    condition = learner.refine(condition, effort)?;
+    if effort.rehearsed_seeds > 0 {
+        learner.rehearse(&condition, effort.rehearsed_seeds)?;
+        condition = learner.refine(condition, effort)?;
     }
+    let prediction = learner.sample_inside(&condition, SAMPLE_SIZE)?;
+    let mut cures = Vec::new();
+    for (index, clause) in condition.clauses.iter().enumerate() {
+        let experiments = learner.prober.experiments.iter();
+        let outside = experiments.filter(|it| breaks_only(&condition, index, it.case()));
+        if outside.clone().count() >= LEAST_CURES && !outside.clone().any(Experiment::has_failed) {
+            cures.push(clause.clone());
+        }
+    }
+    Ok(Learned {
+        cures,
+        condition,
+        prediction,
+    })
+}
 
-    /// The best condition for the prober's experiments that holds for all of `anchors`.
-    fn fit(
-        &mut self,
-        prober: &Prober,
-        anchors: &[Vec<Case>],
-        may_use: &dyn Fn(&Clause) -> bool,
-    ) -> Condition {
-        let history = History::of(&anchors[0]);
-        let anchors: Vec<&Case> = anchors.iter().map(|cases| last(cases)).collect();
+impl Learner<'_, '_, '_> {
+    fn fit(&mut self, may_use: &dyn Fn(&Clause) -> bool) -> Condition {
+        let witness = last(self.witness);
+        let history = History::of(self.witness);
         let counts = |experiment: &Experiment| {
-            !prober.is_avoided(experiment.case())
-                && experiment.case().all_passes == anchors[0].all_passes
+            experiment.case().all_passes == witness.all_passes
                 && history.is_met_by(&experiment.cases)
         };
-        let may_use = |clause: &Clause| may_use(clause) && history.can_be_explained_by(clause);
-        self.fitter
-            .fit(&anchors, &prober.experiments, &counts, &may_use)
+        // Only one bug fails a given check, so no such failure may be left out as another's.
+        let is_every_failure_its_own = self.prober.symptom().is_specific();
+        let could_be_chance = |clause: &Clause| {
+            // The largest value that happened to fail always fits. That says little if no failure
+            // may be left out, or if no one change takes the number just past it.
+            let is_idle_bound = as_upper_bound(clause)
+                .is_some_and(|bound| is_every_failure_its_own || !bound.is_settable());
+            // Where the cause is a difference between two windows, the last one's numbers are not.
+            is_idle_bound || (history == History::OtherWindow && !is_about_the_kind(clause))
+        };
+        let may_use = |clause: &Clause| may_use(clause) && !could_be_chance(clause);
+        let experiments = &self.prober.experiments;
+        self.fitter.fit(
+            witness,
+            experiments,
+            &counts,
+            &may_use,
+            is_every_failure_its_own,
+        )
     }
 
-    /// A condition for the bug that holds for all of `anchors`, which are failing trials.
-    pub fn learn(
-        &mut self,
-        prober: &mut Prober,
-        anchors: &[Vec<Case>],
-        effort: Effort,
-    ) -> Result<Condition> {
-        const ROUNDS_TO_SETTLE: usize = 2;
-        let mut condition = self.fit(prober, anchors, &|_| true);
-        let mut challenged: HashSet<Clause> = HashSet::new();
+    fn refine(&mut self, mut condition: Condition, effort: Effort) -> Result<Condition> {
         let mut rounds_unchanged = 0;
-        for round in 0..effort.rounds {
-            self.try_to_refute(prober, &condition, anchors, effort)?;
-            if round == 0 {
-                self.try_whole_blocks(prober, &condition, &anchors[0])?;
+        let mut tried: HashSet<Clause> = HashSet::new();
+        for round in 0..ROUNDS {
+            for index in 0..condition.clauses.len() {
+                self.try_to_cure(&condition, index, effort.per_clause)?;
             }
-            challenged.extend(condition.clauses.iter().cloned());
-            let refitted = self.fit(prober, anchors, &|_| true);
-            if refitted == condition {
-                rounds_unchanged += 1;
-            } else {
+            let Rate { failed, tried: run } = self.sample_inside(&condition, effort.inside)?;
+            let rate = f64::from(failed + 1) / f64::from(run + 1);
+            self.best_rate = self.best_rate.max(rate);
+            if round >= ROUNDS_TO_SETTLE {
+                self.fitter.rate_inside = Some(self.best_rate);
+            }
+            tried.extend(condition.clauses.iter().cloned());
+            let refitted = self.fit(&|_| true);
+            if refitted != condition {
                 rounds_unchanged = 0;
+                condition = refitted;
+            } else {
+                rounds_unchanged += 1;
             }
-            condition = refitted;
-            if rounds_unchanged == ROUNDS_TO_SETTLE || prober.is_spent() {
-                return Ok(condition);
+            if rounds_unchanged == ROUNDS_TO_SETTLE || self.prober.is_spent() {
+                break;
             }
         }
-        // A clause that came up only in the last fit may be mere chance.
-        Ok(self.fit(prober, anchors, &|clause| challenged.contains(clause)))
+        Ok(self.fit(&|clause| tried.contains(clause)))
     }
 
-    fn try_to_refute(
-        &mut self,
-        prober: &mut Prober,
-        condition: &Condition,
-        anchors: &[Vec<Case>],
-        effort: Effort,
-    ) -> Result<()> {
-        let is_inside = |case: &Case| condition.holds(case);
-        self.sample(prober, anchors, &is_inside, effort.inside)?;
+    /// `None` if the trial was not run, or gave no experiment.
+    fn try_once(&mut self, cases: Vec<Case>) -> Result<Option<bool>> {
+        let before = self.prober.experiments.len();
+        if !self.prober.is_spent() && !self.tried.contains(&cases) {
+            self.prober.probe(&cases)?;
+            self.tried.insert(cases);
+        }
+        let made = self.prober.experiments.get(before);
+        Ok(made.map(Experiment::has_failed))
+    }
 
-        let mut parents: Vec<Vec<Case>> = Vec::new();
-        for failure in failures(&prober.experiments) {
-            if is_inside(failure.case())
-                && failure.cases.len() == anchors[0].len()
-                && self.variants.is_affordable(failure.case())
-            {
-                parents.push(failure.cases.clone());
+    fn can_run(&self, case: &Case) -> bool {
+        self.prober.can_try(case) && self.blender.is_affordable(case)
+    }
+
+    /// The more often other bugs give this symptom, the less a few failures say.
+    fn measure_background(&mut self, condition: &Condition) -> Result<()> {
+        let donors = self.blender.donors().iter();
+        let outside = donors.filter(|case| condition.broken_by(case).count() > 1);
+        let outside = outside.filter(|case| self.prober.can_try(case));
+        let mut background = Rate::default();
+        for case in outside.take(SAMPLE_SIZE).cloned().collect::<Vec<_>>() {
+            if let Some(has_failed) = self.try_once(vec![case])? {
+                background.count(has_failed);
             }
         }
-        parents.extend_from_slice(anchors);
-        for index in 0..condition.clauses.len() {
-            self.bisect(prober, condition, index, &parents)?;
-            let is_just_outside = |case: &Case| breaks_only(condition, index, case);
-            for turn in 0..effort.per_clause {
-                // Half differ from their parent in one part, and half have the rest varied too.
-                // Every fourth parent is an anchor, which is small.
-                let is_close = turn % 2 == 0;
-                let pool = if turn % 4 == 0 { anchors } else { &parents };
-                let parent = &pool[self.variants.rng.index(pool.len())];
-                let allowed = |case: &Case| is_just_outside(case) && prober.can_try(case);
-                let Some(mut cases) = self.variants.one_change(parent, &allowed) else {
-                    continue;
-                };
-                if !is_close {
-                    cases = self.variants.blend(&cases, &allowed);
-                }
-                self.try_once(prober, cases)?;
-            }
-        }
+        self.fitter.background = f64::from(background.failed) / SAMPLE_SIZE as f64;
         Ok(())
     }
 
-    /// Runs cases that are as ordinary as `is_wanted` lets them be, starting from `parents`.
-    /// Returns the share that failed, or 0 if too few could be run to tell.
-    fn sample(
-        &mut self,
-        prober: &mut Prober,
-        parents: &[Vec<Case>],
-        is_wanted: &dyn Fn(&Case) -> bool,
-        count: usize,
-    ) -> Result<f64> {
-        let first = prober.experiments.len();
-        for parent in parents.iter().cycle().take(count) {
-            let cases = self
-                .variants
-                .blend(parent, &|case| is_wanted(case) && prober.can_try(case));
-            if is_wanted(last(&cases)) {
-                self.try_once(prober, cases)?;
+    /// Runs cases that are as ordinary as the condition lets them be.
+    fn sample_inside(&mut self, condition: &Condition, count: usize) -> Result<Rate> {
+        let mut rate = Rate::default();
+        for _ in 0..count {
+            if self.prober.is_spent() {
+                break;
+            }
+            let is_allowed = |case: &Case| condition.holds(case) && self.prober.can_try(case);
+            let cases = self.blender.blend(self.witness, &is_allowed);
+            if let Some(has_failed) = self.try_once(cases)? {
+                rate.count(has_failed);
             }
         }
-        let made = &prober.experiments[first..];
-        let failed = failures(made).count();
-        let is_under_a_quarter = 4 * made.len() < count;
-        if is_under_a_quarter {
-            return Ok(0.0);
-        }
-        Ok(failed as f64 / made.len() as f64)
+        Ok(rate)
     }
 
-    fn try_once(&mut self, prober: &mut Prober, cases: Vec<Case>) -> Result<()> {
-        if !prober.is_spent() && !self.tried.contains(&cases) {
-            prober.probe(&cases)?;
-            self.tried.insert(cases);
+    /// Changes failing cases in one part, so that they break only the clause at `index`.
+    fn try_to_cure(&mut self, condition: &Condition, index: usize, count: usize) -> Result<()> {
+        let is_parent = |experiment: &&Experiment| {
+            condition.holds(experiment.case())
+                && experiment.cases.len() == self.witness.len()
+                && self.blender.is_affordable(experiment.case())
+        };
+        let parents = self.prober.failing().filter(is_parent);
+        let mut parents: Vec<Vec<Case>> = parents.map(|it| it.cases.clone()).collect();
+        parents.push(self.witness.to_vec());
+        let parent = &parents[self.blender.rng.index(parents.len())];
+        for cases in telling_changes(&condition.clauses[index], parent) {
+            if breaks_only(condition, index, last(&cases)) && self.can_run(last(&cases)) {
+                self.try_once(cases)?;
+            }
+        }
+        for _ in 0..count {
+            let parent = &parents[self.blender.rng.index(parents.len())];
+            let is_allowed =
+                |case: &Case| breaks_only(condition, index, case) && self.prober.can_try(case);
+            if let Some(cases) = self.blender.one_change(parent, &is_allowed) {
+                self.try_once(cases)?;
+            }
         }
         Ok(())
     }
 
     /// A dropped tail passes only where a size is a whole number of blocks, which chance seldom gives.
-    fn try_whole_blocks(
-        &mut self,
-        prober: &mut Prober,
-        condition: &Condition,
-        anchor: &[Case],
-    ) -> Result<()> {
+    fn try_whole_blocks(&mut self, condition: &Condition) -> Result<()> {
         const BLOCKS: [i64; 5] = [8, 16, 32, 64, 128];
-        const MULTIPLES: [i64; 5] = [1, 3, 5, 6, 7];
+        const MULTIPLES: [i64; 5] = [3, 5, 1, 6, 7];
         // A guess at the block's size must not keep the other sizes from being tried.
         let mut without_remainders = condition.clone();
         without_remainders
             .clauses
-            .retain(|clause| !is_about_a_remainder(clause));
-        for size in Dimension::all(last(anchor)) {
+            .retain(|clause| !matches!(clause, Clause::Comparison(it) if it.modulus.is_some()));
+        for size in Dimension::all(last(self.witness)) {
             for block in BLOCKS {
                 for multiple in MULTIPLES {
-                    let Some(cases) = variants::with_size(anchor, size, block * multiple) else {
-                        continue;
-                    };
-                    let case = last(&cases);
-                    if !without_remainders.holds(case) || !self.can_run(prober, case) {
-                        continue;
-                    }
-                    if prober.is_spent() {
-                        break;
-                    }
                     // One failure shows that this is not the block's size.
-                    let is_new = self.tried.insert(cases.clone());
-                    if !is_new || prober.probe(&cases)?.is_some() {
+                    if let Some(cases) = blend::with_size(self.witness, size, block * multiple)
+                        && without_remainders.holds(last(&cases))
+                        && self.can_run(last(&cases))
+                        && self.try_once(cases)? == Some(true)
+                    {
                         break;
                     }
                 }
@@ -263,76 +288,84 @@ impl Learner {
         Ok(())
     }
 
-    fn can_run(&self, prober: &Prober, case: &Case) -> bool {
-        prober.can_try(case) && self.variants.is_affordable(case)
-    }
-
-    /// For a clause such as `groups <= 40`, finds the last value that fails and the first that passes.
-    fn bisect(
-        &mut self,
-        prober: &mut Prober,
-        condition: &Condition,
-        index: usize,
-        parents: &[Vec<Case>],
-    ) -> Result<()> {
-        let Clause::Comparison(comparison) = &condition.clauses[index] else {
-            return Ok(());
-        };
-        if !comparison.is_settable() {
-            return Ok(());
-        }
-        let Some((mut failing, outwards)) = threshold(comparison) else {
-            return Ok(());
-        };
-        let with_value = |parent: &[Case], value: i64| {
-            let cases = variants::with_term(parent, comparison, value)?;
-            breaks_only(condition, index, last(&cases)).then_some(cases)
-        };
-        let Some(parent) = parents
-            .iter()
-            .rev()
-            .find(|parent| with_value(parent, failing + outwards).is_some())
-        else {
-            return Ok(());
-        };
-        // Steps double until one passes, and then halve.
-        let mut step = 1;
-        let mut has_passed = false;
-        while step > 0 && !prober.is_spent() {
-            let value = failing + outwards * step;
-            if let Some(cases) = with_value(parent, value)
-                && self.can_run(prober, last(&cases))
-                && prober.probe(&cases)?.is_some()
-            {
-                failing = value;
-            } else {
-                has_passed = true;
+    /// Runs the cases of many nights that break one clause, and some of those that break none.
+    fn rehearse(&mut self, condition: &Condition, seeds: u64) -> Result<()> {
+        const MOST_INSIDE: usize = 400;
+        /// Large cases are rare, and would take most of the time.
+        const MAX_MACS: u64 = 1 << 20;
+        let sampler = blend::ordinary_sampler(self.prober.supports(), last(self.witness), None)?;
+        let trials = (0..seeds).map_while(|it| sampler.trial(FIRST_REHEARSAL_SEED + it).ok());
+        let time_left = self.prober.time_left();
+        self.prober.allow(u32::MAX, time_left / 2);
+        let mut inside = 0;
+        for mut trial in trials {
+            if self.prober.is_spent() {
+                break;
             }
-            step = if has_passed { step / 2 } else { step * 2 };
+            let Some(first) = trial.cases.len().checked_sub(self.witness.len()) else {
+                continue;
+            };
+            let case = last(&trial.cases);
+            let broken_clauses = condition.broken_by(case).count();
+            inside += usize::from(broken_clauses == 0);
+            let is_wanted = broken_clauses == 1 || (broken_clauses == 0 && inside <= MOST_INSIDE);
+            if is_wanted && case.macs() <= MAX_MACS && self.prober.can_try(case) {
+                self.prober.probe(&trial.cases.split_off(first))?;
+            }
         }
+        self.prober.allow(u32::MAX, time_left / 2);
         Ok(())
     }
 }
 
-fn is_about_a_remainder(clause: &Clause) -> bool {
-    matches!(clause, Clause::Comparison(comparison) if comparison.modulus.is_some())
-}
-
-/// For a plain bound: its last value inside, and the direction that leads out.
-pub fn threshold(comparison: &Comparison) -> Option<(i64, i64)> {
-    if comparison.modulus.is_some() {
+/// A bound of 1 or less says that something is absent, and is no guess at a size.
+fn as_upper_bound(clause: &Clause) -> Option<&Comparison> {
+    let Clause::Comparison(comparison) = clause else {
         return None;
-    }
-    match (comparison.operator, comparison.right.as_slice()) {
-        (Operator::AtLeast, &[Operand::Number(least)]) => Some((least, -1)),
-        (Operator::AtMost, &[Operand::Number(most)]) => Some((most, 1)),
-        _ => None,
-    }
+    };
+    let is_a_size = matches!(comparison.right[..], [Operand::Number(2..)]);
+    (comparison.operator == Operator::AtMost && is_a_size).then_some(comparison)
 }
 
-/// The experiments that showed the symptom.
-pub fn failures(experiments: &[Experiment]) -> impl Iterator<Item = &Experiment> {
-    experiments
-        .iter()
-        .filter(|experiment| experiment.has_failed())
+fn is_about_the_kind(clause: &Clause) -> bool {
+    matches!(
+        clause,
+        Clause::Choice(Choice::Pass(_) | Choice::Dtype(_))
+            | Clause::Has(Tag::Conv | Tag::Transposed)
+    )
+}
+
+/// The changes that would show a clause wrong, and that chance may miss: every other pass or type,
+/// the next values of a number, and those that are a whole block further on.
+fn telling_changes(clause: &Clause, cases: &[Case]) -> Vec<Vec<Case>> {
+    let each = |change: &dyn Fn(&Case) -> Case| -> Option<Vec<Case>> {
+        cases.iter().map(|case| change(case).repaired()).collect()
+    };
+    match clause {
+        Clause::Choice(Choice::Pass(_)) => {
+            let in_pass = |&pass| each(&|case| case.in_pass(pass));
+            Pass::ALL.iter().filter_map(in_pass).collect()
+        }
+        Clause::Choice(Choice::Dtype(_)) => {
+            let in_type = |&dtype| {
+                each(&|case| Case {
+                    dtype,
+                    ..case.clone()
+                })
+            };
+            Dtype::ALL.iter().filter_map(in_type).collect()
+        }
+        Clause::Comparison(comparison @ Comparison { modulus: None, .. })
+            if let [Operand::Number(value)] = comparison.right[..] =>
+        {
+            let steps: &[i64] = match comparison.operator {
+                Operator::AtLeast => &[-1, -2],
+                Operator::AtMost => &[1, 4, 16, 64],
+                _ => &[-1, 1, 8, 16, 32, 64],
+            };
+            let moved = |step| blend::with_term(cases, comparison, value + step);
+            steps.iter().filter_map(moved).collect()
+        }
+        _ => Vec::new(),
+    }
 }

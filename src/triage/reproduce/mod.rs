@@ -5,18 +5,20 @@ mod readme;
 mod shell;
 mod title;
 
+pub use title::of as title;
+
 use super::Finding;
 use crate::base::error::{Error, Result};
 use crate::base::machine::Machine;
 use crate::base::text;
 use crate::format::native;
-use crate::oracle::{FailureKind, Test, WRONG_TYPE};
+use crate::oracle::{FailureKind, Symptom, Test};
 use crate::target::{Identity, Program, TargetSpec};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-const FINDING_VERSION: u32 = 2;
+const FINDING_VERSION: u32 = 3;
 /// A case that could not be shrunk below this is left to `convfuzz replay`.
 const MAX_STANDALONE_BYTES: u64 = 16 << 20;
 /// Enough to see a failure that comes one time in ten.
@@ -128,7 +130,7 @@ impl From<Vec<File>> for Script {
 
 /// Where a `repro.py` may come from. Making one runs the target.
 #[derive(Clone, Copy)]
-pub struct Sources<'a> {
+pub struct ScriptSources<'a> {
     /// Directories in which this finding may have been written before.
     pub earlier: &'a [PathBuf],
     pub may_run_target: bool,
@@ -137,18 +139,16 @@ pub struct Sources<'a> {
 }
 
 fn changes_an_input(finding: &Finding) -> bool {
-    let failure = &finding.failure;
-    failure.kind == FailureKind::WrongResult && failure.fingerprint == "wrote outside its result"
+    finding.failure.symptom == Symptom::WroteOutsideResult
 }
 
 fn has_wrong_type(finding: &Finding) -> bool {
-    let failure = &finding.failure;
-    failure.kind == FailureKind::WrongResult && failure.fingerprint == WRONG_TYPE
+    finding.failure.symptom == Symptom::WrongType
 }
 
 fn has_wrong_part(finding: &Finding) -> bool {
     let failure = &finding.failure;
-    failure.kind == FailureKind::WrongShape && failure.case().outputs().len() > 1
+    failure.kind() == FailureKind::WrongShape && failure.case().outputs().len() > 1
 }
 
 fn instead_of_python(finding: &Finding, setting: &Setting, problem: Option<String>) -> Script {
@@ -184,7 +184,7 @@ fn tests(finding: &Finding, setting: &Setting) -> Vec<Test> {
         .collect()
 }
 
-fn in_python(finding: &Finding, setting: &Setting, sources: Sources, runs: u32) -> Script {
+fn in_python(finding: &Finding, setting: &Setting, sources: ScriptSources, runs: u32) -> Script {
     for directory in sources.earlier {
         if let Some(script) = earlier_python(finding, setting, directory) {
             return script;
@@ -202,7 +202,7 @@ fn in_python(finding: &Finding, setting: &Setting, sources: Sources, runs: u32) 
     }
 }
 
-fn reproducer(finding: &Finding, setting: &Setting, sources: Sources) -> Script {
+fn reproducer(finding: &Finding, setting: &Setting, sources: ScriptSources) -> Script {
     let cases = &finding.failure.cases;
     let bytes = cases
         .iter()
@@ -210,7 +210,7 @@ fn reproducer(finding: &Finding, setting: &Setting, sources: Sources) -> Script 
         .fold(0, u64::saturating_add);
     let runs = if finding.is_flaky() { RUNS_IF_FLAKY } else { 1 };
     // Whether a stray write crashes depends on the heap, so the call is repeated within one process.
-    let calls = match finding.failure.kind {
+    let calls = match finding.failure.kind() {
         FailureKind::Crash if !finding.failure.is_stray_access() => {
             (MAX_STANDALONE_BYTES / bytes).clamp(1, RUNS_IF_FLAKY.into()) as u32
         }
@@ -221,8 +221,10 @@ fn reproducer(finding: &Finding, setting: &Setting, sources: Sources) -> Script 
         shell::for_worker(finding, setting, command, &tests, runs, calls)
     };
     let files = match &setting.target.program {
-        // Only convfuzz can evaluate its rules.
-        _ if finding.failure.kind == FailureKind::Expectation => {
+        // Only convfuzz can evaluate its rules, or put cases in one model.
+        _ if finding.failure.kind() == FailureKind::Expectation
+            || finding.failure.is_in_a_batch() =>
+        {
             shell::through_replay(finding, setting)
         }
         Program::Binary { path, options } if !finding.failure.is_stray_access() => {
@@ -249,7 +251,7 @@ pub fn files(
     finding: &Finding,
     setting: &Setting,
     rerun: Option<&str>,
-    sources: Sources,
+    sources: ScriptSources,
 ) -> Vec<File> {
     let script = reproducer(finding, &setting.where_it_fails(finding), sources);
     let page = readme::render(finding, setting, &script, rerun);

@@ -1,15 +1,16 @@
 //! `repro.py`: the lines that the adapter runs for the case, with its data and the right answer.
 //!
-//! Only the adapter knows its lines, so `convfuzz_repro.py` writes the script. We run it, and keep it if it fails.
+//! Only the adapter knows its lines, so `worker/repro.py` writes the script. We run it, and keep it if it fails.
 
 use super::{File, RUNS_IF_FLAKY, Script, Setting, changes_an_input, has_wrong_type, title};
 use crate::base::ended::Ended;
 use crate::base::error::{Error, Result};
-use crate::base::text;
+use crate::base::{secrets, text};
 use crate::case::EveryKey;
-use crate::oracle::{FailureKind, Test, Tolerance};
+use crate::oracle::{FailureKind, Mismatch, Test, Tolerance};
 use crate::target::{Entry, Guard, Launch, Program, Scratch, Streams, TimeLimit, guard};
 use crate::triage::Finding;
+use regex::{Captures, Regex};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use std::path::Path;
@@ -71,23 +72,61 @@ fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     std::fs::write(path, bytes).map_err(|cause| Error::writing(path, cause))
 }
 
-/// Writes a test's tensors into the directory, and describes them.
-fn call(test: &Test, suffix: &str, directory: &Path) -> Result<Value> {
-    let tensor = |name: &str, shape: &[usize], values: &[f32]| -> Result<Value> {
-        let file = format!("{name}{suffix}.raw");
-        write(&directory.join(&file), bytemuck::cast_slice(values))?;
-        Ok(json!({"file": file, "shape": shape}))
-    };
-    let mut tensors = Map::new();
-    for (name, operand) in test.inputs().named() {
-        tensors.insert(name.into(), tensor(name, &operand.shape, &operand.data)?);
-    }
-    let expected = test.expected();
+/// Writes the values into the directory, and describes them.
+fn tensor(name: &str, shape: &[usize], values: &[f32], directory: &Path) -> Result<Value> {
+    let file = format!("{name}.raw");
+    write(&directory.join(&file), bytemuck::cast_slice(values))?;
+    Ok(json!({"file": file, "shape": shape}))
+}
+
+/// What a right result is like.
+fn answer(
+    test: &Test,
+    mismatch: Option<&Mismatch>,
+    suffix: &str,
+    directory: &Path,
+) -> Result<Value> {
+    let expected = test.expected_in(mismatch);
     let shape = test.case.result_shape();
+    let tensor = |name, values| tensor(&format!("{name}{suffix}"), &shape, values, directory);
     let tolerance = match &expected.tolerance {
         Tolerance::Uniform(tolerance) => json!(tolerance),
-        Tolerance::Each(tolerances) => tensor("tolerance", &shape, tolerances)?,
+        Tolerance::Each(tolerances) => tensor("tolerance", tolerances)?,
     };
+    Ok(json!({
+        "want": tensor("want", &expected.want)?,
+        "tolerance": tolerance,
+        "may_be_nan": [expected.may_be_special.start, expected.may_be_special.end],
+    }))
+}
+
+fn call(finding: &Finding, test: &Test, suffix: &str, directory: &Path) -> Result<Value> {
+    let mismatch = finding.failure.mismatch.as_ref();
+    let mut tensors = Map::new();
+    for (name, operand) in test.inputs().named() {
+        let file = format!("{name}{suffix}");
+        tensors.insert(
+            name.into(),
+            tensor(&file, &operand.shape, &operand.data, directory)?,
+        );
+    }
+    let mut extras = Vec::new();
+    for (extra, _) in test.extra_shapes() {
+        if let Some(test) = test.of_extra(extra) {
+            // In its own test, an extra is the only output.
+            let unnamed = mismatch.map(|mismatch| Mismatch {
+                name: None,
+                ..mismatch.clone()
+            });
+            let answer = answer(
+                &test,
+                unnamed.as_ref(),
+                &format!("_{extra}{suffix}"),
+                directory,
+            )?;
+            extras.push(json!({"name": extra, "phrase": extra.phrase(), "answer": answer}));
+        }
+    }
     let outputs = test.case.outputs().iter();
     let shapes: Vec<_> = outputs
         .map(|&output| test.case.output_shape(output))
@@ -95,10 +134,9 @@ fn call(test: &Test, suffix: &str, directory: &Path) -> Result<Value> {
     Ok(json!({
         "case": EveryKey(&test.case),
         "tensors": tensors,
-        "want": tensor("want", &shape, &expected.want)?,
         "shapes": shapes,
-        "tolerance": tolerance,
-        "may_be_nan": [expected.may_be_special.start, expected.may_be_special.end],
+        "answer": answer(test, mismatch, suffix, directory)?,
+        "extras": extras,
     }))
 }
 
@@ -116,14 +154,14 @@ fn job(
         } else {
             index.to_string()
         };
-        calls.push(call(test, &suffix, directory)?);
+        calls.push(call(finding, test, &suffix, directory)?);
     }
     let failure = &finding.failure;
     let spec = &setting.target;
     let options = spec.options_json(Path::new("{artifacts}"));
     Ok(json!({
         "title": text::printable(&title::with_target(finding, setting)).replace('\n', " "),
-        "kind": failure.kind,
+        "kind": failure.kind(),
         "message": failure.message,
         "changes_input": changes_an_input(finding),
         "wrong_type": has_wrong_type(finding),
@@ -135,6 +173,21 @@ fn job(
         "attempts": attempts,
         "calls": calls,
     }))
+}
+
+/// Settings are in the script as string literals in single quotes. A missing variable gives status 125.
+fn with_secrets_from_environment(source: &str) -> String {
+    let literal = format!(r"(?m)^#.*|'[^'\n]*{}[^'\n]*'", secrets::PLACEHOLDER_PATTERN);
+    let literal = Regex::new(&literal).expect("valid pattern");
+    let expression = |found: &Captures| {
+        if found[0].starts_with('#') {
+            return found[0].to_owned();
+        }
+        let sum = secrets::PLACEHOLDER.replace_all(&found[0], r#"' + os.environ["$1"] + '"#);
+        let sum = sum.trim_start_matches("'' + ");
+        sum.trim_end_matches(" + ''").to_owned()
+    };
+    literal.replace_all(source, expression).into_owned()
 }
 
 /// How the process ended, and its output.
@@ -163,7 +216,7 @@ pub fn script(
     let scratch = Scratch::new()?;
     let modules = scratch.directory()?;
     let directory = scratch.directory()?;
-    let runs = match finding.failure.kind {
+    let runs = match finding.failure.kind() {
         FailureKind::Nondeterministic => RUNS_IF_FLAKY,
         _ => runs,
     };
@@ -178,6 +231,7 @@ pub fn script(
     let timeout = PATIENCE.saturating_add(setting.target.timeout());
     let mut writer = setting
         .target
+        .with_secrets()?
         .launch_for(Entry::Repro, &modules, &modules)?;
     writer.command.push(directory.clone().into());
     let (ended, log) = run(&writer, timeout, deadline, &scratch)?;
@@ -190,15 +244,19 @@ pub fn script(
 
     let path = directory.join("repro.py");
     // The script runs without the target's settings, as it will for whoever gets the report.
-    let reader = Launch {
+    let mut reader = Launch {
         command: vec![writer.command[0].clone(), path.clone().into()],
         environment: vec![("PYTHONDONTWRITEBYTECODE".into(), Some("1".into()))],
         memory_limit: None,
     };
+    for name in setting.target.secret_names() {
+        let value = secrets::value(&name)?;
+        reader.environment.push((name, Some(value.into())));
+    }
     let mut problem = String::new();
     for index in 0..attempts.len() {
-        std::fs::rename(directory.join(format!("{index}.py")), &path)
-            .map_err(|cause| Error::writing(&path, cause))?;
+        let source = text::read_document(&directory.join(format!("{index}.py")))?;
+        write(&path, with_secrets_from_environment(&source).as_bytes())?;
         let (ended, log) = run(&reader, timeout, deadline, &scratch)?;
         problem = match ended {
             Ended::Exited(0) => "it passed when it was tried".into(),

@@ -57,6 +57,12 @@ fn how_to_reproduce(script: &Script, setting: &Setting) -> String {
         let names: Vec<String> = beside.iter().map(|file| markdown(&file.name)).collect();
         text += &format!("\nFiles that go with the script: {}.\n", names.join(", "));
     }
+    let secrets = Vec::from_iter(setting.target.secret_names());
+    if !secrets.is_empty() {
+        let names = markdown(&crate::base::text::list(&secrets));
+        text +=
+            &format!("\nSecrets are left out. The script takes {names} from its environment.\n");
+    }
     if let Some(problem) = &script.problem {
         let problem = markdown(&without_paths(problem, setting));
         text += &format!("\nThis needs convfuzz. No Python script was kept, because {problem}.\n");

@@ -8,7 +8,7 @@ use crate::target::{BinaryOptions, encode_request};
 use crate::triage::Finding;
 use std::path::Path;
 
-const FUNCTIONS: &str = include_str!("../../../scripts/adapters/reproduce.sh");
+const FUNCTIONS: &str = include_str!("functions.sh");
 // How many of those functions, from the first on, each kind of script needs.
 const FUNCTIONS_FOR_BINARY: usize = 3;
 const FUNCTIONS_FOR_WORKER: usize = 5;
@@ -44,6 +44,10 @@ fn script(
     for function in FUNCTIONS.split("\n\n").skip(1).take(functions) {
         text += &format!("{}\n\n", function.trim_end());
     }
+    for name in setting.target.secret_names() {
+        let missing = format!("echo 'cannot tell: set {name}' >&2; exit 125");
+        text += &format!("[ -n \"${name}\" ] || {{ {missing}; }}\n");
+    }
     for (name, value) in setting.target.poison_variables() {
         text += &format!("export {name}={value}\n");
     }
@@ -66,7 +70,7 @@ pub fn through_replay(finding: &Finding, setting: &Setting) -> Vec<File> {
     vec![File::new(
         "repro.sh",
         format!(
-            "#!/bin/sh\n{}{HERE}program=$(command -v convfuzz || echo {program})\n\"$program\" replay \"$here\"\nstatus=$?\n[ $status -le 1 ] || status=125\nexit $status\n",
+            "#!/bin/sh\n{}{HERE}program=$(command -v convfuzz || echo {program})\n\"$program\" replay --trust \"$here\"\nstatus=$?\n[ $status -le 1 ] || status=125\nexit $status\n",
             header(finding, setting)
         ),
     )]
@@ -122,7 +126,7 @@ pub fn for_worker(
     for (id, test) in tests.iter().enumerate() {
         requests.extend(encode_request(id as u64, &test.case, test.inputs()));
     }
-    let expected = last.expected();
+    let expected = last.expected_in(finding.failure.mismatch.as_ref());
     let mut wanted = String::new();
     for (index, want) in expected.want.iter().enumerate() {
         let may_be_special = u8::from(expected.may_be_special.contains(&index));
@@ -147,7 +151,7 @@ pub fn for_worker(
     };
     let mut body =
         ask("requests", tests.len()) + "compare \"$replies/requests\" \"$here/want.txt\"\n";
-    if finding.failure.kind == FailureKind::Nondeterministic {
+    if finding.failure.kind() == FailureKind::Nondeterministic {
         let repeat = encode_request(tests.len() as u64, &last.case, last.inputs());
         files.push(File::new("twice.bin", [requests, repeat].concat()));
         let result = |name: &str| {

@@ -4,7 +4,7 @@ use super::{Setting, changes_an_input, has_wrong_type};
 use crate::base::text;
 use crate::case::tags::{LARGE, Role, Tag, Tags};
 use crate::case::{Case, Dtype, Op, Pass};
-use crate::oracle::FailureKind;
+use crate::oracle::{FailureKind, MODIFIED_INPUT, Symptom};
 use crate::target::{Program, Terms, library};
 use crate::triage::Finding;
 
@@ -53,12 +53,15 @@ fn term(tag: Tag, terms: Terms) -> Option<&'static str> {
 }
 
 /// Whether the operator or a more exact tag already says it.
-fn is_implied(tag: Tag, tags: Tags) -> bool {
+fn is_implied(tag: Tag, tags: Tags, terms: Terms) -> bool {
     match tag {
         Tag::Conv | Tag::Transposed | Tag::AutoPad | Tag::PostOps | Tag::Layouts => true,
         Tag::Neighbours => true,
-        Tag::Quantized | Tag::Requantized => {
-            tags.has(Tag::Qdq) || tags.has(Tag::PerChannel) || tags.has(Tag::XZeroPoint)
+        Tag::Quantized => {
+            tags.has(Tag::Requantized) || tags.has(Tag::PerChannel) || tags.has(Tag::XZeroPoint)
+        }
+        Tag::Requantized => {
+            matches!(terms, Terms::Onnx) || tags.has(Tag::Qdq) || tags.has(Tag::OtherResult)
         }
         Tag::SecondReader => tags.has(Tag::SecondOutput),
         Tag::PrePad => {
@@ -86,7 +89,7 @@ fn features(case: &Case, terms: Terms) -> Vec<String> {
     let mut features = Vec::new();
     let tags = Tags::of(case);
     for tag in (tags & Tags::with_roles(&[Role::Feature, Role::Setting])).iter() {
-        if !is_implied(tag, tags) {
+        if !is_implied(tag, tags, terms) {
             features.push(term(tag, terms).unwrap_or(tag.phrase()).to_owned());
         }
     }
@@ -109,9 +112,15 @@ fn features(case: &Case, terms: Terms) -> Vec<String> {
     features
 }
 
-fn outcome(finding: &Finding) -> &'static str {
-    match finding.failure.kind {
+fn outcome(finding: &Finding) -> &str {
+    match finding.failure.kind() {
+        _ if let Symptom::FailedOwnCheck(words) = &finding.failure.symptom
+            && !words.is_empty() =>
+        {
+            words
+        }
         _ if has_wrong_type(finding) => "gives the wrong type",
+        _ if finding.failure.message.starts_with(MODIFIED_INPUT) => "modifies its input",
         FailureKind::WrongResult if changes_an_input(finding) => "writes outside its result",
         FailureKind::WrongResult => "gives wrong values",
         FailureKind::WrongShape => "gives the wrong shape",
@@ -146,11 +155,13 @@ pub fn of(finding: &Finding, setting: &Setting) -> String {
     if finding.is_minimal && !features.is_empty() {
         title += &format!(" with {}", text::list(&features));
     }
-    if finding.is_flaky() && finding.failure.kind != FailureKind::Nondeterministic {
+    if finding.is_flaky() && finding.failure.kind() != FailureKind::Nondeterministic {
         title += " sometimes";
     }
     title += &format!(" {}", outcome(finding));
-    if finding.needs_history() {
+    if finding.failure.is_in_a_batch() {
+        title += " beside another convolution";
+    } else if finding.needs_history() {
         title += " after an earlier call";
     }
     title

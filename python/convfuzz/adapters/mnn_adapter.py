@@ -1,0 +1,106 @@
+"""MNN, through its ONNX converter. Options: threads=1."""
+# package: MNN
+# needs: numpy onnx
+# terms: onnx
+
+from convfuzz.onnx_model.build import EXCLUDES, FEATURES, IMPORT, Model, build_model
+from convfuzz.worker.program import Case, Data, Lines, Program, check_options, require_release
+from convfuzz.worker.runs import EXTRAS
+
+SETTINGS = {"threads": "1"}
+PREAMBLE = [
+    "import tempfile",
+    IMPORT,
+    "import MNN",
+    "import _tools  # The converter itself. Its wrapper in MNN.tools sends telemetry.",
+    "def variable(array): return MNN.expr.const(array, list(array.shape), MNN.expr.NCHW)",
+]
+CONVERT = [
+    "# The files have no names and the directory is already gone, so a crash leaves nothing behind.",
+    "with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as converted:",
+    "    source.write(model.SerializeToString())",
+    "    source.seek(0)",
+    "    paths = [f'/dev/fd/{file.fileno()}' for file in (source, converted)]",
+    "    start = os.getcwd()",
+    "    with tempfile.TemporaryDirectory() as folder: os.chdir(folder)  # The converter would write a file here.",
+    "    try: _tools.mnnconvert(['mnnconvert', '-f', 'ONNX', '--modelFile', paths[0], '--MNNModel', paths[1]])",
+    "    finally: os.chdir(start)",
+    "    if not os.path.getsize(paths[1]): raise RuntimeError('the converter wrote no model')",
+    "    converted.seek(0)",
+]
+
+
+def setup(options: dict[str, str]) -> None:
+    check_options(options, {"threads": "N"})
+    SETTINGS.update(options)
+    PROGRAM.prepare(f"MNN.expr.set_thread_number({int(SETTINGS['threads'])})")
+
+
+def with_real_ends(case: Case, model: Model) -> Model:
+    """A quantised model that takes and gives floats, as a quantiser writes it. MNN's Python API takes no int8."""
+    quantize = "helper.make_node('QuantizeLinear', ['x_real', 'x_scale', 'x_zero_point'], ['x'])"
+    lines = [
+        *model.lines,
+        f"model.graph.node.insert(0, {quantize})",
+        "model.graph.input[0].name, model.graph.input[0].type.tensor_type.elem_type = 'x_real', TensorProto.FLOAT",
+    ]
+    for run, _ in model.runs:
+        x = run.operand("x")
+        lines.append(f"{x} = (np.float32({x}) - {case['quantization']['x_zero_point']}) * x_scale")
+    if case["quantization"]["result"] == "f32":
+        return Model(lines, model.runs, model.outputs)
+    dequantize = f"helper.make_node('DequantizeLinear', [{model.outputs[0]!r}, 'y_scale', 'y_zero_point'], ['y_real'])"
+    lines += [
+        f"model.graph.node.append({dequantize})",
+        "model.graph.output[0].name, model.graph.output[0].type.tensor_type.elem_type = 'y_real', TensorProto.FLOAT",
+    ]
+    return Model(lines, model.runs, ["y_real"])
+
+
+def in_steps(case: Case) -> Lines:
+    """Lines that undo the last DequantizeLinear. A value between two steps was never quantised, and stays wrong."""
+    return [
+        f"steps = outputs[0] / y_scale + {case['quantization']['y_zero_point']}",
+        "outputs = [np.where(abs(steps - steps.round()) < 0.001, steps.round(), steps)]",
+    ]
+
+
+def call(case: Case, data: Data) -> Lines:
+    model = build_model(case, data)
+    if "quantization" in case:
+        model = with_real_ends(case, model)
+    inputs = "[value.name for value in model.graph.input]"
+    given = f"paths[1], {inputs}, {model.outputs}, thread_num={int(SETTINGS['threads'])}"
+    lines = [*model.lines, *CONVERT, f"    net = MNN.nn.load_module_from_file({given})"]
+
+    def inference(feeds: str) -> Lines:
+        return [
+            f"results = net.forward([variable(array) for array in {feeds}.values()])",
+            "if not results: raise RuntimeError('the model gave no result')",
+            "results = [MNN.expr.convert(result, MNN.expr.NCHW) for result in results]",
+            "outputs = [np.array(result.read()) for result in results]",
+            *(in_steps(case) if "y_scale" in data else []),
+        ]
+
+    return [*lines, *model.run(inference)]
+
+
+PROGRAM = Program(call, *PREAMBLE)
+run = PROGRAM.run
+NAME, VERSION = "mnn", PROGRAM.names["MNN"].version()
+require_release(NAME, VERSION, "3.0")
+SUPPORTS = {
+    "ranks": [1, 2, 3],
+    "passes": ["fwd"],
+    "extras": EXTRAS,
+    "dtypes": ["f32", "i8", "u8"],
+    "features": FEATURES,
+    "excludes": [
+        *EXCLUDES,
+        # Its list of operators has neither ConvInteger nor QLinearConv, and its Python API takes no int8.
+        *(["dtype=i8,u8", "not qdq"], ["qdq", "weights_as_inputs"]),
+        ["pad_circular"],  # Its converter checks for this, and lists the modes that it has.
+        ["rank3", "weights_as_inputs"],  # And for this, with "Convolution3D should has constant weight".
+        ["rank3", "output_shape"],  # And this, with "ConvTranspose3d currently not support output_shape".
+    ],
+}

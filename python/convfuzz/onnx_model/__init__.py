@@ -1,0 +1,1 @@
+"""Lines of source that build a case as an ONNX model."""

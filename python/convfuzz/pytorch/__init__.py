@@ -1,0 +1,1 @@
+"""Lines of source that call PyTorch."""
