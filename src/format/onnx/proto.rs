@@ -61,6 +61,8 @@ pub struct Attribute {
     pub tensor: Option<Box<Tensor>>,
     #[prost(message, optional, boxed, tag = "6")]
     pub graph: Option<Box<Graph>>,
+    #[prost(float, repeated, tag = "7")]
+    pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
     pub integers: Vec<i64>,
 }
@@ -81,6 +83,8 @@ pub struct Tensor {
     pub name: String,
     #[prost(bytes = "bytes", tag = "9")]
     pub raw: Bytes,
+    #[prost(double, repeated, tag = "10")]
+    pub doubles: Vec<f64>,
     #[prost(message, repeated, tag = "13")]
     pub external: Vec<Entry>,
 }
@@ -134,6 +138,8 @@ pub mod element {
     pub const F32: i32 = 1;
     pub const U8: i32 = 2;
     pub const I8: i32 = 3;
+    pub const U16: i32 = 4;
+    pub const I16: i32 = 5;
     pub const I32: i32 = 6;
     pub const I64: i32 = 7;
     pub const BOOL: i32 = 9;
@@ -167,6 +173,14 @@ impl Node {
                 .map(|&value| value.clamp(-MAX_NUMBER, MAX_NUMBER))
                 .collect(),
         )
+    }
+
+    pub fn float(&self, name: &str) -> Option<f32> {
+        self.attribute(name)?.float
+    }
+
+    pub fn floats(&self, name: &str) -> Option<&[f32]> {
+        Some(&self.attribute(name)?.floats)
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {

@@ -32,25 +32,31 @@ fn element_count(tensor: &Tensor) -> Option<usize> {
     })
 }
 
-fn decode(element_type: i32, bytes: &[u8]) -> Option<Vec<f64>> {
+fn width_of(element_type: i32) -> Option<usize> {
     Some(match element_type {
-        element::I64 => bytes
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&word| i64::from_le_bytes(word) as f64)
-            .collect(),
-        element::I32 => bytes
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&word| i32::from_le_bytes(word).into())
-            .collect(),
-        _ => dtype_of(element_type)?
-            .decode(bytes)
-            .into_iter()
-            .map(f64::from)
-            .collect(),
+        element::BOOL => 1,
+        element::I16 | element::U16 => 2,
+        element::I32 => 4,
+        element::I64 => 8,
+        other => dtype_of(other)?.bytes() as usize,
+    })
+}
+
+fn decode(element_type: i32, bytes: &[u8]) -> Option<Vec<f64>> {
+    fn each<const WIDTH: usize>(bytes: &[u8], number: fn([u8; WIDTH]) -> f64) -> Vec<f64> {
+        bytes.as_chunks().0.iter().copied().map(number).collect()
+    }
+    Some(match element_type {
+        element::BOOL => each(bytes, |[byte]| byte.into()),
+        element::I16 => each(bytes, |word| i16::from_le_bytes(word).into()),
+        element::U16 => each(bytes, |word| u16::from_le_bytes(word).into()),
+        element::I32 => each(bytes, |word| i32::from_le_bytes(word).into()),
+        element::I64 => each(bytes, |word| i64::from_le_bytes(word) as f64),
+        element::F64 => each(bytes, f64::from_le_bytes),
+        _ => {
+            let values = dtype_of(element_type)?.decode(bytes);
+            values.into_iter().map(f64::from).collect()
+        }
     })
 }
 
@@ -90,11 +96,7 @@ impl Storage {
     /// `None` if it has more elements than this, or they cannot be read.
     pub fn numbers(&self, tensor: &Tensor, most: usize) -> Option<Vec<f64>> {
         let count = element_count(tensor).filter(|&count| count <= most)?;
-        let width = match tensor.element_type {
-            element::I64 => 8,
-            element::I32 => 4,
-            other => dtype_of(other)?.bytes() as usize,
-        };
+        let width = width_of(tensor.element_type)?;
         let numbers = if !tensor.external.is_empty() {
             let (path, offset) = self.location(tensor)?;
             let mut bytes = vec![0; count * width];
@@ -115,6 +117,7 @@ impl Storage {
             let mut numbers: Vec<f64> = tensor.floats.iter().map(|&value| value.into()).collect();
             numbers.extend(tensor.small_integers.iter().map(|&value| f64::from(value)));
             numbers.extend(tensor.integers.iter().map(|&value| value as f64));
+            numbers.extend(&tensor.doubles);
             numbers
         };
         (numbers.len() == count).then_some(numbers)
