@@ -1,4 +1,4 @@
-//! Gathers what ships inside the binary: the Python package, and the guard-page allocator.
+//! Gathers what ships inside the binary: the Python package, and the libraries that are preloaded into targets.
 
 use std::env;
 use std::fs;
@@ -7,13 +7,18 @@ use std::path::{Path, PathBuf};
 
 const PACKAGE: &str = "python/convfuzz";
 const ALLOCATOR: &str = "src/target/guard/allocator.c";
+const CPU_MASK: &str = "src/target/cpu/mask.c";
 
 fn main() -> io::Result<()> {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     println!("cargo::rerun-if-changed={PACKAGE}");
-    println!("cargo::rerun-if-changed={ALLOCATOR}");
     fs::write(out.join("python_files.rs"), python_files()?)?;
-    build_allocator(&out.join("allocator.so"))
+    // Without the first flag, a compiler may turn the body of `calloc` into a call of it.
+    let flags = ["-fno-builtin", "-ldl", "-lpthread"];
+    build_library(ALLOCATOR, "", &flags, &out.join("allocator.so"))?;
+    // Other libraries ask about the CPU as they start.
+    let flags = ["-Wl,-z,initfirst"];
+    build_library(CPU_MASK, "x86_64-", &flags, &out.join("mask.so"))
 }
 
 /// Every Python file below a directory.
@@ -45,9 +50,10 @@ fn python_files() -> io::Result<String> {
     Ok(source + "]")
 }
 
-/// Leaves the file empty where the allocator cannot be built. Runs then say that they had no guard pages.
-fn build_allocator(library: &Path) -> io::Result<()> {
-    if !env::var("TARGET").is_ok_and(|target| target.ends_with("-linux-gnu")) {
+/// Leaves the file empty where the library cannot be built. Runs that need it then say so.
+fn build_library(source: &str, arch: &str, flags: &[&str], library: &Path) -> io::Result<()> {
+    println!("cargo::rerun-if-changed={source}");
+    if !env::var("TARGET").is_ok_and(|it| it.starts_with(arch) && it.ends_with("-linux-gnu")) {
         return fs::write(library, []);
     }
     let status = cc::Build::new()
@@ -57,13 +63,12 @@ fn build_allocator(library: &Path) -> io::Result<()> {
         .ok()
         .and_then(|compiler| {
             let mut command = compiler.to_command();
-            // Without the last flag, a compiler may turn the body of `calloc` into a call of it.
-            command.args(["-shared", "-fPIC", "-s", "-fno-builtin", ALLOCATOR, "-o"]);
-            command.arg(library).args(["-ldl", "-lpthread"]);
+            command.args(["-shared", "-fPIC", "-s", source, "-o"]);
+            command.arg(library).args(flags);
             command.status().ok()
         });
     if !status.is_some_and(|status| status.success()) {
-        println!("cargo::warning=cannot compile {ALLOCATOR}, so this build has no guard pages");
+        println!("cargo::warning=cannot compile {source}, so this build goes without it");
         return fs::write(library, []);
     }
     Ok(())

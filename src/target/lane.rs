@@ -3,7 +3,7 @@
 use super::batch::{Batching, in_batch};
 use super::log::Log;
 use super::sticky::StickyErrors;
-use super::{Attempt, Identity, Manner, Outcome, Target, TimeLimit, scratch};
+use super::{Attempt, Identity, Manner, Outcome, Target, TimeLimit, cpu, scratch};
 use crate::base::error::{Error, Result};
 use crate::case::{Case, Pattern, Supports, recycle};
 use crate::oracle::{Call, Ending, Observation, Oracle, Symptom, Verdict};
@@ -53,6 +53,8 @@ pub(super) struct Lane<'a> {
     sticky_errors: StickyErrors,
     /// The cases of the last call, since a call that fails twice says nothing about stickiness.
     last_cases: Vec<Case>,
+    /// The older CPU that the target is to run as, until it has been seen to.
+    pub unproven_cpu: Option<String>,
 }
 
 impl<'a> Lane<'a> {
@@ -66,6 +68,7 @@ impl<'a> Lane<'a> {
             batching: Batching::new(most_together.unwrap_or(1)),
             sticky_errors: StickyErrors::default(),
             last_cases: Vec::new(),
+            unproven_cpu: None,
         }
     }
 
@@ -387,6 +390,9 @@ impl<'a> Lane<'a> {
         }
         let waited = began.elapsed();
         let verdict = self.oracle.judge(call, &observation, first_time);
+        if let Some(name) = self.unproven_cpu.take_if(|_| verdict.is_pass()) {
+            cpu::check_was_asked(&name)?;
+        }
         Ok(Judged {
             verdict,
             target_seconds: observation.seconds.unwrap_or(waited.as_secs_f64()),

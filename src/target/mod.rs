@@ -5,6 +5,7 @@ mod batch;
 mod binary;
 mod channel;
 mod conceal;
+pub mod cpu;
 pub mod guard;
 mod in_process;
 mod lane;
@@ -145,6 +146,7 @@ pub fn open(spec: &TargetSpec, scratch: &Scratch) -> Result<Tester<'static>> {
 }
 
 fn open_lane(spec: &TargetSpec, scratch: &Scratch) -> Result<Lane<'static>> {
+    spec.check_cpu()?;
     let oracle = Oracle {
         expectations: spec.expectations()?,
         artifacts: scratch.directory()?,
@@ -159,5 +161,7 @@ fn open_lane(spec: &TargetSpec, scratch: &Scratch) -> Result<Lane<'static>> {
         )?),
         _ => Box::new(worker::Worker::open(spec, scratch, &oracle.artifacts)?),
     };
-    Ok(Lane::new(target, oracle))
+    let mut lane = Lane::new(target, oracle);
+    lane.unproven_cpu = spec.cpu().map(Into::into);
+    Ok(lane)
 }

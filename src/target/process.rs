@@ -114,7 +114,14 @@ pub(super) fn set_nonblocking(pipe: impl AsFd) -> io::Result<()> {
 impl Launch {
     pub(super) fn set(&mut self, variables: impl IntoIterator<Item = (&'static str, String)>) {
         for (name, value) in variables {
-            self.environment.push((name.into(), Some(value.into())));
+            let mut value = OsString::from(value);
+            // It is a list, which keeps the libraries that it had.
+            if name == "LD_PRELOAD" {
+                let given = self.environment.iter().rfind(|(it, _)| it == name);
+                let earlier = given.map_or_else(|| std::env::var_os(name), |(_, it)| it.clone());
+                value.extend(earlier.iter().flat_map(|it| [":".as_ref(), it.as_os_str()]));
+            }
+            self.environment.push((name.into(), Some(value)));
         }
     }
 

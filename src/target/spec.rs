@@ -2,7 +2,7 @@
 
 use super::log::{LOG_LIMIT_FOR_RULES, Log};
 use super::variant::{Variant, Variation};
-use super::{BinaryOptions, Entry, GuardPages, Launch, adapters, memory};
+use super::{BinaryOptions, Entry, GuardPages, Launch, adapters, cpu, memory};
 use crate::base::error::{Error, Result};
 use crate::base::shell;
 use crate::case::{Case, Promise};
@@ -190,14 +190,15 @@ impl TargetSpec {
         // allocator's slots on starting.
         let is_spared = matches!(self.program, Program::Builtin | Program::Binary { .. });
         match self.guard_pages {
-            _ if self.sets("LD_PRELOAD") => GuardPages::Off,
+            _ if self.variable("LD_PRELOAD").is_some() => GuardPages::Off,
             GuardPages::Auto if is_spared => GuardPages::Off,
             choice => choice,
         }
     }
 
-    fn sets(&self, variable: &str) -> bool {
-        self.environment.iter().any(|(name, _)| name == variable)
+    pub(super) fn variable(&self, name: &str) -> Option<&str> {
+        let mut settings = self.environment.iter();
+        settings.find(|it| it.0 == name).map(|it| it.1.as_str())
     }
 
     pub(super) fn memory_ceiling(&self, cases: &[Case]) -> Option<u64> {
@@ -297,7 +298,10 @@ impl TargetSpec {
             flags.extend(["--target-opt".into(), format!("{key}={value}")]);
         }
         for (name, value) in &self.environment {
-            flags.extend(["--env".into(), format!("{name}={value}")]);
+            flags.extend(match name.as_str() {
+                cpu::VARIABLE => ["--cpu".into(), value.clone()],
+                _ => ["--env".into(), format!("{name}={value}")],
+            });
         }
         flags.extend(self.variations.iter().flat_map(Variation::flags));
         for file in &self.rule_files {
@@ -333,7 +337,7 @@ impl TargetSpec {
         let mut environment: Vec<(String, Option<OsString>)> = Vec::new();
         for &(name, value) in self.poison_variables() {
             // A user's own setting of one of these stands.
-            if std::env::var_os(name).is_none() && !self.sets(name) {
+            if std::env::var_os(name).is_none() && self.variable(name).is_none() {
                 environment.push((name.into(), Some(value.into())));
             }
         }
@@ -343,11 +347,13 @@ impl TargetSpec {
         if let Some(path) = artifacts {
             environment.push(("CONVFUZZ_ARTIFACTS".into(), Some(path.into())));
         }
-        Launch {
+        let mut launch = Launch {
             command,
             environment,
             memory_limit: self.memory_limit,
-        }
+        };
+        self.mask_cpu(&mut launch);
+        launch
     }
 
     /// How to start a worker. `scratch` receives any embedded scripts.

@@ -1,5 +1,6 @@
 //! Several values of an option or a variable, each of which gets every case.
 
+use super::cpu;
 use serde::{Deserialize, Serialize};
 
 /// One `--vary` or `--vary-env`.
@@ -13,6 +14,9 @@ pub struct Variation {
 
 impl Variation {
     pub fn flags(&self) -> [String; 2] {
+        if self.key == cpu::VARIABLE {
+            return ["--cpu".into(), self.values.join(",")];
+        }
         let flag = if self.is_variable {
             "--vary-env"
         } else {
@@ -53,7 +57,10 @@ impl<'a> Variant<'a> {
     pub fn label(&self) -> String {
         let choices = self.choices.iter();
         let settings: Vec<String> = choices
-            .map(|(variation, value)| format!("{}={value}", variation.key))
+            .map(|(variation, value)| match variation.key.as_str() {
+                cpu::VARIABLE => format!("cpu={value}"),
+                key => format!("{key}={value}"),
+            })
             .collect();
         settings.join(" ")
     }

@@ -70,3 +70,42 @@ fn replay_gives_the_statuses_that_git_bisect_needs() {
     place.run(&format!("{replay} --worker false")).exits(125);
     place.run("replay no-such-finding --bisect").exits(255);
 }
+
+#[test]
+fn an_older_cpu_is_true_or_refused() {
+    let place = Place::new();
+    // The worker has a fault only where this program is told that there is no AVX2.
+    place.write(
+        "has_avx2.c",
+        "#include <signal.h>\nint main(void) { signal(SIGSEGV, SIG_DFL); unsigned a = 7, b, c = 0, d;
+         __asm__(\"cpuid\" : \"+a\"(a), \"=b\"(b), \"+c\"(c), \"=d\"(d)); return !(b & 32); }",
+    );
+    place.script(
+        "worker",
+        r#"./has_avx2 || export CONVFUZZ_OPTIONS='{"fault": "wrong-edge"}'
+exec convfuzz worker"#,
+    );
+    place.run("run --cpu pentium").exits(2).says("avx512-vnni");
+    let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    if !(cpuinfo.contains(" cpuid_fault") && cpuinfo.contains(" avx2")) {
+        let refused = place.run("run --cpu sse4").exits(3);
+        refused.says("cannot run as the CPU sse4");
+        return;
+    }
+    place.sh("cc has_avx2.c -o has_avx2").exits(0);
+    place
+        .run(&format!("{RUN} --cpu avx2,sse4"))
+        .exits(1)
+        .says("fails under cpu=sse4, and passes under cpu=avx2");
+    let finding = place.first_finding("run");
+    place.sh(&format!("sh {finding}/repro.sh")).exits(1);
+    place
+        .run(&format!("replay {finding} --cpu native"))
+        .exits(0);
+
+    place.script("deaf", "unset LD_PRELOAD\nexec convfuzz worker");
+    place
+        .run("run --worker ./deaf --cpu sse4 --cases 5")
+        .exits(3)
+        .says("never heard to ask");
+}

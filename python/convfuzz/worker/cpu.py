@@ -20,6 +20,8 @@ def is_x86_without_vnni() -> bool:
     cpuinfo = Path("/proc/cpuinfo")
     flags = cpuinfo.read_text("ascii", "replace").split() if cpuinfo.exists() else []
     has_avx_vnni = "avx_vnni" in flags and "avx512f" not in flags
+    # Each CPU that --cpu names is older than that.
+    has_avx_vnni &= "CONVFUZZ_CPU" not in os.environ
     return not (features["AVX512VNNI"] or has_avx_vnni)
 
 

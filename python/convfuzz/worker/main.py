@@ -16,7 +16,7 @@ def serve(source: str, origin: str) -> None:
         os.environ.setdefault(variable, "1")
     # A compiler that the library starts is not under test.
     if os.environ.pop("CONVFUZZ_GUARD", None):
-        del os.environ["LD_PRELOAD"]
+        os.environ["LD_PRELOAD"] = os.environ["LD_PRELOAD"].partition(":")[2]
     for descriptor in (REQUESTS, REPLIES):
         os.set_inheritable(descriptor, False)
     try:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import builtins
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -33,12 +34,24 @@ LOAD_LAYOUTS = [
     'sys.modules["convfuzz"] = types.SimpleNamespace(layouts=repro_layouts)',
     'sys.modules["convfuzz.layouts"] = sys.modules["convfuzz_layouts"] = repro_layouts',
 ]
-# By descriptor, since LD_PRELOAD cannot hold a path with a space.
-LOAD_GUARD = [
-    'if "LD_PRELOAD" not in os.environ:  # repro_guard.so puts an unmapped page beside each heap block.',
-    f'    os.dup2(os.open(os.path.join({HERE}, "repro_guard.so"), os.O_RDONLY), 99)',
-    '    os.execve(sys.executable, [sys.executable, *sys.argv], {**os.environ, "LD_PRELOAD": "/proc/self/fd/99"})',
-]
+PRELOADED = {
+    "repro_guard.so": "puts an unmapped page beside each heap block",
+    "repro_cpu.so": "hides every instruction set newer than $CONVFUZZ_CPU",
+}
+
+
+def preloading(libraries: list[str]) -> Lines:
+    """By descriptor, since LD_PRELOAD cannot hold a path with a space."""
+    numbers = range(99, 99 - len(libraries), -1)
+    paths = ":".join(f"/proc/self/fd/{number}" for number in numbers)
+    return [
+        f'if os.environ.get("LD_PRELOAD") != "{paths}":',
+        *(
+            f'    os.dup2(os.open(os.path.join({HERE}, "{name}"), os.O_RDONLY), {number})  # It {PRELOADED[name]}.'
+            for name, number in zip(libraries, numbers)
+        ),
+        f'    os.execve(sys.executable, [sys.executable, *sys.argv], {{**os.environ, "LD_PRELOAD": "{paths}"}})',
+    ]
 
 
 def result_type(case: Case) -> str:
@@ -207,8 +220,12 @@ class Writer:
                 f"if {sorted(environment)} - os.environ.keys():  # The bug was seen with these settings.",
                 f"    os.execve(sys.executable, [sys.executable, *sys.argv], {{**{environment}, **os.environ}})",
             ]
-        if attempt["guard"]:
-            lines += LOAD_GUARD
+        libraries = ["repro_guard.so"] if attempt["guard"] else []
+        if "CONVFUZZ_CPU" in os.environ:  # This process has that library too.
+            shutil.copyfile(os.environ["LD_PRELOAD"].partition(":")[0], self.directory / "repro_cpu.so")
+            libraries.append("repro_cpu.so")
+        if libraries:
+            lines += preloading(libraries)
         if limit := self.job["memory_limit"]:
             lines.append(f"import resource; resource.setrlimit(resource.RLIMIT_DATA, ({limit}, {limit}))")
         lines += ["import numpy as np", *self.program.preamble]

@@ -7,7 +7,8 @@ use crate::case::Promise;
 use crate::cli::console;
 use crate::oracle::expect;
 use crate::target::{
-    DEFAULT_PYTHON, GuardPages, LIBRARIES, Program, TargetSpec, Variation, guard, library, trust,
+    DEFAULT_PYTHON, GuardPages, LIBRARIES, Program, TargetSpec, Variation, cpu, guard, library,
+    trust,
 };
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -82,6 +83,9 @@ pub struct TargetArgs {
     /// Run every case under each of these values of a variable
     #[arg(long, value_name = "NAME=A,B", value_parser = values::variable)]
     vary_env: Vec<(String, String)>,
+    /// Run the target as an older x86 CPU. With several names, every case runs as each
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = cpu::NAMES, ignore_case = true)]
+    cpu: Vec<String>,
     /// Plant a bug in the built-in target; short for --target-opt fault=NAME
     #[arg(long, value_name = "NAME")]
     fault: Vec<String>,
@@ -340,10 +344,16 @@ impl TargetArgs {
 
     /// One value of an option or a variable replaces a stored variation of it.
     fn adjust_variants(&self, spec: &mut TargetSpec, options: &[(String, String)]) -> Result<()> {
-        for (is_variable, single, varied) in [
-            (false, options, &self.vary),
-            (true, &self.env[..], &self.vary_env),
-        ] {
+        let (mut env, mut vary_env) = (self.env.clone(), self.vary_env.clone());
+        let cpus = (cpu::VARIABLE.into(), self.cpu.join(",").to_lowercase());
+        match self.cpu.len() {
+            0 => {}
+            1 => env.push(cpus),
+            _ => vary_env.push(cpus),
+        }
+        for (is_variable, single, varied) in
+            [(false, options, &self.vary), (true, &env[..], &vary_env)]
+        {
             for (key, _) in single.iter().chain(varied) {
                 spec.variations
                     .retain(|earlier| (earlier.is_variable, &earlier.key) != (is_variable, key));
@@ -367,7 +377,7 @@ impl TargetArgs {
                 });
             }
         }
-        for (name, value) in &self.env {
+        for (name, value) in &env {
             spec.environment.retain(|(earlier, _)| earlier != name);
             spec.environment.push((name.clone(), value.clone()));
         }

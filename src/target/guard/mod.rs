@@ -71,7 +71,7 @@ impl Guard {
 
 /// A file in memory needs no directory that allows executables, and its path has no space or colon.
 #[cfg(target_os = "linux")]
-fn file_in_memory(bytes: &[u8]) -> io::Result<File> {
+pub(super) fn file_in_memory(bytes: &[u8]) -> io::Result<File> {
     let descriptor = rustix::fs::memfd_create("convfuzz", rustix::fs::MemfdFlags::CLOEXEC)?;
     let mut file = File::from(descriptor);
     file.write_all(bytes)?;
@@ -79,7 +79,7 @@ fn file_in_memory(bytes: &[u8]) -> io::Result<File> {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn file_in_memory(_: &[u8]) -> io::Result<File> {
+pub(super) fn file_in_memory(_: &[u8]) -> io::Result<File> {
     Err(io::ErrorKind::Unsupported.into())
 }
 

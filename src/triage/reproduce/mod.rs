@@ -227,6 +227,12 @@ fn reproducer(finding: &Finding, setting: &Setting, sources: ScriptSources) -> S
         {
             shell::through_replay(finding, setting)
         }
+        // Only `repro.py` takes along the library that hides instruction sets.
+        Program::Builtin | Program::Worker { .. } | Program::Binary { .. }
+            if setting.target.cpu().is_some() =>
+        {
+            shell::through_replay(finding, setting)
+        }
         Program::Binary { path, options } if !finding.failure.is_stray_access() => {
             shell::for_binary(finding, setting, path, options, runs)
         }
