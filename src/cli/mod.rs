@@ -52,6 +52,29 @@ With no command, it stands in for PopLibs' single_conv_layer_random.py and runs 
 {options}
 ";
 
+/// What `run -h` shows: the flags that the manual's four jobs need.
+const EVERYDAY_FLAGS: [&str; 12] = [
+    "target",
+    "reference",
+    "binary",
+    "from",
+    "target-opt",
+    "jobs",
+    "time",
+    "cases",
+    "seed",
+    "only",
+    "known",
+    "out",
+];
+
+fn shorten_help(flag: clap::Arg) -> clap::Arg {
+    let is_everyday = flag
+        .get_long()
+        .is_some_and(|name| EVERYDAY_FLAGS.contains(&name));
+    flag.hide_short_help(!is_everyday)
+}
+
 /// A seeded convolution fuzzer that turns each failure into a tiny case that reproduces.
 #[derive(Parser)]
 #[command(
@@ -78,7 +101,13 @@ struct Cli {
 enum Command {
     /// Run a campaign: test many cases, and turn failures into findings
     #[command(
-        after_help = "Examples:\n  convfuzz run --target torch --time 10m --known known.json\n  convfuzz run --binary builtin --cases 500 --ci-test"
+        mut_args = shorten_help,
+        after_help = "\
+Examples:
+  convfuzz run --target my_kernels.py:conv2d                  # a kernel
+  convfuzz run --target onnxruntime --from model.onnx         # a model
+  convfuzz run --target torch --time 10m --known known.json   # a library, every night
+  convfuzz run --binary ./single_conv_layer --cases 500       # a PopLibs binary"
     )]
     Run(Box<run::Args>),
     /// Print the cases that run would try

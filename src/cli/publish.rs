@@ -85,7 +85,7 @@ pub fn all(directory: &RunDirectory, record: &Record, scripts: Scripts) -> Resul
         "summary.json",
         &format!("{:#}\n", serde_json::json!(summary)),
     )?;
-    directory.write("junit.xml", &junit::render(&summary))?;
+    directory.write("junit.xml", &junit::render(&summary, record))?;
     directory.write("report.md", &markdown::render(&summary, record))?;
     let scripts = summary
         .findings

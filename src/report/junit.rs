@@ -2,9 +2,14 @@
 
 use super::{Summary, notes, terminal, totals};
 use crate::base::markup::escape;
+use crate::gate::target_name;
+use crate::store::Record;
 
 #[derive(Default)]
 struct Suite {
+    class: String,
+    /// The run's time over its cases, since no case's own time is kept.
+    seconds_per_case: f64,
     cases: Vec<String>,
     failures: usize,
     errors: usize,
@@ -12,17 +17,21 @@ struct Suite {
 }
 
 impl Suite {
-    fn add(&mut self, name: &str, body: &str) {
+    /// `cases` are the run's cases that it stands for.
+    fn add(&mut self, name: &str, cases: u64, body: &str) {
         self.cases.push(format!(
-            "    <testcase classname=\"convfuzz\" name=\"{}\">{body}</testcase>\n",
-            escape(name)
+            "    <testcase classname=\"{}\" name=\"{}\" time=\"{:.3}\">{body}</testcase>\n",
+            escape(&self.class),
+            escape(name),
+            cases as f64 * self.seconds_per_case
         ));
     }
 
-    fn fail(&mut self, name: &str, kind: &str, message: &str, details: &str) {
+    fn fail(&mut self, name: &str, cases: u64, kind: &str, message: &str, details: &str) {
         self.failures += 1;
         self.add(
             name,
+            cases,
             &format!(
                 "<failure type=\"{kind}\" message=\"{}\">{}</failure>",
                 escape(message),
@@ -35,6 +44,7 @@ impl Suite {
         self.errors += 1;
         self.add(
             name,
+            0,
             &format!(
                 "<error type=\"incomplete\" message=\"{}\"></error>",
                 escape(message)
@@ -42,23 +52,39 @@ impl Suite {
         );
     }
 
-    fn skip(&mut self, name: &str, message: &str) {
+    fn skip(&mut self, name: &str, cases: u64, message: &str) {
         self.skipped += 1;
-        self.add(name, &format!("<skipped message=\"{}\"/>", escape(message)));
+        self.add(
+            name,
+            cases,
+            &format!("<skipped message=\"{}\"/>", escape(message)),
+        );
     }
 }
 
-pub fn render(summary: &Summary) -> String {
-    let mut suite = Suite::default();
+pub fn render(summary: &Summary, record: &Record) -> String {
+    let mut suite = Suite {
+        // With no version, so that a CI server keeps a test's history across upgrades.
+        class: format!("convfuzz.{}", target_name(&record.info.setting.identity)),
+        seconds_per_case: summary.seconds / summary.cases.max(1) as f64,
+        ..Suite::default()
+    };
     for finding in &summary.findings {
         let name = format!("{} {}", finding.kind.name(), finding.id);
         if finding.new {
             let command = finding.command.as_deref().unwrap_or_default();
             let details = format!("{}\n{command}", terminal::finding(finding));
-            suite.fail(&name, finding.kind.name(), finding.message, &details);
+            suite.fail(
+                &name,
+                finding.count,
+                finding.kind.name(),
+                finding.message,
+                &details,
+            );
         } else {
             suite.skip(
                 &name,
+                finding.count,
                 &format!(
                     "{}: {}",
                     finding.status(),
@@ -70,25 +96,26 @@ pub fn render(summary: &Summary) -> String {
     for rule in &summary.unused_rules {
         suite.fail(
             &format!("rule {rule}"),
+            0,
             "expectation",
             "the rule applied to no case",
             "",
         );
     }
     if let Some(message) = notes::unaccounted(summary) {
-        suite.fail("journal", "unaccounted", &message, "");
+        suite.fail("journal", 0, "unaccounted", &message, "");
     }
     for (note, number) in notes::gone(summary).iter().zip(1..) {
-        suite.fail(&format!("gone {number}"), "gone", note, "");
+        suite.fail(&format!("gone {number}"), 0, "gone", note, "");
     }
     for (problem, number) in summary.problems.iter().zip(1..) {
         suite.error(&format!("campaign {number}"), problem);
     }
     for (note, number) in notes::refused(summary).iter().zip(1..) {
-        suite.skip(&format!("unsupported {number}"), note);
+        suite.skip(&format!("unsupported {number}"), 0, note);
     }
     for (note, number) in notes::undeclared(summary).iter().zip(1..) {
-        suite.skip(&format!("not tested {number}"), note);
+        suite.skip(&format!("not tested {number}"), 0, note);
     }
     if summary.passed > 0 {
         let output = [
@@ -103,6 +130,7 @@ pub fn render(summary: &Summary) -> String {
         .join("\n");
         suite.add(
             "passing cases",
+            summary.passed,
             &format!("<system-out>{}</system-out>", escape(&output)),
         );
     }
@@ -112,6 +140,7 @@ pub fn render(summary: &Summary) -> String {
         failures,
         errors,
         skipped,
+        ..
     } = suite;
     let counts = format!(
         "tests=\"{}\" failures=\"{failures}\" errors=\"{errors}\" time=\"{:.3}\"",

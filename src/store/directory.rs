@@ -1,10 +1,10 @@
 //! A run's directory, and the lock that keeps two runs out of it.
 
 use super::RunInfo;
+use super::written::{Written, move_aside, write_atomically};
 use crate::base::error::{Error, Result, reject};
-use crate::triage::reproduce;
 use std::fs::{self, File, TryLockError};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 const LOCK: &str = ".lock";
@@ -17,36 +17,6 @@ const LONGEST_SEED: usize = 21;
 pub struct RunDirectory {
     pub path: PathBuf,
     lock: File,
-}
-
-/// Readers see the old file or the new one, never half of it.
-fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    let mut draft = path.as_os_str().to_owned();
-    draft.push(".tmp");
-    let written = fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, path));
-    if written.is_err() {
-        _ = fs::remove_file(&draft);
-    }
-    written.map_err(|cause| Error::writing(path, cause))
-}
-
-pub fn write_files(directory: &Path, files: &[reproduce::File]) -> Result<()> {
-    fs::create_dir_all(directory).map_err(|cause| Error::writing(directory, cause))?;
-    // An earlier script may be of the other kind.
-    for name in ["repro.py", "repro.sh"] {
-        if !files.iter().any(|file| file.name == name) {
-            _ = fs::remove_file(directory.join(name));
-        }
-    }
-    for file in files {
-        let path = directory.join(&file.name);
-        write_atomically(&path, &file.bytes)?;
-        if file.name.starts_with("repro.") {
-            // Some file systems have no modes, and the script still runs through its interpreter.
-            _ = fs::set_permissions(&path, fs::Permissions::from_mode(0o755));
-        }
-    }
-    Ok(())
 }
 
 fn is_unused(path: &Path) -> bool {
@@ -111,36 +81,31 @@ impl RunDirectory {
     /// Moves a finished run to the first free `NAME.1`, `NAME.2`, …, and returns where.
     pub fn set_aside(path: &Path) -> Result<PathBuf> {
         let _held = Self::lock(path)?;
-        let aside = (1u64..)
-            .map(|number| PathBuf::from(format!("{}.{number}", path.display())))
-            .find(|aside| !aside.exists())
-            .unwrap_or_default();
-        fs::rename(path, &aside).map_err(|cause| Error::writing(&aside, cause))?;
-        Ok(aside)
+        move_aside(path, path)
     }
 
     pub fn write_info(&self, info: &RunInfo) -> Result<()> {
-        self.write("run.json", &format!("{:#}\n", serde_json::json!(info)))
+        let text = format!("{:#}\n", serde_json::json!(info));
+        write_atomically(&self.path.join("run.json"), text.as_bytes())
     }
 
+    /// For a report, which gives the run's verdict and so must be current.
     pub fn write(&self, name: &str, text: &str) -> Result<()> {
-        write_atomically(&self.path.join(name), text.as_bytes())
+        Written::of(&self.path).replace(name, text.as_bytes())
     }
 
-    /// Removes the directories of findings that were joined to others, or have been examined since.
+    /// Clears away the directories of findings that were joined to others, or have been examined since.
     pub fn keep_findings(&self, ids: &[&str]) -> Result<()> {
-        for entry in self
-            .path
-            .join("findings")
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
-            let path = entry.path();
-            let is_kept = ids.iter().any(|id| entry.file_name() == *id);
-            if !is_kept && path.join("finding.json").is_file() {
+        let entries = self.path.join("findings").read_dir();
+        for entry in entries.into_iter().flatten().flatten() {
+            let (path, id) = (entry.path(), entry.file_name());
+            if ids.iter().any(|kept| id == *kept) || !path.join("finding.json").is_file() {
+                continue;
+            }
+            if Written::of(&path).is_everything() {
                 fs::remove_dir_all(&path).map_err(|cause| Error::writing(&path, cause))?;
+            } else {
+                move_aside(&path, &self.path.join(format!("finding-{}", id.display())))?;
             }
         }
         Ok(())

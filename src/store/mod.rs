@@ -9,9 +9,10 @@ pub mod progress;
 mod ranges;
 mod record;
 mod run_info;
+mod written;
 
 pub use coverage::Coverage;
-pub use directory::{InFlight, RunDirectory, write_files};
+pub use directory::{InFlight, RunDirectory};
 pub use filing::{Tally, owner};
 pub use journal::{Journal, each_failure};
 pub use ledger::{FailedSeed, JournalEntry, Ledger, Source};
@@ -19,3 +20,4 @@ pub use progress::{Averages, Progress, Span, Step};
 pub use ranges::Ranges;
 pub use record::{Record, Wanted, load};
 pub use run_info::{RunInfo, Tolerances};
+pub use written::write_files;

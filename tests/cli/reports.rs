@@ -20,12 +20,87 @@ fn junit_has_a_failure_for_each_new_finding() {
         2
     );
     assert_eq!(document.root_element().attribute("failures"), Some("2"));
+    let time = |node: roxmltree::Node| node.attribute("time").unwrap().parse::<f64>().unwrap();
+    let mut total = 0.0;
+    for case in document
+        .descendants()
+        .filter(|it| it.has_tag_name("testcase"))
+    {
+        assert_eq!(case.attribute("classname"), Some("convfuzz.builtin"));
+        total += time(case);
+    }
+    // A case that has both faults counts for each.
+    assert!(total > 0.9 * time(document.root_element()));
     let page = place.read("run/report.html");
     let sections = ["findings", "throughput", "coverage", "timeline"]
         .map(|id| page.find(&format!("id=\"{id}\"")).unwrap());
     assert!(
         sections.is_sorted() && page.contains("class=\"wrong\"") && page.contains("never tried")
     );
+}
+
+#[test]
+fn a_persons_edits_outlive_every_rewrite() {
+    let place = Place::new();
+    place
+        .run("run --seed 1 --cases 200 --fault channel-tail --out run")
+        .exits(1);
+    let finding = place.first_finding("run");
+    let listing = || place.sh("ls -R run").out;
+    let untouched = listing();
+    let edit = |name: &str| {
+        let edited = place.read(name) + "\nMy notes.\n";
+        place.write(name, &edited);
+        edited
+    };
+    let own = ["README.md", "case.json", "repro.sh"].map(|name| format!("{finding}/{name}"));
+    let edited = own.each_ref().map(|name| edit(name));
+    for command in ["report run", "run --resume --out run"] {
+        place.run(command).exits(1);
+        assert_eq!(own.each_ref().map(|name| place.read(name)), edited);
+        assert_eq!(listing(), untouched);
+    }
+
+    // A report is always current, so there the edit moves.
+    let report = edit("run/report.md");
+    // Findings that the run no longer has: one as it was written, and one that was edited.
+    place
+        .sh(&format!(
+            "cp -R {finding} run/findings/ed17ed && rm {}",
+            own.join(" ")
+        ))
+        .exits(0);
+    place.run("report run").exits(1);
+    place
+        .sh(&format!("cp -R {finding} run/findings/01d"))
+        .exits(0);
+    place.run("run --resume --out run").exits(1);
+    assert_eq!(place.read("run/report.md.1"), report);
+    assert!(!place.read("run/report.md").contains("My notes"));
+    assert_eq!(place.read("run/finding-ed17ed.1/README.md"), edited[0]);
+    assert_eq!(place.sh("ls run/findings").out.lines().count(), 1);
+    assert!(!place.path("run/finding-01d.1").exists());
+
+    // An earlier release kept no digests, so any of its files may have been edited.
+    place.sh(&format!("rm {finding}/.written")).exits(0);
+    let (fresh, edited) = (place.read(&own[0]), edit(&own[0]));
+    place.run("report run").exits(1);
+    assert_eq!(place.read(&own[0]), edited);
+    assert_eq!(place.read(&format!("{}.new", own[0])), fresh);
+}
+
+#[test]
+fn the_short_help_of_run_has_a_dozen_flags() {
+    let place = Place::new();
+    let flags = |help: &str| {
+        let text = place.run(help).exits(0).out;
+        let flag = regex::Regex::new(r"(?m)^ {2,6}(-\w, )?--[a-z-]+").unwrap();
+        flag.find_iter(&text).count()
+    };
+    // And --help itself.
+    assert_eq!(flags("run -h"), 12 + 1);
+    assert!(flags("run --help") > 40);
+    place.run("run -h").says("--reference").says("--binary");
 }
 
 #[test]
