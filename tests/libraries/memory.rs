@@ -57,6 +57,32 @@ fn each_stray_access_is_caught_at_its_case_and_shrinks() {
 }
 
 #[test]
+fn a_library_that_keeps_many_blocks_stays_guarded_in_one_process() {
+    // More than Linux has mappings for, if each kept its guard pages.
+    let keeping = r#"static int has_begun; if (!has_begun++) {
+        close(mkstemp((char[]){"starts/XXXXXX"}));
+        for (int i = 0; i < 40000; i++) *(volatile char *)malloc(1024) = 1; }"#;
+    let place = Place::new();
+    place.sh("mkdir starts").exits(0);
+    worker_with(&place, &keeping, "");
+    place
+        .run("run --seed 1 --jobs 1 --worker ./worker --cases 100 --out kept")
+        .exits(0);
+    assert_eq!(place.summary("kept")["guarded"], 100);
+    assert_eq!(place.sh("ls starts").out.lines().count(), 1);
+    worker_with(
+        &place,
+        &(keeping.to_owned() + &straying("(void)b[2000]")),
+        "",
+    );
+    place.write("case.json", r#"{"field":[9],"kernel":3,"stride":2}"#);
+    place
+        .run("replay case.json --worker ./worker")
+        .exits(1)
+        .says("read at offset 2000, past");
+}
+
+#[test]
 fn a_write_that_only_breaks_a_later_case_is_traced_to_its_own() {
     let place = Place::new();
     // Too small for a campaign's guards. Without any, the damage shows when the next case frees it.

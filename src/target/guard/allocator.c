@@ -28,7 +28,7 @@ struct control {
 };
 
 /* Each slot takes two of the 65,530 mappings that Linux allows by default, and JIT compilers need many. */
-#define MAX_SLOTS 16384
+#define MAX_GUARDED 16384
 #define ARENA_BYTES ((size_t)64 << 30)
 #define MAX_BLOCK_BYTES ((size_t)1 << 30)
 /* A larger slot gives its memory back when it is freed. */
@@ -54,8 +54,9 @@ static size_t page;
 static char *arena;
 static size_t arena_used;
 /* In the order of their addresses. */
-static struct slot slots[MAX_SLOTS];
-static size_t slot_count, small_count;
+static struct slot *slots;
+/* The first `retired_count` have lost their guard pages. */
+static size_t slot_count, retired_count, small_count;
 /* By the logarithm of the capacity. */
 static struct slot *free_slots[64];
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -119,18 +120,35 @@ static void report_access(const char *access, const struct slot *slot, const cha
   say(line);
 }
 
+static bool reserve(void) {
+  /* A library that may read past the end gets guard pages that stop only writes. */
+  int protection = control->mode & READABLE ? PROT_READ : PROT_NONE;
+  size_t table_bytes = (ARENA_BYTES / (3 * page) + MAX_GUARDED) * sizeof *slots;
+  char *reserved = mmap(NULL, ARENA_BYTES + table_bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (reserved == MAP_FAILED || mprotect(reserved, page, PROT_READ | PROT_WRITE)) return false;
+  /* Linux joins the parts of a mapping again only if it was written to before it was split. */
+  *(volatile char *)reserved = 0;
+  mprotect(reserved, page, protection);
+  slots = (struct slot *)(reserved + ARENA_BYTES);
+  arena = reserved;
+  return true;
+}
+
+/* Makes room for another MAX_GUARDED slots. Those so far are mostly blocks that the library keeps for good,
+ * and without their guard pages they are one mapping. */
+static bool retire_slots(void) {
+  if (mprotect(slots, (slot_count + MAX_GUARDED) * sizeof *slots, PROT_READ | PROT_WRITE)) return false;
+  if (mprotect(arena, arena_used, PROT_READ | PROT_WRITE)) return false;
+  for (size_t order = 0; order < 64; order++)
+    for (; free_slots[order]; free_slots[order] = free_slots[order]->next_free)
+      madvise(free_slots[order]->start, free_slots[order]->capacity, MADV_DONTNEED);
+  retired_count = slot_count;
+  return true;
+}
+
 static struct slot *new_slot(size_t capacity) {
-  if (!arena) {
-    /* A library that may read past the end gets guard pages that stop only writes. */
-    int protection = control->mode & READABLE ? PROT_READ : PROT_NONE;
-    char *reserved = mmap(NULL, ARENA_BYTES, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (reserved == MAP_FAILED) {
-      is_usable = false;
-      return NULL;
-    }
-    arena = reserved;
-  }
-  if (slot_count == MAX_SLOTS || arena_used + capacity + 2 * page > ARENA_BYTES) {
+  if (!arena && !(is_usable = reserve())) return NULL;
+  if (arena_used + capacity + 2 * page > ARENA_BYTES || (slot_count % MAX_GUARDED == 0 && !retire_slots())) {
     control->is_full = 1;
     return NULL;
   }
@@ -148,7 +166,7 @@ static struct slot *take_slot(size_t bytes, bool is_small) {
   lock();
   struct slot *slot = free_slots[order];
   /* Small blocks must leave room for the tensors. */
-  if (is_small && small_count >= MAX_SLOTS / 2) slot = NULL;
+  if (is_small && small_count >= MAX_GUARDED / 2) slot = NULL;
   else if (!slot) slot = new_slot((size_t)1 << order);
   else if (slot->capacity > MAX_KEPT_BYTES && mprotect(slot->start, slot->capacity, PROT_READ | PROT_WRITE)) slot = NULL;
   else free_slots[order] = slot->next_free;
@@ -205,16 +223,17 @@ static void release(char *block) {
   }
   check_margin(slot, block - margin_before(slot), margin_before(slot));
   check_margin(slot, block + slot->size, margin_after(slot));
-  if (slot->capacity > MAX_KEPT_BYTES) {
-    madvise(slot->start, slot->capacity, MADV_DONTNEED);
-    mprotect(slot->start, slot->capacity, PROT_NONE);
-  }
   int order = __builtin_ctzl(slot->capacity);
   lock();
+  bool is_retired = slot < slots + retired_count, is_large = slot->capacity > MAX_KEPT_BYTES;
+  if (is_retired || is_large) madvise(slot->start, slot->capacity, MADV_DONTNEED);
   slot->is_live = false;
   small_count -= slot->is_small;
-  slot->next_free = free_slots[order];
-  free_slots[order] = slot;
+  if (!is_retired) {
+    if (is_large) mprotect(slot->start, slot->capacity, PROT_NONE);
+    slot->next_free = free_slots[order];
+    free_slots[order] = slot;
+  }
   unlock();
 }
 

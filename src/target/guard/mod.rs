@@ -157,7 +157,7 @@ impl Switch {
         self.read(HAS_GUARDED)
     }
 
-    /// Whether the process has run out of slots.
+    /// Whether the process has run out of room for slots.
     pub fn is_full(&self) -> bool {
         self.read(IS_FULL)
     }
