@@ -27,7 +27,7 @@ fn a_float_model_gives_its_layers_with_their_neighbours_and_names() {
             &format!("{FLOAT} --size height=32 --size batch=2")
         ),
         [
-            "conv fwd f32 batch=2 groups=1 in=2 out=1 field=32x20 kernel=2x2 pad_upper=1x1 auto_pad=same_upper # else, then",
+            "conv fwd f32 batch=2 groups=1 in=2 out=1 field=32x20 kernel=2x2 pad_upper=1x1 auto_pad=same_upper # then, else",
             "conv fwd f32 batch=2 groups=1 in=3 out=4 field=34x22 kernel=3x3 stride=2x2 pre_pad_lower=1x1 pre_pad_upper=1x1 pad_reflect bias batch_norm relu # stem",
             "conv fwd f32 batch=2 groups=2 in=2 out=2 field=8x5 kernel=3x3 pad_lower=1x1 pad_upper=1x1 tensor_add # block",
             "transposed fwd f32 batch=2 groups=1 in=4 out=2 field=16x10 kernel=2x2 stride=2x2 # up",

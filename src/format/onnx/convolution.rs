@@ -1,7 +1,6 @@
 //! One convolution node as a case: its geometry, its types and its quantisation.
 
 use super::proto::{Node, Tensor, element};
-use super::sizes::DEFAULT_SIZE;
 use super::storage::dtype_of;
 use super::{Reader, Uses};
 use crate::case::quantization::middle;
@@ -40,29 +39,24 @@ fn result_of(element_type: i32) -> Option<QuantizedResult> {
     }
 }
 
-impl<'a> Reader<'a> {
+impl<'a> Reader<'a, '_> {
     pub(super) fn geometry(&mut self, node: &Node) -> Parsed<Case> {
-        let weights = self.value(node.input(node.weights_position().unwrap_or(1)));
-        let w = weights
-            .shape
-            .filter(|shape| shape.len() > 2)
-            .ok_or("the shape of its weights is unknown")?;
+        let mut x = self.known.shape(node.input(0))?;
+        let w = (self.known).shape(node.input(node.weights_position().unwrap_or(1)))?;
         let op = if node.operator == "ConvTranspose" {
             Op::Transposed
         } else {
             Op::Conv
         };
         let groups = node.integer("group").unwrap_or(1);
-        let mut x = self.value(node.input(0)).shape.unwrap_or_default();
-        if x.len() != w.len() {
-            self.notes.add(&format!(
-                "could not work out a layer's input size, and took {DEFAULT_SIZE} on each axis"
-            ));
-            x = vec![DEFAULT_SIZE; w.len()];
-            x[0] = 1;
-        }
         // The weights say this for certain, where the input's shape may rest on an assumption.
-        x[1] = if op == Op::Conv { w[1] * groups } else { w[0] };
+        if let ([_, channels, ..], [outer, inner, ..]) = (&mut x[..], &w[..]) {
+            *channels = if op == Op::Conv {
+                inner * groups
+            } else {
+                *outer
+            };
+        }
         let list = |name: &str| node.integers(name).unwrap_or_default();
         let mut pad_lower = list("pads");
         let pad_upper = pad_lower.split_off(pad_lower.len() / 2);
@@ -135,7 +129,7 @@ impl<'a> Reader<'a> {
             (_, None) => self.float_form(node, &mut case, uses)?,
         };
         let stored = self.value(weights).stored;
-        case.weights_as_inputs = stored.is_none() && !self.producers.contains_key(weights);
+        case.weights_as_inputs = stored.is_none() && self.known.producer(weights).is_none();
         case.validate()?;
         if self.wants_own_weights {
             self.use_weights(stored, &mut case);

@@ -8,7 +8,7 @@ use crate::case::{Case, PostOp, PreOp};
 /// As many as an optimiser fuses, on either side.
 const MAX_STAGES: usize = 3;
 
-impl<'a> Reader<'a> {
+impl<'a> Reader<'a, '_> {
     fn is_constant(&self, name: &str) -> bool {
         let value = self.value(name);
         value.stored.is_some() || value.numbers.is_some()
@@ -96,11 +96,7 @@ impl<'a> Reader<'a> {
             axis.pre_pad_upper = upper;
         }
         let filler = match node.input(2) {
-            "" => node
-                .attribute("value")
-                .and_then(|value| value.float)
-                .unwrap_or(0.0)
-                .into(),
+            "" => node.float("value").unwrap_or(0.0).into(),
             input => *self.value(input).numbers?.first()?,
         };
         match node.text("mode").unwrap_or("constant") {
@@ -126,8 +122,8 @@ impl<'a> Reader<'a> {
         for _ in 0..MAX_STAGES {
             let mut longer = case.clone();
             let stage = self
-                .producers
-                .get(value)
+                .known
+                .producer(value)
                 .and_then(|node| self.pre_op(node, &mut longer));
             let Some((pre_op, earlier)) = stage else {
                 return;

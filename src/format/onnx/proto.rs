@@ -67,24 +67,25 @@ pub struct Attribute {
     pub integers: Vec<i64>,
 }
 
+/// Its packed lists of values stay as bytes, so that decoding copies no weights.
 #[derive(Clone, PartialEq, Message)]
 pub struct Tensor {
     #[prost(int64, repeated, tag = "1")]
     pub shape: Vec<i64>,
     #[prost(int32, tag = "2")]
     pub element_type: i32,
-    #[prost(float, repeated, tag = "4")]
-    pub floats: Vec<f32>,
-    #[prost(int32, repeated, tag = "5")]
-    pub small_integers: Vec<i32>,
-    #[prost(int64, repeated, tag = "7")]
-    pub integers: Vec<i64>,
+    #[prost(bytes = "bytes", tag = "4")]
+    pub floats: Bytes,
+    #[prost(bytes = "bytes", tag = "5")]
+    pub small_integers: Bytes,
+    #[prost(bytes = "bytes", tag = "7")]
+    pub integers: Bytes,
     #[prost(string, tag = "8")]
     pub name: String,
     #[prost(bytes = "bytes", tag = "9")]
     pub raw: Bytes,
-    #[prost(double, repeated, tag = "10")]
-    pub doubles: Vec<f64>,
+    #[prost(bytes = "bytes", tag = "10")]
+    pub doubles: Bytes,
     #[prost(message, repeated, tag = "13")]
     pub external: Vec<Entry>,
 }

@@ -2,19 +2,19 @@
 
 use super::proto::{MAX_NUMBER, TensorType};
 use super::shapes::is_sane;
-use crate::format::{Notes, Parsed};
+use crate::format::Parsed;
 use std::collections::{HashMap, HashSet};
 
 /// Survives the five halvings of a usual image network.
-pub const DEFAULT_SIZE: i64 = 64;
+const DEFAULT_SIZE: i64 = 64;
 
 #[derive(Default)]
 pub struct Sizes {
     /// A size for each of the model's symbols, or a shape for each of its inputs.
     given: HashMap<String, Vec<i64>>,
     used: HashSet<String>,
-    /// What the other symbols have turned out to be, or were assumed to be.
-    learned: HashMap<String, i64>,
+    /// What the other symbols of this model's inputs stand for, and what that assumes.
+    symbols: HashMap<String, (i64, Option<String>)>,
 }
 
 fn parse_setting(setting: &str) -> Option<(String, Vec<i64>)> {
@@ -52,7 +52,7 @@ impl Sizes {
     }
 
     pub fn begin_model(&mut self) {
-        self.learned.clear();
+        self.symbols.clear();
     }
 
     fn take(&mut self, name: &str) -> Option<Vec<i64>> {
@@ -61,50 +61,53 @@ impl Sizes {
         Some(given)
     }
 
-    /// Notes what a tensor's symbols stand for, now that its shape is known.
-    pub fn learn(&mut self, declared: &TensorType, shape: &[i64]) {
-        let dimensions = declared.shape.iter().flat_map(|shape| &shape.dimensions);
-        for (dimension, &size) in dimensions.zip(shape) {
-            if !dimension.symbol.is_empty() {
-                self.learned.entry(dimension.symbol.clone()).or_insert(size);
-            }
-        }
-    }
-
-    /// The shape of the tensor `name`, as it is declared. `None` if even its rank is open.
+    /// The shape of the tensor `name` as the user gives it or the model declares it, and what that
+    /// assumes. Only an input of the model may have a size by default.
     pub fn resolve(
         &mut self,
         name: &str,
-        declared: &TensorType,
-        notes: &mut Notes,
-    ) -> Option<Vec<i64>> {
+        declared: Option<&TensorType>,
+        is_input: bool,
+    ) -> Option<(Vec<i64>, Vec<String>)> {
+        let dimensions = declared.and_then(|declared| Some(&declared.shape.as_ref()?.dimensions));
         if let Some(shape) = self.take(name) {
-            self.learn(declared, &shape);
-            return Some(shape);
-        }
-        let mut shape = Vec::new();
-        let dimensions = &declared.shape.as_ref()?.dimensions;
-        for (axis, dimension) in dimensions.iter().enumerate() {
-            let symbol = &dimension.symbol;
-            let known = dimension
-                .size
-                .filter(|&size| size >= 0)
-                .or_else(|| self.take(symbol)?.first().copied())
-                .or_else(|| self.learned.get(symbol).copied());
-            let is_batch = axis == 0 && dimensions.len() > 1;
-            let size = known.unwrap_or(if is_batch { 1 } else { DEFAULT_SIZE });
-            if known.is_none() && symbol.is_empty() {
-                notes.add(&format!(
-                    "took axis {axis} of {name} to be {size}; --size {name}=SHAPE sets it"
-                ));
-            } else if known.is_none() {
-                notes.add(&format!(
-                    "took {symbol} to be {size}; --size {symbol}=N sets it"
-                ));
-                self.learned.insert(symbol.clone(), size);
+            // The other inputs follow, where they share a symbol with this one.
+            for (dimension, &size) in dimensions.into_iter().flatten().zip(&shape) {
+                if !dimension.symbol.is_empty() {
+                    self.symbols.insert(dimension.symbol.clone(), (size, None));
+                }
             }
-            shape.push(size);
+            return Some((shape, Vec::new()));
         }
-        is_sane(&shape).then_some(shape)
+        let (mut shape, mut assumptions) = (Vec::new(), Vec::new());
+        for (axis, dimension) in dimensions?.iter().enumerate() {
+            let symbol = &dimension.symbol;
+            let fixed = dimension.size.filter(|&size| size >= 0);
+            if let Some(size) = fixed.or_else(|| self.take(symbol)?.first().copied()) {
+                shape.push(size);
+                continue;
+            }
+            let is_batch = axis == 0 && dimensions?.len() > 1;
+            let size = if is_batch { 1 } else { DEFAULT_SIZE };
+            let (size, assumption) = if !is_input {
+                self.symbols.get(symbol)?.clone()
+            } else if symbol.is_empty() {
+                let words =
+                    format!("took axis {axis} of {name} to be {size}; --size {name}=SHAPE sets it");
+                (size, Some(words))
+            } else {
+                let words = format!("took {symbol} to be {size}; --size {symbol}=N sets it");
+                self.symbols
+                    .entry(symbol.clone())
+                    .or_insert((size, Some(words)))
+                    .clone()
+            };
+            shape.push(size);
+            assumptions.extend(assumption);
+        }
+        if !is_input {
+            assumptions.push("took a shape from the model's own record of it".into());
+        }
+        is_sane(&shape).then_some((shape, assumptions))
     }
 }

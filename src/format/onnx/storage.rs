@@ -60,23 +60,44 @@ fn decode(element_type: i32, bytes: &[u8]) -> Option<Vec<f64>> {
     })
 }
 
+fn byte_count(tensor: &Tensor) -> Option<usize> {
+    element_count(tensor)?.checked_mul(width_of(tensor.element_type)?)
+}
+
+/// The tensor's values, if the model's own file has them as plain bytes.
+fn plain_bytes(tensor: &Tensor) -> Option<&Bytes> {
+    let length = byte_count(tensor)?;
+    let fields = [&tensor.raw, &tensor.floats, &tensor.doubles];
+    fields.into_iter().find(|bytes| bytes.len() == length)
+}
+
+/// As `Storage::numbers`, for a tensor with no external data.
+pub fn inline_numbers(tensor: &Tensor, most: usize) -> Option<Vec<f64>> {
+    let count = element_count(tensor).filter(|&count| count <= most)?;
+    if let Some(bytes) = plain_bytes(tensor) {
+        return decode(tensor.element_type, bytes);
+    }
+    let width = width_of(tensor.element_type)?;
+    let mut varints = match tensor.element_type {
+        element::I64 => &tensor.integers[..],
+        element::F32 | element::F64 => return None,
+        _ => &tensor.small_integers[..],
+    };
+    let mut bytes = Vec::new();
+    for _ in 0..count {
+        let word = prost::encoding::decode_varint(&mut varints).ok()?;
+        bytes.extend(&word.to_le_bytes()[..width]);
+    }
+    decode(tensor.element_type, &bytes)
+}
+
 impl Storage {
     /// The file and the offset of a tensor's bytes.
     fn location(&self, tensor: &Tensor) -> Option<(PathBuf, u64)> {
         let model = self.path.as_ref()?;
-        if !tensor.raw.is_empty() {
+        if let Some(bytes) = plain_bytes(tensor) {
             // Decoding slices the file's contents, and copies nothing.
-            let offset = tensor
-                .raw
-                .as_ptr()
-                .addr()
-                .checked_sub(self.contents.as_ptr().addr())?;
-            return Some((model.clone(), offset as u64));
-        }
-        if !tensor.floats.is_empty() {
-            // A packed list of floats has the bytes that `raw` would, but decoding copies them.
-            let offset =
-                memchr::memmem::find(&self.contents, bytemuck::cast_slice(&tensor.floats))?;
+            let offset = (bytes.as_ptr().addr()).checked_sub(self.contents.as_ptr().addr())?;
             return Some((model.clone(), offset as u64));
         }
         let entry = |key: &str| tensor.external.iter().find(|entry| entry.key == key);
@@ -95,32 +116,14 @@ impl Storage {
 
     /// `None` if it has more elements than this, or they cannot be read.
     pub fn numbers(&self, tensor: &Tensor, most: usize) -> Option<Vec<f64>> {
-        let count = element_count(tensor).filter(|&count| count <= most)?;
-        let width = width_of(tensor.element_type)?;
-        let numbers = if !tensor.external.is_empty() {
-            let (path, offset) = self.location(tensor)?;
-            let mut bytes = vec![0; count * width];
-            File::open(path)
-                .ok()?
-                .read_exact_at(&mut bytes, offset)
-                .ok()?;
-            decode(tensor.element_type, &bytes)?
-        } else if !tensor.raw.is_empty() {
-            decode(tensor.element_type, tensor.raw.get(..count * width)?)?
-        } else if matches!(tensor.element_type, element::F16 | element::BF16) {
-            let words = tensor.small_integers.iter();
-            let bytes: Vec<u8> = words
-                .flat_map(|&word| (word as u16).to_le_bytes())
-                .collect();
-            decode(tensor.element_type, &bytes)?
-        } else {
-            let mut numbers: Vec<f64> = tensor.floats.iter().map(|&value| value.into()).collect();
-            numbers.extend(tensor.small_integers.iter().map(|&value| f64::from(value)));
-            numbers.extend(tensor.integers.iter().map(|&value| value as f64));
-            numbers.extend(&tensor.doubles);
-            numbers
-        };
-        (numbers.len() == count).then_some(numbers)
+        if tensor.external.is_empty() || element_count(tensor)? > most {
+            return inline_numbers(tensor, most);
+        }
+        let (path, offset) = self.location(tensor)?;
+        let mut bytes = vec![0; byte_count(tensor)?];
+        let file = File::open(path).ok()?;
+        file.read_exact_at(&mut bytes, offset).ok()?;
+        decode(tensor.element_type, &bytes)
     }
 
     pub fn weights(&self, tensor: &Tensor) -> Result<OwnWeights, String> {
