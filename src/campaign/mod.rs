@@ -11,6 +11,7 @@ mod shared;
 mod steering;
 mod stopwatch;
 mod triage_queue;
+mod turns;
 
 pub use activity::{Activity, Task};
 pub use recorder::Event;

@@ -35,6 +35,7 @@ pub struct Subject {
     pub trials: Vec<Trial>,
     pub spec: TargetSpec,
     pub target: Tester<'static>,
+    variants: Vec<String>,
     /// Whether one pass is too little to call a trial good.
     may_pass_by_luck: bool,
 }
@@ -45,6 +46,8 @@ pub struct Unopened {
     pub spec: TargetSpec,
     /// Absent for a case file.
     pub stored: Option<Stored>,
+    /// Those under which the stored findings failed.
+    variants: Vec<String>,
 }
 
 /// Whether a target has the subject's bug.
@@ -70,6 +73,7 @@ impl Unopened {
         interrupt::catch_signals()?;
         Ok(Subject {
             target: target::open(spec, &Scratch::new()?)?,
+            variants: self.variants.clone(),
             trials: self.trials.clone(),
             spec: spec.clone(),
             may_pass_by_luck: self.stored.as_ref().is_some_and(may_pass_by_luck),
@@ -135,7 +139,14 @@ impl Args {
         };
         self.check_limits(&trials)?;
         console::note(&text::printable(&format!("running {}", spec.describe())));
+        let of_run = [self.path.join("findings"), self.path.clone()].map(std::fs::read_dir);
+        let of_run = of_run.into_iter().flatten().flatten().flatten();
+        let of_run: Vec<Stored> = of_run.flat_map(|it| Stored::read(&it.path())).collect();
+        let findings = stored.iter().chain(&of_run);
         Ok(Unopened {
+            variants: findings
+                .flat_map(|it| it.finding.failure.variant.clone())
+                .collect(),
             trials,
             spec,
             stored,
@@ -192,6 +203,7 @@ fn may_pass_by_luck(stored: &Stored) -> bool {
 
 impl Subject {
     pub fn try_trial(&mut self, trial: &Trial) -> Result<Verdict> {
+        self.target.study(&self.variants);
         if trial.cases.len() > 1 {
             self.target.reset();
         }

@@ -66,6 +66,8 @@ pub fn accept(
     mut others: Vec<Finding>,
     limits: Limits,
 ) -> Result<Option<Accepted>> {
+    tester.study(&found.failure.variant);
+    tester.study_akin(&found.failure.cases)?;
     let deadline = Instant::now() + limits.time;
     let reruns = rerun(tester, &found.failure.cases, |failure| {
         let is_alike = fingerprint::resembles(&found.failure.symptom, &failure.symptom)

@@ -90,6 +90,7 @@ pub(super) fn replay(tester: &mut Tester, entry: &KnownFinding) -> Result<Replay
         as_accepted: Vec::new(),
         contrary: Vec::new(),
     };
+    tester.study(&entry.forms.variants);
     // Guards come first, since a witness may leave the process damaged.
     tester.reset();
     for guard in &entry.guards {
@@ -218,6 +219,7 @@ impl Checked {
         match owners.next() {
             Some(owner) if owner.id != check.id || owners.next().is_some() => return Ok(()),
             Some(own) => {
+                tester.study(&failure.variant);
                 // A bug that comes and goes may have spared a guard by luck, when it was accepted.
                 let reruns = rerun(tester, &failure.cases, |it| own.covers(it))?;
                 self.failures.extend(reruns.others);

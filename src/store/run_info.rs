@@ -161,6 +161,10 @@ impl RunInfo {
                 mine.target.environment != theirs.target.environment,
             ),
             ("--vary", mine.target.variations != theirs.target.variations),
+            (
+                "--no-variants",
+                mine.target.has_no_variants != theirs.target.has_no_variants,
+            ),
             ("set of rules", mine.target.rules != theirs.target.rules),
         ]
         .into_iter()
@@ -179,7 +183,9 @@ impl RunInfo {
             },
             ..self.setting.target.clone()
         };
-        if selection.is_fixed_list() {
+        // One seed alone would not visit a declared variant.
+        let was_a_visit = target.variations.is_empty() && !failure.fails_under.is_empty();
+        if selection.is_fixed_list() || was_a_visit {
             return None;
         }
         let is_plain_classic = selection.space == Space::Classic

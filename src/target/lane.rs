@@ -10,10 +10,15 @@ use crate::oracle::{Call, Ending, Observation, Oracle, Symptom, Verdict};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// A lane queues about this much work, so that its job does not hoard slow cases.
 const QUEUE_SECONDS: f64 = 0.02;
+
+/// Where each shape is compiled, a call may take this many timeouts.
+const TIMEOUTS_FOR_A_COMPILE: u32 = 5;
+/// The first call there may also have to fill the compiler's cache.
+const LEAST_TIME_FOR_A_FIRST_COMPILE: Duration = Duration::from_secs(300);
 
 /// A call that has been made and judged.
 struct Judged {
@@ -53,6 +58,7 @@ pub(super) struct Lane<'a> {
     sticky_errors: StickyErrors,
     /// The cases of the last call, since a call that fails twice says nothing about stickiness.
     last_cases: Vec<Case>,
+    has_been_called: bool,
     /// The older CPU that the target is to run as, until it has been seen to.
     pub unproven_cpu: Option<String>,
 }
@@ -68,6 +74,7 @@ impl<'a> Lane<'a> {
             batching: Batching::new(most_together.unwrap_or(1)),
             sticky_errors: StickyErrors::default(),
             last_cases: Vec::new(),
+            has_been_called: false,
             unproven_cpu: None,
         }
     }
@@ -382,7 +389,14 @@ impl<'a> Lane<'a> {
         manner: Manner,
     ) -> Result<Judged> {
         let began = Instant::now();
-        let limit = TimeLimit::new(manner.timeout, manner.deadline)?;
+        let mut timeout = manner.timeout;
+        if self.identity().compiles {
+            timeout = timeout.saturating_mul(TIMEOUTS_FOR_A_COMPILE);
+            if !std::mem::replace(&mut self.has_been_called, true) {
+                timeout = timeout.max(LEAST_TIME_FOR_A_FIRST_COMPILE);
+            }
+        }
+        let limit = TimeLimit::new(timeout, manner.deadline)?;
         let timeout = limit.duration;
         let observation = self.target.observe(call, Manner { timeout, ..manner })?;
         if limit.is_cut && matches!(observation.ending, Ending::TimedOut { .. }) {

@@ -50,7 +50,7 @@ pub use survey::Absence;
 pub use tested::{Attempt, Counts, Loss, Tested};
 pub use tester::Tester;
 pub use time_limit::TimeLimit;
-pub use variant::Variation;
+pub use variant::{Variant, Variation};
 
 use crate::base::error::Result;
 use crate::case::Case;
@@ -138,11 +138,10 @@ pub trait Session {
 }
 
 pub fn open(spec: &TargetSpec, scratch: &Scratch) -> Result<Tester<'static>> {
-    let mut lanes = Vec::new();
-    for (label, variant) in spec.variants() {
-        lanes.push((label, open_lane(&variant.with_secrets()?, scratch)?));
-    }
-    Ok(Tester::with_lanes(lanes, spec.timeout()))
+    let (own_spec, scratch) = (spec.clone(), scratch.clone());
+    Tester::with_variants(spec, move |variant| {
+        open_lane(&variant.applied_to(&own_spec).with_secrets()?, &scratch)
+    })
 }
 
 fn open_lane(spec: &TargetSpec, scratch: &Scratch) -> Result<Lane<'static>> {

@@ -56,7 +56,7 @@ impl Outcome {
     }
 
     /// Of one trial under two variants.
-    pub(super) fn and(mut self, other: Self) -> Self {
+    pub fn and(mut self, other: Self) -> Self {
         self.add(other.verdict);
         self.precisions.absorb(&other.precisions);
         self.target_seconds += other.target_seconds;

@@ -1,6 +1,6 @@
 //! The messages between the harness and a worker. `docs/protocol.md` is their specification.
 
-use super::Absence;
+use super::{Absence, Variant};
 use crate::base::secrets;
 use crate::case::{Case, EveryKey, Extra, Inputs, Supports};
 use crate::oracle::{Compared, Returned};
@@ -34,6 +34,9 @@ pub struct Identity {
     /// Whether a new shape costs a compile, after which other data on it is cheap.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub compiles: bool,
+    /// Those that it declares, less any that the user's settings rule out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub variants: Vec<Variant>,
     /// For a module with a reference: the given convolution, then nearby ones. Only the sampler reads them.
     #[serde(skip)]
     pub layers: Vec<Case>,
@@ -49,6 +52,7 @@ impl Identity {
             absent: Vec::new(),
             device: None,
             compiles: false,
+            variants: Vec::new(),
             layers: Vec::new(),
         }
     }
@@ -71,6 +75,8 @@ pub struct Hello {
     /// The most requests that it can run as one.
     pub together: usize,
     pub compiles: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub variants: Vec<String>,
     /// Whether its errors can say `absent`.
     pub tells_absence: bool,
     /// What it is made of, beyond its program and libraries.

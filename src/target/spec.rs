@@ -1,7 +1,7 @@
 //! Which target to run and how, as a run records it.
 
 use super::log::{LOG_LIMIT_FOR_RULES, Log};
-use super::variant::{Variant, Variation};
+use super::variant::Variation;
 use super::{BinaryOptions, Entry, GuardPages, Launch, adapters, cpu, memory};
 use crate::base::error::{Error, Result};
 use crate::base::shell;
@@ -96,6 +96,9 @@ pub struct TargetSpec {
     pub environment: Vec<(String, String)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub variations: Vec<Variation>,
+    /// Whether to leave out the variants that the target declares.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_no_variants: bool,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub ignored_promises: BTreeSet<Promise>,
     pub rules: Vec<Rule>,
@@ -150,6 +153,7 @@ impl TargetSpec {
             guard_pages: GuardPages::Auto,
             environment: Vec::new(),
             variations: Vec::new(),
+            has_no_variants: false,
             ignored_promises: BTreeSet::new(),
             rules: Vec::new(),
             rule_files: Vec::new(),
@@ -214,29 +218,6 @@ impl TargetSpec {
         } else {
             LOG_LIMIT_FOR_RULES
         }
-    }
-
-    /// The label and the spec of each variant. With no variations, that is this spec with no label.
-    pub fn variants(&self) -> Vec<(String, Self)> {
-        let spec_of = |variant: &Variant| {
-            let mut spec = self.clone();
-            spec.variations.clear();
-            for &(variation, value) in &variant.choices {
-                let settings = if variation.is_variable {
-                    &mut spec.environment
-                } else {
-                    &mut spec.options
-                };
-                settings.retain(|(key, _)| *key != variation.key);
-                settings.push((variation.key.clone(), value.into()));
-            }
-            spec
-        };
-        let variants = Variant::all(&self.variations);
-        variants
-            .iter()
-            .map(|variant| (variant.label(), spec_of(variant)))
-            .collect()
     }
 
     pub fn python_mut(&mut self) -> Option<&mut String> {
@@ -304,6 +285,9 @@ impl TargetSpec {
             });
         }
         flags.extend(self.variations.iter().flat_map(Variation::flags));
+        if self.has_no_variants {
+            flags.push("--no-variants".into());
+        }
         for file in &self.rule_files {
             flags.extend(["--expect".into(), file.clone()]);
         }

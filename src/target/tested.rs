@@ -1,6 +1,6 @@
 //! What a run tested, as a value that a later run is held to.
 
-use super::{Identity, TargetSpec};
+use super::{Identity, TargetSpec, Variant};
 use crate::base::text;
 use crate::case::Case;
 use crate::case::condition::Condition;
@@ -29,6 +29,8 @@ static COUNTED: LazyLock<Tags> =
 pub struct Attempt {
     pub tags: Tags,
     pub variant: Option<String>,
+    /// Whether it repeats a call under a declared variant.
+    pub is_a_visit: bool,
     /// False if it was unsupported, or its pass was weak.
     pub is_tested: bool,
     pub ran_as_another_type: bool,
@@ -41,6 +43,7 @@ impl Attempt {
         Self {
             tags: COUNTED.iter().filter(|tag| tag.holds(case)).collect(),
             variant: None,
+            is_a_visit: false,
             is_tested: matches!(verdict, Verdict::Pass { weak: false } | Verdict::Failed(_)),
             ran_as_another_type: false,
             is_adapters_fault: matches!(verdict, Verdict::Unsupported(it) if it.starts_with(ADAPTER_FAULT)),
@@ -63,9 +66,13 @@ impl Counts {
 
     pub fn count(&mut self, attempt: &Attempt) {
         let once = |is_tested: bool| (u64::from(is_tested), 1);
-        for name in [ALL].into_iter().chain(attempt.variant.as_deref()) {
-            self.add(name, once(attempt.is_tested));
+        if let Some(label) = &attempt.variant {
+            self.add(label, once(attempt.is_tested));
         }
+        if attempt.is_a_visit {
+            return;
+        }
+        self.add(ALL, once(attempt.is_tested));
         for tag in attempt.tags.iter() {
             let is_substituted = tag.role() == Role::Dtype && attempt.ran_as_another_type;
             self.add(tag.name(), once(attempt.is_tested && !is_substituted));
@@ -85,6 +92,9 @@ pub struct Tested {
     /// The passes, types, ranks and features.
     pub declared: Vec<String>,
     pub variants: Vec<String>,
+    /// The declared ones among them that had no turn, or could not start.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unvisited: Vec<String>,
     /// Exclusions, and whatever weakens the checks. `None` if that was not recorded.
     pub limits: Option<Vec<String>>,
     /// What the build lacked. `None` if that was not recorded.
@@ -99,6 +109,7 @@ impl Default for Tested {
         Self {
             declared: Vec::new(),
             variants: Vec::new(),
+            unvisited: Vec::new(),
             limits: None,
             absent: None,
             percent: BTreeMap::from([(ALL.into(), (50.0 / SHARE_TO_KEEP) as u8)]),
@@ -150,7 +161,10 @@ impl Tested {
             limits.push("no guard pages".into());
         }
         let declared = DECLARABLE.iter().filter(|&tag| supports.declares(tag));
-        let labels = spec.variants().into_iter().map(|(label, _)| label);
+        let varied = Variant::all(&spec.variations);
+        let labels = varied.iter().chain(&identity.variants).map(Variant::label);
+        let is_unvisited = |label: &String| counts.0.get(label).is_none_or(|count| count.0 == 0);
+        let unvisited = identity.variants.iter().map(Variant::label);
         let mut percent = BTreeMap::new();
         for (name, &(tested, made)) in &counts.0 {
             if made >= LEAST_CALLS_FOR_A_SHARE {
@@ -160,6 +174,7 @@ impl Tested {
         Self {
             declared: declared.map(|tag| tag.name().into()).collect(),
             variants: labels.filter(|label| !label.is_empty()).collect(),
+            unvisited: unvisited.filter(is_unvisited).collect(),
             limits: Some(limits),
             absent: Some(absent),
             percent,
@@ -232,8 +247,12 @@ impl Tested {
         let mut parts: Vec<String> = main.into_iter().cloned().collect();
         parts.push(text::count(features.len(), "feature"));
         let mut summary = parts.join(", ");
-        if !self.variants.is_empty() {
-            summary += &format!("; under {}", text::list(&self.variants));
+        let mut visited = self.variants.clone();
+        visited.retain(|label| !self.unvisited.contains(label));
+        for (word, labels) in [("under", &visited), ("not under", &self.unvisited)] {
+            if !labels.is_empty() {
+                summary += &format!("; {word} {}", text::list(labels));
+            }
         }
         if let Some(percent) = self.percent.get(ALL) {
             summary += &format!("; {percent}% of calls were supported and not weak");

@@ -55,6 +55,7 @@ pub fn examine(
     earlier: &[Finding],
     limits: Limits,
 ) -> Result<Examination> {
+    tester.study(&suspect.failure.variant);
     let reruns = confirm(tester, &suspect, limits)?;
     let mut met = reruns.others;
     let mut findings: Vec<Finding> = Vec::new();

@@ -109,3 +109,68 @@ exec convfuzz worker"#,
         .exits(3)
         .says("never heard to ask");
 }
+
+/// A worker that declares the variants, and has the fault which `$FAULT` names. It cannot start with `broken`.
+fn place_declaring(variants: &str) -> Place {
+    let place = Place::new();
+    place.script(
+        "worker",
+        &format!(
+            r#"[ "$FAULT" = broken ] && echo no such device && exit 1
+export CONVFUZZ_OPTIONS="{{\"fault\": \"$FAULT\"}}"
+convfuzz worker 4>&1 1>&2 | {{ read -r hello; echo "${{hello%?}}"',"variants":{variants}}}'; cat; }} >&4"#
+        ),
+    );
+    place
+}
+
+#[test]
+fn a_declared_variant_has_its_turn_and_its_finding_goes_through_the_gate() {
+    let place = place_declaring(r#"["NOTE=1", "FAULT=wrong-edge", "FAULT=crash"]"#);
+    let run = "run --worker ./worker --max-macs 2k --cases 1000";
+    place
+        .run(&format!("{run} --seed 1 --jobs 1 --out run"))
+        .exits(1)
+        .says("fails under FAULT=wrong-edge, and passes under the usual settings")
+        .says("; under NOTE=1 and FAULT=wrong-edge; not under FAULT=crash");
+    place
+        .run(&format!("{run} --seed 1 --jobs 3 --out again"))
+        .exits(1);
+    assert_eq!(
+        place.summary("again")["failed"],
+        place.summary("run")["failed"]
+    );
+
+    let finding = place.first_finding("run");
+    place.sh(&format!("sh {finding}/repro.sh")).exits(1);
+    place.run("replay run").exits(1);
+    place.run(&format!("shrink {finding} --out small")).exits(1);
+    place
+        .run(&format!("replay {finding} --no-variants"))
+        .exits(0);
+
+    place
+        .run("accept run --reason planted --known known.json")
+        .exits(0);
+    let night = format!("{run} --seed 5000 --jobs 1 --known known.json");
+    place.run(&night).exits(0);
+    assert!(place.summary("convfuzz.out")["failed"].as_u64() > Some(0));
+    place
+        .run(&format!("{night} --cases 20 --no-variants"))
+        .exits(1)
+        .says("this run does not have that variant");
+}
+
+#[test]
+fn a_variant_that_cannot_start_is_reported_and_is_no_finding() {
+    let run = "run --worker ./worker --max-macs 2k --seed 1 --jobs 1 --cases 500";
+    place_declaring(r#"["FAULT=broken if groups"]"#)
+        .run(run)
+        .exits(0)
+        .says("not under FAULT=broken")
+        .says("no such device");
+    place_declaring(r#"["$(x)=1"]"#)
+        .run(run)
+        .exits(3)
+        .says("KEY=VALUE");
+}

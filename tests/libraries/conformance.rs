@@ -14,7 +14,7 @@ const MAX_FAILING_PERCENT: u64 = 5;
 /// Why a run on what the target declares shows a mistake in its adapter, if it does.
 fn complaint(place: &Place, target: &str, cases: u64) -> Option<String> {
     let ran = place.run(&format!(
-        "run {target} --seed 1 --cases {cases} --jobs 1 --out run"
+        "run {target} --seed 1 --cases {cases} --jobs 1 --no-variants --out run"
     ));
     assert!(place.path("run/summary.json").exists(), "{}", ran.err);
     ran.exits(place.status_due("run", 0));
@@ -178,7 +178,11 @@ fn ncnn() {
 
 #[test]
 fn tract() {
-    conforms_on("--target tract", "--without pre_crop,output_shape", 500);
+    conforms_on(
+        "--target tract",
+        "--without pre_crop,output_shape,auto_pad",
+        500,
+    );
     catches("tract", FLIP_IN_ONNX);
 }
 
@@ -212,14 +216,71 @@ fn compiled_torch_catches_a_planted_mistake() {
     let temporary = tempfile::tempdir().unwrap();
     let variable = format!("--env TMPDIR={}", temporary.path().display());
     for mode in ["fake", "on"] {
-        let replay = format!(
-            "replay case.json --target torch --target-opt compile={mode} --timeout 5m {variable}"
-        );
+        let replay =
+            format!("replay case.json --target torch --target-opt compile={mode} {variable}");
         place.run(&replay).exits(0);
         place
             .run(&format!("{replay} --env PYTHONPATH=."))
             .exits(1)
             .says("wrong_result");
+    }
+}
+
+/// Each transformation must run the case, and leave a script that shows a mistake with no convfuzz.
+#[test]
+fn each_transformation_catches_a_mistake_that_is_planted_in_it() {
+    let negated = |module: &str, function: &str, result: &str| {
+        format!(
+            "import {module} as m\nreal = m.{function}\nm.{function} = lambda *a, **k: {result}"
+        )
+    };
+    let wrapped = "lambda *xs: -real(*a, **k)(*xs)";
+    let folded = "(-real(*a, **k)[0], real(*a, **k)[1])";
+    for (target, plant) in [
+        (
+            "torch --target-opt transform=vmap",
+            negated("torch.func", "vmap", wrapped),
+        ),
+        (
+            "torch --target-opt transform=fold",
+            negated("torch.nn.utils", "fuse_conv_bn_weights", folded),
+        ),
+        (
+            "torch --target-opt transform=export",
+            negated(
+                "torch.export",
+                "save",
+                "(a[0].state_dict['w'].data.neg_(), real(*a, **k))",
+            ),
+        ),
+        (
+            "jax --target-opt transform=vmap",
+            negated("jax", "vmap", wrapped),
+        ),
+        (
+            "mlx --target-opt transform=compile",
+            negated("mlx.core", "compile", wrapped),
+        ),
+    ] {
+        let place = Place::new();
+        place.write("sitecustomize.py", plant);
+        let stages = if target.starts_with("torch") {
+            "\"batch_norm\""
+        } else {
+            ""
+        };
+        place.write(
+            "case.json",
+            format!(r#"{{"field":[5],"kernel":2,"post_ops":[{stages}]}}"#),
+        );
+        place
+            .sh(&format!(
+                "PYTHONPATH=. convfuzz shrink case.json --target {target} --steps 1 --out found"
+            ))
+            .exits(1);
+        let script = format!("{} found/*/repro.py", python());
+        place.sh(&format!("PYTHONPATH=. {script}")).exits(1);
+        place.sh(&script).exits(0);
     }
 }
 

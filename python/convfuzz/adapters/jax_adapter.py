@@ -1,6 +1,6 @@
-"""JAX's conv_general_dilated and its gradients. Options: device=cpu."""
+"""JAX's conv_general_dilated and its gradients. Options: device=cpu, transform=off."""
 # package: jax
-# needs: numpy
+# needs: numpy flatbuffers
 # terms: jax
 
 from __future__ import annotations
@@ -29,15 +29,22 @@ PLACED = {"x": "lhs", "w": "rhs", "dy": "cotangent"}
 # Each shape leaves compiled code behind, until no more can be mapped.
 MAX_CACHED_CASES = 256
 COMPILES = True
+SETTINGS = {"transform": "off"}
+VARIANTS = ["transform=jit", "transform=vmap", "XLA_FLAGS=--xla_cpu_max_isa=AVX2", "transform=export"]
 ABSENT: str
 DEVICE: str
 
 
 def setup(options: dict[str, str]) -> None:
     global ABSENT, DEVICE
-    check_options(options, {"device": "NAME"})
+    check_options(options, {"device": "NAME", "transform": "off|jit|vmap|export"})
+    SETTINGS.update(options)
+    if SETTINGS["transform"] == "export":
+        PROGRAM.prepare("import jax.export, flatbuffers  # Saving needs the second.")
     if (device := options.get("device", "cpu")) != "cpu":
         ABSENT, DEVICE = r"\bUNIMPLEMENTED: ", device  # XLA's status for what a back end cannot compile.
+        SUPPORTS["transforms"] = True  # XLA picks cuDNN's fastest algorithm, which may be Winograd or FFT.
+        VARIANTS.clear()
         # Each process would take three quarters of the device's memory. It reads this as the device starts.
         PROGRAM.prepare('os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")')
     PROGRAM.prepare(f'jax.config.update("jax_platforms", {device!r})', 'jax.config.update("jax_enable_x64", True)')
@@ -80,6 +87,25 @@ def reordered(array: str, source: str, target: str) -> str:
     return array if source == target else f'np.einsum("{source}->{target}", {array})'
 
 
+def transformed(output: str, names: list[str]) -> Lines:
+    """Lines that leave the output in `out`."""
+    given = ", ".join(names)
+    if SETTINGS["transform"] == "off":
+        return [f"out = {output}"]
+    if SETTINGS["transform"] == "vmap":
+        return [
+            "def pair(a): return np.stack([np.zeros_like(a), a])",
+            f"out = jax.vmap(lambda {given}: {output})(*map(pair, [{given}]))[1]",
+        ]
+    # Under jit, XLA chooses the layout of what is computed inside, and may fold a reversal into the window.
+    computed = ", ".join(f"jax.numpy.flip({name})" for name in names)
+    reversals = ", ".join(f"np.flip({name}).copy()" for name in names)
+    lines = [f"def conv({given}): return {output}", f"compiled = jax.jit(lambda {given}: conv({computed}))"]
+    if SETTINGS["transform"] == "export":
+        lines.append(f"compiled = jax.export.deserialize(jax.export.export(compiled)({given}).serialize()).call")
+    return [*lines, f"out = compiled({reversals})"]
+
+
 def call(case: Case, data: Data) -> Lines:
     spatial = "DHW"[-len(case["field"]) :]
     logical = {"x": "NC" + spatial, "w": "OI" + spatial, "dy": "NC" + spatial}
@@ -101,7 +127,7 @@ def call(case: Case, data: Data) -> Lines:
         output = f"jax.linear_transpose(lambda {PLACED[result]}: {output}, {PLACED[result]})(cotangent)[0]"
     axes = [spec[result].index(axis) for axis in logical[result]]
     back = "" if axes == sorted(axes) else f".transpose({axes})"
-    return [*lines, f"out = {output}", f"got = np.asarray(out){back}"]
+    return [*lines, *transformed(output, [PLACED[name] for name in arrays]), f"got = np.asarray(out){back}"]
 
 
 class JaxProgram(Program):
@@ -121,7 +147,7 @@ PROGRAM = JaxProgram(call, "import jax")
 run = PROGRAM.run
 NAME, VERSION = "jax", PROGRAM.names["jax"].__version__
 require_release(NAME, VERSION, "0.4.38")
-SUPPORTS = {
+SUPPORTS: dict[str, Any] = {
     "ranks": [1, 2, 3],
     "passes": ["fwd", "bwd_data", "bwd_weights"],
     "dtypes": list(DTYPES),

@@ -1,4 +1,4 @@
-"""Keras's convolution layers, and their gradients. Options: backend=torch, threads=1."""
+"""Keras's convolution layers, and their gradients. Options: backend=torch, threads=1, transform=off."""
 # package: keras
 # needs: numpy scipy torch jax
 # terms: plain
@@ -21,7 +21,8 @@ from convfuzz.worker.program import (
     require_release,
 )
 
-SETTINGS = {"backend": "torch", "threads": "1"}
+SETTINGS = {"backend": "torch", "threads": "1", "transform": "off"}
+VARIANTS = ["transform=export", "backend=jax"]
 DTYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 GRADIENT_OF = {"dx": "x", "dw": "w", "db": "bias"}
 # On JAX each shape leaves compiled code behind, until no more can be mapped.
@@ -37,7 +38,7 @@ VARIABLES = f"KERAS_BACKEND={BACKEND!r}, KERAS_HOME=os.devnull, KERAS_TORCH_DEVI
 
 def setup(options: dict[str, str]) -> None:
     global COMPILES
-    check_options(options, {"backend": "torch|jax", "threads": "N"})
+    check_options(options, {"backend": "torch|jax", "threads": "N", "transform": "off|export"})
     SETTINGS.update(options)
     COMPILES = BACKEND == "jax"
     if BACKEND == "torch":
@@ -107,7 +108,10 @@ def new_layer(case: Case, data_format: str) -> Lines:
         named["groups"] = case["groups"] if case["groups"] > 1 else None
     channels, sizes = case["groups"] * case["in_channels_per_group"], (None,) * rank
     input_shape = (None, *sizes, channels) if data_format == "channels_last" else (None, channels, *sizes)
-    return [f"layer = keras.layers.{layer}({arguments(**named)})", f"layer.build({input_shape})"]
+    lines = [f"layer = keras.layers.{layer}({arguments(**named)})"]
+    if SETTINGS["transform"] == "export":
+        lines.append("layer = keras.layers.deserialize(keras.layers.serialize(layer))  # As saving and loading do.")
+    return [*lines, f"layer.build({input_shape})"]
 
 
 def forward(case: Case) -> Lines:

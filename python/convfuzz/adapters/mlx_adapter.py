@@ -1,9 +1,11 @@
-"""MLX's convolutions and their gradients. Options: device=cpu."""
+"""MLX's convolutions and their gradients. Options: device=cpu, transform=off."""
 # package: mlx[cpu]
 # needs: numpy
 # terms: plain
 
 from __future__ import annotations
+
+from typing import Any
 
 from convfuzz.layouts import view
 from convfuzz.worker.program import (
@@ -15,17 +17,32 @@ from convfuzz.worker.program import (
     check_options,
     operand_shape,
     output_names,
+    release,
     require_release,
     unless_all,
 )
 
 DTYPES = {"f32": "mx.float32", "f16": "mx.float16", "bf16": "mx.bfloat16"}
 GRADIENT_OF = {"dx": "x", "dw": "w"}
+SETTINGS = {"transform": "off"}
+DEVICE: str
 
 
 def setup(options: dict[str, str]) -> None:
-    check_options(options, {"device": "cpu|gpu"})
-    PROGRAM.prepare(f"mx.set_default_device(mx.{options.get('device', 'cpu')})")
+    global DEVICE
+    check_options(options, {"device": "cpu|gpu", "transform": "off|compile|vmap|export"})
+    SETTINGS.update(options)
+    if (device := options.get("device", "cpu")) != "cpu":
+        DEVICE = device
+        SUPPORTS["transforms"] = True  # Metal has a Winograd kernel, and CUDA goes through cuDNN.
+        PROGRAM.prepare('os.environ["MLX_ENABLE_TF32"] = "0"')
+    PROGRAM.prepare(f"mx.set_default_device(mx.{device})")
+    if f"transform={SETTINGS['transform']}" in LATER:
+        require_release(f"for transform={SETTINGS['transform']}, mlx", VERSION, "0.26")
+    if SETTINGS["transform"] == "export":
+        PROGRAM.prepare("import tempfile")
+    if SETTINGS["transform"] == "vmap":
+        SUPPORTS["ranks"] = [1, 2]  # It maps over groups, which it has only there.
 
 
 def operand(case: Case, name: str, source: str, shape: list[int]) -> Lines:
@@ -83,7 +100,9 @@ def function_call(case: Case, lower: list[int], upper: list[int], flips_kernel: 
     dilation = unless_all(1, case["dilation"])
     input_dilation = unless_all(1, case["input_dilation"])
     groups = case["groups"] if case["groups"] > 1 else None
-    if lower == upper and min(lower) >= 0 and not input_dilation and not flips_kernel:
+    # Output padding came to conv_transpose in 0.25.1.
+    is_general = input_dilation or flips_kernel or (any(case["output_padding"]) and release(VERSION) < (0, 25, 1))
+    if lower == upper and min(lower) >= 0 and not is_general:
         name = "conv_transpose" if case["op"] == "transposed" else "conv"
         sizes = {"stride": stride, "padding": unless_all(0, lower), "dilation": dilation}
         sizes["output_padding"] = unless_all(0, case["output_padding"])
@@ -99,13 +118,31 @@ def function_call(case: Case, lower: list[int], upper: list[int], flips_kernel: 
     return f"conv_general({arguments(*operands, **named, groups=groups, flip=flips_kernel or None)})"
 
 
+def transformation() -> Lines:
+    """Lines that put another function with the same result in the place of `conv`."""
+    return {
+        "off": [],
+        "compile": ["conv = mx.compile(conv)"],
+        "vmap": [
+            "def pair(a): return mx.stack([mx.zeros_like(a), a])",
+            "def conv(x, w, mapped=mx.vmap(conv)): return mapped(pair(x), pair(w))[1]",
+        ],
+        "export": [
+            "with tempfile.TemporaryDirectory() as folder:",
+            "    mx.export_function(folder + '/conv.mlxfn', conv, x, w)",
+            "    loaded = mx.import_function(folder + '/conv.mlxfn')",
+            "def conv(x, w): return loaded(x, w)[0]",
+        ],
+    }[SETTINGS["transform"]]
+
+
 def call(case: Case, data: Data) -> Lines:
     lines = []
     for name, given in data.items():
         lines += operand(case, name, given.source, given.shape)
     for name in sorted({"x", "w"} - data.keys()):
         lines.append(f"{name} = mx.zeros({operand_shape(case, name)}, {DTYPES[case['dtype']]})")
-    lines += ["def conv(x, w):", *("    " + line for line in convolution(case))]
+    lines += ["def conv(x, w):", *("    " + line for line in convolution(case)), *transformation()]
     outputs = output_names(case)
     if outputs == ["y"]:
         lines.append("y = conv(x, w)")
@@ -126,8 +163,10 @@ class MlxProgram(Program):
 PROGRAM = MlxProgram(call, "import mlx.core as mx")
 run = PROGRAM.run
 NAME, VERSION = "mlx", PROGRAM.names["mx"].__version__
-require_release(NAME, VERSION, "0.25")
-SUPPORTS = {
+require_release(NAME, VERSION, "0.21")
+LATER = ["transform=vmap", "transform=export"]
+VARIANTS = ["transform=compile", *(LATER if release(VERSION) >= (0, 26) else [])]
+SUPPORTS: dict[str, Any] = {
     "ranks": [1, 2, 3],
     "passes": ["fwd", "bwd_data", "bwd_weights", "training"],
     "extras": ["y"],

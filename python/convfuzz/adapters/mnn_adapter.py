@@ -8,6 +8,7 @@ from convfuzz.worker.program import Case, Data, Lines, Program, check_options, r
 from convfuzz.worker.runs import EXTRAS
 
 SETTINGS = {"threads": "1"}
+VARIANTS = ["cpu=avx2", "threads=3", "cpu=sse4"]
 PREAMBLE = [
     "import tempfile",
     IMPORT,
@@ -101,6 +102,5 @@ SUPPORTS = {
         *(["dtype=i8,u8", "not qdq"], ["qdq", "weights_as_inputs"]),
         ["pad_circular"],  # Its converter checks for this, and lists the modes that it has.
         ["rank3", "weights_as_inputs"],  # And for this, with "Convolution3D should has constant weight".
-        ["rank3", "output_shape"],  # And this, with "ConvTranspose3d currently not support output_shape".
     ],
 }

@@ -16,6 +16,7 @@ from convfuzz.worker.runs import EXTRAS, Run, runs_of
 
 SWITCHES = {"packing": "use_packing_layout", "winograd": "use_winograd_convolution", "sgemm": "use_sgemm_convolution"}
 SETTINGS = {"threads": "1", **dict.fromkeys(SWITCHES, "on")}
+VARIANTS = ["cpu=avx2", "packing=off", "threads=3", "sgemm=off", "winograd=off", "cpu=sse4"]
 PREAMBLE = [
     "import tempfile",
     "import ncnn",
@@ -67,6 +68,10 @@ def by_axis(numbers: tuple[int, ...], sizes: list[int]) -> Parameters:
 def number(source: str) -> str:
     """A field of an f-string. The parser takes at most 15 characters, and a float must look like one."""
     return f"{{{source}:.8e}}"
+
+
+def is_requantized(case: Case) -> bool:
+    return "quantization" in case and case["quantization"]["result"] == "i8"
 
 
 class Network:
@@ -154,6 +159,8 @@ class Network:
         if case["bias"]:
             self.weights.append("bias * x_scale * w_scale")
         self.weights += [f"np.resize(1 / w_scale, {count})", "1 / x_scale"]
+        if is_requantized(case):
+            self.weights.append("1 / y_scale")
 
     def convolution(self, activation: Parameters) -> None:
         case = self.case
@@ -171,7 +178,7 @@ class Network:
             parameters[DYNAMIC_WEIGHTS[case["op"]]] = 1
             inputs += [self.whole(name) for name in (["w", "bias"] if case["bias"] else ["w"])]
         elif case["dtype"] == "i8":
-            parameters[INT8_SCALES] = 1
+            parameters[INT8_SCALES] = 101 if is_requantized(case) else 1
             self.store_integers()
         else:
             self.store_floats()
@@ -298,8 +305,10 @@ SUPPORTS = {
         # Only the 2-D convolutions have int8 scales, for stored weights. Grouped ones have one for each group.
         *(["i8", tag] for tag in ("rank1", "rank3", "transposed", "weights_as_inputs")),
         ["per_channel", "groups", "out_channels"],
-        # Its int8 is signed and symmetric, so there are no zero points and a result saturates at -127.
-        *(["u8_weights"], ["x_zero_point"], ["w_zero_point"], ["requantized"]),
+        # Its int8 is signed and symmetric, so there are no zero points.
+        *(["u8_weights"], ["x_zero_point"], ["w_zero_point"], ["y_zero_point"], ["other_result"]),
+        # A result saturates at -127, which only a ReLU hides.
+        *(["requantized", "not relu"], ["requantized", "add"]),
         ["rank3", "weights_as_inputs"],
         # Padding neither wraps nor crops.
         *(["pad_circular"], ["pre_crop"]),

@@ -1,4 +1,4 @@
-"""PyTorch, eager or compiled. Its options are in OPTIONS, where the first choice is the default."""
+"""PyTorch, eager or transformed. Its options are in OPTIONS, where the first choice is the default."""
 # package: torch
 # needs: numpy
 # terms: torch
@@ -14,27 +14,11 @@ import numpy as np
 import torch
 from convfuzz.pytorch import quantized
 from convfuzz.pytorch.backends import OneDnnLog, own_backend
-from convfuzz.pytorch.compiled import CompiledProgram, FakeProgram
-from convfuzz.pytorch.program import (
-    DTYPES,
-    EXCLUDES,
-    LAYOUT_FEATURES,
-    ONLY_PADDING_MODE,
-    PASSES,
-    TorchProgram,
-    is_neutral,
-    settings,
-)
-from convfuzz.worker.program import (
-    Case,
-    Lines,
-    arguments,
-    check_options,
-    operand_shape,
-    release,
-    require_numpy_1,
-    require_release,
-)
+from convfuzz.pytorch.compiled import CompiledProgram, FakeProgram, warm_up_on_the_cpu
+from convfuzz.pytorch.layer import forward
+from convfuzz.pytorch.program import DTYPES, EXCLUDES, LAYOUT_FEATURES, PASSES, TorchProgram
+from convfuzz.pytorch.traced import ExportedProgram, MappedProgram
+from convfuzz.worker.program import Case, check_options, release, require_numpy_1, require_release
 
 NAME, VERSION = "torch", torch.__version__
 require_release(NAME, VERSION, "1.12")
@@ -45,6 +29,7 @@ OPTIONS = {
     "onednn": "on|off",
     "engine": "NAME",
     "compile": "off|on|dynamic|fake",
+    "transform": "off|fold|export|vmap",
     "cudnn": "on|off",
     "benchmark": "off|on",
     "deterministic": "off|on",
@@ -55,41 +40,82 @@ ABSENT = (
     r"|is not (currently implemented for the MPS device|supported on MPS)"
     r"|the MPS framework doesn't support"
 )
-FUNCTIONAL_CALL = f"torch.{'func' if release(VERSION) >= (2,) else 'nn.utils.stateless'}.functional_call"
+# The first release for each. Before 2.5, the tracers cannot follow functional_call.
+TRANSFORMS = {"compile=on": "2.5", "compile=dynamic": "2.5", "compile=fake": "2.5", "transform=export": "2.5"}
+TRANSFORMS |= {"transform=vmap": "2.0", "transform=fold": "2.0"}
+VARIANTS = [
+    "ONEDNN_MAX_CPU_ISA=AVX2",
+    "compile=on if not quantized",
+    "onednn=off if not quantized",
+    "threads=3",
+    "compile=dynamic if not quantized",
+    "transform=vmap if not quantized",
+    "compile=fake if not quantized",
+    "transform=export if fwd and not quantized",
+    "transform=fold if batch_norm",
+    "engine=qnnpack if quantized",
+    "engine=onednn if quantized",
+]
 COMPILES = False
 DEVICE: str
 PROGRAM: TorchProgram
 LOG: OneDnnLog
 
-if release(VERSION) >= (2,) and json.loads(os.environ.get("CONVFUZZ_OPTIONS", "{}")).get("compile", "off") != "off":
-    import torch._inductor.compile_fx  # It takes seconds, which each fork would spend again.
+
+def transforms_in(options: dict[str, str]) -> list[str]:
+    return [f"{key}={value}" for key, value in options.items() if f"{key}={value}" in TRANSFORMS]
+
+
+def load_tracers(options: dict[str, str]) -> None:
+    """This takes seconds, which each fork would spend again."""
+    for transform in transforms_in(options):
+        require_release(f"for {transform}, torch", VERSION, TRANSFORMS[transform])
+        if transform in ("compile=on", "compile=dynamic") and options.get("device", "cpu") == "cpu":
+            warm_up_on_the_cpu()
+        elif transform != "transform=fold":
+            __import__("torch._dynamo")
+
+
+load_tracers(json.loads(os.environ.get("CONVFUZZ_OPTIONS", "{}")))
 
 
 def setup(options: dict[str, str]) -> None:
     global COMPILES, DEVICE, LOG, PROGRAM
     check_options(options, OPTIONS)
-    mode, device = options.get("compile", "off"), options.get("device", "cpu")
+    device, (transform, *others) = options.get("device", "cpu"), transforms_in(options) or [""]
+    if others:
+        raise ValueError(f"cannot use {transform} together with {others[0]}")
     LOG = OneDnnLog()
-    PROGRAM = program_for(mode)
+    PROGRAM = program_for(transform)
     PROGRAM.use(device, int(options.get("threads", "1")))
-    COMPILES = mode in ("on", "dynamic")
+    COMPILES = isinstance(PROGRAM, CompiledProgram)
     if device != "cpu":
         DEVICE = device
-    if COMPILES and device.startswith(("cpu", "cuda")):
-        # Looking for what is absent would take minutes of compiling, and these releases lack nothing there.
+    if TRANSFORMS.get(transform) == "2.5" and device.startswith(("cpu", "cuda")):
+        # Looking for what is absent would take minutes of tracing, and these releases lack nothing there.
         del globals()["ABSENT"]
     choose_backends(options)
     engine = torch.backends.quantized.engine
-    # Its compiler has other operators for quantised models, and these have no fake form.
-    if device == "cpu" and mode == "off" and engine != "none":
+    # Its tracers have other operators for quantised models, and these have no fake form.
+    if device == "cpu" and not transform and engine != "none":
         quantized.declare(SUPPORTS, engine)
+    if transform == "transform=export":
+        SUPPORTS["passes"] = ["fwd"]
+    VARIANTS[:] = [variant for variant in VARIANTS if device == "cpu" and is_possible(variant.split()[0], transform)]
 
 
-def program_for(mode: str) -> TorchProgram:
-    if mode == "off":
-        return TorchProgram(forward)
-    require_release(f"for compile={mode}, torch", VERSION, "2.5")  # The first to trace functional_call.
-    return FakeProgram(forward) if mode == "fake" else CompiledProgram(forward, is_dynamic=mode == "dynamic")
+def is_possible(setting: str, transform: str) -> bool:
+    key, value = setting.split("=")
+    if key == "engine":
+        return not transform and value in torch.backends.quantized.supported_engines
+    return setting not in TRANSFORMS or (not transform and release(VERSION) >= release(TRANSFORMS[setting]))
+
+
+def program_for(transform: str) -> TorchProgram:
+    if transform in ("compile=on", "compile=dynamic"):
+        return CompiledProgram(forward, is_dynamic=transform == "compile=dynamic")
+    kinds = {"compile=fake": FakeProgram, "transform=export": ExportedProgram, "transform=vmap": MappedProgram}
+    return kinds.get(transform, TorchProgram)(lambda case: forward(case, folds=transform == "transform=fold"))
 
 
 def choose_backends(options: dict[str, str]) -> None:
@@ -101,10 +127,15 @@ def choose_backends(options: dict[str, str]) -> None:
         PROGRAM.prepare(f"torch.backends.quantized.engine = {options['engine']!r}")
     if options.get("cudnn") == "off":
         PROGRAM.prepare("torch.backends.cudnn.enabled = False")
+    elif PROGRAM.device != "cpu":
+        SUPPORTS["transforms"] = True  # cuDNN and its like may choose Winograd or FFT.
     if options.get("benchmark") == "on":
         PROGRAM.prepare("torch.backends.cudnn.benchmark = True")
     if options.get("deterministic") == "on":
         PROGRAM.prepare("torch.backends.cudnn.deterministic = True")
+        if PROGRAM.device != "cpu":
+            # It also fills each new tensor with NaN, which heap poison cannot do on a device.
+            PROGRAM.prepare("torch.use_deterministic_algorithms(True, warn_only=True)")
         SUPPORTS["deterministic"] = True
     # Without cuDNN a convolution is a matrix product, which has its own switch.
     if options.get("tf32") == "on":
@@ -112,26 +143,6 @@ def choose_backends(options: dict[str, str]) -> None:
         SUPPORTS["f32_rounds_to"] = "f16"
     elif PROGRAM.device != "cpu":
         PROGRAM.prepare("torch.backends.cuda.matmul.allow_tf32 = False")
-
-
-def forward(case: Case) -> Lines:
-    if "quantization" in case:
-        return quantized.forward(case)
-    sample, batch = ("[0]", "[None]") if case.get("unbatched") else ("", "")
-    named = {name: value for name, value in settings(case).items() if not is_neutral(name, value)}
-    rank = len(case["field"])
-    if "padding_mode" in named:
-        in_channels = operand_shape(case, "x")[1]
-        out_channels = operand_shape(case, "w")[0]
-        sizes = arguments(str(in_channels), str(out_channels), str(case["kernel"]), bias=case["bias"], **named)
-        parameters = "{'weight': w, 'bias': bias}" if case["bias"] else "{'weight': w}"
-        return [
-            f"module = torch.nn.Conv{rank}d({sizes})",
-            f"y = {FUNCTIONAL_CALL}(module, {parameters}, x{sample}){batch}",
-        ]
-    function = "conv_transpose" if case["op"] == "transposed" else "conv"
-    operands = [f"x{sample}", "w", "bias"] if case["bias"] else [f"x{sample}", "w"]
-    return [f"y = torch.nn.functional.{function}{rank}d({arguments(*operands, **named)}){batch}"]
 
 
 def run(case: Case, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
@@ -143,12 +154,12 @@ def run(case: Case, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
 SUPPORTS: dict[str, Any] = {
     "ranks": [1, 2, 3],
     "passes": [*PASSES, "bwd_bias"],
-    "extras": ["y"],
+    "extras": ["y", "second_output"],
     "dtypes": list(DTYPES),
     "features": [
-        *("groups", "stride", "dilation", "padding", "bias", "neighbours"),
+        *("groups", "stride", "dilation", "padding", "bias", "post_ops", "neighbours"),
         *("auto_pad", "transposed", "output_padding", "empty_batch", "unbatched", *LAYOUT_FEATURES),
     ],
-    "excludes": [*EXCLUDES, ONLY_PADDING_MODE],
+    "excludes": [*EXCLUDES],
     "typed_results": True,
 }

@@ -7,6 +7,8 @@ from convfuzz.onnx_model.build import EXCLUDES, FEATURES, IMPORT, build_model
 from convfuzz.worker.program import Case, Data, Lines, Program, release, require_release
 from convfuzz.worker.runs import EXTRAS
 
+VARIANTS = ["cpu=avx2", "cpu=sse4"]
+
 
 def setup(options: dict[str, str]) -> None:
     if options:
@@ -46,8 +48,6 @@ SUPPORTS = {
     "excludes": [
         *EXCLUDES,
         ["pad_circular"],  # It checks for this, and says "Unsupported mode wrap".
-        # And for this, with "Invalid axis geometry for SAME padding".
-        ["transposed", "auto_pad=same_upper,same_lower", "span[any] <= stride"],
     ],
     "typed_results": True,
 }

@@ -10,6 +10,7 @@ from convfuzz.worker.program import Case, Data, Lines, Program, check_options, r
 from convfuzz.worker.runs import EXTRAS
 
 SETTINGS = {"pipeline": "default", "threads": "1"}
+VARIANTS = ["pipeline=zero"]
 
 
 def setup(options: dict[str, str]) -> None:
@@ -44,7 +45,7 @@ SUPPORTS = {
         *EXCLUDES,
         # Its frontend lists neither ConvInteger nor QLinearConv.
         ["dtype=i8,u8", "not qdq"],
-        # It checks for this, and says "expects the output padding less than the strides".
+        # It "expects the output padding less than the strides", which is one reading of ONNX's text.
         ["wide_output_padding"],
     ],
     "typed_results": True,

@@ -145,6 +145,10 @@ def require_release(name: str, version: str, oldest: str) -> None:
         raise RuntimeError(f"{name} {version} is too old for this adapter; install {oldest} or later")
 
 
+def indented(lines: Lines) -> Lines:
+    return ["    " + line for line in lines]
+
+
 def arguments(*positional: str, **named: object) -> str:
     """An argument list. The positional ones are source, the named ones are values, and None leaves one out."""
     return ", ".join([*positional, *(f"{name}={value!r}" for name, value in named.items() if value is not None)])

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from convfuzz import layouts
 from convfuzz.worker.loading import load
-from convfuzz.worker.program import Case, Data, Lines, Operand, Program, output_names
+from convfuzz.worker.program import Case, Data, Lines, Operand, Program, indented, output_names
 
 Json = dict[str, Any]
 
@@ -240,10 +240,6 @@ class Writer:
         if runs > 1:
             body = [f"for _ in range({runs}):", *indented(body)]
         return "\n".join([*lines, *body, 'print("passed")', ""])
-
-
-def indented(lines: Lines) -> Lines:
-    return ["    " + line for line in lines]
 
 
 def write_scripts(source: Path, origin: Path, directory: Path) -> None:

@@ -227,6 +227,7 @@ def greeting(adapter: types.ModuleType, origin: str) -> Json:
         "pipeline": True,
         "together": MOST_TOGETHER if hasattr(adapter, "run_together") else 1,
         "compiles": bool(getattr(adapter, "COMPILES", False)),
+        "variants": list(getattr(adapter, "VARIANTS", [])),
         "tells_absence": hasattr(adapter, "ABSENT"),
         "layers": getattr(adapter, "LAYERS", []),
         "device": None if device.lower() == "cpu" else device,

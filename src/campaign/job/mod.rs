@@ -6,6 +6,7 @@ use super::activity::Task;
 use super::shared::Shared;
 use super::steering::Steering;
 use super::stopwatch::Stopwatch;
+use super::turns::Turns;
 use crate::base::error::{Error, Result};
 use crate::base::{hash, interrupt};
 use crate::case::tags::Tags;
@@ -57,6 +58,7 @@ pub(super) struct Job<'a, 't> {
     start_seconds: f64,
     /// Absent where every seed must run.
     steering: Option<Steering>,
+    turns: Turns<'a>,
     progress: Progress,
     reported: Instant,
 }
@@ -72,6 +74,7 @@ impl<'a, 't> Job<'a, 't> {
         let steers = campaign.pacing.steers && campaign.info.planned.is_none();
         Self {
             steering: steers.then(|| Steering::new(tester.identity().compiles)),
+            turns: Turns::new(campaign, number),
             number,
             shared,
             tester,
@@ -137,7 +140,7 @@ impl<'a, 't> Job<'a, 't> {
         let calls_end = self.shared.schedule.calls_end();
         self.tester
             .set_deadline(calls_end.map(|end| end.max(began + patience)));
-        let outcome = self.tester.collect(guard_at(position))?;
+        let mut outcome = self.tester.collect(guard_at(position))?;
         if outcome.verdict.is_pass() {
             self.slowest_seconds = self.slowest_seconds.max(began.elapsed().as_secs_f64());
         }
@@ -148,8 +151,50 @@ impl<'a, 't> Job<'a, 't> {
         if let Some(steering) = &mut self.steering {
             steering.learn(trial, &outcome);
         }
+        if outcome.verdict.is_pass()
+            && let Some(visit) = self.visit(position, trial)?
+        {
+            outcome = outcome.and(visit);
+        }
         self.record(position, trial, outcome);
         Ok(())
+    }
+
+    /// Runs the trial under the variant whose turn it is, if that is due.
+    fn visit(&mut self, position: u64, trial: &Trial) -> Result<Option<Outcome>> {
+        let shared = self.shared;
+        let index = shared.campaign.share.index(position).unwrap_or_default();
+        let variant = self.turns.current(index, shared.clock());
+        let Some(variant) = variant.filter(|it| it.condition.holds(&trial.cases[0])) else {
+            return Ok(None);
+        };
+        let is_timed_out =
+            shared.campaign.info.planned.is_none() && shared.schedule.is_past_last_case();
+        if is_timed_out {
+            return Ok(None);
+        }
+        let compiles = self.tester.compiles_only_under(variant)?;
+        if !self.turns.takes(trial.seed, compiles, shared.clock()) {
+            return Ok(None);
+        }
+        let began = Instant::now();
+        let outcome = match self.tester.visit(variant, &trial.cases) {
+            // That a compile is unfinished at the time limit says nothing of a hang.
+            Err(Error::OutOfTime) if compiles => return Ok(None),
+            outcome => outcome?,
+        };
+        self.turns.spend(began.elapsed().as_secs_f64());
+        if outcome.start_seconds.is_some() {
+            self.turns.history.clear();
+        }
+        match &outcome.verdict {
+            Verdict::Unsupported(reason) if !outcome.attempts.is_empty() => {
+                self.progress.count_reason(reason, 1)
+            }
+            Verdict::Pass { .. } => self.turns.history.push(position),
+            _ => {}
+        }
+        Ok(Some(outcome))
     }
 
     /// The case may hang or may only be slow, so the run is neither good nor failed until it is resumed.
@@ -255,8 +300,21 @@ impl<'a, 't> Job<'a, 't> {
         self.progress.failed += 1;
         let is_only_in_a_batch = failures.iter().all(Failure::is_in_a_batch);
         self.progress.failed_only_together += u64::from(is_only_in_a_batch);
-        let history = Some(self.history.iter().copied().collect());
-        if failures.iter().any(|failure| failure.kind().is_fatal()) {
+        let variants = &self.tester.identity().variants;
+        let was_a_visit = !variants.is_empty() && !failures[0].fails_under.is_empty();
+        let history = Some(match was_a_visit {
+            true => self
+                .turns
+                .history
+                .iter()
+                .rev()
+                .take(MAX_HISTORY)
+                .rev()
+                .copied()
+                .collect(),
+            false => self.history.iter().copied().collect(),
+        });
+        if !was_a_visit && failures.iter().any(|failure| failure.kind().is_fatal()) {
             self.history.clear();
         }
         let mut entry = JournalEntry::default();

@@ -83,6 +83,9 @@ pub struct TargetArgs {
     /// Run every case under each of these values of a variable
     #[arg(long, value_name = "NAME=A,B", value_parser = values::variable)]
     vary_env: Vec<(String, String)>,
+    /// Leave out the other settings that the target asks to be run under for a part of the time
+    #[arg(long)]
+    no_variants: bool,
     /// Run the target as an older x86 CPU. With several names, every case runs as each
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = cpu::NAMES, ignore_case = true)]
     cpu: Vec<String>,
@@ -315,6 +318,7 @@ impl TargetArgs {
         }
         spec.memory_limit = self.memory_limit.or(spec.memory_limit);
         spec.ignored_promises.extend(&self.ignore_promise);
+        spec.has_no_variants |= self.no_variants;
         spec.poisons_heap &= !self.no_poison;
         spec.guard_pages = self.guard_pages.unwrap_or(spec.guard_pages);
         self.adjust_variants(&mut spec, &options)?;

@@ -161,11 +161,13 @@ fn identity_of(hello: &Hello, spec: &TargetSpec) -> std::result::Result<Identity
     for &promise in &spec.ignored_promises {
         supports.ignore(promise);
     }
+    let variants = hello.variants.iter().map(|it| it.clone().try_into());
     let name = text::excerpt(&hello.name, 100);
     Ok(Identity {
         description: text::excerpt(&hello.description, 2000),
         device: hello.device.as_ref().map(|name| text::excerpt(name, 100)),
         compiles: hello.compiles,
+        variants: variants.collect::<std::result::Result<_, _>>()?,
         layers: hello.layers.clone(),
         ..Identity::new(&name, &text::excerpt(&hello.version, 200), supports)
     })

@@ -13,7 +13,7 @@ use crate::base::machine::Machine;
 use crate::base::text;
 use crate::format::native;
 use crate::oracle::{FailureKind, Symptom, Test};
-use crate::target::{Identity, Program, TargetSpec};
+use crate::target::{Identity, Program, TargetSpec, Variant};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -37,10 +37,11 @@ pub struct Setting {
 impl Setting {
     /// With the first variant under which the finding fails.
     fn where_it_fails(&self, finding: &Finding) -> Self {
-        let mut variants = self.target.variants().into_iter();
-        let failing = variants.find(|(label, _)| finding.failure.fails_under.contains(label));
+        let varied = Variant::all(&self.target.variations);
+        let mut variants = varied.iter().chain(&self.identity.variants);
+        let failing = variants.find(|it| finding.failure.fails_under.contains(&it.label()));
         Self {
-            target: failing.map_or_else(|| self.target.clone(), |(_, spec)| spec),
+            target: failing.map_or_else(|| self.target.clone(), |it| it.applied_to(&self.target)),
             ..self.clone()
         }
     }
