@@ -12,36 +12,41 @@ struct Command {
 /// The first that recognises a line reads it.
 const COMMANDS: &[Command] = &[
     Command {
-        recognises: |line| line.contains("_verbose,"),
+        recognises: verbose::is_line,
         read: |line, notes| Some(verbose::read(line, notes)?.map(|case| vec![case])),
     },
     Command {
-        recognises: |line| line.contains("MIOpenDriver"),
-        read: |line, _| miopen::read(line),
+        recognises: miopen::is_command,
+        read: miopen::read,
     },
     Command {
         recognises: miopen_test::is_command,
         read: |line, notes| Some(miopen_test::read(line, notes)),
     },
-    // PopLibs' script repeats a failed command in this line, with other quoting.
     Command {
-        recognises: |line| line.contains("TestFailure:"),
-        read: |_, _| None,
-    },
-    Command {
-        recognises: is_poplibs,
-        read: |line, notes| Some(poplibs::read_command(line, notes)),
+        recognises: poplibs::is_command,
+        read: poplibs::read_command,
     },
 ];
 
-fn is_poplibs(line: &str) -> bool {
-    line.contains("--input-channels")
-        || (line.contains("--conv") && line.contains("inputFieldShape"))
-        || (line.contains("conv_layer") && line.contains("--field"))
-}
-
 pub fn is_recognised(line: &str) -> bool {
     COMMANDS.iter().any(|command| (command.recognises)(line))
+}
+
+/// Whether the line begins with a program, or with what a log puts before one.
+pub fn names_program(line: &str) -> bool {
+    let marks = ["conv_layer", "CMD=", "TestFailure:", "benchdnn"];
+    marks.iter().any(|mark| line.contains(mark))
+        || verbose::is_line(line)
+        || miopen::is_command(line)
+        || miopen_test::is_command(line)
+}
+
+/// Whether the line is such a command, or the start of one.
+pub fn is_shell_command(line: &str) -> bool {
+    let is_start =
+        line.contains("conv_layer") || line.contains("CMD=") && !line.contains("benchdnn");
+    (is_start || is_recognised(line)) && !verbose::is_line(line)
 }
 
 /// `None` if the line is no command, or has no convolution.

@@ -170,14 +170,20 @@ impl<'a> Importer<'a> {
     }
 
     fn read_model(&mut self, path: &Path, reader: &mut dyn Read, is_unpacked: bool) -> Result<()> {
-        let mut contents = Vec::new();
-        reader
-            .take(onnx::MAX_BYTES)
-            .read_to_end(&mut contents)
-            .map_err(|cause| Error::reading(path, cause))?;
         let file = std::path::absolute(path)
             .ok()
             .filter(|path| path.is_file() && !is_unpacked);
+        let mut length =
+            (file.as_ref().and_then(|file| file.metadata().ok())).map_or(0, |it| it.len());
+        let mut contents = Vec::new();
+        if length < onnx::MAX_BYTES {
+            let read = reader.take(onnx::MAX_BYTES).read_to_end(&mut contents);
+            length = read.map_err(|cause| Error::reading(path, cause))? as u64;
+        }
+        if length >= onnx::MAX_BYTES {
+            let cause = "it is over the limit of 2 GiB for a model's own file; save the weights as external data";
+            return Err(Error::reading(path, cause));
+        }
         self.has_read_a_model = true;
         let layers = onnx::read(
             contents,
@@ -290,7 +296,7 @@ impl<'a> Importer<'a> {
         if *unreadable > 0 {
             reject!(
                 "{} could not be read:\n{}",
-                text::count(*unreadable, "line"),
+                text::count(*unreadable, "convolution"),
                 problems.join("\n")
             );
         }

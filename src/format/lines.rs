@@ -1,9 +1,9 @@
 //! Reads text of any known notation, deciding line by line, so that logs can come as they are.
 
-use super::benchdnn::Action;
+use super::benchdnn::{self, Action, descriptor};
 use super::import::{Importer, Place};
 use super::native::{self, Nesting};
-use super::{commands, cudnn, miopen_test, poplibs};
+use super::{commands, cudnn, pasted};
 use crate::base::error::{Error, Result, reject};
 use crate::base::text::{self, MAX_DOCUMENT_BYTES, MAX_LINE_BYTES};
 use regex::Regex;
@@ -15,41 +15,25 @@ use std::sync::LazyLock;
 const MAX_INCLUDE_DEPTH: usize = 16;
 const MAX_INCLUDES: usize = 10_000;
 
-/// Text that continues on the next line.
+/// Far more than the longest command takes.
+const MAX_WRAPPED_LINES: u64 = 500;
+/// In units of the longest line that is read. Past this, the input is taken to be endless.
+const MAX_SKIPPED_LENGTH: usize = 256;
+
+/// Text that may continue on the next line.
 #[derive(Default)]
 enum Pending {
     #[default]
     Nothing,
     Json(String, Nesting),
     Command(String),
-    Token(String),
-}
-
-/// A line without the marks of a Markdown quote, a list or a shell prompt.
-fn unquoted(line: &str) -> &str {
-    let line = line.trim_start_matches(['>', ' ']);
-    let marks = ["$ ", "- ", "* "];
-    marks
-        .iter()
-        .find_map(|mark| line.strip_prefix(mark))
-        .unwrap_or(line)
-}
-
-/// What stands between backticks, where a line of prose has commands in it.
-fn code_spans(line: &str) -> Vec<&str> {
-    if line.matches('`').count() < 2 || line.starts_with(['{', '[']) {
-        return Vec::new();
-    }
-    let parts = line.split('`').filter(|part| !part.is_empty());
-    let skipped = usize::from(!line.starts_with('`'));
-    let spans = parts.skip(skipped).step_by(2);
-    spans.filter(|span| is_worth_reading(span)).collect()
 }
 
 fn is_worth_reading(line: &str) -> bool {
     // A flag, a word of benchdnn's, or the start of a command that goes on in the next line.
     static PROMISING: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"conv_layer|--|[ik][cdhw]-?[0-9]|oc[0-9]").expect("valid pattern")
+        Regex::new(r"conv_layer|CMD=|benchdnn|-[a-z-]+=|--|(?i-u:[ikosp][cdhw]-?|mb)[0-9]")
+            .expect("valid pattern")
     });
     PROMISING.is_match(line) || commands::is_recognised(line)
 }
@@ -64,122 +48,128 @@ fn is_preamble(line: &str) -> bool {
     ["#", "//", "```"].iter().any(|mark| line.starts_with(mark))
 }
 
-/// What the first line of substance showed the file to be.
-#[derive(Clone, Copy, PartialEq)]
-enum Content {
-    Json,
-    /// In a log, an unclosed bracket must not swallow the lines that follow.
-    Log,
-}
-
-fn starts_command(line: &str) -> bool {
-    line.contains("MIOpenDriver") || line.contains("conv_layer") || miopen_test::is_command(line)
+/// Whether a part of a line too long to read has a case in it.
+fn has_convolution(text: &str) -> bool {
+    let has_problem = text.split_whitespace().any(descriptor::is_descriptor);
+    has_problem || commands::is_recognised(text) || text.contains("\"field\"")
 }
 
 impl Importer<'_> {
     pub fn read_text(&mut self, path: &Path, reader: &mut dyn BufRead) -> Result<()> {
         let mut bytes = Vec::new();
         let mut pending = Pending::Nothing;
-        let mut content = None;
+        // As the first line of substance shows. In a log, an open bracket must not swallow later lines.
+        let mut is_json = None;
         let mut place = Place { path, line: 0 };
         let mut cudnn_call = None;
         for number in 1.. {
-            let has_line = text::read_line(reader, &mut bytes)
-                .map_err(|cause| Error::reading(path, format!("line {number}: {cause}")))?;
-            if !has_line {
+            if !self.next_line(reader, &mut bytes, &Place { path, line: number })? {
                 break;
             }
             let decoded = String::from_utf8_lossy(&bytes);
-            let line = text::strip_colour(&decoded);
-            let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-            if matches!(pending, Pending::Nothing | Pending::Token(_)) {
-                place.line = number;
-            }
-            let line = if matches!(pending, Pending::Nothing) {
-                unquoted(line)
-            } else {
-                line.trim_start_matches("> ")
+            let uncoloured = text::strip_colour(&decoded);
+            // In JSON that has its own quotes, the others are part of some name.
+            let is_in_json = matches!(pending, Pending::Json(..)) || opens_json(uncoloured.trim());
+            let typed = match is_in_json && uncoloured.contains('"') {
+                true => uncoloured.trim_start_matches('\u{feff}').into(),
+                false => pasted::as_typed(&uncoloured),
             };
-            if self.cudnn_line(line, &mut cudnn_call, &place)? {
-                continue;
-            }
-            let spans = code_spans(line);
-            if !spans.is_empty() && matches!(pending, Pending::Nothing) {
-                for span in spans {
-                    pending = self.line(unquoted(span), pending, Content::Log, &place)?;
+            let spaced = typed.trim_start_matches("> ");
+            pending = match pending {
+                Pending::Json(document, nesting) => {
+                    pending = self.json_line(document + "\n" + spaced, spaced, nesting, &place)?;
+                    continue;
                 }
+                Pending::Command(_) if spaced.trim().is_empty() => continue,
+                Pending::Command(held) => {
+                    let has_room =
+                        held.len() < MAX_LINE_BYTES && number - place.line < MAX_WRAPPED_LINES;
+                    if let Some(longer) = has_room.then(|| pasted::joined(&held, spaced)).flatten()
+                    {
+                        pending = Pending::Command(longer);
+                        continue;
+                    }
+                    self.command(&held, &place)?;
+                    Pending::Nothing
+                }
+                Pending::Nothing => Pending::Nothing,
+            };
+            place.line = number;
+            let line = pasted::unquoted(&typed);
+            if self.cudnn_line(line.trim_end(), &mut cudnn_call, &place)? {
                 continue;
             }
-            let is_filler = line.is_empty() || (content.is_none() && is_preamble(line));
-            if !is_filler || matches!(pending, Pending::Json(..)) {
-                let seen = if opens_json(line) {
-                    Content::Json
-                } else {
-                    Content::Log
-                };
-                pending = self.line(line, pending, *content.get_or_insert(seen), &place)?;
+            let spans: Vec<_> = pasted::code_spans(line)
+                .filter(|span| is_worth_reading(span))
+                .collect();
+            for span in &spans {
+                self.command(pasted::unquoted(span), &place)?;
+            }
+            if spans.is_empty() && !line.is_empty() && !(is_json.is_none() && is_preamble(line)) {
+                let is_json = *is_json.get_or_insert(opens_json(line.trim_end()));
+                pending = self.fresh_line(line, is_json, &place)?;
             }
         }
         self.finish_cudnn(cudnn_call, &place)?;
         match pending {
             Pending::Nothing => Ok(()),
             Pending::Json(document, _) => self.json(&document, true, &place),
-            Pending::Command(command) => self.command(&command, &place).map(drop),
-            Pending::Token(token) => self.token(&token, &place),
+            Pending::Command(command) => self.command(&command, &place),
         }
     }
 
-    fn line(
+    /// False at the end of the input. A line that is too long reads as an empty one.
+    fn next_line(
         &mut self,
-        line: &str,
-        pending: Pending,
-        content: Content,
+        reader: &mut dyn BufRead,
+        line: &mut Vec<u8>,
         place: &Place,
-    ) -> Result<Pending> {
-        match pending {
-            Pending::Nothing => self.fresh_line(line, content, place),
-            Pending::Json(document, nesting) => {
-                self.json_line(document + "\n" + line, line, nesting, place)
+    ) -> Result<bool> {
+        let mut is_lost = false;
+        for parts in 0.. {
+            let read = text::read_line(reader, line);
+            let is_too_long = line.len() > MAX_LINE_BYTES;
+            is_lost |=
+                (is_too_long || parts > 0) && has_convolution(&String::from_utf8_lossy(line));
+            match read {
+                Ok(has_line) if parts == 0 => return Ok(has_line),
+                Ok(_) => break,
+                Err(_) if is_too_long && parts < MAX_SKIPPED_LENGTH => {}
+                Err(cause) => {
+                    return Err(Error::reading(
+                        place.path,
+                        format!("line {}: {cause}", place.line),
+                    ));
+                }
             }
-            Pending::Token(start) => self.batch_line(line, start, place),
-            Pending::Command(start) => self.command_line(&format!("{start} {line}"), place),
         }
+        line.clear();
+        if is_lost {
+            let cause = "the line is over the limit of 1 MiB; put one case on each line";
+            self.deliver(Err(cause.into()), None, place)?;
+        } else {
+            self.counts
+                .notes
+                .add("left out a line of over 1 MiB, with no convolution in it");
+        }
+        Ok(true)
     }
 
     /// A line that continues no earlier one.
-    fn fresh_line(&mut self, line: &str, content: Content, place: &Place) -> Result<Pending> {
-        if opens_json(line) && !line.contains("_verbose,") && !line.contains("MIOpenDriver") {
-            if content == Content::Json {
-                return self.json_line(line.into(), line, Nesting::default(), place);
-            }
-            self.json(line, false, place)?;
-            Ok(Pending::Nothing)
-        } else if line.starts_with('#') || !is_worth_reading(line) {
-            Ok(Pending::Nothing)
-        } else if starts_command(line) {
-            self.command_line(line, place)
-        } else {
-            self.whole_line(line, place)
+    fn fresh_line(&mut self, line: &str, is_json: bool, place: &Place) -> Result<Pending> {
+        let has_command = line.contains("_verbose,") || line.contains("MIOpenDriver");
+        if !opens_json(line.trim_end()) || has_command {
+            let is_command = !line.starts_with('#') && is_worth_reading(line);
+            return Ok(if is_command {
+                Pending::Command(line.into())
+            } else {
+                Pending::Nothing
+            });
         }
-    }
-
-    /// A shell command so far. It goes on after a backslash, or while its quoted JSON is open.
-    fn command_line(&mut self, text: &str, place: &Place) -> Result<Pending> {
-        match text.strip_suffix('\\') {
-            Some(start) if start.len() < MAX_LINE_BYTES => Ok(Pending::Command(start.to_owned())),
-            None if text.len() < MAX_LINE_BYTES && poplibs::has_open_json(text) => {
-                Ok(Pending::Command(text.to_owned()))
-            }
-            _ => self.whole_line(text, place),
+        if is_json {
+            return self.json_line(line.into(), line, Nesting::default(), place);
         }
-    }
-
-    /// What no other tool claims is read as benchdnn's.
-    fn whole_line(&mut self, text: &str, place: &Place) -> Result<Pending> {
-        if self.command(text, place)? {
-            return Ok(Pending::Nothing);
-        }
-        self.batch_line(text, String::new(), place)
+        self.json(line, false, place).map(|()| Pending::Nothing)
     }
 
     fn json_line(
@@ -217,72 +207,33 @@ impl Importer<'_> {
         }
     }
 
-    /// Returns whether the line was a verbose line or a command of a tool other than benchdnn.
-    fn command(&mut self, line: &str, place: &Place) -> Result<bool> {
-        if let Some(cases) = commands::read(line, &mut self.counts.notes) {
-            self.deliver(cases, None, place)?;
+    /// What no other tool claims is read as benchdnn's.
+    fn command(&mut self, line: &str, place: &Place) -> Result<()> {
+        let line = line.trim_end().trim_end_matches('\\');
+        if commands::is_recognised(line) {
+            let cases = commands::read(line, &mut self.counts.notes);
+            return self.deliver(cases.unwrap_or(Ok(Vec::new())), None, place);
         }
-        Ok(commands::is_recognised(line))
-    }
-
-    /// `joined` is the start of a word that an earlier line broke off with a backslash.
-    fn batch_line(&mut self, line: &str, mut joined: String, place: &Place) -> Result<Pending> {
-        let words: Vec<&str> = line
-            .split_whitespace()
-            .take_while(|word| !word.starts_with('#'))
-            .collect();
-        let names_benchdnn = words.iter().any(|word| {
-            word.ends_with("benchdnn") || word.ends_with("benchdnn.exe") || *word == "__REPRO:"
-        });
-        if names_benchdnn {
+        if line.split_whitespace().any(benchdnn::is_program) {
             self.options = self.options.anew();
         }
-        let is_ours = |word: &&str| {
-            word.starts_with("--") || super::benchdnn::descriptor::is_descriptor(word)
-        };
-        // Amid other output, flags belong to some other program.
-        let reads_options =
-            names_benchdnn || !joined.is_empty() || words.first().is_some_and(is_ours);
+        let words = benchdnn::arguments_in(line);
         for (index, word) in words.iter().enumerate() {
-            if word.starts_with("--") && !reads_options {
+            // Beside a piece, which is reported, the rest must not pass for the whole problem.
+            let around = &words[index.saturating_sub(1)..words.len().min(index + 2)];
+            let is_piece =
+                |word: &&str| descriptor::is_piece(word) && !descriptor::is_descriptor(word);
+            if descriptor::is_descriptor(word) && around.iter().any(is_piece) {
                 continue;
             }
-            joined += word.strip_suffix('\\').unwrap_or(word);
-            if joined.len() > MAX_LINE_BYTES {
-                return Err(Error::reading(
-                    place.path,
-                    format!(
-                        "line {}: the joined word is over the limit of 1 MiB",
-                        place.line
-                    ),
-                ));
-            }
-            // In a batch file a lone backslash joins its neighbours. In a shell command it does not.
-            let is_before_backslash = words.get(index + 1) == Some(&"\\");
-            let is_batch_descriptor = !names_benchdnn && !joined.starts_with("--");
-            let can_be_joined = joined.ends_with([',', '=']) || is_batch_descriptor;
-            let goes_on = word.ends_with('\\') || (is_before_backslash && can_be_joined);
-            if !goes_on {
-                self.token(&std::mem::take(&mut joined), place)?;
+            match self.options.token(word, place.line, &mut self.counts.notes) {
+                Ok(Action::Nothing) => {}
+                Ok(Action::Include(name)) => self.include(&name, place)?,
+                Ok(Action::Cases(cases, name)) => self.deliver(Ok(cases), name, place)?,
+                Err(cause) => self.deliver(Err(cause), None, place)?,
             }
         }
-        Ok(if joined.is_empty() {
-            Pending::Nothing
-        } else {
-            Pending::Token(joined)
-        })
-    }
-
-    fn token(&mut self, token: &str, place: &Place) -> Result<()> {
-        match self
-            .options
-            .token(token.trim_matches('\''), &mut self.counts.notes)
-        {
-            Ok(Action::Nothing) => Ok(()),
-            Ok(Action::Include(name)) => self.include(&name, place),
-            Ok(Action::Cases(cases, name)) => self.deliver(Ok(cases), name, place),
-            Err(cause) => self.deliver(Err(cause), None, place),
-        }
+        Ok(())
     }
 
     fn include(&mut self, name: &str, place: &Place) -> Result<()> {

@@ -1,9 +1,12 @@
 //! MIOpenDriver command lines, which MIOpen's logs contain too.
 
-use super::{Parsed, per_group, whole_number};
+use super::flags::{Flags, plain_words, spelled};
+use super::{Notes, Parsed, per_group, whole_number};
 use crate::base::text::excerpt;
 use crate::case::params::per_axis_named;
 use crate::case::{Axis, Case, Dtype, Layout, Op, Pass};
+use regex::Regex;
+use std::sync::LazyLock;
 
 const DRIVERS: [(&str, Dtype); 4] = [
     ("conv", Dtype::F32),
@@ -13,61 +16,39 @@ const DRIVERS: [(&str, Dtype); 4] = [
 ];
 const DIRECTIONS: [(i64, Pass); 3] = [(1, Pass::Fwd), (2, Pass::BwdData), (4, Pass::BwdWeights)];
 
-/// The flags of one per-axis value.
-struct AxisFlags {
-    /// The case's key.
-    key: &'static str,
-    /// A long flag is this and an axis's letter, as in `--in_h`.
-    stem: &'static str,
-    /// For depth, height and width.
-    short: [&'static str; 3],
-    default: i64,
-}
+/// Of one per-axis value: the case's key, the start of a long flag such as `--in_h`, the short
+/// flags for depth, height and width, and the default.
+type AxisFlags = (&'static str, &'static str, [&'static str; 3], i64);
 
+#[rustfmt::skip]
 const AXIS_FLAGS: [AxisFlags; 6] = [
-    AxisFlags {
-        key: "field",
-        stem: "in",
-        short: ["-!", "-H", "-W"],
-        default: 32,
-    },
-    AxisFlags {
-        key: "kernel",
-        stem: "fil",
-        short: ["-@", "-y", "-x"],
-        default: 3,
-    },
-    AxisFlags {
-        key: "pad_lower",
-        stem: "pad",
-        short: ["-$", "-p", "-q"],
-        default: 0,
-    },
-    AxisFlags {
-        key: "stride",
-        stem: "conv_stride",
-        short: ["-#", "-u", "-v"],
-        default: 1,
-    },
-    AxisFlags {
-        key: "dilation",
-        stem: "dilation",
-        short: ["-^", "-l", "-j"],
-        default: 1,
-    },
-    AxisFlags {
-        key: "output_padding",
-        stem: "trans_output_pad",
-        short: ["-%", "-Y", "-X"],
-        default: 0,
-    },
+    ("field", "in", ["-!", "-H", "-W"], 32),
+    ("kernel", "fil", ["-@", "-y", "-x"], 3),
+    ("pad_lower", "pad", ["-$", "-p", "-q"], 0),
+    ("stride", "conv_stride", ["-#", "-u", "-v"], 1),
+    ("dilation", "dilation", ["-^", "-l", "-j"], 1),
+    ("output_padding", "trans_output_pad", ["-%", "-Y", "-X"], 0),
 ];
+const WITHOUT_EFFECT: &str = "-t time -i iter -V verify -C verification_cache -w wall -s search -S solution -G gpualloc \
+    -P printconv -o dump_output -d in_data -e weights -a in_bias -D dout_data -N init_output_nan tuning_policy";
+/// They change the problem in ways that a case cannot hold.
+const LEFT_OUT: [&str; 7] = [
+    "-r pad_val",
+    "-Z tensor_vect",
+    "-L vector_length",
+    "-M math_type",
+    "-U in_cast_type",
+    "-R wei_cast_type",
+    "-T out_cast_type",
+];
+/// The order in which MIOpen logs those flags that it always does.
+const LOGGED: &str = "-n -c -H -W -k -y -x -p -q -u -v -l -j -m -g";
 const AXIS_LETTERS: [char; 3] = ['d', 'h', 'w'];
 
 fn axis_flags_of(op: Op) -> impl Iterator<Item = AxisFlags> {
     AXIS_FLAGS
         .into_iter()
-        .filter(move |flags| flags.key != "output_padding" || op == Op::Transposed)
+        .filter(move |&(key, ..)| key != "output_padding" || op == Op::Transposed)
 }
 
 /// Whether the driver can run the case, with every operand in this layout.
@@ -117,10 +98,7 @@ pub fn arguments(case: &Case) -> Option<Vec<String>> {
     let inputs = case.groups * case.in_channels_per_group;
     let outputs = case.groups * case.out_channels_per_group;
     let mut text = format!("{driver} -n {} -c {inputs} -k {outputs}", case.batch);
-    for AxisFlags {
-        key, stem, short, ..
-    } in axis_flags_of(case.op)
-    {
+    for (key, stem, short, _) in axis_flags_of(case.op) {
         for (axis, index) in case.axes.iter().zip(3 - case.rank()..) {
             // The short flags for depth are shell syntax.
             let flag = if index == 0 {
@@ -153,53 +131,26 @@ pub fn command(case: &Case) -> Option<String> {
 /// Whether `command` says exactly this case, and not just an equivalent one.
 pub fn expresses(case: &Case) -> bool {
     command(case)
-        .and_then(|line| read(&line))
+        .and_then(|line| read(&line, &mut Notes::default()))
         .is_some_and(|read| super::is_same_problem(read, case))
 }
 
-struct Flags<'a>(Vec<(&'a str, &'a str)>);
-
-impl<'a> Flags<'a> {
-    fn parse(mut words: impl Iterator<Item = &'a str>) -> Parsed<Self> {
-        let mut flags = Vec::new();
-        while let Some(word) = words
-            .next()
-            .filter(|word| !word.starts_with(['>', '|', ';', '&', '#']) && !word.starts_with("2>"))
-        {
-            if !word.starts_with('-') {
-                return Err(format!("expected a flag, found {:?}", excerpt(word, 40)));
-            }
-            let pair = word
-                .split_once('=')
-                .or_else(|| words.next().map(|value| (word, value)));
-            flags.push(pair.ok_or_else(|| format!("{} has no value", excerpt(word, 40)))?);
-        }
-        Ok(Self(flags))
-    }
-
-    fn text(&self, short: &str, long: &str) -> Option<&'a str> {
-        self.0
-            .iter()
-            .rev()
-            .find(|(flag, _)| *flag == short || flag.strip_prefix("--") == Some(long))
-            .map(|(_, value)| *value)
-    }
-
-    fn number(&self, short: &str, long: &str, default: i64) -> Parsed<i64> {
-        self.text(short, long).map_or(Ok(default), |text| {
-            whole_number(&format!("{short} (--{long})"), text)
-        })
-    }
-
-    fn layout(&self, short: &str, long: &str) -> Layout {
-        layout_named(self.text(short, long))
-    }
-}
-
-pub(super) fn layout_named(name: Option<&str>) -> Layout {
-    match name.unwrap_or_default().to_ascii_uppercase().as_str() {
-        "NHWC" | "NDHWC" => Layout::ChannelsLast,
-        _ => Layout::Contiguous,
+/// rocMLIR adds an axis of groups, and has other letters for the rest.
+pub(super) fn take_layout(flags: &mut Flags, names: &str) -> Parsed<Layout> {
+    let name = flags.take_all(names).pop().unwrap_or("NCHW".into());
+    let role = |letter: char| match letter.to_ascii_uppercase() {
+        'G' => None,
+        'K' => Some(if name.contains(['C', 'c']) { 'N' } else { 'C' }),
+        'D' | 'H' | 'W' | 'X' | 'Y' | '0'..='2' => Some('.'),
+        other => Some(other),
+    };
+    match &*name.chars().filter_map(role).collect::<String>() {
+        "NC.." | "NC..." => Ok(Layout::Contiguous),
+        "N..C" | "N...C" => Ok(Layout::ChannelsLast),
+        _ => Err(format!(
+            "the layout is {:?}; use NCHW, NHWC, NCDHW or NDHWC",
+            excerpt(&name, 40)
+        )),
     }
 }
 
@@ -230,78 +181,136 @@ pub(super) fn pad(case: &mut Case, mode: &str) -> Parsed<()> {
     Ok(())
 }
 
-/// One case per direction. `None` for a line that runs no convolution.
-pub fn read(line: &str) -> Option<Parsed<Vec<Case>>> {
-    let mut words = line[line.rfind("MIOpenDriver")?..]
-        .split_whitespace()
-        .skip(1)
-        .map(|word| word.trim_matches(['\'', '"']));
-    // Prose may go on with a word such as "converts" or "convolution", which is no driver.
-    let driver = words.next().filter(|driver| {
-        driver.starts_with("conv") && !driver.starts_with("conve") && !driver.starts_with("convo")
-    })?;
-    let dtype = match DRIVERS.iter().find(|(name, _)| *name == driver) {
-        Some(&(_, dtype)) => dtype,
-        None if driver.ends_with("fp8") => Dtype::Fp8,
-        None => return Some(Err(format!("unknown driver {:?}", excerpt(driver, 40)))),
-    };
-    let is_logged = line.contains("Command [");
-    Some(Flags::parse(words).and_then(|flags| read_flags(dtype, &flags, is_logged)))
+/// The first argument. IREE and rocMLIR keep commands without the program's name.
+static DRIVER: LazyLock<Regex> = LazyLock::new(|| {
+    let named = r"MIOpenDriver\S*\s+['\x22]?(conv(?:[a-df-np-z0-9]\w*)?)\b";
+    let bare =
+        r"(?:^|[\s'\x22])(conv(?:b?fp\d+|int8)?)\s+(?:-[ncHWFfIO]|--batchsize|--in_channels)\s";
+    Regex::new(&format!("{named}|{bare}")).expect("valid pattern")
+});
+
+pub fn is_command(line: &str) -> bool {
+    line.contains("MIOpenDriver")
+        || line.contains("Command [Log")
+        || line.contains("conv") && DRIVER.is_match(line)
 }
 
-fn read_flags(dtype: Dtype, flags: &Flags, is_logged: bool) -> Parsed<Vec<Case>> {
-    let rank = flags.number("-_", "spatial_dim", 2)?;
+/// One case per direction. `None` for a line that runs no convolution.
+pub fn read(line: &str, notes: &mut Notes) -> Option<Parsed<Vec<Case>>> {
+    let Some(found) = DRIVER.captures(line) else {
+        let is_cut = line.contains("Command [LogCmdConvolution");
+        return is_cut.then(|| Err("the command is cut short".into()));
+    };
+    let driver = found.get(1).or(found.get(2))?;
+    let dtype = match DRIVERS.iter().find(|(name, _)| *name == driver.as_str()) {
+        Some(&(_, dtype)) => dtype,
+        None if driver.as_str().ends_with("fp8") => Dtype::Fp8,
+        None => {
+            return Some(Err(format!(
+                "unknown driver {:?}",
+                excerpt(driver.as_str(), 40)
+            )));
+        }
+    };
+    let is_logged = line.contains("Command [");
+    let flags = Flags::parse(&plain_words(&line[driver.end()..]));
+    Some(flags.and_then(|flags| {
+        check_whole(&flags, is_logged)?;
+        read_flags(dtype, flags, is_logged, notes)
+    }))
+}
+
+/// A logged command ends with its direction. Any other may leave some out, but not stop amid the sizes
+/// or between a height and its width.
+fn check_whole(flags: &Flags, is_logged: bool) -> Parsed<()> {
+    let is_given = |flag: &str| flags.peek(flag).is_some();
+    let missing = LOGGED.split(' ').find(|flag| !is_given(flag));
+    let follows_log = flags
+        .0
+        .iter()
+        .map(|(flag, _)| flag.as_str())
+        .eq(LOGGED.split(' ').take(flags.0.len()));
+    let has_end = is_given("-F") || is_given("-t");
+    let next = missing.unwrap_or("-F");
+    if is_logged && !has_end || follows_log && !"-p -u -l -m -g -F".contains(next) {
+        return Err(format!("the command is cut short: it has no {next}"));
+    }
+    Ok(())
+}
+
+fn read_flags(
+    dtype: Dtype,
+    mut flags: Flags,
+    is_logged: bool,
+    notes: &mut Notes,
+) -> Parsed<Vec<Case>> {
+    let op = match flags.take_all("-m mode").pop().as_deref() {
+        None | Some("conv") => Op::Conv,
+        Some("trans") => Op::Transposed,
+        Some(other) => return Err(format!("-m is {:?}; use conv or trans", excerpt(other, 40))),
+    };
+    let mut defaulted = Vec::new();
+    let mut number = |short: &'static str, long: &str, default: i64| {
+        let Some(text) = flags.take_all(&format!("{short} {long}")).pop() else {
+            defaulted.extend(LOGGED.split(' ').chain(["-F"]).find(|flag| *flag == short));
+            return Ok(default);
+        };
+        whole_number(&format!("{short} (--{long})"), &text)
+    };
+    let rank = number("-_", "spatial_dim", 2)?;
     if !matches!(rank, 2 | 3) {
         return Err(format!("--spatial_dim is {rank}; use 2 or 3"));
     }
-    let groups = flags.number("-g", "group_count", 1)?.max(1);
-    let mut outputs = flags.number("-k", "out_channels", 32)?;
+    let groups = number("-g", "group_count", 1)?.max(1);
+    let mut outputs = number("-k", "out_channels", 32)?;
     // The library logs the second axis of the weights there, which counts one group.
-    if is_logged && flags.text("-m", "mode") == Some("trans") {
+    if is_logged && op == Op::Transposed {
         outputs = outputs.saturating_mul(groups);
     }
-    let op = match flags.text("-m", "mode").unwrap_or("conv") {
-        "conv" => Op::Conv,
-        "trans" => Op::Transposed,
-        other => {
-            return Err(format!(
-                "-m (--mode) is {:?}; use conv or trans",
-                excerpt(other, 40)
-            ));
-        }
-    };
     let mut case = Case {
         op,
         dtype,
-        batch: flags.number("-n", "batchsize", 100)?,
+        batch: number("-n", "batchsize", 100)?,
         groups,
-        in_channels_per_group: per_group("-c", flags.number("-c", "in_channels", 3)?, groups)?,
+        in_channels_per_group: per_group("-c", number("-c", "in_channels", 3)?, groups)?,
         out_channels_per_group: per_group("-k", outputs, groups)?,
-        bias: flags.number("-b", "bias", 0)? != 0,
+        bias: number("-b", "bias", 0)? != 0,
         ..Case::new(vec![Axis::new(1, 1); rank as usize])
     };
-    case.layout.x = flags.layout("-I", "in_layout");
-    case.layout.w = flags.layout("-f", "fil_layout");
-    case.layout.dy = flags.layout("-O", "out_layout");
-    for AxisFlags {
-        key,
-        stem,
-        short,
-        default,
-    } in axis_flags_of(op)
-    {
+    for (key, stem, short, default) in AXIS_FLAGS {
         let mut values = Vec::new();
-        for index in 3 - case.rank()..3 {
-            let long = format!("{stem}_{}", AXIS_LETTERS[index]);
-            values.push(flags.number(short[index], &long, default)?);
+        for (short, letter) in short.into_iter().zip(AXIS_LETTERS) {
+            values.push(number(short, &format!("{stem}_{letter}"), default)?);
         }
-        per_axis_named(key)
-            .ok_or(key)?
-            .spread(&mut case.axes, &values)?;
+        if key != "output_padding" || op == Op::Transposed {
+            let param = per_axis_named(key).ok_or(key)?;
+            param.spread(&mut case.axes, &values[3 - rank as usize..])?;
+        }
     }
-    pad(&mut case, flags.text("-z", "pad_mode").unwrap_or("default"))?;
+    let mask = number("-F", "forw", 0)?;
+    case.layout.x = take_layout(&mut flags, "-I in_layout")?;
+    case.layout.w = take_layout(&mut flags, "-f fil_layout")?;
+    case.layout.dy = take_layout(&mut flags, "-O out_layout")?;
+    pad(
+        &mut case,
+        &flags
+            .take_all("-z pad_mode")
+            .pop()
+            .unwrap_or("default".into()),
+    )?;
+    for names in LEFT_OUT {
+        if let Some(value) = flags.take_all(names).pop() {
+            notes.add(&format!("left out {} {value}", spelled(&names[3..])));
+        }
+    }
+    flags.finish(WITHOUT_EFFECT)?;
+    if !defaulted.is_empty() {
+        notes.add(&format!(
+            "took MIOpenDriver's defaults for {}",
+            defaulted.join(" ")
+        ));
+    }
     crate::format::validate(&case)?;
-    let mask = flags.number("-F", "forw", 0)?;
     if !(0..=7).contains(&mask) {
         return Err(format!("-F (--forw) is {mask}; use 0 to 7"));
     }

@@ -3,6 +3,7 @@
 pub mod benchdnn;
 mod commands;
 mod cudnn;
+mod flags;
 mod import;
 mod layer;
 mod lines;
@@ -11,6 +12,7 @@ mod miopen_test;
 pub mod native;
 mod notes;
 mod onnx;
+mod pasted;
 pub mod poplibs;
 mod sniff;
 #[cfg(test)]

@@ -207,7 +207,31 @@ fn an_unreadable_line_is_named_with_its_cause() {
         ("ic4oc4id8kd1ih8kh3", "d keys"),
         ("ic4oc4ih99999999999999999999kh3", "not a whole number"),
         ("--batch=nowhere", "cannot find"),
-        ("MIOpenDriver conv -n x", "not a whole number"),
+        ("MIOpenDriver conv -k x", "not a whole number"),
+        (
+            "MIOpenDriver conv -n 1 -c 4 -H 9",
+            "cut short: it has no -W",
+        ),
+        (
+            "conv -n 1 -c 4 -H 9 -W 9 -k 2 -y 3 -x 3 -p 1",
+            "it has no -q",
+        ),
+        ("MIOpenDriver conv --pad_hh 1", "unknown flag --pad_hh"),
+        ("MIOpenDriver conv --in_layout NH", "the layout is"),
+        (
+            "single_conv_layer --input-channels=1 --output-channels=1 --field=4 --strid=2",
+            "unknown flag --strid",
+        ),
+        (
+            "--dri=BWD_W ic1oc1iw4kw1",
+            "--dri (no such option) on line 2",
+        ),
+        ("--dt bf16 ic1oc1iw4kw1", "stray word \"bf16\""),
+        ("-dt=bf16 ic1oc1iw4kw1", "stray word \"-dt=bf16\""),
+        ("--stag=ac ic1oc1iw4kw1", "is no layout"),
+        ("--dt=u8:s8 ic1oc1iw4kw1", "not one type or three"),
+        ("mb1ic3ih20oc8kh5 sh2", "\"sh2\" is only a part"),
+        ("g2 ic4ih20oc8kh5", "\"g2\" is only a part"),
         ("MIOpenDriver conv -g 2", "do not divide"),
         ("dnnl_verbose,exec,cpu,convolution,jit", "cut short"),
         (
@@ -227,4 +251,99 @@ fn an_unreadable_line_is_named_with_its_cause() {
             .unwrap_err()
             .contains("no convolution")
     );
+}
+
+const LOGGED: &str = "MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver convfp16 -n 3 -c 16 -H 10 -W 12 -k 4 \
+    -y 3 -x 5 -p 1 -q 2 -u 2 -v 1 -l 1 -j 1 --in_layout NHWC --fil_layout NHWC --out_layout NHWC -m trans -g 2 -F 4 -t 1";
+
+fn long_commands() -> [String; 6] {
+    let classic = drawn(Space::Classic, poplibs::supports()).next().unwrap();
+    let script = |as_json| {
+        let arguments = poplibs::arguments(std::slice::from_ref(&classic), as_json);
+        format!("CMD=single_conv_layer {}", shell::join(&arguments))
+    };
+    [
+        LOGGED.into(),
+        "./benchdnn --conv --dir=BWD_W,FWD_D --dt=bf16:bf16:f32 --stag=acdb --dtag=acdb --attr-post-ops=sum+relu --mb=12 \
+         g2mb1ic16ih20oc8oh11kh5sh2ph3n\"stem\"".into(),
+        "onednn_verbose,v1,primitive,exec,cpu,convolution,jit:avx2,backward_weights,src:bf16::blocked:acb::f0 \
+         wei:bf16:a:blocked:abc::f0 bia:undef::undef::: dst:bf16::blocked:acb::f0,,alg:convolution_direct,\
+         mb2_ic8oc4_iw30ow48kw3sw1dw0pw10,0.25".into(),
+        "./bin/test_conv2d --half --cmode trans --group-count 2 --input 1 4 16 17 --weights 4 3 2 2 \
+         --pads_strides_dilations 1 0 2 2 1 1 --in_layout NHWC --disable-forward".into(),
+        script(false),
+        script(true),
+    ]
+}
+
+fn wrapped(command: &str, width: usize, at_spaces: bool) -> Vec<&str> {
+    let (mut lines, mut rest) = (Vec::new(), command);
+    while rest.len() > width {
+        let space = rest[1..=width].rfind(' ').filter(|_| at_spaces);
+        let (line, more) = rest.split_at(space.map_or(width, |space| space + 1));
+        lines.push(line);
+        rest = if at_spaces { more.trim_start() } else { more };
+    }
+    lines.push(rest);
+    lines
+}
+
+#[test]
+fn a_wrapped_command_reads_whole_or_is_refused() {
+    let mut wrong = Vec::new();
+    for command in long_commands() {
+        let whole = import_cases(&command).unwrap();
+        let mut refused = Vec::new();
+        for (width, at_spaces) in (40..160).flat_map(|width| [(width, false), (width, true)]) {
+            let lines = wrapped(&command, width, at_spaces).join("\n");
+            match import_cases(&format!("step 1\n{lines}\nstep 1 ends\n\n{lines}")) {
+                Ok(cases) if cases == whole => {}
+                Ok(_) => wrong.push(format!("misread:\n{lines}")),
+                Err(cause) => refused.push(format!("{cause}:\n{lines}")),
+            }
+        }
+        // A break within a flag's name or within a list can be read in two ways.
+        if refused.len() > 24 {
+            wrong.extend(refused);
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n\n"));
+}
+
+#[test]
+fn a_logged_command_that_is_cut_is_never_filled_with_defaults() {
+    let start = LOGGED.find("./bin").unwrap();
+    for end in start..=LOGGED.find("4 -t").unwrap() {
+        let error = import(&format!("{}\nstep 1 ends", &LOGGED[..end])).unwrap_err();
+        assert!(error.contains("input:1: "), "{error}");
+    }
+}
+
+#[test]
+fn a_pasted_command_reads_as_it_was_typed() {
+    let arguments = "convfp16 -n 2 -c 12 -H 17 -W 9 -k 20 -y 3 -x 1 -p 1 -q 0 -u 2 -v 1 -g 2 -F 4";
+    let driver = format!("MIOpenDriver {arguments}");
+    let problem = "--dir=BWD_W --dt=bf16 mb1ic3ih20oc8kh5";
+    for (pasted, typed) in [
+        (arguments, &*driver),
+        (&driver.replace(" -", "\u{a0}–"), &driver),
+        (&format!("{driver} -f GKC01 -I NGC01 -O NGK01"), &driver),
+        (&format!("{driver}\nwith -F 2 it passes\n-----"), &driver),
+        ("–-dir=BWD_W\n—dt=bf16\nmb1ic3ih20oc8kh5n“stem”", problem),
+        ("--DIR=bwd_w --dt=bf16 MB1IC3IH20OC8KH5", problem),
+        (
+            "10:01 --dir=BWD_W --dt=bf16\n10:02 mb1ic3ih20oc8kh5 fails",
+            problem,
+        ),
+        (
+            &format!("--epochs=3\n./benchdnn -v5 --mode=P {problem} | tee log"),
+            problem,
+        ),
+        (
+            "{“field”: [4], “kernel”: 2}",
+            "{\"field\": [4], \"kernel\": 2}",
+        ),
+    ] {
+        assert_eq!(import(pasted), Ok(import(typed).unwrap()), "{pasted}");
+    }
 }

@@ -16,9 +16,9 @@ const BACKWARD: &str = "aten::convolution_backward";
 const OUTPUT_MASK: usize = 10;
 
 /// Whether a file that starts like this is a trace.
-pub fn starts_trace(start: &[u8]) -> bool {
-    let has = |key: &str| memchr::memmem::find(start, format!("\"{key}\"").as_bytes()).is_some();
-    start.trim_ascii_start().starts_with(b"{") && (has(EVENTS) || has("deviceProperties"))
+pub fn starts_trace(start: &str) -> bool {
+    let has = |key: &str| start.contains(&format!("\"{key}\""));
+    start.trim_start().starts_with('{') && (has(EVENTS) || has("deviceProperties"))
 }
 
 #[derive(Deserialize)]

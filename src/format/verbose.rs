@@ -47,6 +47,34 @@ fn operand<'a>(tensors: &'a str, name: &str) -> Option<Operand<'a>> {
     })
 }
 
+pub fn is_line(line: &str) -> bool {
+    line.contains("_verbose,")
+}
+
+/// Whether the line about a primitive is wrapped, and `rest` is more of it.
+pub fn goes_on(start: &str, rest: &str) -> bool {
+    static FREE_TEXT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(",info,|,error,|,warn|:check,|:dispatch,").expect("valid pattern")
+    });
+    let is_number = |text: &str| text.parse::<f64>().is_ok();
+    let (fields, last) = start.rsplit_once(',').unwrap_or_default();
+    let has_time = is_number(last) && fields.contains(':');
+    // The time may be absent, and then only what is left of the last two fields can follow.
+    let is_whole = matches!(read(start, &mut Notes::default()), Some(Ok(_)));
+    let is_end = rest
+        .split(',')
+        .all(|part| part.is_empty() || is_number(part));
+    !has_time && !FREE_TEXT.is_match(start) && (is_end || !is_whole)
+}
+
+/// Whether the word begins a tensor or an attribute, which a space sets apart from the last.
+pub fn starts_entry(word: &str) -> bool {
+    let name = word.strip_prefix("diff_").unwrap_or(word);
+    ["src", "wei", "bia", "dst", "attr-"]
+        .iter()
+        .any(|start| name.starts_with(start))
+}
+
 /// `None` for a line about anything but creating or running a convolution.
 pub fn read(line: &str, notes: &mut Notes) -> Option<Parsed<Case>> {
     let fields: Vec<&str> = line[line.find("_verbose,")?..]
@@ -83,7 +111,8 @@ fn read_fields(op: Op, fields: &[&str], notes: &mut Notes) -> Parsed<Case> {
         .ok_or("the line has no problem descriptor")?;
     // The time may be absent, but every descriptor ends with the last axis's padding.
     let without_number = rest[place].trim_end_matches(|c: char| c.is_ascii_digit() || c == '-');
-    if place + 1 == rest.len() && !without_number.ends_with("pw") {
+    let ends_in_padding = without_number.ends_with("pw") && without_number != rest[place];
+    if place + 1 == rest.len() && !ends_in_padding {
         return Err("the line is cut short in its problem descriptor".into());
     }
     // A fused depthwise stage rewrites the output size to its own.

@@ -88,6 +88,7 @@ fn input_past_a_limit_is_refused_within_a_gigabyte() {
         r#"{"kernel": 1, "field": [4294967296, 4294967296]}"#,
     );
     place.write("vast.json", r#"{"kernel": 1, "field": [100000, 100000]}"#);
+    place.sh("truncate -s 3G vast.onnx").exits(0);
     let batches: Vec<String> = (1..2000).map(|batch| batch.to_string()).collect();
     place.write(
         "lists",
@@ -97,6 +98,7 @@ fn input_past_a_limit_is_refused_within_a_gigabyte() {
         ),
     );
     for (command, cause) in [
+        ("import vast.onnx", "limit of 2 GiB"),
         ("import /dev/zero", "limit of 1 MiB"),
         ("run --known /dev/zero", "limit of 8 MiB"),
         ("import deep.json", "recursion limit"),
@@ -125,6 +127,36 @@ fn a_log_is_read_as_a_stream() {
         "{{ {noise}; echo; echo ic1oc1iw4kw1; }} | (ulimit -d 50000; convfuzz import)"
     ));
     assert_eq!(ran.exits(0).cases().len(), 1);
+}
+
+#[test]
+fn an_overlong_line_does_not_lose_the_rest_of_a_log() {
+    let place = Place::new();
+    let long = "x".repeat(3 << 20);
+    place.write("log", format!("ic1oc1iw4kw1\n{long}\nic1oc1iw5kw1"));
+    let ran = place.run("import log").exits(0).says("left out a line");
+    assert_eq!(ran.cases().len(), 2);
+    place.write("log", format!("{long} ic1oc1iw4kw1\nic1oc1iw5kw1"));
+    let ran = place
+        .run("import log")
+        .exits(2)
+        .says("log:1: the line is over");
+    assert_eq!(ran.cases().len(), 1);
+}
+
+#[test]
+fn another_runtimes_model_is_named() {
+    let place = Place::new();
+    place.write(
+        "model.xml",
+        "<?xml version=\"1.0\"?>\n<net name=\"mine\" version=\"11\">",
+    );
+    place.write("model.mnn", b"\x20\0\0\0\0\0\0\0");
+    place
+        .run("import model.xml")
+        .exits(2)
+        .says("an OpenVINO model");
+    place.run("import model.mnn").exits(2).says("an MNN model");
 }
 
 #[test]

@@ -1,14 +1,104 @@
 //! The options of a batch file, which stay in force from one descriptor to the next.
 
 use super::{attributes, descriptor, finish, layout_of, post_ops_of, source_type};
+use crate::base::text::excerpt;
 use crate::case::{Case, Dtype, Layout, Op, Pass, QuantizedResult};
+use crate::format::flags::is_shell_syntax;
 use crate::format::{Notes, Parsed, whole_number};
 use regex::Regex;
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 /// Lists multiply, and oneDNN's own files stay in the low hundreds.
 const MAX_COMBINATIONS: usize = 4096;
 const MAX_OPTIONS: usize = 200;
+
+const OTHER_DRIVERS: &str = "binary bnorm brgemm concat eltwise gnorm graph ip lnorm lrn matmul pool prelu reduction \
+    reorder resampling rnn sdpa self shuffle softmax sum zeropad";
+/// About how benchdnn runs and reports a problem.
+const WITHOUT_EFFECT: &str = "allow-enum-tags-only allow-unimpl buffer-prefix canonical check-ref-impl cold-cache \
+    cpu-isa-hints ctx-exe ctx-init engine execution-mode fast-ref fast-ref-gpu fix-times-per-prb global-impl global-skip-impl \
+    impl max-ms-per-prb mem-check memory-kind mode mode-modifier num-streams perf-template repeats-per-prb scratchpad skip-impl \
+    start stream-kind summary sycl-memory-kind verbose attr-same-pd-check";
+/// They change the problem in ways that a case cannot hold.
+const LEFT_OUT: &str = "alg strides attr attr-acc-mode attr-deterministic attr-dropout attr-fpmath attr-oscale \
+    attr-precomputed-reductions attr-rounding-mode attr-scratchpad";
+
+fn is_among(name: &str, names: &str) -> bool {
+    names.split(' ').any(|known| known == name)
+}
+
+pub fn is_argument(word: &str) -> bool {
+    is_option(word) || descriptor::is_descriptor(word)
+}
+
+fn is_option(word: &str) -> bool {
+    let name = word.strip_prefix("--");
+    name.is_some_and(|name| name.starts_with(|c: char| c.is_ascii_alphabetic()))
+}
+
+/// Whether the option needs no more letters.
+pub fn is_whole_option(word: &str) -> bool {
+    let mut options = Options::default();
+    _ = options.token(word, 0, &mut Notes::default());
+    is_option(word) && options.refused.is_empty() && !word.ends_with([',', '+', ':', '='])
+}
+
+/// The words of a line that are meant for benchdnn. Amid other output, flags are another program's.
+pub fn arguments_in(line: &str) -> Vec<&str> {
+    static ITS_OWN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new("^-?(?:-?(?:dir=[FB]WD|(?:dt|cfg)=[bfsu]|[sdw]tag=|mb=[0-9])|-attr-|-reset$|-(?:de)?conv$)").expect("valid pattern")
+    });
+    let words = line.split_whitespace().filter(|word| *word != "\\");
+    let mut words: Vec<&str> = words
+        .map(|word| word.trim_matches('\'').trim_start_matches('"'))
+        .collect();
+    let is_start = |(index, word): (usize, &&str)| {
+        let follows_program = index > 0 && is_program(words[index - 1]);
+        let is_piece = descriptor::is_piece(word)
+            && word.matches(|c: char| c.is_ascii_alphabetic()).count() >= 4;
+        (is_option(word) && (index == 0 || follows_program))
+            || ITS_OWN.is_match(word) && word.starts_with('-')
+            || descriptor::is_descriptor(word)
+            || is_piece
+    };
+    let start = words
+        .iter()
+        .enumerate()
+        .position(is_start)
+        .unwrap_or(words.len());
+    let is_comment = words[..start].iter().any(|word| word.starts_with('#'));
+    let has_problem = words.iter().any(|word| descriptor::is_descriptor(word));
+    // What stands just before may be the start of a descriptor, or a misspelt option.
+    let is_stray = |word: &&&str| {
+        has_problem && (descriptor::is_piece(word) || word.starts_with('-') && word.contains('='))
+    };
+    let strays = words[..start].iter().rev().take_while(is_stray).count();
+    words.drain(
+        ..if is_comment {
+            words.len()
+        } else {
+            start - strays
+        },
+    );
+    words.truncate(
+        words
+            .iter()
+            .position(|word| is_shell_syntax(word))
+            .unwrap_or(words.len()),
+    );
+    // What follows the last problem is prose or a time, unless it looks like more of the command.
+    let is_meant =
+        |word: &&str| is_argument(word) || descriptor::is_piece(word) || word.contains('=');
+    if has_problem {
+        words.truncate(words.iter().rposition(is_meant).map_or(0, |last| last + 1));
+    }
+    words
+}
+
+pub fn is_program(word: &str) -> bool {
+    word.ends_with("benchdnn") || word.ends_with("benchdnn.exe") || word == "__REPRO:"
+}
 
 pub enum Action {
     Nothing,
@@ -102,9 +192,23 @@ fn direction(name: &str) -> Parsed<(Pass, bool)> {
     }
 }
 
+fn layout(tag: &str) -> Parsed<Layout> {
+    let letters = tag.to_ascii_lowercase();
+    let has = |axes: &str| axes.chars().all(|axis| letters.contains(axis));
+    let is_whole = ["any", "undef", "abc", "abx", "ncw", "ncx", "oiw"]
+        .into_iter()
+        .any(has);
+    let cause = || format!("{tag:?} is no layout");
+    is_whole.then(|| layout_of(tag)).ok_or_else(cause)
+}
+
 /// From `u8:s8:f32`, or from one name for all three.
 fn types(names: &str) -> Parsed<Types> {
     let last = names.rsplit(':').next().unwrap_or(names);
+    let is_type = |name: &str| name == "s32" || source_type(name).is_ok();
+    if !matches!(names.split(':').count(), 1 | 3) || !is_type(last) {
+        return Err(format!("{names:?} is not one type or three"));
+    }
     let source = source_type(names.split(':').next().unwrap_or(names))?;
     Ok(Types {
         source,
@@ -119,7 +223,7 @@ fn configuration(name: &str) -> Parsed<Types> {
     let first = NAMES.into_iter().find(|first| name.starts_with(first));
     let last = NAMES.into_iter().find(|last| name.ends_with(last));
     types(&format!(
-        "{}:{}",
+        "{0}:{0}:{1}",
         first.unwrap_or(name),
         last.unwrap_or(name)
     ))
@@ -170,38 +274,55 @@ impl Options {
         }
     }
 
-    pub fn token(&mut self, token: &str, notes: &mut Notes) -> Parsed<Action> {
-        let Some(option) = token.strip_prefix("--") else {
-            return if descriptor::is_descriptor(token) {
-                self.expand(token, notes)
-            } else {
-                Ok(Action::Nothing)
-            };
+    /// What cannot be read spoils the problems that it would apply to, and is reported with them.
+    pub fn token(&mut self, token: &str, line: u64, notes: &mut Notes) -> Parsed<Action> {
+        let refuse = |refused: &mut BTreeMap<_, _>, name: &str, cause: String| {
+            if refused.len() < MAX_OPTIONS {
+                refused.insert(
+                    name.to_owned(),
+                    format!("{} on line {line}", excerpt(&cause, 200)),
+                );
+            }
         };
-        let (name, values) = option.split_once('=').unwrap_or((option, ""));
+        if descriptor::is_descriptor(token) {
+            return self.expand(token, notes);
+        }
+        if !is_option(token) {
+            let is_verbosity = token
+                .strip_prefix("-v")
+                .is_some_and(|level| level.parse::<u8>().is_ok());
+            if descriptor::is_piece(token) && self.driver != Some(Driver::Other) {
+                return Err(format!(
+                    "{:?} is only a part of a problem",
+                    excerpt(token, 60)
+                ));
+            } else if !is_verbosity {
+                refuse(&mut self.refused, "", format!("the stray word {token:?}"));
+            }
+            return Ok(Action::Nothing);
+        }
+        let (name, values) = token[2..].split_once('=').unwrap_or((&token[2..], ""));
+        let name = &*name.to_ascii_lowercase();
         match name {
             "conv" => self.driver = Some(Driver::Known(Op::Conv)),
             "deconv" => self.driver = Some(Driver::Known(Op::Transposed)),
-            "pool" | "lrn" | "bnorm" | "gnorm" | "ip" | "resampling" | "rnn" | "matmul"
-            | "reorder" | "eltwise" => self.driver = Some(Driver::Other),
-            _ if self.driver == Some(Driver::Other) => {}
             "reset" => {
                 *self = Self {
                     driver: self.driver,
                     ..self.anew()
                 }
             }
+            _ if is_among(name, OTHER_DRIVERS) => self.driver = Some(Driver::Other),
+            _ if self.driver == Some(Driver::Other) || is_among(name, WITHOUT_EFFECT) => {}
             "batch" => return Ok(Action::Include(values.to_owned())),
-            _ if self.given.len() >= MAX_OPTIONS => {
-                return Err(format!("there are over {MAX_OPTIONS} options in force"));
-            }
             _ => {
-                self.given.insert(name.into(), values.into());
                 self.refused.remove(name);
-                if let Err(cause) = self.set(name, values) {
-                    let cause = format!("--{name}: {}", crate::base::text::excerpt(&cause, 200));
-                    self.refused.insert(name.into(), cause.clone());
-                    return Err(cause);
+                match self.set(name, values) {
+                    Ok(()) if token.contains('=') => {
+                        drop(self.given.insert(name.into(), values.into()))
+                    }
+                    Ok(()) => refuse(&mut self.refused, name, format!("--{name} without =")),
+                    Err(cause) => refuse(&mut self.refused, name, format!("--{name} ({cause})")),
                 }
             }
         }
@@ -214,15 +335,17 @@ impl Options {
             "dt" => self.types = list(values, types)?,
             "cfg" => self.types = list(values, configuration)?,
             "bia-dt" => self.has_bias = list(values, |dtype| Ok(dtype != "undef"))?,
-            "stag" => self.sources = list(values, |tag| Ok(layout_of(tag)))?,
-            "dtag" => self.destinations = list(values, |tag| Ok(layout_of(tag)))?,
+            "stag" => self.sources = list(values, layout)?,
+            "dtag" => self.destinations = list(values, layout)?,
             "mb" => self.batches = list(values, |batch| whole_number("the batch", batch))?,
             // An empty entry means no post-ops, as in `--attr-post-ops=,sum`.
             "attr-post-ops" => self.post_ops = values.split(',').map(String::from).collect(),
             "attr-scales" => self.scales = values.split(',').map(String::from).collect(),
             "attr-zero-points" => self.zero_points = values.split(',').map(String::from).collect(),
             "match" => self.pattern = Some(Regex::new(values).map_err(|cause| cause.to_string())?),
-            _ => {}
+            "wtag" => drop(list(values, layout)?),
+            _ if is_among(name, LEFT_OUT) => {}
+            _ => return Err("no such option".into()),
         }
         Ok(())
     }
@@ -292,11 +415,10 @@ impl Options {
             Some(Driver::Known(op)) => op,
             Some(Driver::Other) => return Ok(Action::Nothing),
         };
-        if let Some(cause) = self.refused.values().next() {
-            notes.add(&format!("left out a problem because of {cause}"));
-            return Ok(Action::Nothing);
-        }
         let descriptor = descriptor::read(token, op, false)?;
+        if let Some(cause) = self.refused.values().next() {
+            return Err(format!("the problem is left out because of {cause}"));
+        }
         if !self.matches(&descriptor) {
             return Ok(Action::Nothing);
         }

@@ -5,6 +5,7 @@ use crate::case::params::{MAX_SIZE, MAX_STEP};
 use crate::case::{Axis, Case, Op};
 use crate::format::{Parsed, per_group, whole_number};
 use regex::Regex;
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
 const DEFAULT_BATCH: i64 = 2;
@@ -42,11 +43,37 @@ pub fn is_descriptor(word: &str) -> bool {
     static SHAPE: LazyLock<Regex> = LazyLock::new(|| {
         let (first, key) = ("(g|mb|ic|oc|[iokspd][dhw])", "[a-z]{1,2}");
         let pairs = format!(
-            "^_*(?:{first}-?[0-9]+_*)(?:{key}-?[0-9]+_*)*?(?:ic|oc|[ik][dhw])-?[0-9]|^_*{key}[0-9]+_*ic[0-9]+_*[io][cdhw][0-9]"
+            "(?i-u)^_*(?:{first}-?[0-9]+_*)(?:{key}-?[0-9]+_*)*?(?:ic|oc|[ik][dhw])-?[0-9]|^_*{key}[0-9]+_*ic[0-9]+_*[io][cdhw][0-9]"
         );
         Regex::new(&pairs).expect("valid pattern")
     });
     SHAPE.is_match(word)
+}
+
+/// Whether the word could be a part of a descriptor, cut anywhere.
+pub fn is_piece(word: &str) -> bool {
+    static PIECE: LazyLock<Regex> = LazyLock::new(|| {
+        let pairs = "(?:(?:g|mb|ic|oc|[iokspd][dhw])[0-9]+_?)+";
+        let pattern = format!(r#"^(?:[bcdhw]?[0-9]*_?{pairs}(?:[a-z]{{0,2}}|n.*)|n".*)$"#);
+        Regex::new(&pattern).expect("valid pattern")
+    });
+    PIECE.is_match(word)
+}
+
+/// Whether the words are the two parts of one descriptor. Two whole ones repeat a key.
+pub fn is_split(start: &str, rest: &str) -> bool {
+    if start.contains("n\"") {
+        return is_descriptor(start) && start.matches('"').count() == 1 && !is_descriptor(rest);
+    }
+    let whole = [start, rest].concat();
+    let (pairs, name) = whole.split_once('n').unwrap_or((&whole, ""));
+    let mut keys = pairs
+        .split(|c: char| !c.is_ascii_lowercase())
+        .filter(|key| !key.is_empty());
+    let mut seen = HashSet::new();
+    let is_prose = !name.is_empty() && !name.starts_with('"') && !is_piece(rest);
+    let ends_in_word = !is_piece(rest) && rest.chars().all(|c| c.is_ascii_lowercase());
+    is_piece(&whole) && !is_prose && !ends_in_word && keys.all(|key| seen.insert(key))
 }
 
 pub struct Descriptor {
@@ -56,12 +83,12 @@ pub struct Descriptor {
 
 /// A key and its value, from the start of the text, and the text that follows them.
 fn read_pair(text: &str, allows_negative: bool) -> Parsed<(String, i64, &str)> {
-    let (key, rest) = split_run(text, |c| c.is_ascii_lowercase());
+    let (key, rest) = split_run(text, |c| c.is_ascii_alphabetic());
     if key.is_empty() {
         return Err(format!("expected a key at {:?}", excerpt(text, 20)));
     }
     let (digits, rest) = split_run(rest, |c| c.is_ascii_digit() || c == '-');
-    let key = excerpt(key, 20);
+    let key = excerpt(key, 20).to_ascii_lowercase();
     let value = whole_number(&key, digits)?;
     let lowest = if allows_negative && key.starts_with('p') {
         -MAX_SIZE
@@ -113,7 +140,7 @@ pub fn read(text: &str, op: Op, allows_negative: bool) -> Parsed<Descriptor> {
     let mut name = None;
     let mut rest = text;
     while !rest.is_empty() {
-        if let Some(label) = rest.strip_prefix('n') {
+        if let Some(label) = rest.strip_prefix(['n', 'N']) {
             name = Some(label.trim_matches('"').to_owned());
             break;
         }

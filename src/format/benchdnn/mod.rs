@@ -5,7 +5,7 @@ mod batch;
 pub mod descriptor;
 
 pub(super) use attributes::post_ops_of;
-pub use batch::{Action, Options};
+pub use batch::{Action, Options, arguments_in, is_argument, is_program, is_whole_option};
 
 use super::{Notes, Parsed};
 use crate::case::{Case, Dtype, Layout, Op, Pass, QuantizedResult};
@@ -103,7 +103,7 @@ fn read_batch_line(line: &str) -> Parsed<Vec<Case>> {
     let mut options = Options::default();
     let mut all = Vec::new();
     for token in line.split(' ') {
-        if let Action::Cases(cases, _) = options.token(token, &mut Notes::default())? {
+        if let Action::Cases(cases, _) = options.token(token, 1, &mut Notes::default())? {
             all.extend(cases);
         }
     }

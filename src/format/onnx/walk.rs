@@ -418,3 +418,7 @@ fn stacked<'a>(
         .map(|value| if is_steady { value } else { unsteady(value) })
         .collect()
 }
+
+#[cfg(test)]
+#[path = "walk_tests.rs"]
+mod tests;

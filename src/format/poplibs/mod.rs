@@ -3,7 +3,8 @@
 mod read;
 mod write;
 
-pub use read::{Flags, has_open_json, read_command, read_conv_json};
+pub use super::flags::Flags;
+pub use read::{is_command, is_open, read_command, read_conv_json};
 pub use write::arguments;
 
 use crate::case::condition::Condition;
@@ -69,66 +70,27 @@ const fn name(key: &'static str, flag: &'static str, json_path: &'static str) ->
     }
 }
 
+#[rustfmt::skip]
 const AXIS_NAMES: [AxisName; 19] = [
     name("field", "field", "inputFieldShape"),
     name("kernel", "kernel-size", "kernelShape"),
     name("pad_lower", "padding-lower", "inputTransform/paddingLower"),
     name("pad_upper", "padding-upper", "inputTransform/paddingUpper"),
     name("input_dilation", "in-dilation", "inputTransform/dilation"),
-    name(
-        "kernel_pad_lower",
-        "kernel-padding-lower",
-        "kernelTransform/paddingLower",
-    ),
-    name(
-        "kernel_pad_upper",
-        "kernel-padding-upper",
-        "kernelTransform/paddingUpper",
-    ),
+    name("kernel_pad_lower", "kernel-padding-lower", "kernelTransform/paddingLower"),
+    name("kernel_pad_upper", "kernel-padding-upper", "kernelTransform/paddingUpper"),
     name("dilation", "kernel-dilation", "kernelTransform/dilation"),
     name("stride", "stride", "outputTransform/stride"),
-    name(
-        "truncation_lower",
-        "truncation-lower",
-        "inputTransform/truncationLower",
-    ),
-    name(
-        "truncation_upper",
-        "truncation-upper",
-        "inputTransform/truncationUpper",
-    ),
+    name("truncation_lower", "truncation-lower", "inputTransform/truncationLower"),
+    name("truncation_upper", "truncation-upper", "inputTransform/truncationUpper"),
     name("flip_input", "flip-input", "inputTransform/flip"),
-    name(
-        "kernel_truncation_lower",
-        "kernel-truncation-lower",
-        "kernelTransform/truncationLower",
-    ),
-    name(
-        "kernel_truncation_upper",
-        "kernel-truncation-upper",
-        "kernelTransform/truncationUpper",
-    ),
+    name("kernel_truncation_lower", "kernel-truncation-lower", "kernelTransform/truncationLower"),
+    name("kernel_truncation_upper", "kernel-truncation-upper", "kernelTransform/truncationUpper"),
     name("flip_kernel", "flip-kernel", "kernelTransform/flip"),
-    name(
-        "result_truncation_lower",
-        "output-truncation-lower",
-        "outputTransform/truncationLower",
-    ),
-    name(
-        "result_truncation_upper",
-        "output-truncation-upper",
-        "outputTransform/truncationUpper",
-    ),
-    name(
-        "result_pad_lower",
-        "output-padding-lower",
-        "outputTransform/paddingLower",
-    ),
-    name(
-        "result_pad_upper",
-        "output-padding-upper",
-        "outputTransform/paddingUpper",
-    ),
+    name("result_truncation_lower", "output-truncation-lower", "outputTransform/truncationLower"),
+    name("result_truncation_upper", "output-truncation-upper", "outputTransform/truncationUpper"),
+    name("result_pad_lower", "output-padding-lower", "outputTransform/paddingLower"),
+    name("result_pad_upper", "output-padding-upper", "outputTransform/paddingUpper"),
 ];
 
 /// How many of `AXIS_NAMES` the script always prints.

@@ -3,22 +3,19 @@
 use super::{AXIS_NAMES, AxisName, param};
 use crate::base::text::excerpt;
 use crate::case::{Axis, Case, Dtype, MAX_RANK, Pass, PlanOptions};
+use crate::format::flags::{Flags, boolean, is_shell_syntax};
 use crate::format::{Notes, Parsed, whole_number};
 use serde_json::{Map, Value};
 
-/// Flags by name. Readers take the ones that they know, so what is left is unknown.
-#[derive(Default, Clone)]
-pub struct Flags(Vec<(String, String)>);
+/// Those that leave the convolution as it is: the binaries', and those of `convfuzz layer`.
+const WITHOUT_EFFECT: &str = "device-type ipus profile profile-dir report-plan report-var-storage plan-only compile-only \
+    tolerance absolute-tolerance num-determinism-checks enable-convolution-reuse ignore-data input-load-width workers-per-tile \
+    bwd fault tile-memory write-plan";
 
-fn boolean(name: &str, text: &str) -> Parsed<bool> {
-    match text.trim().to_ascii_lowercase().as_str() {
-        "" | "true" | "1" | "yes" | "on" => Ok(true),
-        "false" | "0" | "no" | "off" => Ok(false),
-        _ => Err(format!(
-            "{name} is {:?}; use true or false",
-            excerpt(text, 40)
-        )),
-    }
+fn is_about_plan(flag: &str) -> bool {
+    ["plan-constraints", "test-planner", "fp8-", "-location"]
+        .iter()
+        .any(|part| flag.contains(part))
 }
 
 fn element_type(name: &str, text: &str) -> Parsed<Dtype> {
@@ -35,71 +32,6 @@ fn element_type(name: &str, text: &str) -> Parsed<Dtype> {
 }
 
 impl Flags {
-    /// Takes `--name=value`, `--name value` and a bare `--name`.
-    pub fn parse(arguments: &[String]) -> Parsed<Self> {
-        let mut flags = Vec::new();
-        let mut rest = arguments.iter().peekable();
-        while let Some(argument) = rest.next() {
-            let flag = argument
-                .strip_prefix("--")
-                .ok_or_else(|| format!("expected a flag, found {:?}", excerpt(argument, 40)))?;
-            let (name, value) = match flag.split_once('=') {
-                Some(pair) => pair,
-                None => {
-                    let value = rest.next_if(|next| !next.starts_with("--"));
-                    (flag, value.map_or("", String::as_str))
-                }
-            };
-            flags.push((name.to_owned(), value.to_owned()));
-        }
-        Ok(Self(flags))
-    }
-
-    pub fn take_all(&mut self, name: &str) -> Vec<String> {
-        self.0
-            .extract_if(.., |(flag, _)| flag == name)
-            .map(|(_, value)| value)
-            .collect()
-    }
-
-    pub fn take(&mut self, name: &str) -> Parsed<Option<String>> {
-        let mut values = self.take_all(name);
-        if values.len() > 1 {
-            Err(format!("--{name} cannot be given more than once"))
-        } else {
-            Ok(values.pop())
-        }
-    }
-
-    pub fn take_with<T>(
-        &mut self,
-        name: &str,
-        parse: impl Fn(&str, &str) -> Parsed<T>,
-    ) -> Parsed<Option<T>> {
-        self.take(name)?
-            .map(|text| parse(&format!("--{name}"), &text))
-            .transpose()
-    }
-
-    pub fn take_bool(&mut self, name: &str) -> Parsed<Option<bool>> {
-        self.take_with(name, boolean)
-    }
-
-    pub fn take_number(&mut self, name: &str) -> Parsed<Option<i64>> {
-        self.take_with(name, whole_number)
-    }
-
-    pub fn peek(&self, name: &str) -> Option<&str> {
-        self.0
-            .iter()
-            .find(|(flag, _)| flag == name)
-            .map(|(_, value)| value.as_str())
-    }
-
-    pub fn first_left(&self) -> Option<&str> {
-        self.0.first().map(|(name, _)| name.as_str())
-    }
-
     /// The script repeats the flags for each of several convolutions, then gives the tiles once.
     /// So a part begins wherever the first flag comes again, and every part gets the tiles.
     fn split_by_convolution(&self) -> Vec<Self> {
@@ -350,9 +282,17 @@ pub fn read_conv_json(text: &str) -> Parsed<Case> {
         .map_err(|cause| format!("--conv: {cause}"))
 }
 
-/// Whether a `--conv` has begun and not ended.
-pub fn has_open_json(command: &str) -> bool {
-    command.contains("--conv") && command.matches('{').count() > command.matches('}').count()
+pub fn is_command(line: &str) -> bool {
+    line.contains("--input-channels")
+        || (line.contains("--conv") && line.contains("inputFieldShape"))
+        || (line.contains("conv_layer") && line.contains("--field"))
+}
+
+/// Whether a quoted word or some JSON has begun and not ended.
+pub fn is_open(line: &str) -> bool {
+    let command = without_log_prefix(line);
+    command.matches('{').count() > command.matches('}').count()
+        || command.matches('\'').count() % 2 == 1
 }
 
 /// Counts what a command says and a case cannot hold.
@@ -381,8 +321,22 @@ fn note_dropped(line: &str, notes: &mut Notes) {
 }
 
 /// The convolutions of a command line in a log, with any text before it.
-pub fn read_command(line: &str, notes: &mut Notes) -> Parsed<Vec<Case>> {
+pub fn read_command(line: &str, notes: &mut Notes) -> Option<Parsed<Vec<Case>>> {
+    // The script repeats a failed command in this line, with other quoting.
+    if line.contains("TestFailure:") {
+        return None;
+    }
     note_dropped(line, notes);
+    Some(read_flags(line))
+}
+
+fn read_flags(line: &str) -> Parsed<Vec<Case>> {
+    // The script prints every flag of the geometry, and this one last.
+    if line.contains("CMD=")
+        && line.matches("--in-dilation").count() > line.matches("--stride").count()
+    {
+        return Err("the command is cut short: it has no --stride".into());
+    }
     let command = without_log_prefix(line);
     // As the binary sees it, `--conv={"a": 1}` has lost the quotes that would protect it from a shell.
     if let Some(documents) = command.strip_prefix("--conv=")
@@ -393,9 +347,10 @@ pub fn read_command(line: &str, notes: &mut Notes) -> Parsed<Vec<Case>> {
             .map(read_leading_conv_json)
             .collect();
     }
+    if is_open(line) {
+        return Err("the command is cut short within quotes or braces".into());
+    }
     let words = shlex::split(command).ok_or("the quotes do not match")?;
-    let is_shell_syntax =
-        |word: &String| word.starts_with(['>', '|', ';', '&']) || word.starts_with("2>");
     let words: Vec<String> = words
         .into_iter()
         .skip_while(|word| !word.starts_with("--"))
@@ -404,6 +359,8 @@ pub fn read_command(line: &str, notes: &mut Notes) -> Parsed<Vec<Case>> {
     let mut cases = Vec::new();
     for mut flags in Flags::parse(&words)?.split_by_convolution() {
         cases.extend(flags.take_cases()?);
+        flags.0.retain(|(flag, _)| !is_about_plan(flag));
+        flags.finish(WITHOUT_EFFECT)?;
     }
     Ok(cases)
 }

@@ -23,7 +23,8 @@ const ELEMENTWISE: &str = "Abs Acos Acosh Asin Asinh Atan Atanh BatchNormalizati
     LayerNormalization LeakyRelu Log LogSoftmax LpNormalization MeanVarianceNormalization Mish Neg Not PRelu QLinearLeakyRelu \
     QLinearSigmoid QLinearSoftmax QuantizeLinear QuickGelu RMSNormalization RandomNormalLike RandomUniformLike Reciprocal Relu \
     ReverseSequence RotaryEmbedding Round Scatter ScatterElements ScatterND Selu Shrink Sigmoid Sign SimplifiedLayerNormalization \
-    Sin Sinh SkipLayerNormalization SkipSimplifiedLayerNormalization Softmax Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Trilu";
+    Sin Sinh SkipLayerNormalization SkipSimplifiedLayerNormalization Softmax Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Trilu \
+    CumProd Expm1 Log1p";
 const BROADCASTING: &str =
     "Add BitShift BitwiseAnd BitwiseOr BitwiseXor Div Max Mean Min Mod Mul Pow Sub Sum Where";
 const LOGICAL: &str = "And Equal Greater GreaterOrEqual Less LessOrEqual Or Xor";
