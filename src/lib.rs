@@ -48,6 +48,8 @@ mod target;
 
 mod builtin;
 
+mod model;
+
 mod triage;
 
 mod gate;
@@ -64,8 +66,8 @@ mod api;
 
 pub use api::{Report, fuzz, serve};
 pub use case::{
-    AutoPad, Axis, Case, Dtype, Inputs, Layout, Layouts, Op, Pass, PostOp, PreOp, Quantization,
-    QuantizedResult, Supports, Tensor, View,
+    AutoPad, Axis, Case, Dtype, Inputs, Layout, Layouts, Op, Pass, Pool, PostOp, PreOp,
+    Quantization, QuantizedResult, Supports, Tensor, View,
 };
 pub use target::Refusal;
 

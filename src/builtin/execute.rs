@@ -129,7 +129,8 @@ pub fn run(
         pass if (pass == Pass::Fwd) == (case.op == Op::Conv) => Role::Narrow,
         _ => Role::Stage,
     };
-    let mut result = vec![0.0; case.result_shape().iter().product()];
+    let shape = case.input_shape(case.outputs()[0].shaped_like());
+    let mut result = vec![0.0; shape.iter().product()];
     let mut local = Local::default();
     for tile in tiles {
         each_share(case, plan, dim, tile, |share| {

@@ -9,6 +9,7 @@ mod memory;
 mod pipeline;
 mod placement;
 mod plan;
+mod reshaping;
 mod stages;
 
 pub use pipeline::{Builtin, supports};

@@ -123,13 +123,13 @@ impl Builtin {
         let mut tiles = plan.tiles(case);
         tamper!(faults, case, Tiles, case, &mut tiles);
 
-        let mut sums = if case.pass == Pass::BwdBias {
+        let sums = if case.pass == Pass::BwdBias {
             execute::sum_channels(case, &tiles, &operands.dy)
         } else {
             execute::run(case, plan, &dims, &tiles, &operands)
         };
         let mut output = Output::new(case);
-        stages::finish(&understood, &operands, &mut sums);
+        let sums = stages::finish(&understood, &operands, sums);
         for (value, sum) in output.values().iter_mut().zip(sums) {
             *value = (operands.stages.store)(understood.dtype.output(), sum) as f32;
         }

@@ -1,7 +1,8 @@
 //! The work around the kernels: pads, zero points, fused operations and requantising.
 
 use super::kernels::round_to;
-use crate::case::quantization::{W_SCALE, X_SCALE, Y_SCALE, byte_range};
+use super::reshaping::{self, Windows};
+use crate::case::quantization::{BIAS_SCALE, W_SCALE, X_SCALE, Y_SCALE, byte_range};
 use crate::case::stages::{Action, BATCH_NORM_EPSILON, Extent, post_constant, pre_constant};
 use crate::case::{Axis, Case, Dtype, Inputs, PostOp, PreOp};
 
@@ -29,7 +30,11 @@ pub struct Stages {
     pub padding: f32,
     /// From a sum to a real number: for each output channel, or one for all.
     pub scales: Vec<f64>,
-    pub y_scale: Option<f32>,
+    /// The same for the bias.
+    pub bias_scales: Vec<f64>,
+    /// Likewise from a step of the result. Empty if that is not quantised.
+    pub y_scales: Vec<f64>,
+    pub windows: Windows,
     /// From a number of steps to a whole one.
     pub round_steps: fn(f64) -> f64,
     /// From a result to its type.
@@ -55,12 +60,16 @@ impl Stages {
             let product = |&w_scale: &f32| f64::from(x_scale) * f64::from(w_scale);
             scales = inputs.constant(W_SCALE).iter().map(product).collect();
         }
+        let widened =
+            |name: &str| Vec::from_iter(inputs.constant(name).iter().map(|&it| it.into()));
         Self {
             before: with_constants(&case.pre_ops, pre_constant, inputs),
             after: with_constants(&case.post_ops, post_constant, inputs),
             padding: 0.0,
             scales,
-            y_scale: inputs.constant(Y_SCALE).first().copied(),
+            bias_scales: widened(BIAS_SCALE),
+            y_scales: widened(Y_SCALE),
+            windows: Windows::new(case.pool.unwrap_or_default()),
             round_steps: f64::round_ties_even,
             store: round_to,
         }
@@ -133,68 +142,94 @@ pub fn prepare(case: &Case, operands: &mut Operands) {
     }
 }
 
-/// Where an element of `y` is.
-#[derive(Clone, Copy)]
-struct Place {
-    index: usize,
-    channel: usize,
-}
-
-fn run_post_ops(operands: &Operands, place: Place, mut y: f64) -> f64 {
-    let mut kept = 0.0;
-    for Stage { op, constant } in &operands.stages.after {
-        let at = |index: usize| f64::from(constant[index]);
-        y = match op.action() {
-            Action::Add(Extent::Scalar) => y + at(0),
-            Action::Add(Extent::Channel) => y + at(place.channel),
-            Action::Add(Extent::Tensor) => y + f64::from(operands.residual[place.index]),
-            Action::Multiply(Extent::Scalar) => y * at(0),
-            Action::Multiply(Extent::Channel) => y * at(place.channel),
-            Action::Multiply(Extent::Tensor) => y * at(place.index),
+/// The values after one post-op that leaves their shape as it is.
+fn run_in_place(operands: &Operands, stage: &Stage<PostOp>, channels: usize, y: &mut Planes) {
+    let constant = &stage.constant;
+    let at = |index: usize| f64::from(constant[index]);
+    for (index, value) in y.values.iter_mut().enumerate() {
+        let (old, channel) = (*value, index / y.positions % channels);
+        *value = match stage.op.action() {
+            Action::Add(Extent::Scalar) => old + at(0),
+            Action::Add(Extent::Channel) => old + at(channel),
+            Action::Add(Extent::Tensor) => old + f64::from(operands.residual[index]),
+            Action::Multiply(Extent::Scalar) => old * at(0),
+            Action::Multiply(Extent::Channel) => old * at(channel),
+            Action::Multiply(Extent::Tensor) => old * at(index),
             Action::BatchNorm => {
                 let [scale, shift, mean, variance] =
-                    [0, 1, 2, 3].map(|row| at(row * constant.len() / 4 + place.channel));
+                    [0, 1, 2, 3].map(|row| at(row * constant.len() / 4 + channel));
                 let deviation = (variance + f64::from(BATCH_NORM_EPSILON)).sqrt();
-                (y - mean) / deviation * scale + shift
+                (old - mean) / deviation * scale + shift
             }
-            Action::Relu => y.max(0.0),
-            Action::Clip => y.max(at(0)).min(at(1)),
-            Action::LeakyRelu => y.max(0.0) + at(0) * y.min(0.0),
-            Action::Prelu => y.max(0.0) + at(place.channel) * y.min(0.0),
-            Action::Branch => {
-                kept = y;
-                y
-            }
+            Action::Relu => old.max(0.0),
+            Action::Clip => old.max(at(0)).min(at(1)),
+            Action::LeakyRelu => old.max(0.0) + at(0) * old.min(0.0),
+            Action::Prelu => old.max(0.0) + at(channel) * old.min(0.0),
+            _ => (stage.op.curve()).map_or(old, |curve| (curve.value)(old, constant)),
         };
     }
-    y + kept
+}
+
+/// A result, with the number of elements in each channel of a sample.
+struct Planes {
+    values: Vec<f64>,
+    positions: usize,
+}
+
+fn run_post_ops(case: &Case, operands: &Operands, mut y: Planes) -> Vec<f64> {
+    let mut kept = Vec::new();
+    let mut shape = case.y_shape();
+    for stage in &operands.stages.after {
+        match stage.op.action() {
+            Action::Branch => kept.clone_from(&y.values),
+            action if action.reshapes() => {
+                y.values.resize(shape.iter().product(), f64::NAN);
+                y.values = match action {
+                    Action::Pointwise => reshaping::mix(&y.values, &mut shape, &stage.constant),
+                    _ => operands.stages.windows.pool(action, &y.values, &mut shape),
+                };
+                y.positions = shape[2..].iter().product();
+            }
+            _ => run_in_place(operands, stage, shape[1], &mut y),
+        }
+    }
+    for (value, kept) in y.values.iter_mut().zip(kept) {
+        *value += kept;
+    }
+    y.values
 }
 
 /// Turns the sums into the result, before that is rounded to a float type.
-pub fn finish(case: &Case, operands: &Operands, sums: &mut [f64]) {
+pub fn finish(case: &Case, operands: &Operands, mut sums: Vec<f64>) -> Vec<f64> {
     let stages = &operands.stages;
     if !case.bias && stages.after.is_empty() && case.quantization.is_none() {
-        return;
+        return sums;
     }
     let channels = (case.groups * case.out_channels_per_group) as usize;
     // Not from the case's shape, which a fault may have changed.
     let positions = sums.len() / (case.batch as usize * channels).max(1);
+    let at = |scales: &[f64], index: usize| scales[index / positions % channels % scales.len()];
+    let bias_scales = match &stages.bias_scales[..] {
+        [] => &stages.scales,
+        own => own,
+    };
     for (index, sum) in sums.iter_mut().enumerate() {
-        let channel = index / positions % channels;
+        *sum *= at(&stages.scales, index);
         if case.bias {
-            *sum += f64::from(operands.bias[channel]);
+            let bias = operands.bias[index / positions % channels];
+            *sum += f64::from(bias) * at(bias_scales, index);
         }
-        let real = *sum * stages.scales[channel % stages.scales.len()];
-        *sum = run_post_ops(operands, Place { index, channel }, real);
     }
+    let values = sums;
+    let mut result = run_post_ops(case, operands, Planes { values, positions });
     if let Some(quantization) = case.quantization
         && let Some(dtype) = quantization.result.byte_type()
-        && let Some(y_scale) = stages.y_scale
     {
         let (least, most) = byte_range(dtype).into_inner();
-        for sum in sums {
-            let steps = (stages.round_steps)(*sum / f64::from(y_scale));
-            *sum = (steps + quantization.y_zero_point as f64).clamp(least as f64, most as f64);
+        for (index, value) in result.iter_mut().enumerate() {
+            let steps = (stages.round_steps)(*value / at(&stages.y_scales, index));
+            *value = (steps + quantization.y_zero_point as f64).clamp(least as f64, most as f64);
         }
     }
+    result
 }

@@ -133,6 +133,7 @@ impl Campaign {
             known: options.known,
             tolerances: options.tolerances,
             merged_from: Vec::new(),
+            models: Vec::new(),
             given: sampler.given.as_ref().map(|given| given.shape.clone()),
         };
         Ok(Self {

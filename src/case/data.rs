@@ -126,10 +126,7 @@ impl Case {
 
     /// Resets the data that this pass, type and layout cannot have.
     pub(super) fn drop_unused_data(&mut self) {
-        self.own_weights = self
-            .own_weights
-            .take()
-            .filter(|weights| self.can_use(weights));
+        self.drop_unused_weights();
         if self.own_weights.is_some() {
             self.data = Data::new(self.data.seed, Pattern::Reals);
             return;

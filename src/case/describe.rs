@@ -1,6 +1,7 @@
 //! A case as one line for people.
 
 use super::params::{self, Param};
+use super::stages::Action;
 use super::{AutoPad, Axis, Case, Data, Layout, Pattern};
 use std::fmt;
 
@@ -76,6 +77,13 @@ impl fmt::Display for Case {
         }
         for post_op in &self.post_ops {
             write!(f, " {post_op}")?;
+            match (post_op.action(), self.pool, self.pointwise_channels) {
+                (Action::MaxPool | Action::AveragePool, Some(pool), _) => {
+                    write!(f, "={}/{}+{}", pool.kernel, pool.stride, pool.pad)?
+                }
+                (Action::Pointwise, _, Some(channels)) => write!(f, "={channels}")?,
+                _ => {}
+            }
         }
         if self.data.pattern != Pattern::Integers {
             write!(f, " data={}", self.data.pattern)?;

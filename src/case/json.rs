@@ -4,7 +4,7 @@ use super::params::{
     self, AXIS_PARAMS, COMMON_AXIS_PARAMS, COUNTS, FLIPS, Param, REQUEST_AXIS_PARAMS,
 };
 use super::{
-    AutoPad, Axis, Case, Data, Dtype, Input, Layout, Layouts, MAX_RANK, Pattern, PlanOptions,
+    AutoPad, Axis, Case, Data, Dtype, Input, Layout, Layouts, MAX_RANK, Pattern, PlanOptions, Pool,
     PreOp, Quantization, View,
 };
 use crate::base::error::check_version;
@@ -108,7 +108,7 @@ impl<'de> Deserialize<'de> for Case {
 
 impl Case {
     /// Of the format. Any key of it may appear in a case without a `version`.
-    pub(crate) const VERSION: u32 = 2;
+    pub(crate) const VERSION: u32 = 3;
 
     /// Reads a request's case. The protocol lets a later release add keys, which are left out.
     pub(crate) fn from_known_keys(mut json: Value) -> Result<Self, String> {
@@ -137,8 +137,15 @@ fn request_with_every_key() -> Value {
         weights_as_inputs: true,
         dynamic_sizes: true,
         pre_ops: vec![PreOp::PadZeros],
+        pool: Some(Pool::default()),
+        pointwise_channels: Some(1),
         quantization: Some(Quantization {
             qdq: true,
+            float_ends: true,
+            shared_x: true,
+            shared_y: true,
+            y_per_channel: true,
+            bias_scale: true,
             ..Quantization::default()
         }),
         ..Case::new(vec![axis])
@@ -227,6 +234,8 @@ impl Draft {
             "bias" => case.bias = typed(value)?,
             "pre_ops" => case.pre_ops = typed(value)?,
             "post_ops" => case.post_ops = typed(value)?,
+            "pool" => case.pool = typed(value)?,
+            "pointwise_channels" => case.pointwise_channels = typed(value)?,
             "quantization" => case.quantization = typed(value)?,
             "weights_as_inputs" => case.weights_as_inputs = typed(value)?,
             "dynamic_sizes" => case.dynamic_sizes = typed(value)?,
@@ -394,7 +403,7 @@ mod tests {
             ),
             (r#"{"field":[1e10,1e10],"kernel":1}"#, "2^48"),
             (r#"{"field":[1e30],"kernel":1}"#, "must be from 1"),
-            (r#"{"field":[8],"kernel":3,"version":3}"#, "version 3"),
+            (r#"{"field":[8],"kernel":3,"version":4}"#, "version 4"),
         ] {
             let error = parse(text).unwrap_err();
             assert!(error.contains(cause), "{text}: {error}");

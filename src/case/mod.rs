@@ -8,7 +8,9 @@ mod json;
 mod names;
 mod own_weights;
 pub mod params;
+mod post_op;
 pub mod quantization;
+mod reshaping;
 mod signature;
 pub mod stages;
 mod supports;
@@ -22,11 +24,13 @@ pub use axis::Axis;
 pub use data::{Data, Values};
 pub use json::EveryKey;
 pub use names::{
-    AutoPad, Dtype, Extra, Layout, Magnitude, Op, Pass, Pattern, PostOp, PreOp, Promise,
-    QuantizedResult, Repeats, Sign, Zeros,
+    AutoPad, Dtype, Extra, Layout, Magnitude, Op, Pass, Pattern, PreOp, Promise, QuantizedResult,
+    Repeats, Sign, Zeros,
 };
-pub use own_weights::OwnWeights;
+pub use own_weights::{Numbers, OwnWeights};
+pub use post_op::PostOp;
 pub use quantization::Quantization;
+pub use reshaping::Pool;
 pub use signature::{Input, Output};
 pub use supports::Supports;
 pub use tensor::{Inputs, Tensor, recycle, spare_buffer};
@@ -71,6 +75,12 @@ pub struct Case {
     pub pre_ops: Vec<PreOp>,
     /// What follows the bias, in order. Forward pass only.
     pub post_ops: Vec<PostOp>,
+    /// The windows of the post-op `max_pool` or `average_pool`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pool: Option<Pool>,
+    /// The channels that the post-op `pointwise` gives.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pointwise_channels: Option<i64>,
     /// The zero points and types, if the integers stand for real numbers. Forward pass only.
     #[serde(skip_serializing_if = "is_default")]
     pub quantization: Option<Quantization>,
@@ -180,6 +190,8 @@ impl Case {
             bias: false,
             pre_ops: Vec::new(),
             post_ops: Vec::new(),
+            pool: None,
+            pointwise_channels: None,
             quantization: None,
             weights_as_inputs: false,
             dynamic_sizes: false,
@@ -271,10 +283,11 @@ impl Case {
         let fields = self.axes.iter().map(|axis| axis.field.max(axis.x_size()));
         let kernels = self.axes.iter().map(|axis| axis.kernel);
         let results = self.axes.iter().map(|axis| axis.output(self.op));
+        let channels = (self.groups * outputs).max(self.pointwise_channels.unwrap_or(0));
         [
             product(fields.chain([self.batch, self.groups, inputs])),
             product(kernels.chain([self.groups, inputs, outputs])),
-            product(results.chain([self.batch, self.groups, outputs])),
+            product(results.chain([self.batch, channels])),
         ]
     }
 

@@ -61,6 +61,8 @@ macro_rules! named_enum {
     };
 }
 
+pub(super) use named_enum;
+
 named_enum! {
     /// The operation.
     Op, "op" {
@@ -158,52 +160,6 @@ named_enum! {
         /// Not ONNX's, and never transposed: pads the first axis only at the start, so that no
         /// output reads a later input. Any other axis is as with `same_upper`.
         Causal = "causal",
-    }
-}
-
-named_enum! {
-    /// An operation fused after the forward pass and its bias.
-    PostOp, "post-op" {
-        /// Adds the tensor `residual`.
-        #[default]
-        Add = "add" | "sum",
-        /// Replaces negative values with zero.
-        Relu = "relu",
-        /// `scale · (y − mean) / √(variance + ¼) + shift`. Its constant has four rows: scale, shift,
-        /// mean and variance.
-        BatchNorm = "batch_norm",
-        /// Clamps between the two values of its constant.
-        Clip = "clip",
-        /// Multiplies negative values by its constant.
-        LeakyRelu = "leaky_relu",
-        /// The same, with a value for each channel.
-        Prelu = "prelu",
-        /// `y + scalar`
-        AddScalar = "add_scalar",
-        /// `y + one value per channel`
-        AddChannel = "add_channel",
-        /// `y · scalar`
-        MulScalar = "mul_scalar",
-        /// `y · one value per channel`
-        MulChannel = "mul_channel",
-        /// `y · tensor`
-        Mul = "mul",
-        /// `scalar + y`
-        ScalarAdd = "scalar_add",
-        /// `one value per channel + y`
-        ChannelAdd = "channel_add",
-        /// `residual + y`
-        TensorAdd = "tensor_add",
-        /// `scalar · y`
-        ScalarMul = "scalar_mul",
-        /// `one value per channel · y`
-        ChannelMul = "channel_mul",
-        /// `tensor · y`
-        TensorMul = "tensor_mul",
-        /// The value here is also added to the result, after the last post-op.
-        SecondReader = "second_reader",
-        /// The same, but the model returns both values, and its caller adds them.
-        SecondOutput = "second_output",
     }
 }
 

@@ -1,9 +1,12 @@
-//! A model's own weights. A case names their place in a file, since they are too many to hold.
+//! A model's own weights, bias, scales and constants. A case names the weights' place in a file,
+//! since they are too many to hold.
 
-use super::{Case, Dtype, Pass};
+use super::{Case, Dtype, Pass, PostOp, is_default};
 use crate::base::hash::mix;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::fs::File;
+use std::hash::{Hash, Hasher};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
@@ -17,6 +20,47 @@ pub struct OwnWeights {
     shape: Vec<usize>,
     /// Of the bytes, so that a model that has changed is not taken for the same.
     digest: String,
+    /// By name: `bias`, the scales, and each stage's constant under the name of its operation.
+    /// Where a channel has several values, they are adjacent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub constants: BTreeMap<String, Numbers>,
+    /// Whole operands that the model computed in one run, by their names in a request.
+    #[serde(skip)]
+    pub operands: BTreeMap<String, Numbers>,
+}
+
+/// Finite values.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Vec<f32>")]
+pub struct Numbers(Vec<f32>);
+
+impl Eq for Numbers {}
+
+impl Hash for Numbers {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        // Adding zero turns -0 into 0, which it equals.
+        for value in &self.0 {
+            (value + 0.0).to_bits().hash(state);
+        }
+    }
+}
+
+impl TryFrom<Vec<f32>> for Numbers {
+    type Error = &'static str;
+
+    fn try_from(values: Vec<f32>) -> Result<Self, Self::Error> {
+        if values.is_empty() || !values.iter().all(|value| value.is_finite()) {
+            return Err("a model's constant must have values, all finite");
+        }
+        Ok(Self(values))
+    }
+}
+
+impl Numbers {
+    /// They repeat, so that a case keeps them as its sizes change.
+    pub fn at(&self, index: usize) -> f32 {
+        self.0[index % self.0.len()]
+    }
 }
 
 fn digest(bytes: &[u8]) -> String {
@@ -57,6 +101,8 @@ impl OwnWeights {
             dtype,
             shape,
             digest: String::new(),
+            constants: BTreeMap::new(),
+            operands: BTreeMap::new(),
         };
         weights.digest = digest(&weights.bytes()?);
         weights.values()?;
@@ -136,12 +182,43 @@ impl OwnWeights {
 }
 
 impl Case {
-    /// Weights are exact only in their own type, and need their zero point if they are integers.
-    pub(super) fn can_use(&self, weights: &OwnWeights) -> bool {
+    /// Integers need their zero point. A runtime may round `f32` weights to a narrower type.
+    fn can_use(&self, weights: &OwnWeights) -> bool {
         let fits = match self.quantization {
             Some(quantization) => quantization.weights == weights.dtype,
-            None => self.dtype == weights.dtype && self.dtype.bytes() > 1,
+            None => [self.dtype, Dtype::F32].contains(&weights.dtype) && self.dtype.bytes() > 1,
         };
         fits && self.pass == Pass::Fwd && !self.all_passes
+    }
+
+    pub(crate) fn own_constant(&self, name: &str) -> Option<&Numbers> {
+        self.own_weights.as_ref()?.constants.get(name)
+    }
+
+    /// A drawn leaky ReLU always has a slope of ½, which a target may rely on.
+    pub(crate) fn has_own_slope(&self) -> bool {
+        self.own_constant(PostOp::LeakyRelu.name()).is_some()
+    }
+
+    /// Leaves only what the case reads, so that a shrunk case is short.
+    pub(super) fn drop_unused_weights(&mut self) {
+        /// A batch norm has the most.
+        const VALUES_PER_CHANNEL: usize = 4;
+        let Some(mut weights) = self.own_weights.take().filter(|it| self.can_use(it)) else {
+            return;
+        };
+        weights.constants.retain(|name, _| match name.as_str() {
+            "bias" => self.bias,
+            _ if name.ends_with("_scale") => self.quantization.is_some(),
+            _ => {
+                self.pre_ops.iter().any(|pre_op| pre_op.name() == name)
+                    || self.post_ops.iter().any(|post_op| post_op.name() == name)
+            }
+        });
+        let channels = self.groups * self.in_channels_per_group.max(self.out_channels_per_group);
+        for Numbers(values) in weights.constants.values_mut() {
+            values.truncate(VALUES_PER_CHANNEL.saturating_mul(channels as usize));
+        }
+        self.own_weights = Some(weights);
     }
 }

@@ -29,6 +29,22 @@ pub struct Quantization {
     /// Whether to build it as a float convolution between dequantise and quantise operators.
     #[serde(skip_serializing_if = "is_default")]
     pub qdq: bool,
+    /// Whether the model takes real numbers and quantises them, and dequantises an 8-bit result.
+    /// The tensors still travel as integers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub float_ends: bool,
+    /// With `qdq` and `float_ends`: whether another node reads the dequantised `x` too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shared_x: bool,
+    /// The same for an 8-bit result.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shared_y: bool,
+    /// With `qdq`: whether `y_scale` has a value for each output channel.
+    #[serde(skip_serializing_if = "is_default")]
+    pub y_per_channel: bool,
+    /// With `qdq`: whether the bias is in units of the constant `bias_scale`, and not of the sums.
+    #[serde(skip_serializing_if = "is_default")]
+    pub bias_scale: bool,
 }
 
 impl Default for Quantization {
@@ -42,6 +58,11 @@ impl Default for Quantization {
             per_channel: false,
             arbitrary_scales: false,
             qdq: false,
+            float_ends: false,
+            shared_x: false,
+            shared_y: false,
+            y_per_channel: false,
+            bias_scale: false,
         }
     }
 }
@@ -49,6 +70,7 @@ impl Default for Quantization {
 pub const X_SCALE: &str = "x_scale";
 pub const W_SCALE: &str = "w_scale";
 pub const Y_SCALE: &str = "y_scale";
+pub const BIAS_SCALE: &str = "bias_scale";
 
 /// The values of `i8`, or else of `u8`.
 pub fn byte_range(dtype: Dtype) -> RangeInclusive<i64> {
@@ -106,12 +128,31 @@ impl Quantization {
         ]
     }
 
-    fn without_unused(mut self, input: Dtype) -> Self {
+    /// Each setting that is on or off, with its key.
+    pub(crate) fn switches(&mut self) -> [(&'static str, &mut bool); 8] {
+        [
+            ("per_channel", &mut self.per_channel),
+            ("arbitrary_scales", &mut self.arbitrary_scales),
+            ("qdq", &mut self.qdq),
+            ("float_ends", &mut self.float_ends),
+            ("shared_x", &mut self.shared_x),
+            ("shared_y", &mut self.shared_y),
+            ("y_per_channel", &mut self.y_per_channel),
+            ("bias_scale", &mut self.bias_scale),
+        ]
+    }
+
+    fn without_unused(mut self, input: Dtype, has_bias: bool) -> Self {
         if self.result == QuantizedResult::I32 {
-            self.per_channel = false;
-            self.arbitrary_scales = false;
-            self.qdq = false;
+            for (_, is_on) in self.switches() {
+                *is_on = false;
+            }
         }
+        let is_requantized = self.result.byte_type().is_some();
+        self.shared_x &= self.qdq && self.float_ends;
+        self.shared_y &= self.qdq && self.float_ends && is_requantized;
+        self.y_per_channel &= self.qdq && is_requantized;
+        self.bias_scale &= self.qdq && has_bias;
         self.x_zero_point = moved_into(input, self.x_zero_point);
         self.w_zero_point = moved_into(self.weights, self.w_zero_point);
         self.y_zero_point = match self.result.byte_type() {
@@ -121,15 +162,23 @@ impl Quantization {
         self
     }
 
-    fn check(self, input: Dtype) -> Result<(), String> {
+    fn check(mut self, input: Dtype, has_bias: bool) -> Result<(), String> {
         if !self.weights.is_integer() {
             return Err("weights must be i8 or u8".into());
         }
-        let has_scales = self.per_channel || self.arbitrary_scales || self.qdq;
-        if self.result == QuantizedResult::I32 && has_scales {
-            return Err(
-                "an i32 result has no scales, so no per_channel, arbitrary_scales or qdq".into(),
-            );
+        let is_unscaled = self.result == QuantizedResult::I32;
+        let mut usable = self.without_unused(input, has_bias);
+        for ((key, is_on), (_, may_be_on)) in self.switches().into_iter().zip(usable.switches()) {
+            if is_on != may_be_on {
+                let needs = match key {
+                    _ if is_unscaled => "another result, since i32 has no scales",
+                    "shared_x" => "qdq and float_ends",
+                    "shared_y" => "qdq, float_ends and an 8-bit result",
+                    "y_per_channel" => "qdq and an 8-bit result",
+                    _ => "qdq and a bias",
+                };
+                return Err(format!("{key} needs {needs}"));
+            }
         }
         let y_range = self.result.byte_type().map_or(0..=0, byte_range);
         for (key, value, range) in [
@@ -160,12 +209,8 @@ impl fmt::Display for Quantization {
                 write!(f, " {key}={value}")?;
             }
         }
-        for (key, is_on) in [
-            ("per_channel", self.per_channel),
-            ("arbitrary_scales", self.arbitrary_scales),
-            ("qdq", self.qdq),
-        ] {
-            if is_on {
+        for (key, is_on) in self.clone().switches() {
+            if *is_on {
                 write!(f, " {key}")?;
             }
         }
@@ -182,7 +227,7 @@ impl Case {
         if !self.can_be_quantized() {
             self.quantization = None;
         } else if let Some(quantization) = self.quantization {
-            self.quantization = Some(quantization.without_unused(self.dtype));
+            self.quantization = Some(quantization.without_unused(self.dtype, self.bias));
         }
     }
 
@@ -193,7 +238,7 @@ impl Case {
                 Err("quantization needs pass to be fwd, and dtype to be i8 or u8".into())
             }
             Some(quantization) => quantization
-                .check(self.dtype)
+                .check(self.dtype, self.bias)
                 .map_err(|cause| format!("quantization: {cause}")),
         }
     }

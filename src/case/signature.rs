@@ -120,7 +120,10 @@ impl Case {
     }
 
     pub(crate) fn output_shape(&self, output: Output) -> Vec<usize> {
-        self.input_shape(output.shaped_like())
+        match output {
+            Output::Y => self.shape_before(self.post_ops.len()),
+            _ => self.input_shape(output.shaped_like()),
+        }
     }
 
     pub(crate) fn output_len(&self, output: Output) -> usize {

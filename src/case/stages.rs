@@ -1,100 +1,12 @@
 //! What stands before and after the convolution, and what optimisers therefore fold into it.
 
+pub use super::post_op::{Action, Curve, Extent};
 use super::{AutoPad, Axis, Case, Dtype, Op, Pass, PostOp, PreOp};
 
 const MAX_PRE_OPS: usize = 3;
 const MAX_POST_OPS: usize = 8;
 /// What a batch norm adds to its variance. With this, the root is exact.
 pub const BATCH_NORM_EPSILON: f32 = 0.25;
-
-/// How many values an operand has.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Extent {
-    Scalar,
-    Channel,
-    Tensor,
-}
-
-/// What a post-op computes, whichever operand comes first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Action {
-    Add(Extent),
-    Multiply(Extent),
-    BatchNorm,
-    Relu,
-    Clip,
-    LeakyRelu,
-    Prelu,
-    /// Keeps the value, to be added to the result after the last post-op.
-    Branch,
-}
-
-impl PostOp {
-    /// Those of the feature `post_ops`. The others need `neighbours`.
-    pub(crate) const BASIC: &[Self] = &[Self::Add, Self::Relu];
-    pub(crate) const OF_QUANTIZED: &[Self] = &[Self::Add, Self::Relu, Self::Clip];
-
-    pub(crate) fn action(self) -> Action {
-        match self {
-            Self::Add | Self::TensorAdd => Action::Add(Extent::Tensor),
-            Self::AddScalar | Self::ScalarAdd => Action::Add(Extent::Scalar),
-            Self::AddChannel | Self::ChannelAdd => Action::Add(Extent::Channel),
-            Self::Mul | Self::TensorMul => Action::Multiply(Extent::Tensor),
-            Self::MulScalar | Self::ScalarMul => Action::Multiply(Extent::Scalar),
-            Self::MulChannel | Self::ChannelMul => Action::Multiply(Extent::Channel),
-            Self::BatchNorm => Action::BatchNorm,
-            Self::Relu => Action::Relu,
-            Self::Clip => Action::Clip,
-            Self::LeakyRelu => Action::LeakyRelu,
-            Self::Prelu => Action::Prelu,
-            Self::SecondReader | Self::SecondOutput => Action::Branch,
-        }
-    }
-
-    /// Whether an earlier post-op computes the same with its operands the other way round.
-    pub(crate) fn has_operand_first(self) -> bool {
-        let mut earlier = Self::ALL.iter().take_while(|&&other| other != self);
-        self.action() != Action::Branch && earlier.any(|other| other.action() == self.action())
-    }
-}
-
-impl Action {
-    /// The bits that its constants can add to a result's significand.
-    fn added_bits(self) -> u32 {
-        match self {
-            Self::Add(_) | Self::Relu | Self::Clip => 0,
-            Self::Multiply(_) | Self::BatchNorm | Self::LeakyRelu | Self::Branch => 1,
-            Self::Prelu => 2,
-        }
-    }
-
-    /// How many values it adds, at most.
-    fn addends(self) -> usize {
-        match self {
-            Self::BatchNorm => 2,
-            Self::Add(_)
-            | Self::Multiply(_)
-            | Self::Relu
-            | Self::Clip
-            | Self::LeakyRelu
-            | Self::Prelu
-            | Self::Branch => 1,
-        }
-    }
-
-    /// Whether it can turn a whole number into a fraction.
-    pub fn makes_fractions(self) -> bool {
-        match self {
-            Self::LeakyRelu | Self::Prelu => true,
-            Self::Add(_)
-            | Self::Multiply(_)
-            | Self::BatchNorm
-            | Self::Relu
-            | Self::Clip
-            | Self::Branch => false,
-        }
-    }
-}
 
 impl PreOp {
     pub(crate) const PADDING_MODES: &[Self] = &[Self::PadReflect, Self::PadEdge, Self::PadCircular];
@@ -216,6 +128,7 @@ impl Case {
         if !self.takes_neighbours() {
             self.pre_ops.clear();
         }
+        self.match_attributes();
         if !self.any_axis(Axis::has_pre_pad) {
             self.pre_ops.retain(|pre_op| !pre_op.is_pad());
         }
@@ -267,6 +180,7 @@ impl Case {
         if self.post_ops.iter().filter(is_branch).count() > 1 {
             return Err("post_ops has more than one second_reader or second_output".into());
         }
+        self.check_reshaping()?;
         self.check_pre_pad()
     }
 

@@ -50,17 +50,24 @@ pub struct Supports {
     /// Results come in the implementation's own type, which the worker then reports.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) typed_results: bool,
+    /// The type that it computes an `f32` model in by default, if that is a narrower one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) default_precision: Option<Dtype>,
+    /// The format of the models that it can load whole.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) models: Option<String>,
     /// What it hands over besides the result.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) extras: Vec<Extra>,
 }
 
-/// The cases that a promise is about: all or none, or those that meet a condition.
+/// The cases that a promise is about: all or none, or those that meet a condition or one of several.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(untagged)]
 pub(crate) enum Scope {
     All(bool),
     Only(Condition),
+    AnyOf(Vec<Condition>),
 }
 
 impl Default for Scope {
@@ -74,6 +81,9 @@ impl<'de> Deserialize<'de> for Scope {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match serde_json::Value::deserialize(deserializer)? {
             serde_json::Value::Bool(holds) => Ok(Self::All(holds)),
+            lists if lists[0].is_array() => Vec::deserialize(lists)
+                .map(Self::AnyOf)
+                .map_err(serde::de::Error::custom),
             other => Condition::deserialize(other)
                 .map(Self::Only)
                 .map_err(serde::de::Error::custom),
@@ -86,6 +96,7 @@ impl Scope {
         match self {
             Self::All(holds) => *holds,
             Self::Only(condition) => condition.holds(case),
+            Self::AnyOf(conditions) => conditions.iter().any(|it| it.holds(case)),
         }
     }
 }
@@ -108,6 +119,8 @@ impl Supports {
             transforms: false,
             reads_past_end: false,
             typed_results: false,
+            default_precision: None,
+            models: None,
             extras: Vec::new(),
         }
     }
@@ -210,6 +223,11 @@ impl Supports {
             Scope::All(false) => {}
             Scope::All(true) => promises.push(seven_bits.to_owned()),
             Scope::Only(condition) => promises.push(format!("{seven_bits} with {condition}")),
+            Scope::AnyOf(conditions) => promises.extend(
+                conditions
+                    .iter()
+                    .map(|it| format!("{seven_bits} with {it}")),
+            ),
         }
         if self.symmetric_weights {
             promises.push("symmetric_weights: no i8 weight is -128".to_owned());

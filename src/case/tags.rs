@@ -93,6 +93,10 @@ fn steps(axis: &Axis) -> [i64; 5] {
     ]
 }
 
+fn has_post_op(case: &Case, post_op: PostOp) -> bool {
+    case.post_ops.contains(&post_op)
+}
+
 fn quantized(case: &Case, holds: fn(Quantization) -> bool) -> bool {
     case.quantization.is_some_and(holds)
 }
@@ -149,21 +153,41 @@ tags! {
     DynamicSizes = "dynamic_sizes", Feature, "dynamic sizes", |c| c.dynamic_sizes;
     OutputShape = "output_shape", Feature, "a given output shape", |c| c.auto_pad == AutoPad::OutputShape;
     Causal = "causal", Feature, "causal padding", |c| c.auto_pad == AutoPad::Causal;
+    Activations = "activations", Feature, "an activation that is not exact", |c| c.has_action(|a| a == Action::Activation) || c.has_own_slope();
+    Pooling = "pooling", Feature, "pooling", |c| c.has_action(Action::is_pooling);
+    SecondConv = "second_conv", Feature, "a second convolution", |c| has_post_op(c, PostOp::Pointwise);
+    FloatEnds = "float_ends", Feature, "a model that takes and gives floats", |c| quantized(c, |q| q.float_ends);
+    YPerChannel = "y_per_channel", Feature, "a result scale per channel", |c| quantized(c, |q| q.y_per_channel);
+    BiasScale = "bias_scale", Feature, "a bias with its own scale", |c| quantized(c, |q| q.bias_scale);
     Conv = "conv", Setting, "an ordinary convolution", |c| c.op == Op::Conv;
     SameUpper = "same_upper", Setting, "auto_pad same_upper", |c| c.auto_pad == AutoPad::SameUpper;
     SameLower = "same_lower", Setting, "auto_pad same_lower", |c| c.auto_pad == AutoPad::SameLower;
     Valid = "valid", Setting, "auto_pad valid", |c| c.auto_pad == AutoPad::Valid;
     Add = "add", Setting, "a fused add", |c| c.reads(Input::Residual);
-    Relu = "relu", Setting, "a fused ReLU", |c| c.post_ops.contains(&PostOp::Relu);
-    BatchNorm = "batch_norm", Setting, "a batch norm", |c| c.post_ops.contains(&PostOp::BatchNorm);
-    Clip = "clip", Setting, "a clip", |c| c.post_ops.contains(&PostOp::Clip);
-    LeakyRelu = "leaky_relu", Setting, "a leaky ReLU", |c| c.post_ops.contains(&PostOp::LeakyRelu);
-    Prelu = "prelu", Setting, "a PReLU", |c| c.post_ops.contains(&PostOp::Prelu);
+    Relu = "relu", Setting, "a fused ReLU", |c| has_post_op(c, PostOp::Relu);
+    BatchNorm = "batch_norm", Setting, "a batch norm", |c| has_post_op(c, PostOp::BatchNorm);
+    Clip = "clip", Setting, "a clip", |c| has_post_op(c, PostOp::Clip);
+    LeakyRelu = "leaky_relu", Setting, "a leaky ReLU", |c| has_post_op(c, PostOp::LeakyRelu);
+    Prelu = "prelu", Setting, "a PReLU", |c| has_post_op(c, PostOp::Prelu);
+    Sigmoid = "sigmoid", Setting, "a sigmoid", |c| has_post_op(c, PostOp::Sigmoid);
+    Tanh = "tanh", Setting, "a tanh", |c| has_post_op(c, PostOp::Tanh);
+    HardSigmoid = "hard_sigmoid", Setting, "a hard sigmoid", |c| has_post_op(c, PostOp::HardSigmoid);
+    Elu = "elu", Setting, "an ELU", |c| has_post_op(c, PostOp::Elu);
+    HardSwish = "hard_swish", Setting, "a hard swish", |c| has_post_op(c, PostOp::HardSwish);
+    HardGate = "hard_gate", Setting, "a hard sigmoid as a gate", |c| has_post_op(c, PostOp::HardGate);
+    Silu = "silu", Setting, "a SiLU", |c| has_post_op(c, PostOp::Silu);
+    Mish = "mish", Setting, "a Mish", |c| has_post_op(c, PostOp::Mish);
+    Gelu = "gelu", Setting, "a GELU", |c| has_post_op(c, PostOp::Gelu);
+    GeluErf = "gelu_erf", Setting, "a GELU written with erf", |c| has_post_op(c, PostOp::GeluErf);
+    GeluTanh = "gelu_tanh", Setting, "a GELU by tanh", |c| has_post_op(c, PostOp::GeluTanh);
+    MaxPool = "max_pool", Setting, "max pooling", |c| has_post_op(c, PostOp::MaxPool);
+    AveragePool = "average_pool", Setting, "average pooling", |c| has_post_op(c, PostOp::AveragePool);
+    GlobalAveragePool = "global_average_pool", Setting, "global pooling", |c| has_post_op(c, PostOp::GlobalAveragePool);
     AddConstant = "add_constant", Setting, "an added constant", |c| c.has_action(|a| matches!(a, Action::Add(Extent::Scalar | Extent::Channel)));
     Multiply = "multiply", Setting, "a multiply", |c| c.has_action(|a| matches!(a, Action::Multiply(_)));
     OperandFirst = "operand_first", Setting, "the convolution as second operand", |c| c.post_ops.iter().any(|op| op.has_operand_first());
     SecondReader = "second_reader", Setting, "a second reader", |c| c.has_action(|a| a == Action::Branch);
-    SecondOutput = "second_output", Setting, "an intermediate result as an output", |c| c.post_ops.contains(&PostOp::SecondOutput);
+    SecondOutput = "second_output", Setting, "an intermediate result as an output", |c| has_post_op(c, PostOp::SecondOutput);
     PrePad = "pre_pad", Setting, "a pad before", |c| c.pre_pad().is_some();
     PreCrop = "pre_crop", Setting, "a negative pad before", |c| c.any_axis(|a| a.pre_pad_lower.min(a.pre_pad_upper) < 0);
     PadConstant = "pad_constant", Setting, "a non-zero constant pad", |c| c.pre_pad() == Some(PreOp::PadConstant);
@@ -179,6 +203,8 @@ tags! {
     XZeroPoint = "x_zero_point", Setting, "a zero point for x", |c| quantized(c, |q| q.x_zero_point != 0);
     WZeroPoint = "w_zero_point", Setting, "a zero point for w", |c| quantized(c, |q| q.w_zero_point != 0);
     YZeroPoint = "y_zero_point", Setting, "a zero point for y", |c| quantized(c, |q| q.y_zero_point != 0);
+    SharedX = "shared_x", Setting, "a second reader of the dequantised x", |c| quantized(c, |q| q.shared_x);
+    SharedY = "shared_y", Setting, "a second reader of the dequantised result", |c| quantized(c, |q| q.shared_y);
     PerChannel = "per_channel", Setting, "per-channel scales", |c| quantized(c, |q| q.per_channel);
     ArbitraryScales = "arbitrary_scales", Setting, "arbitrary scales", |c| quantized(c, |q| q.arbitrary_scales);
     ChannelsLast = "channels_last", Setting, "a channels-last operand", |c| has_layout(c, Layout::ChannelsLast);

@@ -198,6 +198,7 @@ impl Case {
             axis.grow_to_fit(self.op);
         }
         self.check_ranges().ok()?;
+        self.repair_pool();
         self.drop_unused();
         self.validate().ok()?;
         Some(self)

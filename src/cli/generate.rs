@@ -74,7 +74,8 @@ pub fn run(args: &Args) -> Result<u8> {
     let has_binary = spec.binary_options().is_some();
     let mut selection = args.selection.clone();
     selection.models = args.format.reading(&selection.models);
-    let (selection, list) = selection.resolve(has_binary, &args.target.binary_args, None)?;
+    let (selection, listed) = selection.resolve(has_binary, &args.target.binary_args, None)?;
+    let list = listed.trials;
     if args.selection.seed.is_none() && !selection.is_fixed_list() {
         console::note(&format!("seed {}", selection.seed));
     }

@@ -5,8 +5,8 @@ use super::{console, status};
 use crate::base::error::Result;
 use crate::base::text;
 use crate::case::Op;
-use crate::format::{self, Importer, Notes};
-use crate::sample::{ModelOptions, Trial};
+use crate::format::{self, Importer, Listed, Notes};
+use crate::sample::ModelOptions;
 use crate::target::{Program, TargetSpec};
 use std::path::PathBuf;
 
@@ -35,7 +35,7 @@ fn tell(notes: &Notes) {
 }
 
 /// Every distinct case in these files. It says what was left out or changed.
-pub fn read_list(paths: &[PathBuf], models: &ModelOptions) -> Result<Vec<Trial>> {
+pub fn read_list(paths: &[PathBuf], models: &ModelOptions) -> Result<Listed> {
     let (list, notes) = format::read_list(paths, models)?;
     tell(&notes);
     Ok(list)

@@ -18,6 +18,7 @@ mod shrink;
 mod single;
 mod subject;
 mod targets;
+mod whole_model;
 
 use crate::base::error::{Error, Result};
 use crate::base::text;

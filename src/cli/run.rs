@@ -3,13 +3,15 @@
 use super::args::{SelectionArgs, TargetArgs, ToleranceArgs, values};
 use super::progress::Display;
 use super::publish::Scripts;
-use super::{console, publish, same_target};
+use super::{console, publish, same_target, whole_model};
 use crate::base::error::{Error, Result, reject};
 use crate::base::machine;
 use crate::base::{interrupt, text};
 use crate::campaign::{Campaign, Event, Options, Pacing};
 use crate::case::Supports;
+use crate::format::Listed;
 use crate::gate::Known;
+use crate::model::{self, Runner};
 use crate::sample::shard::Shard;
 use crate::sample::{Sampler, Selection, Space};
 use crate::store::{self, Record, RunDirectory, RunInfo, Wanted};
@@ -90,7 +92,7 @@ pub fn run(mut args: Args) -> Result<u8> {
             .with_quarter
             .then(|| "Sim21".into());
     }
-    let options = options(&args, &spec, earlier.as_ref())?;
+    let (mut options, mut listed) = options(&args, &spec, earlier.as_ref())?;
     // Mistakes in the flags come out before a slow library is loaded.
     Sampler::new(
         options.selection.clone(),
@@ -110,17 +112,43 @@ pub fn run(mut args: Args) -> Result<u8> {
     if !description.is_empty() {
         console::say(description);
     }
+    let (supports, seed) = (&first_tester.identity().supports, options.selection.seed);
+    // A mutated layer is no longer the model's.
+    let models = match options.selection.is_fixed_list() {
+        true => model::prepare(&mut listed, supports, seed),
+        false => Vec::new(),
+    };
+    options.list = listed.trials;
     let mut campaign = Campaign::new(
         options,
         publish::setting(spec, first_tester.identity().clone()),
     )?;
+    campaign.info.models = models;
     campaign.info.sources = Sources::of(&campaign.info.setting.target, &scratch);
     if let Some(earlier) = &earlier {
         campaign.info.started.clone_from(&earlier.started);
     }
     let directory = claim(&out, &campaign.info, earlier.as_ref(), moves_aside)?;
-    let outcome = watch(&campaign, &directory, first_tester, &scratch);
-    let record = store::load(std::slice::from_ref(&out), Wanted::default());
+    let runner = Runner {
+        spec: &campaign.info.setting.target,
+        supports: &campaign.info.setting.identity.supports,
+        scratch: &scratch,
+        seed,
+    };
+    let (mut outcome, wholes) = std::thread::scope(|scope| {
+        let run_each = || whole_model::run_each(&runner, &listed.models, &campaign.info.models);
+        let wholes = scope.spawn(run_each);
+        let outcome = watch(&campaign, &directory, first_tester, &scratch);
+        (outcome, wholes.join().expect("it does not panic"))
+    });
+    let mut record = store::load(std::slice::from_ref(&out), Wanted::default());
+    if let (Ok(()), Ok(record), [_, ..]) = (&outcome, &mut record, &campaign.info.models[..]) {
+        outcome = wholes.and_then(|wholes| {
+            record.info.models = wholes;
+            whole_model::look_in_place(&runner, &listed.models, record)?;
+            directory.write_info(&record.info)
+        });
+    }
     let scripts_end = campaign.scripts_end();
     let is_unfinished = scripts_end.is_some() && record.as_ref().is_ok_and(has_unexamined_findings);
     let published = record
@@ -158,10 +186,10 @@ fn check_memory_for_huge(selection: &Selection) -> Result<()> {
 }
 
 /// What the flags leave open is taken from the run that is resumed, or else has its default.
-fn options(args: &Args, spec: &TargetSpec, earlier: Option<&RunInfo>) -> Result<Options> {
+fn options(args: &Args, spec: &TargetSpec, earlier: Option<&RunInfo>) -> Result<(Options, Listed)> {
     let has_binary = spec.binary_options().is_some();
     let earlier_seed = earlier.map(|earlier| earlier.selection.seed);
-    let (selection, list) =
+    let (selection, listed) =
         args.selection
             .resolve(has_binary, &args.target.binary_args, earlier_seed)?;
     if selection.huge {
@@ -176,8 +204,7 @@ fn options(args: &Args, spec: &TargetSpec, earlier: Option<&RunInfo>) -> Result<
     if let Some(path) = &args.known {
         options.known = Some(Known::read(path)?);
     }
-    Ok(Options {
-        list,
+    let options = Options {
         shard: args.selection.shard.unwrap_or(Shard::WHOLE),
         jobs: args.jobs.map(usize::from),
         window: args.window.map_or(options.window, |window| window as usize),
@@ -191,7 +218,8 @@ fn options(args: &Args, spec: &TargetSpec, earlier: Option<&RunInfo>) -> Result<
         syncs: args.sync,
         command: console::program_name(),
         ..options
-    })
+    };
+    Ok((options, listed))
 }
 
 /// Runs the campaign, showing its progress and writing each finding as it comes.

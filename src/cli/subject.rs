@@ -122,7 +122,7 @@ impl Args {
     }
 
     pub fn read(&self) -> Result<Unopened> {
-        let mut trials = import::read_list(std::slice::from_ref(&self.path), &self.models)?;
+        let mut trials = import::read_list(std::slice::from_ref(&self.path), &self.models)?.trials;
         let stored = self.stored_finding()?;
         if let Some(stored) = &stored {
             for trial in &mut trials {

@@ -1,6 +1,7 @@
 //! Reads files of every known kind, and hands on each distinct case.
 
 use super::benchdnn::Options;
+use super::model::Model;
 use super::onnx::{self, Sizes};
 use super::sniff::{self, FileKind};
 use super::{Notes, Parsed, trace};
@@ -53,7 +54,7 @@ pub struct Importer<'a> {
     pub(super) counts: Counts,
     sizes: Sizes,
     own_weights: Option<bool>,
-    has_read_a_model: bool,
+    models: Vec<Model>,
 }
 
 pub(super) struct Place<'a> {
@@ -76,7 +77,7 @@ impl<'a> Importer<'a> {
             counts: Counts::default(),
             sizes: Sizes::default(),
             own_weights: None,
-            has_read_a_model: false,
+            models: Vec::new(),
         }
     }
 
@@ -184,8 +185,7 @@ impl<'a> Importer<'a> {
             let cause = "it is over the limit of 2 GiB for a model's own file; save the weights as external data";
             return Err(Error::reading(path, cause));
         }
-        self.has_read_a_model = true;
-        let layers = onnx::read(
+        let (model, problems) = onnx::read(
             contents,
             file,
             &mut self.sizes,
@@ -193,26 +193,32 @@ impl<'a> Importer<'a> {
             &mut self.counts.notes,
         )
         .map_err(|cause| Error::reading(path, cause))?;
+        for problem in problems {
+            self.count_unreadable(&problem, &Place { path, line: 0 });
+        }
+        self.deliver_model(model, path)
+    }
 
-        // Equal layers become one case, which has all their names. The later ones are dropped as duplicates.
-        let mut names: Vec<String> = layers.iter().map(|(name, _)| name.clone()).collect();
-        let mut firsts: HashMap<&Case, usize> = HashMap::new();
-        for (index, (name, case)) in layers.iter().enumerate() {
-            if let Ok(case) = case
-                && !self.keeps_duplicates
-            {
-                let first = *firsts.entry(case).or_insert(index);
-                if first != index {
-                    names[first] += &format!(", {name}");
-                }
+    /// Equal layers become one case, which has all their names. The later ones are dropped as duplicates.
+    fn deliver_model(&mut self, mut model: Model, path: &Path) -> Result<()> {
+        let mut names: HashMap<&Case, Vec<&str>> = HashMap::new();
+        for layer in &model.layers {
+            layer.notes.iter().for_each(|it| self.counts.notes.add(it));
+            if let Some(case) = &layer.case {
+                names.entry(case).or_default().push(&layer.name);
             }
         }
-        for ((_, case), name) in layers.into_iter().zip(names) {
-            let cases = case
-                .map(|case| vec![case])
-                .map_err(|cause| format!("{name}: {cause}"));
-            self.deliver(cases, Some(name), &Place { path, line: 0 })?;
+        for layer in &model.layers {
+            if let Some(case) = &layer.case {
+                let name = match self.keeps_duplicates {
+                    true => layer.name.clone(),
+                    false => names[case].join(", "),
+                };
+                self.deliver(Ok(vec![case.clone()]), Some(name), &Place { path, line: 0 })?;
+            }
         }
+        model.name = path.display().to_string();
+        self.models.push(model);
         Ok(())
     }
 
@@ -300,7 +306,7 @@ impl<'a> Importer<'a> {
                 problems.join("\n")
             );
         }
-        if !self.has_read_a_model
+        if self.models.is_empty()
             && (self.own_weights == Some(true) || self.sizes.unused().is_some())
         {
             reject!("--size and --own-weights apply only to ONNX models");
@@ -310,8 +316,8 @@ impl<'a> Importer<'a> {
                 "--size {name}: the model has no input or open size of that name; `convfuzz import` names those that it has"
             );
         }
-        if *read == 0 && self.has_read_a_model {
-            reject!("the model has no convolution");
+        if *read == 0 && !self.models.is_empty() {
+            reject!("the model has no convolution that a case can say");
         }
         if *read == 0 {
             let names: Vec<String> = paths
@@ -349,8 +355,15 @@ pub(super) fn read_line(line: &str) -> Vec<Case> {
     cases
 }
 
-/// Every distinct case in these files, and what was left out or changed.
-pub fn read_list(paths: &[PathBuf], models: &ModelOptions) -> Result<(Vec<Trial>, Notes)> {
+/// Every distinct case in some files, and the models among those files.
+#[derive(Default)]
+pub struct Listed {
+    pub trials: Vec<Trial>,
+    pub models: Vec<Model>,
+}
+
+/// Also returns what was left out or changed.
+pub fn read_list(paths: &[PathBuf], models: &ModelOptions) -> Result<(Listed, Notes)> {
     let mut list = Vec::new();
     let mut cases = 0;
     let mut keep = |trial: Trial| {
@@ -370,5 +383,7 @@ pub fn read_list(paths: &[PathBuf], models: &ModelOptions) -> Result<(Vec<Trial>
         let reasons: String = notes.lines().map(|note| format!("\n{note}")).collect();
         Error::Input(format!("{error}{reasons}"))
     })?;
-    Ok((list, notes))
+    let models = importer.models;
+    let trials = list;
+    Ok((Listed { trials, models }, notes))
 }

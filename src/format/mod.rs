@@ -9,6 +9,7 @@ mod layer;
 mod lines;
 pub mod miopen;
 mod miopen_test;
+pub mod model;
 pub mod native;
 mod notes;
 mod onnx;
@@ -20,7 +21,7 @@ mod tests;
 mod trace;
 mod verbose;
 
-pub use import::{Imported, Importer, read_list};
+pub use import::{Imported, Importer, Listed, read_list};
 pub use notes::Notes;
 
 use crate::base::shell;

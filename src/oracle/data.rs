@@ -4,7 +4,7 @@ use super::form::{Form, Unknown};
 use super::recipe::{Base, Recipe};
 use super::scales::Scales;
 use super::simd::vectorised;
-use super::{extras, quantized, stages, values};
+use super::{extras, own, quantized, stages, values};
 use crate::base::hash::mix;
 use crate::case::{
     Case, Dtype, Input, Inputs, MAX_INTEGER, Magnitude, Op, Output, Pass, Sign, Supports, Tensor,
@@ -64,24 +64,19 @@ impl Operands {
                 add_subnormals(case.dtype, &mut inputs.get_mut(input).data, &mut values_rng);
             }
         }
-        // A tester runs no case whose weights cannot be read.
-        if let Some(weights) = &case.own_weights
-            && let Ok(values) = weights.in_shape(&inputs.w.shape)
-        {
-            let zero_point = case.quantization.map_or(0, |q| q.w_zero_point) as f32;
-            inputs.w.data = values.into_iter().map(|w| w - zero_point).collect();
-        }
+        own::use_weights(case, &mut inputs.w);
         let stages_rng = || chacha(seed, Stream::Stages);
         if let Some(quantization) = case.quantization {
             quantized::quantize(case, quantization, promises, &mut stages_rng(), &mut inputs);
-        } else if case.has_neighbours() {
-            stages::draw_constants(
-                case,
-                recipe.typical_sum(&forms[0]),
-                &mut stages_rng(),
-                &mut inputs,
-            );
+        } else {
+            if case.has_neighbours() {
+                let unit = f64::from(scales.units(case, Output::Y).at(0));
+                let typical = recipe.typical_sum(&forms[0]) * unit;
+                stages::draw_constants(case, typical, &mut stages_rng(), &mut inputs);
+            }
+            own::use_constants(case, &mut inputs);
         }
+        own::use_operands(case, &mut inputs);
         if let Some(first) = &first_run {
             extras::add_first_operands(first, &mut inputs);
         }

@@ -6,7 +6,8 @@ use super::form::{Form, Knowns};
 use super::quantized;
 use super::recipe::{Check, INTEGER_TOLERANCE, has_terms_of_one_sign};
 use super::scales::Units;
-use super::stages::{self, Carry};
+use super::stages::{self, Bounded, Carry, Growth};
+use crate::case::stages::Action;
 use crate::case::{Case, Dtype, Input, Inputs, Output, Repeats};
 use std::ops::Range;
 
@@ -60,7 +61,8 @@ impl Expected {
 
     pub(super) fn compute(case: &Case, output: Output, operands: &Operands) -> Self {
         if let Some(quantization) = case.quantization {
-            return quantized::expected(case, quantization, &operands.inputs);
+            let roundoff = operands.recipe.rounding.operand;
+            return quantized::expected(case, quantization, &operands.inputs, roundoff);
         }
         let reference = Reference {
             case,
@@ -127,49 +129,46 @@ impl Reference<'_> {
             None => operands.scales.units(self.case, self.output),
         };
         let (want, tolerance) = match operands.recipe.check {
-            Check::Exact(share) => (
-                self.exact(inputs),
-                self.share_of_a_term(share, inputs, &units),
-            ),
-            Check::Derived => self.with_bound(inputs, operands, &units),
+            Check::Exact(share) if !self.case.has_action(Action::is_inexact) => {
+                self.exact(share, inputs, &units)
+            }
+            _ => self.with_bound(inputs, operands, &units),
         };
+        if self.case.has_action(Action::reshapes) {
+            return Expected::new(want, tolerance, units.largest());
+        }
         Expected::new(want, tolerance, units)
     }
 
-    /// In `f32`, which holds every step and is twice as fast.
-    fn exact(&self, inputs: &Inputs) -> Vec<f32> {
+    /// The answer, with `share` of the smallest term as its tolerance. The sums are in `f32`, which
+    /// holds every step and is twice as fast.
+    fn exact(&self, share: f32, inputs: &Inputs, units: &Units) -> (Vec<f32>, Tolerance) {
         let case = self.case;
-        let mut want = if case.pre_ops.is_empty() {
+        let sums = if case.pre_ops.is_empty() {
             Knowns::with(case, self.output, inputs, |knowns| {
                 contract(&self.form, knowns)
             })
         } else {
-            let sums = self.convolve(inputs, Carry::Values, f64::from);
-            sums.into_iter().map(|sum| sum as f32).collect()
+            narrowed(self.convolve(inputs, Carry::Values, f64::from))
         };
-        if self.output == Output::Y && case.addends() > 0 {
-            let mut result: Vec<f64> = want.iter().copied().map(f64::from).collect();
-            self.finish(inputs, Carry::Values, &mut result);
-            for (want, value) in want.iter_mut().zip(result) {
-                *want = value as f32;
+        let uniform = units.uniform().filter(|_| case.bits_added_after() == 0);
+        let errors = match uniform {
+            Some(unit) if self.output != Output::Y || case.addends() == 0 => {
+                return (sums, Tolerance::Uniform(share * unit));
             }
-        }
-        want
-    }
-
-    /// The tolerance on exact data: `share` of the smallest term, carried through the post-ops.
-    fn share_of_a_term(&self, share: f32, inputs: &Inputs, units: &Units) -> Tolerance {
-        if let Some(unit) = units.uniform()
-            && self.case.bits_added_after() == 0
-        {
-            return Tolerance::Uniform(share * unit);
-        }
-        let indices = 0..self.form.result_len();
-        let mut errors: Vec<f64> = indices
-            .map(|index| f64::from(share * units.at(index)))
-            .collect();
-        self.finish(inputs, Carry::Errors, &mut errors);
-        Tolerance::Each(errors.into_iter().map(|error| error as f32).collect())
+            Some(_) => Vec::new(),
+            None => (0..sums.len())
+                .map(|index| f64::from(share * units.at(index)))
+                .collect(),
+        };
+        let mut values: Vec<f64> = sums.into_iter().map(f64::from).collect();
+        self.add_bias(inputs, Carry::Values, &mut values);
+        let result = Bounded { values, errors }.after_post_ops(case, inputs, Growth::default());
+        let tolerance = match uniform {
+            Some(unit) => Tolerance::Uniform(share * unit),
+            None => Tolerance::Each(narrowed(result.errors)),
+        };
+        (narrowed(result.values), tolerance)
     }
 
     /// Marks the elements that the special value must reach, and those that it may.
@@ -208,11 +207,9 @@ impl Reference<'_> {
         let mut stored: Vec<f64> = want.iter().map(|value| value.abs()).collect();
         let mut sums = self.convolve(inputs, Carry::Magnitudes, magnitude);
         let flushable = self.subnormal_terms(inputs, &sums);
-        self.finish(inputs, Carry::Values, &mut want);
-        self.finish(inputs, Carry::Magnitudes, &mut stored);
-        self.finish(inputs, Carry::Magnitudes, &mut sums);
-        let mut gains = vec![1.0; sums.len()];
-        self.finish(inputs, Carry::Errors, &mut gains);
+        self.add_bias(inputs, Carry::Values, &mut want);
+        self.add_bias(inputs, Carry::Magnitudes, &mut stored);
+        self.add_bias(inputs, Carry::Magnitudes, &mut sums);
 
         let terms = self.form.terms().min(recipe.kept(self.output));
         let per_sum = recipe.rounding.of_sum(terms + case.addends());
@@ -223,24 +220,39 @@ impl Reference<'_> {
             _ => f64::from(f32::MIN_POSITIVE),
         };
         let ceiling = self.ceiling(operands);
-        let tolerance = |index: usize| {
-            let unit = f64::from(units.at(index)) * gains[index];
+        // On exact data, only the stages after the sums can round.
+        let most = match recipe.check {
+            Check::Exact(share) => f64::from(share),
+            Check::Derived => f64::INFINITY,
+        };
+        let error = |index: usize| {
+            let unit = f64::from(units.at(index));
             let of_sum = (floor * unit + per_sum * sums[index]).min(ceiling * unit);
             let flushing = flushed + flushable.get(index).unwrap_or(&0.0);
-            (of_sum + flushing * gains[index] + per_stored * stored[index]) as f32
+            (of_sum + flushing + per_stored * stored[index]).min(most * unit)
         };
-        (
-            want.into_iter().map(|value| value as f32).collect(),
-            Tolerance::Each((0..sums.len()).map(tolerance).collect()),
-        )
+        let growth = Growth {
+            of_addends: per_sum + per_stored,
+            rounding: case
+                .has_action(Action::is_inexact)
+                .then_some(&recipe.rounding),
+        };
+        let errors = (0..sums.len()).map(error).collect();
+        let values = want;
+        let result = Bounded { values, errors }.after_post_ops(case, inputs, growth);
+        let tolerance = Tolerance::Each(narrowed(result.errors));
+        (narrowed(result.values), tolerance)
     }
 
     /// What hardware that takes subnormal operands for zero leaves out of each sum. Empty if nothing.
     fn subnormal_terms(&self, inputs: &Inputs, sums: &[f64]) -> Vec<f64> {
-        if !self.case.data.has_subnormals() && self.case.own_weights.is_none() {
+        let smallest = smallest_normal(self.case.dtype);
+        let is_subnormal = |value: &f32| *value != 0.0 && value.abs() < smallest;
+        let has_own = self.case.own_weights.is_some()
+            && (inputs.w.data.iter().chain(&inputs.x.data)).any(is_subnormal);
+        if !self.case.data.has_subnormals() && !has_own {
             return Vec::new();
         }
-        let smallest = smallest_normal(self.case.dtype);
         let normal = self.convolve(inputs, Carry::Magnitudes, |value| match value.abs() {
             magnitude if magnitude < smallest => 0.0,
             magnitude => f64::from(magnitude),
@@ -307,11 +319,13 @@ impl Reference<'_> {
         })
     }
 
-    /// Applies the bias and the post-ops.
-    fn finish(&self, inputs: &Inputs, carry: Carry, result: &mut [f64]) {
+    fn add_bias(&self, inputs: &Inputs, carry: Carry, result: &mut [f64]) {
         if self.output == Output::Y {
             stages::add_bias(self.case, inputs, carry, result);
-            stages::after(self.case, inputs, carry, result);
         }
     }
+}
+
+fn narrowed(values: Vec<f64>) -> Vec<f32> {
+    values.into_iter().map(|value| value as f32).collect()
 }

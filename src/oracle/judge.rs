@@ -3,12 +3,13 @@
 use super::crash_log::CrashLog;
 use super::expect::{Evidence, Expectations};
 use super::{
-    Call, Ending, Failure, Judgement, Observation, Reply, Returned, Symptom, Test, Verdict,
-    fingerprint,
+    Call, Ending, Failure, Judgement, Observation, Reply, Returned, SATURATION_REMEDY, Symptom,
+    Test, Verdict, WrongValues, fingerprint,
 };
 use crate::base::ended::Ended;
 use crate::base::text;
-use crate::case::{Case, Dtype, Extra};
+use crate::case::tags::Tag;
+use crate::case::{Case, Dtype, Extra, Supports};
 use std::path::PathBuf;
 
 /// The status with which a binary says that a case does not fit.
@@ -76,7 +77,10 @@ impl Oracle {
 fn judge_ending(call: &Call, seen: &Observation) -> Verdict {
     let case = &call.cases[0];
     match &seen.ending {
-        Ending::Returned(reply) => judge_result(call.test(), reply),
+        Ending::Returned(reply) => {
+            let computed_in = seen.computed_in.as_deref();
+            judge_as_computed(call.test(), &call.promises, computed_in, reply)
+        }
         Ending::Compared(compared, result) => compared.verdict(call.test(), result),
         Ending::Checked { status: 0 } => Verdict::Pass { weak: false },
         Ending::Checked { status: SKIPPED } => {
@@ -162,6 +166,26 @@ fn wrong_shape(case: &Case, reply: &Reply) -> Failure {
     Failure::new(Symptom::WrongShape, &message, case)
 }
 
+/// A deployed quantised layer that has no integer kernel runs in the target's default precision.
+pub fn judge_as_computed(
+    test: &Test,
+    promises: &Supports,
+    computed_in: Option<&str>,
+    reply: &Reply,
+) -> Verdict {
+    let is_used = |dtype: &Dtype| computed_in == Some(dtype.name());
+    let narrow = promises.default_precision.filter(is_used);
+    let Some(dtype) = narrow.filter(|_| Tag::FloatEnds.holds(&test.case)) else {
+        return judge_result(test, reply);
+    };
+    let mut verdict = judge_result(&test.computed_in(dtype), reply);
+    let failures = verdict.failures_mut().iter_mut();
+    for mismatch in failures.flat_map(|failure| &mut failure.mismatch) {
+        mismatch.computed_in = narrow;
+    }
+    verdict
+}
+
 pub fn judge_result(test: &Test, reply: &Reply) -> Verdict {
     let mut verdict = judge_outputs(test, reply);
     // Other calls on operands that this one has changed have no right answer.
@@ -219,7 +243,12 @@ fn judge_outputs(test: &Test, reply: &Reply) -> Verdict {
         Judgement::WrongShape => failures.push(wrong_shape(case, reply)),
         Judgement::WrongValues(outputs) => {
             for (output, mismatch, class) in outputs {
-                let message = mismatch.to_string();
+                let message = match class {
+                    WrongValues::Saturation => format!(
+                        "the layer's weights saturate on x86 without VNNI; {SATURATION_REMEDY}. {mismatch}"
+                    ),
+                    _ => mismatch.to_string(),
+                };
                 failures.push(Failure {
                     output: Some(output),
                     mismatch: Some(mismatch),

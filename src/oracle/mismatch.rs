@@ -2,11 +2,11 @@
 
 use super::allowance::Allowance;
 use super::recipe::{Check, Recipe};
-use super::{Expected, WrongValues, precision};
+use super::{Expected, WrongValues, precision, stages};
 use crate::base::hash::mix;
 use crate::base::text;
 use crate::case::stages::Action;
-use crate::case::{Case, Op, Output};
+use crate::case::{Case, Dtype, Op, Output};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -38,6 +38,9 @@ pub struct Mismatch {
     /// Set if the errors as a whole changed the tolerance.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allowance: Option<Allowance>,
+    /// Set if a quantised case was judged by the float type that it ran in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub computed_in: Option<Dtype>,
 }
 
 /// A result's precision.
@@ -165,6 +168,7 @@ impl Comparison<'_> {
             output: self.describe_output(),
             bits: (class == WrongValues::Rounding && !is_truncated).then(|| self.bits()),
             allowance,
+            computed_in: None,
         };
         Some((mismatch, class))
     }
@@ -212,7 +216,7 @@ impl Comparison<'_> {
 
     fn classify(&self) -> WrongValues {
         let got = self.got;
-        let mut half_a_term = self.recipe.products().start() / 2.0;
+        let mut half_a_term = self.recipe.products().start() / 2.0 * stages::least_gain(self.case);
         if self.case.data.has_subnormals() {
             half_a_term *= LEAST_SUBNORMAL;
         }
@@ -286,7 +290,7 @@ fn place(case: &Case, output: Output, axis: usize, affected: &[bool]) -> Option<
     let is_weights = output == Output::Dw;
     let has_samples = matches!(output, Output::Y | Output::Dx);
     let channel_axis = if has_samples { 1 } else { 0 };
-    if axis == channel_axis && case.groups > 1 {
+    if axis == channel_axis && case.groups > 1 && case.pointwise_channels.is_none() {
         return place_in_groups(affected, case.groups as usize);
     }
     let filter_axis = match case.op {

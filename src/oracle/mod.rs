@@ -20,6 +20,7 @@ mod gemm;
 mod judge;
 mod mismatch;
 mod observation;
+mod own;
 #[cfg(test)]
 mod plain;
 mod planes;
@@ -27,7 +28,9 @@ mod precision;
 mod projection;
 mod quantized;
 mod recipe;
+mod reshaping;
 mod rounding;
+mod saturation;
 mod scales;
 mod simd;
 mod stages;
@@ -42,13 +45,15 @@ mod verdict;
 pub use compared::Compared;
 pub use crash_log::Side;
 pub use expected::{Expected, Tolerance};
-pub use judge::{ADAPTER_FAULT, MODIFIED_INPUT, Oracle, judge_result};
+pub use judge::{ADAPTER_FAULT, MODIFIED_INPUT, Oracle, judge_as_computed, judge_result};
 pub use mismatch::Mismatch;
 pub use observation::{Call, Ending, Observation, Reply, Returned};
 pub use precision::{Measured, Precisions};
+pub use saturation::{SATURATION_REMEDY, saturating_filters};
 pub use symptom::{FailureKind, Symptom, WrongValues};
 pub use verdict::{BATCHED, Failure, Verdict};
 
+use crate::case::stages::Action;
 use crate::case::{Case, Dtype, Extra, Input, Inputs, Output, Pattern, Supports, Tensor, recycle};
 use data::Operands;
 use recipe::{Check, INTEGER_TOLERANCE};
@@ -112,6 +117,18 @@ impl Test {
         }
     }
 
+    /// For a quantised case that the target computed in this float type.
+    fn computed_in(&self, dtype: Dtype) -> Self {
+        let mut operands = self.operands.clone();
+        operands.recipe.rounding.operand = rounding::roundoff(dtype);
+        Self {
+            case: self.case.clone(),
+            expected: Some(references(&self.case, &operands)),
+            operands,
+            extras: self.extras.clone(),
+        }
+    }
+
     pub fn inputs(&self) -> &Inputs {
         &self.operands.inputs
     }
@@ -123,6 +140,9 @@ impl Test {
 
     /// As `expected`, with the tolerances under which the mismatch was found.
     pub fn expected_in(&self, mismatch: Option<&Mismatch>) -> Expected {
+        if let Some(dtype) = mismatch.and_then(|mismatch| mismatch.computed_in) {
+            return self.computed_in(dtype).expected();
+        }
         let mut outputs = references(&self.case, &self.operands);
         if let Some(Mismatch {
             allowance: Some(allowance),
@@ -165,7 +185,10 @@ impl Test {
                 expected,
                 got,
             };
-            if let Some((mismatch, class)) = comparison.mismatch() {
+            if let Some((mismatch, mut class)) = comparison.mismatch() {
+                if self.operands.recipe.may_saturate && self.is_saturation(expected, got) {
+                    class = WrongValues::Saturation;
+                }
                 wrong.push((output, mismatch, class));
             }
         }
@@ -177,6 +200,15 @@ impl Test {
         }
     }
 
+    /// Whether every wrong element comes from a filter that can saturate.
+    fn is_saturation(&self, expected: &Expected, got: &[f32]) -> bool {
+        let saturates = saturating_filters(&self.case, &self.inputs().w.data);
+        let positions: usize = self.case.y_shape()[2..].iter().product();
+        got.iter().enumerate().all(|(index, &value)| {
+            expected.accepts(index, value) || saturates[index / positions % saturates.len()]
+        })
+    }
+
     /// Adds the precision of a right result, if its data can show that.
     pub fn measure(&self, result: &Tensor, precisions: &mut Precisions) {
         let case = &self.case;
@@ -185,6 +217,7 @@ impl Test {
             && !case.dtype.is_integer()
             && !case.data.has_subnormals()
             && case.own_weights.is_none()
+            && !case.has_action(Action::is_inexact)
             // The case itself asked for less.
             && case.effective_partials() != Some(Dtype::F16);
         if !shows_precision {

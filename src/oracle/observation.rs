@@ -10,7 +10,7 @@ use std::time::Duration;
 /// One request to a target: one case, or the convolutions that a binary runs together.
 pub struct Call {
     pub cases: Vec<Case>,
-    promises: Arc<Supports>,
+    pub(super) promises: Arc<Supports>,
     test: OnceLock<Test>,
 }
 

@@ -5,10 +5,12 @@
 use super::blocked::contract;
 use super::expected::{Expected, TRANSFORM_ROUNDINGS, Tolerance};
 use super::form::{Form, Knowns};
+use super::gemm::Element;
+use super::own;
 use super::recipe::INTEGER_TOLERANCE;
 use super::scales::Units;
 use super::stages::{self, Carry};
-use crate::case::quantization::{W_SCALE, X_SCALE, Y_SCALE, byte_range};
+use crate::case::quantization::{BIAS_SCALE, W_SCALE, X_SCALE, Y_SCALE, byte_range};
 use crate::case::stages::{Action, post_constant};
 use crate::case::{
     Case, Dtype, Input, Inputs, Output, Quantization, QuantizedResult, Supports, Tensor,
@@ -22,6 +24,9 @@ const MAX_MULTIPLIER: f64 = 4.0;
 const LEAST_ROOM: f64 = 16.0;
 /// The steps by which a multiplier of 15 bits, the narrowest in use, can move an 8-bit result.
 const MULTIPLIER_ERROR: f64 = 1.0 / 64.0;
+/// In a narrow float type: of each operand, of a scale that is folded into one, and of the sum.
+const NARROW_ROUNDINGS: f64 = 4.0;
+const MAX_EXACT: f64 = (1 << f32::MANTISSA_DIGITS) as f64;
 /// Each channel's scale is the largest times one of these.
 const CHANNEL_FACTORS: [f32; 3] = [1.0, 0.5, 0.25];
 
@@ -68,7 +73,8 @@ pub fn quantize(
         }
     }
     // These sums only guide the scales. `expected` computes its own, from the final inputs.
-    let sums = sums(case, quantization, inputs, Carry::Values);
+    let sums = products(case, inputs, f32::from);
+    let sums = with_bias(case, inputs, Carry::Values, sums);
     let step = draw_scales(case, quantization, &sums, rng, inputs);
 
     // What the post-ops add and compare with is a whole number of the result's steps.
@@ -83,24 +89,56 @@ pub fn quantize(
             inputs.constants.insert(post_constant(position), bounds);
         }
     }
+    own::use_constants(case, inputs);
+    if case.own_constant(Y_SCALE).is_some() {
+        fit_input(case, quantization, inputs);
+    }
 }
 
-/// The integer sums with their bias, or the sums of the magnitudes of their terms.
-fn sums(case: &Case, quantization: Quantization, inputs: &Inputs, carry: Carry) -> Vec<f64> {
-    let centred = |tensor: &Tensor, zero_point: i64| -> Vec<f64> {
-        let distances = tensor
-            .data
-            .iter()
-            .map(|&value| f64::from(value) - zero_point as f64);
-        match carry {
-            Carry::Values => distances.collect(),
-            Carry::Magnitudes | Carry::Errors => distances.map(f64::abs).collect(),
-        }
+/// A model's scales suit its real inputs, and full-range ones would saturate nearly every result.
+fn fit_input(case: &Case, quantization: Quantization, inputs: &mut Inputs) {
+    /// Leaves `x` a few values on each side of its zero point.
+    const MAX_DIVISOR: f64 = 32.0;
+    let Some(dtype) = quantization.result.byte_type() else {
+        return;
+    };
+    let (units, y_scales) = (units_of_sums(case, inputs), y_scales(case, inputs));
+    let mut steps = products(case, inputs, f32::from);
+    for (index, step) in steps.iter_mut().enumerate() {
+        *step *= f64::from(units.at(index) / y_scales.at(index));
+    }
+    let fitting = fitting_multiplier(&steps, byte_range(dtype), quantization.y_zero_point);
+    let share = fitting.clamp(1.0 / MAX_DIVISOR, 1.0) as f32;
+    let zero_point = quantization.x_zero_point as f32;
+    for x in &mut inputs.x.data {
+        *x = zero_point + ((*x - zero_point) * share).round();
+    }
+}
+
+/// The sums of `map` of each operand's distance from its zero point.
+fn products<T: Element + Into<f64>>(case: &Case, inputs: &Inputs, map: fn(f32) -> T) -> Vec<f64> {
+    let quantization = case.quantization.unwrap_or_default();
+    let centred = |tensor: &Tensor, zero_point: i64| -> Vec<T> {
+        let values = tensor.data.iter();
+        values.map(|value| map(value - zero_point as f32)).collect()
     };
     let x = centred(&inputs.x, quantization.x_zero_point);
     let w = centred(&inputs.w, quantization.w_zero_point);
-    let mut sums = contract(&Form::of(case, Output::Y), Knowns::forward(case, &x, &w));
-    stages::add_bias(case, inputs, carry, &mut sums);
+    let sums = contract(&Form::of(case, Output::Y), Knowns::forward(case, &x, &w));
+    sums.into_iter().map(T::into).collect()
+}
+
+/// Adds the bias, in the units of the sums.
+fn with_bias(case: &Case, inputs: &Inputs, carry: Carry, mut sums: Vec<f64>) -> Vec<f64> {
+    let (units, own_scales) = (units_of_sums(case, inputs), inputs.constant(BIAS_SCALE));
+    let positions = case.y_shape()[2..].iter().product();
+    let biases = inputs.bias.data.iter().enumerate().cycle();
+    for (plane, (channel, &bias)) in sums.chunks_mut(positions).zip(biases) {
+        let unit = units.at(channel * positions);
+        let scale = own_scales.iter().cycle().nth(channel).unwrap_or(&unit);
+        let bias = carry.addend(bias) * f64::from(*scale) / f64::from(unit);
+        plane.iter_mut().for_each(|sum| *sum += bias);
+    }
     sums
 }
 
@@ -188,9 +226,19 @@ fn draw_scales(
     }
     let constants = &mut inputs.constants;
     constants.insert(X_SCALE.into(), stages::vector(vec![x_scale]));
+    if quantization.bias_scale {
+        // A whole multiple, since a runtime may round the bias to the units of the sums.
+        let scales = w_scales.iter().map(|w_scale| 2.0 * (x_scale * w_scale));
+        constants.insert(BIAS_SCALE.into(), stages::vector(scales.collect()));
+    }
     constants.insert(W_SCALE.into(), stages::vector(w_scales));
     if quantization.result.byte_type().is_some() {
-        constants.insert(Y_SCALE.into(), stages::vector(vec![size]));
+        let mut y_scales = vec![size];
+        if quantization.y_per_channel {
+            let factors = stages::varied(case.y_shape()[1], &CHANNEL_FACTORS, rng);
+            y_scales = factors.into_iter().map(|factor| size / factor).collect();
+        }
+        constants.insert(Y_SCALE.into(), stages::vector(y_scales));
     }
     Step { size, per_unit }
 }
@@ -204,32 +252,57 @@ fn units_of_sums(case: &Case, inputs: &Inputs) -> Units {
     Units::of_channels(case, w_scales.map(|w_scale| x_scale * w_scale).collect())
 }
 
-pub fn expected(case: &Case, quantization: Quantization, inputs: &Inputs) -> Expected {
+fn y_scales(case: &Case, inputs: &Inputs) -> Units {
+    Units::of_channels(case, inputs.constant(Y_SCALE).to_vec())
+}
+
+/// `roundoff` is that of the narrower type in which the target dequantised and convolved, or 0.
+pub fn expected(
+    case: &Case,
+    quantization: Quantization,
+    inputs: &Inputs,
+    roundoff: f64,
+) -> Expected {
     let units = units_of_sums(case, inputs);
-    let mut reals = sums(case, quantization, inputs, Carry::Values);
+    let magnitudes = products(case, inputs, f32::abs);
+    // Where `f32` is exact, it is twice as fast.
+    let sums = if magnitudes.iter().all(|&sum| sum < MAX_EXACT) {
+        products(case, inputs, f32::from)
+    } else {
+        products(case, inputs, f64::from)
+    };
+    let mut reals = with_bias(case, inputs, Carry::Values, sums);
     for (index, real) in reals.iter_mut().enumerate() {
         *real *= f64::from(units.at(index));
     }
-    stages::after(case, inputs, Carry::Values, &mut reals);
+    let reals = stages::after(case, inputs, reals);
     if quantization.result == QuantizedResult::I32 {
         let want = reals.into_iter().map(|sum| sum as f32).collect();
         return Expected::new(want, Tolerance::Uniform(INTEGER_TOLERANCE), units);
     }
 
     // A library may dequantise and convolve in f32, by any algorithm.
-    let magnitudes = sums(case, quantization, inputs, Carry::Magnitudes);
-    let largest = magnitudes.into_iter().fold(1.0, f64::max);
-    let slack = TRANSFORM_ROUNDINGS * f64::from(f32::EPSILON) * largest;
+    let magnitudes = with_bias(case, inputs, Carry::Magnitudes, magnitudes);
+    let largest = magnitudes.iter().copied().fold(1.0, f64::max);
+    let slack = |index: usize| {
+        let stored = reals[index].abs() / f64::from(units.at(index));
+        TRANSFORM_ROUNDINGS * f64::from(f32::EPSILON) * largest
+            + roundoff * (NARROW_ROUNDINGS * magnitudes[index] + stored)
+    };
+    let slack: &[f64] = &Vec::from_iter((0..reals.len()).map(slack));
     match quantization.result.byte_type() {
         None => expected_floats(&reals, slack, units),
-        Some(dtype) => expected_bytes(quantization, dtype, inputs, &reals, slack, &units),
+        Some(dtype) => {
+            let y_scales = y_scales(case, inputs);
+            expected_bytes(quantization, dtype, &y_scales, &reals, slack, &units)
+        }
     }
 }
 
 /// For a result that stays a real number. `slack` is the error allowed in a sum, in its own units.
-fn expected_floats(reals: &[f64], slack: f64, units: Units) -> Expected {
+fn expected_floats(reals: &[f64], slack: &[f64], units: Units) -> Expected {
     let tolerance = |index: usize| {
-        let error = slack * f64::from(units.at(index));
+        let error = slack[index] * f64::from(units.at(index));
         let rounding = 4.0 * f64::from(f32::EPSILON) * reals[index].abs();
         (error + rounding) as f32 + INTEGER_TOLERANCE * units.at(index)
     };
@@ -252,12 +325,11 @@ fn first_rounding(multiplier: f64) -> f64 {
 fn expected_bytes(
     quantization: Quantization,
     dtype: Dtype,
-    inputs: &Inputs,
+    y_scales: &Units,
     reals: &[f64],
-    slack: f64,
+    slack: &[f64],
     units: &Units,
 ) -> Expected {
-    let y_scale = f64::from(inputs.constant(Y_SCALE)[0]);
     let (least, most) = byte_range(dtype).into_inner();
     let zero_point = quantization.y_zero_point;
     let saturated = |steps: f64| (steps as i64 + zero_point).clamp(least, most);
@@ -265,13 +337,14 @@ fn expected_bytes(
     let mut tolerances = Vec::new();
     let mut saturated_count = 0;
     for (index, real) in reals.iter().enumerate() {
+        let y_scale = f64::from(y_scales.at(index));
         let steps = real / y_scale;
         let nearest = saturated(steps.round());
         if [least, most].contains(&nearest) && nearest != zero_point {
             saturated_count += 1;
         }
         let multiplier = f64::from(units.at(index)) / y_scale;
-        let mut error = slack * multiplier + first_rounding(multiplier);
+        let mut error = slack[index] * multiplier + first_rounding(multiplier);
         if quantization.arbitrary_scales {
             error += MULTIPLIER_ERROR;
         }

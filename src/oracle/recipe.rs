@@ -61,6 +61,8 @@ pub struct Recipe {
     kept_in_db: usize,
     /// Whether operands of mixed sign are made positive, so that the answer outgrows its bound.
     pub is_positive: bool,
+    /// Whether the weights are a model's own, where the target would want them kept to 7 bits.
+    pub may_saturate: bool,
 }
 
 /// The products that can disturb one result: a transform mixes in even those that meet only padding.
@@ -115,7 +117,7 @@ impl Recipe {
         let rounding = Rounding::of(case, promises);
         let longest = forms.iter().map(|form| terms(form, &rounding)).max();
         if case.own_weights.is_some() {
-            return Self::dense(rounding);
+            return Self::dense(rounding, promises.saturates_pairs.holds(case));
         }
         if let Some(quantization) = case.quantization {
             return Self::quantized(case, quantization, rounding, longest.unwrap_or(1));
@@ -147,11 +149,12 @@ impl Recipe {
             kept,
             kept_in_db: kept_in_db.min(exact.kept_in_db),
             is_positive: !is_exact_possible,
+            may_saturate: false,
         }
     }
 
     /// For weights that are given, and so cannot be thinned out.
-    fn dense(rounding: Rounding) -> Self {
+    fn dense(rounding: Rounding, may_saturate: bool) -> Self {
         Self {
             base: Base::FullRange,
             check: Check::Derived,
@@ -159,6 +162,7 @@ impl Recipe {
             kept: usize::MAX,
             kept_in_db: 0,
             is_positive: false,
+            may_saturate,
         }
     }
 
@@ -186,6 +190,7 @@ impl Recipe {
             kept: MAX_QUANTIZED_TERMS,
             kept_in_db: 0,
             is_positive: false,
+            may_saturate: false,
         }
     }
 
@@ -219,6 +224,7 @@ impl Recipe {
             kept,
             kept_in_db: limit,
             is_positive: false,
+            may_saturate: false,
         }
     }
 

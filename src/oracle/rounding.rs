@@ -25,7 +25,7 @@ pub struct Rounding {
     pub may_truncate: bool,
 }
 
-fn roundoff(dtype: Dtype) -> f64 {
+pub fn roundoff(dtype: Dtype) -> f64 {
     1.0 / (1u64 << dtype.precision()) as f64
 }
 
@@ -82,6 +82,11 @@ impl Rounding {
         }
         if case.pre_ops.contains(&PreOp::Shift) {
             rounding.operand += case.bits_added_before() as f64 * rounding.result;
+        }
+        // A model's multipliers are no powers of two, and may be folded into the weights.
+        if case.own_weights.is_some() {
+            let multipliers = case.bits_added_before() + case.bits_added_after();
+            rounding.operand += f64::from(multipliers) * rounding.result;
         }
         if promises.transforms {
             rounding.transform = TRANSFORM_MARGIN * transform_gain(case) * roundoff(narrowest);

@@ -7,6 +7,7 @@ use super::form::Form;
 use super::planes::{Channels, Planes};
 use super::recipe::{Base, Check, Recipe};
 use super::rounding::narrowest;
+use crate::case::stages::Action;
 use crate::case::{Case, Dtype, Input, Inputs, MAX_INTEGER, Magnitude, Output, Pass, Supports};
 use crate::sample::random::{ChaCha, Draw};
 use std::ops::RangeInclusive;
@@ -76,6 +77,14 @@ impl Units {
                 .map(|size| size.max(LEAST_SHARE * largest))
                 .collect(),
         )
+    }
+
+    /// For a result whose shape is no longer the convolution's.
+    pub fn largest(&self) -> Self {
+        Self {
+            run: 1,
+            of_runs: vec![self.of_runs.iter().copied().fold(0.0, f32::max)],
+        }
     }
 
     pub fn uniform(&self) -> Option<f32> {
@@ -179,6 +188,11 @@ impl Scales {
         rng: &mut ChaCha,
     ) -> Self {
         let mut scales = Self::default();
+        // An activation is flat or straight far from zero, where it would hide a fault or have none.
+        if case.has_action(Action::is_inexact) && case.own_weights.is_none() {
+            let typical = (recipe.typical_sum(&forms[0]) / 2.0) as u64;
+            scales.tensors[1] = -(typical.max(1).ilog2() as i32);
+        }
         if !case.data.is_scaled() {
             return scales;
         }

@@ -2,7 +2,7 @@
 
 use super::stages::{self, Carry, vector};
 use super::{Expected, Judgement, Test, quantized};
-use crate::case::tags::{Role, Tags};
+use crate::case::tags::{Role, Tag, Tags};
 use crate::case::{Case, Inputs, PostOp, PreOp, Supports, Tensor};
 use crate::sample::{Sampler, Selection, Space};
 
@@ -33,7 +33,7 @@ fn every_stage_is_drawn_and_has_a_tag() {
     let cases: Vec<Case> = drawn(1500, "neighbours").collect();
     // Each stage's tags are those that all its cases share, and no case without stages has.
     let check = |name: &str, has_stage: &dyn Fn(&Case) -> bool| {
-        let mut shared = Tags::with_roles(&[Role::Setting]);
+        let mut shared = Tags::with_roles(&[Role::Setting]) | Tags::new(&[Tag::SecondConv]);
         for case in cases.iter().filter(|case| has_stage(case)) {
             let mut bare = case.clone();
             bare.pre_ops.clear();
@@ -92,14 +92,51 @@ fn each_post_op_matches_a_worked_example() {
         let case = case(&format!(
             r#""field":[1],"kernel":1,"out_channels_per_group":2,"post_ops":[{post_ops}]"#
         ));
-        let mut y = [-4., 6.];
-        stages::after(
-            &case,
-            &inputs(&[("post0", constant)]),
-            Carry::Values,
-            &mut y,
-        );
+        let y = stages::after(&case, &inputs(&[("post0", constant)]), vec![-4., 6.]);
         assert_eq!(y, want, "{post_ops}");
+    }
+}
+
+#[test]
+fn pooling_and_a_second_convolution_match_worked_examples() {
+    let examples: [(&str, &[f64]); 4] = [
+        (r#"["max_pool"]"#, &[-1., 6.]),
+        (
+            r#"["average_pool"],"pool":{"kernel":3,"stride":2,"pad":1}"#,
+            &[-1.5, 1., 5., 7.],
+        ),
+        (r#"["global_average_pool"]"#, &[0., 6.]),
+        (r#"["pointwise"]"#, &[-4., -5., -3.]),
+    ];
+    for (post_ops, want) in examples {
+        let case = case(&format!(
+            r#""field":[3],"kernel":1,"out_channels_per_group":2,"post_ops":{post_ops}"#
+        ));
+        let constant = inputs(&[("post0", &[1., -1., 2.])]);
+        let y = stages::after(&case, &constant, vec![-2., -1., 3., 4., 6., 8.]);
+        assert_eq!(y.len(), case.result_shape().iter().product::<usize>());
+        assert_eq!(y, want, "{post_ops}");
+    }
+}
+
+#[test]
+fn a_dropped_weight_nearly_always_shows_through_a_stage_that_is_not_exact() {
+    for feature in ["activations", "pooling", "second_conv"] {
+        let only = format!("{feature} and dtype=f32 and not padding and not transposed");
+        let shows = |case: &Case| {
+            let test = Test::new(case, &Supports::everything());
+            let mut operands = test.operands.clone();
+            let mut weights = operands.inputs.w.data.iter_mut();
+            *weights.find(|weight| **weight != 0.0)? = 0.0;
+            let result = Tensor {
+                shape: case.result_shape(),
+                data: super::references(case, &operands).remove(0).want,
+            };
+            Some(!matches!(test.judge(&result), Judgement::Right { .. }))
+        };
+        let tried: Vec<bool> = drawn(200, &only).filter_map(|it| shows(&it)).collect();
+        let shown = tried.iter().filter(|&&shows| shows).count();
+        assert!(shown * 100 >= tried.len() * 70, "{feature}: {shown}");
     }
 }
 
@@ -116,7 +153,7 @@ fn requantized(more_keys: &str) -> Expected {
         ("w_scale", &[0.25]),
         ("y_scale", &[0.25]),
     ]);
-    quantized::expected(&case, case.quantization.unwrap(), &inputs)
+    quantized::expected(&case, case.quantization.unwrap(), &inputs, 0.0)
 }
 
 #[test]
@@ -142,7 +179,7 @@ fn rounding_twice_may_carry_a_quarter_of_a_step_and_no_less() {
         let one: &[f32] = &[1.];
         let names = ["x", "w", "x_scale", "w_scale"].map(|name| (name, one));
         let inputs = inputs(&[&names[..], &[("y_scale", &[y_scale])]].concat());
-        quantized::expected(&case, case.quantization.unwrap(), &inputs).accepts(0, 1.0)
+        quantized::expected(&case, case.quantization.unwrap(), &inputs, 0.0).accepts(0, 1.0)
     };
     assert!(may_be_one(4.0) && !may_be_one(4.1) && !may_be_one(8.0));
 }
@@ -180,6 +217,7 @@ fn a_mostly_saturated_result_is_weak() {
             &case,
             case.quantization.unwrap(),
             &inputs,
+            0.0,
         )])
     };
     assert!(is_weak(&[100., -100., 1.]));
@@ -202,7 +240,7 @@ fn a_quantized_case_nearly_always_shows_one_dropped_weight() {
             continue;
         };
         *weight = zero;
-        let changed = quantized::expected(&case, quantization, &inputs).want;
+        let changed = quantized::expected(&case, quantization, &inputs, 0.0).want;
         if changed == test.expected().want
             && !case
                 .axes
@@ -227,7 +265,8 @@ fn a_quantized_case_nearly_always_shows_one_dropped_weight() {
 #[test]
 fn neighbours_keep_the_answer_exact_in_a_narrow_type() {
     let mut exact = 0;
-    for case in drawn(500, "neighbours and dtype=bf16 and pattern=integers") {
+    let only = "neighbours and dtype=bf16 and pattern=integers and not activations and not pooling and not second_conv";
+    for case in drawn(500, only) {
         let test = Test::new(&case, &Supports::everything());
         if matches!(test.operands.recipe.check, super::Check::Exact(_)) {
             exact += 1;

@@ -48,6 +48,8 @@ pub enum WrongValues {
     Rounding,
     /// Only that a NaN or an infinity did not reach an output that depends on it.
     SpecialValueLost,
+    /// Only in filters of a model's own whose weights can saturate, on a target that says they may.
+    Saturation,
 }
 
 impl WrongValues {
@@ -59,6 +61,7 @@ impl WrongValues {
             Self::WholeTerms => "off by whole terms",
             Self::Rounding => "rounding",
             Self::SpecialValueLost => "NaN or infinity lost",
+            Self::Saturation => "saturated pairs",
         }
     }
 
@@ -66,7 +69,8 @@ impl WrongValues {
     /// The reverse is not so: neither rounding nor a missing value explains a wrong term.
     fn includes(self, other: Self) -> bool {
         match self {
-            Self::Rounding | Self::SpecialValueLost => self == other,
+            Self::Rounding | Self::SpecialValueLost | Self::Saturation => self == other,
+            _ if other == Self::Saturation => false,
             Self::NeverWritten | Self::NotFinite => {
                 !matches!(other, Self::AllZero | Self::WholeTerms)
             }
@@ -104,13 +108,14 @@ pub enum Symptom {
 
 impl Symptom {
     /// Those that carry no text of the target's.
-    const FIXED: [Self; 14] = [
+    const FIXED: [Self; 15] = [
         Self::WrongValues(WrongValues::NeverWritten),
         Self::WrongValues(WrongValues::NotFinite),
         Self::WrongValues(WrongValues::AllZero),
         Self::WrongValues(WrongValues::WholeTerms),
         Self::WrongValues(WrongValues::Rounding),
         Self::WrongValues(WrongValues::SpecialValueLost),
+        Self::WrongValues(WrongValues::Saturation),
         Self::WrongType,
         Self::WroteOutsideResult,
         Self::WrongShape,

@@ -93,6 +93,23 @@ pub fn render(summary: &Summary, record: &Record) -> String {
             );
         }
     }
+    for model in &summary.models {
+        let output = |text: String| format!("<system-out>{}</system-out>", escape(&text));
+        match model.failure() {
+            Some(message) => suite.fail(model.name, 0, "model", &message, ""),
+            None => suite.add(model.name, 0, &output(model.notes().join("\n"))),
+        }
+        for layer in &model.layers {
+            let name = format!("{}: {}", model.name, layer.name);
+            let row = layer.cells()[1..].join(" | ");
+            // A layer's failure is counted once, under its finding.
+            if layer.is_tested() && layer.findings.is_empty() {
+                suite.add(&name, 0, &output(row));
+            } else {
+                suite.skip(&name, 0, &row);
+            }
+        }
+    }
     for rule in &summary.unused_rules {
         suite.fail(
             &format!("rule {rule}"),

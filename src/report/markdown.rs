@@ -1,7 +1,8 @@
 //! `report.md`, sized for a CI job summary.
 
 use super::{
-    FindingSummary, Summary, commands, coverage, headline, notes, table, terminal, totals,
+    FindingSummary, Summary, commands, coverage, headline, layer_table, notes, table, terminal,
+    totals,
 };
 use crate::base::markup::{code_block, markdown};
 use crate::store::Record;
@@ -56,6 +57,14 @@ pub fn render(summary: &Summary, record: &Record) -> String {
         text += &format!(
             "\n{} more findings are in `summary.json`.\n",
             summary.findings.len() - shown.len()
+        );
+    }
+    for model in &summary.models {
+        text += &format!(
+            "\n### {}\n\n{}\n{}",
+            markdown(model.name),
+            layer_table(model, markdown),
+            bullets(&model.notes())
         );
     }
     if !summary.precision.is_empty() {

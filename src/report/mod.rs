@@ -3,6 +3,7 @@
 mod coverage;
 pub mod html;
 pub mod junit;
+mod layers;
 pub mod markdown;
 mod notes;
 pub mod predictions;
@@ -11,6 +12,7 @@ pub mod terminal;
 pub mod timeline;
 mod untested;
 
+pub use layers::ModelSummary;
 pub use summary::{FindingSummary, KnownSummary, Summary};
 
 use crate::base::text;
@@ -71,6 +73,9 @@ fn commands(finding: &FindingSummary) -> String {
 
 fn headline(summary: &Summary) -> String {
     match summary.new_findings() {
+        0 if summary.models.iter().any(|it| it.failure().is_some()) => {
+            "the whole model fails".into()
+        }
         0 if !summary.unused_rules.is_empty() => "a rule applied to no case".into(),
         0 if !summary.gone.is_empty() => "less was tested than before".into(),
         0 if summary.unaccounted > 0 => "failures without a finding".into(),
@@ -102,4 +107,13 @@ fn table(rows: &[Vec<String>]) -> String {
     let mut lines: Vec<String> = rows.iter().map(|row| line(row)).collect();
     lines.insert(lines.len().min(1), line(&rule));
     lines.concat()
+}
+
+/// A model's layers as a table, with `escape` applied to each cell.
+fn layer_table(model: &ModelSummary, escape: fn(&str) -> String) -> String {
+    let mut rows = vec![ModelSummary::COLUMNS.map(String::from).to_vec()];
+    for layer in &model.layers {
+        rows.push(layer.cells().iter().map(|cell| escape(cell)).collect());
+    }
+    table(&rows)
 }

@@ -9,6 +9,7 @@ pub fn problems(summary: &Summary) -> Vec<String> {
     let mut notes = summary.problems.clone();
     notes.extend(unaccounted(summary));
     notes.extend(gone(summary));
+    notes.extend(summary.models.iter().filter_map(|model| model.failure()));
     for rule in &summary.unused_rules {
         notes.push(format!(
             "the rule {rule:?} applied to no case, so it checked nothing"

@@ -1,5 +1,6 @@
 //! `summary.json`, and whether the run is good.
 
+use super::layers::{InModel, ModelSummary};
 use super::untested::NotTested;
 use crate::base::text;
 use crate::case::Case;
@@ -55,6 +56,8 @@ pub struct Summary<'a> {
     pub precision: Vec<Measured>,
     pub moving_averages: MovingAverages,
     pub findings: Vec<FindingSummary<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub models: Vec<ModelSummary<'a>>,
 }
 
 #[derive(Serialize)]
@@ -99,6 +102,8 @@ pub struct FindingSummary<'a> {
     /// The names of the listed cases that failed in this way.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub layers: Vec<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_model: Option<InModel>,
     pub command: Option<String>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub kernels: &'a [String],
@@ -136,6 +141,8 @@ impl<'a> FindingSummary<'a> {
         } else {
             None
         };
+        let in_model = InModel::of(finding, record);
+        let is_not_the_models = in_model.as_ref().is_some_and(|it| it.shows == Some(false));
         Self {
             id: &finding.id,
             kind: failure.kind(),
@@ -143,7 +150,8 @@ impl<'a> FindingSummary<'a> {
             count,
             seed,
             known: accepted.is_some(),
-            new: accepted.is_none() && !is_excused,
+            new: accepted.is_none() && !is_excused && !is_not_the_models,
+            in_model,
             flaky: finding.is_flaky(),
             reruns: finding.reruns,
             shrunk: finding.is_minimal,
@@ -176,7 +184,8 @@ impl<'a> FindingSummary<'a> {
         match (self.new, self.known) {
             (true, _) => "new",
             (_, true) => "known",
-            _ => "flaky",
+            _ if self.finding.is_the_machine() => "flaky",
+            _ => "not the model's",
         }
     }
 }
@@ -278,6 +287,11 @@ impl<'a> Summary<'a> {
         problems.extend(lack_of_testing(record));
         // One shard cannot know what the others met.
         let is_whole = problems.is_empty() && record.directories.len() as u64 == info.shard.count;
+        let models = info.models.iter().map(|it| ModelSummary::new(it, record));
+        let models: Vec<ModelSummary> = models.collect();
+        let selection = &info.selection;
+        let wants_all = is_whole && selection.only.is_empty() && selection.cases.is_none();
+        problems.extend(models.iter().flat_map(|model| model.problems(wants_all)));
         let identity = &info.setting.identity;
         Self {
             version: SUMMARY_VERSION,
@@ -322,6 +336,7 @@ impl<'a> Summary<'a> {
                 means: progress.mean_averages(),
             },
             findings,
+            models,
         }
     }
 
@@ -334,5 +349,6 @@ impl<'a> Summary<'a> {
             || !self.unused_rules.is_empty()
             || self.unaccounted > 0
             || !self.gone.is_empty()
+            || self.models.iter().any(|model| model.failure().is_some())
     }
 }

@@ -1,6 +1,6 @@
 //! What a run prints.
 
-use super::{FindingSummary, Summary, duration, headline, notes, origin, totals};
+use super::{FindingSummary, Summary, duration, headline, layer_table, notes, origin, totals};
 use crate::base::{shell, text};
 use crate::campaign::{Activity, Task};
 use crate::store::{Ledger, RunDirectory};
@@ -83,6 +83,9 @@ pub fn finding(entry: &FindingSummary) -> String {
             text::excerpt(&entry.layers.join(", "), 1000)
         ));
     }
+    if let Some(in_model) = &entry.in_model {
+        lines.push(format!("  in model:  {}", in_model.why));
+    }
     if let Some(reason) = entry.reason {
         lines.push(format!("  accepted:  {reason}"));
     }
@@ -91,6 +94,11 @@ pub fn finding(entry: &FindingSummary) -> String {
 
 pub fn summary(summary: &Summary, directory: &Path, program: &str) -> String {
     let mut lines = Vec::new();
+    for model in &summary.models {
+        let table = layer_table(model, |cell| cell.replace('\n', " "));
+        lines.push(format!("\n{}\n{}", model.name, table.trim_end()));
+        lines.extend(model.notes());
+    }
     for entry in &summary.findings {
         lines.push(format!("\n{}", finding(entry)));
         if let Some(command) = &entry.command {

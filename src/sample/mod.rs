@@ -10,7 +10,7 @@ mod large;
 pub mod models;
 pub mod neighbour;
 mod only;
-mod patterns;
+pub mod patterns;
 pub mod random;
 mod sampler;
 mod selection;

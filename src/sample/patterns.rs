@@ -1,7 +1,7 @@
 //! The data that a listed layer is run on: every pattern, and every kind of value in one of them.
 
 use super::random::{ChaCha, Draw};
-use crate::case::{Case, Data, Magnitude, Pattern, Repeats, Sign, Zeros};
+use crate::case::{Case, Data, Magnitude, OwnWeights, Pattern, Repeats, Sign, Zeros};
 
 /// Kinds share a case where neither hides the other. Plain integers come first, since a failure
 /// on them says the most.
@@ -52,12 +52,21 @@ fn table() -> [Data; 9] {
     ]
 }
 
+/// A model's scales leave room only for small inputs, so its 8-bit weights also run without them.
+pub fn own_weights(layer: &Case) -> impl Iterator<Item = OwnWeights> {
+    let mut bare = layer.quantization.and(layer.own_weights.clone());
+    if let Some(weights) = &mut bare {
+        weights.constants.clear();
+    }
+    [bare, layer.own_weights.clone()].into_iter().flatten()
+}
+
 /// The layer on each entry of the table that its pass and type can have, then on its own weights.
 pub fn on_each(layer: &Case, rng: &mut ChaCha) -> Vec<Case> {
     let drawn = table().map(|data| (data, None));
-    let own = (Data::default(), layer.own_weights.clone());
+    let own = own_weights(layer).map(|weights| (Data::default(), Some(weights)));
     let mut cases: Vec<Case> = Vec::new();
-    for (data, own_weights) in drawn.into_iter().chain([own]) {
+    for (data, own_weights) in drawn.into_iter().chain(own) {
         let mut case = Case {
             data,
             own_weights,

@@ -5,7 +5,9 @@ use super::random::{ChaCha, Draw, Stream, chacha};
 use crate::case::quantization::{byte_range, middle};
 use crate::case::stages::Action;
 use crate::case::tags::Tag;
-use crate::case::{AutoPad, Case, Dtype, Op, Pass, PostOp, PreOp, Quantization, QuantizedResult};
+use crate::case::{
+    AutoPad, Case, Dtype, Op, Pass, Pool, PostOp, PreOp, Quantization, QuantizedResult,
+};
 
 const QUANTIZING_ATTEMPTS: usize = 8;
 const NEIGHBOUR_ATTEMPTS: usize = 2;
@@ -50,6 +52,11 @@ pub fn deploy(case: &mut Case, bounds: &Bounds) {
         try_to(case, bounds, NEIGHBOUR_ATTEMPTS, |case| {
             add_neighbours(case, rng)
         });
+        if rng.percent(35) {
+            try_to(case, bounds, NEIGHBOUR_ATTEMPTS, |case| {
+                add_inexact(case, rng)
+            });
+        }
     }
     case.weights_as_inputs = on(Tag::WeightsAsInputs, 8, rng);
     case.dynamic_sizes = on(Tag::DynamicSizes, 8, rng);
@@ -109,6 +116,11 @@ fn quantize(case: &mut Case, bounds: &Bounds, rng: &mut ChaCha) {
         per_channel: rng.percent(50),
         arbitrary_scales: rng.percent(25),
         qdq: rng.percent(50) && bounds.declares(Tag::Qdq),
+        float_ends: rng.percent(40) && bounds.declares(Tag::FloatEnds),
+        shared_x: rng.percent(25),
+        shared_y: rng.percent(25),
+        y_per_channel: rng.percent(15) && bounds.declares(Tag::YPerChannel),
+        bias_scale: rng.percent(20) && bounds.declares(Tag::BiasScale),
     });
     case.bias = rng.percent(60) && bounds.declares(Tag::Bias);
     if rng.percent(15) && bounds.declares(Tag::Neighbours) {
@@ -183,12 +195,47 @@ fn draw_post_ops(case: &mut Case, rng: &mut ChaCha) {
             PostOp::ALL
         };
         let post_op = rng.pick(options);
-        if post_op.action() != Action::Branch {
+        if post_op.action() != Action::Branch && !post_op.action().is_inexact() {
             case.post_ops.push(post_op);
         }
     }
     if rng.percent(25) {
         let branch = rng.pick(&[PostOp::SecondReader, PostOp::SecondOutput]);
         case.post_ops.insert(rng.index(count), branch);
+    }
+}
+
+/// Ends the chain as a network's blocks end: an activation, pooling, or a second convolution.
+fn add_inexact(case: &mut Case, rng: &mut ChaCha) {
+    let one_of = |holds: fn(Action) -> bool, rng: &mut ChaCha| {
+        let all = PostOp::ALL.iter().copied();
+        rng.pick(&Vec::from_iter(all.filter(|it| holds(it.action()))))
+    };
+    let is_activation = |action| action == Action::Activation;
+    if rng.percent(50) {
+        case.post_ops.clear();
+    }
+    // Runtimes fuse a second convolution mostly after a depthwise one.
+    let has_pointwise = rng.percent(if Tag::Depthwise.holds(case) { 50 } else { 10 });
+    let has_pooling = rng.percent(25);
+    if !(has_pointwise || has_pooling) || rng.percent(30) {
+        let position = case.post_ops.len() - rng.index(case.post_ops.len().min(1) + 1);
+        case.post_ops.insert(position, one_of(is_activation, rng));
+    }
+    if has_pointwise {
+        case.post_ops.push(PostOp::Pointwise);
+        case.pointwise_channels = Some(rng.pick(&[1, 2, 3, 4, 8, 16, 17, 24, 32]));
+        if rng.percent(30) {
+            case.post_ops.push(rng.pick(&[PostOp::Relu, PostOp::Clip]));
+        }
+    }
+    if has_pooling {
+        case.post_ops.push(one_of(Action::is_pooling, rng));
+        let (kernel, stride, pad) = rng.pick(&[(2, 2, 0), (3, 2, 1), (3, 1, 1), (3, 2, 0)]);
+        case.pool = Some(Pool {
+            kernel,
+            stride,
+            pad,
+        });
     }
 }

@@ -16,7 +16,7 @@ pub use directory::{InFlight, RunDirectory};
 pub use filing::{Tally, owner};
 pub use journal::{Journal, each_failure};
 pub use ledger::{FailedSeed, JournalEntry, Ledger, Source};
-pub use progress::{Averages, Progress, Span, Step};
+pub use progress::{Averages, LayerResult, Progress, Span, Step};
 pub use ranges::Ranges;
 pub use record::{Record, Wanted, load};
 pub use run_info::{RunInfo, Tolerances};

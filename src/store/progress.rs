@@ -3,8 +3,8 @@
 
 use super::Coverage;
 use super::ranges::Ranges;
-use crate::oracle::Precisions;
-use crate::target::Counts;
+use crate::oracle::{Precisions, Verdict};
+use crate::target::{Counts, Outcome};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -143,6 +143,41 @@ impl Throughput {
     }
 }
 
+/// What came of one layer of a model.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LayerOutcome {
+    pub result: LayerResult,
+    pub kernels: Vec<String>,
+    /// Why it was unsupported, or the type that it ran as.
+    pub note: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LayerResult {
+    Passed,
+    Weak,
+    Failed,
+    Unsupported,
+}
+
+impl From<&Outcome> for LayerOutcome {
+    fn from(outcome: &Outcome) -> Self {
+        let note = outcome.substitution.clone();
+        let (result, note) = match &outcome.verdict {
+            Verdict::Pass { weak: false } => (LayerResult::Passed, note),
+            Verdict::Pass { weak: true } => (LayerResult::Weak, note),
+            Verdict::Failed(_) => (LayerResult::Failed, note),
+            Verdict::Unsupported(reason) => (LayerResult::Unsupported, Some(reason.clone())),
+        };
+        Self {
+            result,
+            kernels: outcome.kernels.clone(),
+            note,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Progress {
@@ -169,6 +204,9 @@ pub struct Progress {
     pub kernels: BTreeMap<String, u64>,
     /// The cases of each type that ran as another.
     pub substitutions: BTreeMap<String, u64>,
+    /// By name. Only in a run of a model, whose size bounds it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub layers: BTreeMap<String, LayerOutcome>,
     pub rules_applied: BTreeSet<String>,
     pub coverage: Coverage,
     pub calls: Counts,
@@ -244,6 +282,7 @@ impl Progress {
         }
         self.rules_applied
             .extend(other.rules_applied.iter().cloned());
+        self.layers.extend(other.layers.clone());
         self.coverage.absorb(&other.coverage);
         self.calls.absorb(&other.calls);
         self.precisions.absorb(&other.precisions);

@@ -139,6 +139,9 @@ pub fn load(directories: &[PathBuf], wanted: Wanted) -> Result<Record> {
         }
         join(&mut record, filed);
         record.jobs += info.jobs;
+        for (merged, model) in record.info.models.iter_mut().zip(info.models) {
+            merged.absorb(model);
+        }
         record.directories.push(directory);
     }
     Ok(record)

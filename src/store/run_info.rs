@@ -3,6 +3,7 @@
 use crate::base::error::{Error, Result};
 use crate::base::{shell, text};
 use crate::gate::{Known, KnownFinding};
+use crate::model::ModelRecord;
 use crate::oracle::{Failure, FailureKind, Side};
 use crate::sample::classic::{ClassicOptions, Generator};
 use crate::sample::shard::Shard;
@@ -42,6 +43,9 @@ pub struct RunInfo {
     /// For a module with a reference.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub given: Option<GivenShape>,
+    /// The models of `--from`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub models: Vec<ModelRecord>,
 }
 
 /// Before version 3, a run stored the entries alone.

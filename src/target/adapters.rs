@@ -19,6 +19,8 @@ pub enum Entry {
     Serve,
     /// Write a finding's `repro.py`, in a directory that is given as one more argument.
     Repro,
+    /// Run a whole model, by a job in a directory that is given likewise.
+    Model,
 }
 
 /// Whose words for a convolution a report uses.
@@ -155,6 +157,7 @@ pub fn command(
     let entry = match entry {
         Entry::Serve => "serve",
         Entry::Repro => "repro",
+        Entry::Model => "model",
     };
     // Unbuffered, so that prints stay with their case, and leaving no bytecode beside users' files.
     Ok(vec![

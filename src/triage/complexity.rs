@@ -56,7 +56,8 @@ fn operand_features(case: &Case) -> u64 {
 fn stage_values(case: &Case) -> u64 {
     let before: u64 = case.pre_ops.iter().map(|&pre_op| pre_op as u64).sum();
     let after: u64 = case.post_ops.iter().map(|&post_op| post_op as u64).sum();
-    let mut total = before + after;
+    let pool = case.pool.map_or(0, |it| it.kernel + it.stride + it.pad);
+    let mut total = before + after + (pool + case.pointwise_channels.unwrap_or(0)) as u64;
     if let Some(mut quantization) = case.quantization {
         for zero_point in quantization.zero_points_mut() {
             total += zero_point.unsigned_abs();

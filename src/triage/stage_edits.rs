@@ -15,6 +15,7 @@ pub fn groups(case: &Case) -> Vec<Vec<Edit>> {
             &mut case.post_ops
         }));
     }
+    groups.extend(plainer_attributes(case));
     if let Some(quantization) = case.quantization {
         groups.extend(plainer_quantization(case.dtype, quantization));
     }
@@ -43,6 +44,32 @@ fn replacements<Op: Copy + 'static>(
     edits
 }
 
+fn plainer_attributes(case: &Case) -> Vec<Vec<Edit>> {
+    let mut groups = Vec::new();
+    if let Some(mut pool) = case.pool {
+        for (index, (&mut value, plainest)) in pool.sizes_mut().into_iter().enumerate() {
+            let set = |value| {
+                edit(move |case| {
+                    if let Some(pool) = &mut case.pool {
+                        *pool.sizes_mut()[index].0 = value;
+                    }
+                })
+            };
+            groups.push(
+                simpler_values(value, plainest)
+                    .into_iter()
+                    .map(set)
+                    .collect(),
+            );
+        }
+    }
+    if let Some(channels) = case.pointwise_channels {
+        let set = |value| edit(move |case| case.pointwise_channels = Some(value));
+        groups.push(simpler_values(channels, 1).into_iter().map(set).collect());
+    }
+    groups
+}
+
 fn quantized(change: impl Fn(&mut Quantization) + 'static) -> Edit {
     edit(move |case| {
         if let Some(quantization) = &mut case.quantization {
@@ -53,10 +80,10 @@ fn quantized(change: impl Fn(&mut Quantization) + 'static) -> Edit {
 
 fn plainer_quantization(input: Dtype, mut quantization: Quantization) -> Vec<Vec<Edit>> {
     let with_result = |&result: &QuantizedResult| quantized(move |q| q.result = result);
-    let mut groups = vec![
-        vec![quantized(|q| q.qdq = false)],
-        vec![quantized(|q| q.per_channel = false)],
-        vec![quantized(|q| q.arbitrary_scales = false)],
+    let switches = (0..quantization.switches().len()).rev();
+    let turn_off = |index: usize| vec![quantized(move |q| *q.switches()[index].1 = false)];
+    let mut groups: Vec<Vec<Edit>> = switches.map(turn_off).collect();
+    groups.extend([
         vec![quantized(|q| {
             q.w_zero_point -= middle(q.weights);
             q.weights = Dtype::I8;
@@ -71,7 +98,7 @@ fn plainer_quantization(input: Dtype, mut quantization: Quantization) -> Vec<Vec
                 q.result = QuantizedResult::I8;
             }
         })],
-    ];
+    ]);
     for (index, &mut zero_point) in quantization.zero_points_mut().into_iter().enumerate() {
         let set = |value| quantized(move |q| *q.zero_points_mut()[index] = value);
         groups.push(simpler_values(zero_point, 0).into_iter().map(set).collect());

@@ -112,5 +112,13 @@ fn a_case_file_of_version_2_is_read_and_written() {
     place
         .run(&format!("shrink {file} --fault slice-pitch --out found"))
         .exits(1);
-    place.sh("cat found/*/case.json").says("\"version\": 2");
+    place.sh("cat found/*/case.json").says("\"version\": 3");
+}
+
+#[test]
+fn a_case_file_of_version_3_is_read_whole() {
+    Place::new()
+        .run("replay fixtures/stored/v3/case.json")
+        .exits(0)
+        .says("bias hard_swish pointwise=5 max_pool=3/2+1");
 }

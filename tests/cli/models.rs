@@ -65,7 +65,7 @@ fn each_quantized_form_keeps_its_zero_points() {
         table(&Place::new(), QUANTIZED),
         [
             format!("{layer} field=30 kernel=3 {requantized} bias # operator"),
-            format!("{layer} field=28 kernel=3 {requantized} qdq relu # pattern"),
+            format!("{layer} field=28 kernel=3 {requantized} qdq float_ends relu # pattern"),
             format!("{layer} field=26 kernel=3 quantized w=i8 y=i32 x_zero_point=7 # integer"),
         ]
     );
@@ -168,6 +168,82 @@ fn shards_may_see_a_model_at_different_paths() {
         .run("report shard1 shard2 --out merged")
         .exits(0)
         .says("4 passed");
+}
+
+const BLOCKS: &str = "fixtures/models/blocks.onnx";
+const QDQ: &str = "fixtures/models/qdq.onnx";
+
+#[test]
+fn fused_operations_become_stages_and_the_rest_is_named() {
+    let place = Place::new();
+    let stages = |model: &str| -> Vec<String> {
+        let after_bias = |line: &String| line.split_once(" bias").unwrap().1.trim().to_owned();
+        table(&place, model).iter().map(after_bias).collect()
+    };
+    assert_eq!(
+        stages(BLOCKS),
+        [
+            "batch_norm leaky_relu # norm",
+            "hard_swish # swish",
+            "silu # silu",
+            "add relu # residual",
+            "gelu_erf # gelu",
+            "hard_gate # gate",
+            "clip max_pool=3/2+1 # pool",
+            "# selu",
+            "hard_sigmoid global_average_pool # head",
+        ]
+    );
+    let optimized = stages("fixtures/models/optimized.onnx");
+    assert_eq!(optimized[0], "leaky_relu # norm");
+    assert_eq!(optimized[5], "clip max_pool=3/2+1 # pool");
+    place
+        .run(&format!("run --from {BLOCKS} --out run"))
+        .exits(0)
+        .says("left out the Selu after it")
+        .says("this target does not load the whole model");
+    for report in ["report.md", "report.html", "junit.xml", "summary.json"] {
+        let text = place.read(&format!("run/{report}"));
+        for part in ["blocks.onnx", "residual", "left out the Selu", "Gemm"] {
+            assert!(text.contains(part), "{report} lacks {part}");
+        }
+    }
+}
+
+#[test]
+fn a_quantized_layer_keeps_its_ends_and_says_that_it_can_saturate() {
+    let place = Place::new();
+    let layers = place.run(&format!("import {QDQ}")).exits(0).json_lines();
+    let ends = |layer: &serde_json::Value| {
+        let keys = ["float_ends", "shared_x", "shared_y"];
+        keys.map(|key| layer["case"]["quantization"][key] == true)
+    };
+    assert_eq!(
+        layers.iter().map(ends).collect::<Vec<_>>(),
+        [
+            [true, false, true],
+            [true, true, false],
+            [true, false, false]
+        ]
+    );
+    let constants = &layers[0]["case"]["own_weights"]["constants"];
+    assert_eq!(
+        Vec::from_iter(constants.as_object().unwrap().keys()),
+        ["bias", "w_scale", "x_scale", "y_scale"]
+    );
+    place
+        .run(&format!("run --from {QDQ}"))
+        .exits(0)
+        .says("3 passed (0 weak)")
+        .says("the weights of 3 layers can saturate on x86 without VNNI");
+}
+
+#[test]
+fn a_layer_that_cannot_be_tested_is_never_green() {
+    Place::new()
+        .run(&format!("run --from {BLOCKS} --max-macs 10k"))
+        .exits(3)
+        .says("7 layers of fixtures/models/blocks.onnx could not be tested: norm, swish");
 }
 
 #[test]

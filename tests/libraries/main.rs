@@ -13,6 +13,7 @@ mod gate;
 mod kernels;
 mod logs;
 mod memory;
+mod models;
 mod own_kernel;
 mod releases;
 mod reproducers;

@@ -23,6 +23,7 @@ from convfuzz.worker.program import (
 from convfuzz.worker.runs import EXTRAS, Run, runs_of
 
 SETTINGS = {"xnnpack": "on", "threads": "1"}
+VARIANTS = ["xnnpack=off", "cpu=avx2", "threads=3"]
 RESOLVERS = {"on": "BUILTIN", "off": "BUILTIN_WITHOUT_DEFAULT_DELEGATES"}
 SAME, VALID = 0, 1
 RELU = 1
@@ -144,7 +145,16 @@ class Graph:
             self.arithmetic("mul_channel" if pre_op == "scale" else "add_channel", name)
             return
         zeros = [0] * len(self.case["field"])
-        self.pad(self.case.get("pre_pad_lower", zeros), self.case.get("pre_pad_upper", zeros), pre_op, name)
+        ends = [self.case.get(key, zeros) for key in ("pre_pad_lower", "pre_pad_upper")]
+        lower, upper = ([max(amount, 0) for amount in end] for end in ends)
+        if any(lower + upper):
+            self.pad(lower, upper, pre_op, name)
+        lower, upper = ([0, *self.lifted([max(-amount, 0) for amount in end], 0), 0] for end in ends)
+        if any(lower + upper):
+            self.shape = [size - first - last for size, first, last in zip(self.shape, lower, upper)]
+            ends = [self.indices(lower), self.indices([-last for last in upper]), self.indices([1] * len(lower))]
+            uncut = sum(1 << axis for axis, last in enumerate(upper) if last == 0)
+            self.operator("STRIDED_SLICE", [self.last, *ends], "StridedSliceOptions", endMask=uncut)
 
     def weights(self, is_depthwise: bool) -> list[str]:
         """The tensors of the weights and the bias."""
@@ -283,7 +293,22 @@ def invocation(graph: Graph, run: Run, outputs: list[str]) -> Lines:
     ]
 
 
+def whole_model(path: str) -> Lines:
+    """For `convfuzz.worker.model`, which gives a user's model in place of a case."""
+    return [
+        f"interpreter = Interpreter(model_path={path!r}, **options)",
+        "interpreter.allocate_tensors()",
+        "inputs = interpreter.get_input_details()",
+        "feeds = whole_feeds({it['name']: (it['shape'], np.dtype(it['dtype'])) for it in inputs})",
+        "for it in inputs: interpreter.set_tensor(it['index'], feeds[it['name']])",
+        "interpreter.invoke()",
+        "asked_for = []",
+    ]
+
+
 def call(case: Case, data: Data) -> Lines:
+    if "model" in case:
+        return whole_model(case["model"]["file"])
     graph = Graph(case, data)
     outputs = graph.build()
     operands = [f"{name} = {operand.source}" for name, operand in data.items()]
@@ -310,6 +335,7 @@ SUPPORTS: dict[str, Any] = {
     "ranks": [1, 2, 3],
     "passes": ["fwd"],
     "extras": EXTRAS,
+    "models": "tflite",
     "dtypes": ["f32", "i8", "u8"],
     "features": [
         *("groups", "stride", "dilation", "padding", "asymmetric_padding", "auto_pad", "bias"),
@@ -318,7 +344,7 @@ SUPPORTS: dict[str, Any] = {
     ],
     "excludes": [
         # Its schema cannot say these.
-        *(["same_lower"], ["pad_edge"], ["pad_circular"], ["pre_crop"], ["batch_norm"]),
+        *(["same_lower"], ["pad_edge"], ["pad_circular"], ["batch_norm"]),
         *(["transposed", "groups"], ["transposed", "dilation", "not rank3"]),
         # A transposed operator's output shape is a constant here, and must give back the input's.
         *(["transposed", "dynamic_sizes"], ["wide_output_padding"]),

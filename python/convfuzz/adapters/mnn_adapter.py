@@ -3,7 +3,7 @@
 # needs: numpy onnx
 # terms: onnx
 
-from convfuzz.onnx_model.build import EXCLUDES, FEATURES, IMPORT, Model, build_model
+from convfuzz.onnx_model.build import EXCLUDES, FEATURES, IMPORT, build_model
 from convfuzz.worker.program import Case, Data, Lines, Program, check_options, require_release
 from convfuzz.worker.runs import EXTRAS
 
@@ -14,7 +14,9 @@ PREAMBLE = [
     IMPORT,
     "import MNN",
     "import _tools  # The converter itself. Its wrapper in MNN.tools sends telemetry.",
-    "def variable(array): return MNN.expr.const(array, list(array.shape), MNN.expr.NCHW)",
+    "def variable(array):",
+    "    if array.dtype.kind == 'f': return MNN.expr.const(array, list(array.shape), MNN.expr.NCHW)",
+    "    return MNN.expr.const(np.int32(array), list(array.shape), MNN.expr.NCHW, MNN.expr.int)",
 ]
 CONVERT = [
     "# The files have no names and the directory is already gone, so a crash leaves nothing behind.",
@@ -37,39 +39,10 @@ def setup(options: dict[str, str]) -> None:
     PROGRAM.prepare(f"MNN.expr.set_thread_number({int(SETTINGS['threads'])})")
 
 
-def with_real_ends(case: Case, model: Model) -> Model:
-    """A quantised model that takes and gives floats, as a quantiser writes it. MNN's Python API takes no int8."""
-    quantize = "helper.make_node('QuantizeLinear', ['x_real', 'x_scale', 'x_zero_point'], ['x'])"
-    lines = [
-        *model.lines,
-        f"model.graph.node.insert(0, {quantize})",
-        "model.graph.input[0].name, model.graph.input[0].type.tensor_type.elem_type = 'x_real', TensorProto.FLOAT",
-    ]
-    for run, _ in model.runs:
-        x = run.operand("x")
-        lines.append(f"{x} = (np.float32({x}) - {case['quantization']['x_zero_point']}) * x_scale")
-    if case["quantization"]["result"] == "f32":
-        return Model(lines, model.runs, model.outputs)
-    dequantize = f"helper.make_node('DequantizeLinear', [{model.outputs[0]!r}, 'y_scale', 'y_zero_point'], ['y_real'])"
-    lines += [
-        f"model.graph.node.append({dequantize})",
-        "model.graph.output[0].name, model.graph.output[0].type.tensor_type.elem_type = 'y_real', TensorProto.FLOAT",
-    ]
-    return Model(lines, model.runs, ["y_real"])
-
-
-def in_steps(case: Case) -> Lines:
-    """Lines that undo the last DequantizeLinear. A value between two steps was never quantised, and stays wrong."""
-    return [
-        f"steps = outputs[0] / y_scale + {case['quantization']['y_zero_point']}",
-        "outputs = [np.where(abs(steps - steps.round()) < 0.001, steps.round(), steps)]",
-    ]
-
-
 def call(case: Case, data: Data) -> Lines:
+    if "quantization" in case:  # MNN's Python API takes no int8.
+        case = {**case, "quantization": {**case["quantization"], "float_ends": True}}
     model = build_model(case, data)
-    if "quantization" in case:
-        model = with_real_ends(case, model)
     inputs = "[value.name for value in model.graph.input]"
     given = f"paths[1], {inputs}, {model.outputs}, thread_num={int(SETTINGS['threads'])}"
     lines = [*model.lines, *CONVERT, f"    net = MNN.nn.load_module_from_file({given})"]
@@ -80,7 +53,6 @@ def call(case: Case, data: Data) -> Lines:
             "if not results: raise RuntimeError('the model gave no result')",
             "results = [MNN.expr.convert(result, MNN.expr.NCHW) for result in results]",
             "outputs = [np.array(result.read()) for result in results]",
-            *(in_steps(case) if "y_scale" in data else []),
         ]
 
     return [*lines, *model.run(inference)]
@@ -94,6 +66,7 @@ SUPPORTS = {
     "ranks": [1, 2, 3],
     "passes": ["fwd"],
     "extras": EXTRAS,
+    "models": "onnx",
     "dtypes": ["f32", "i8", "u8"],
     "features": FEATURES,
     "excludes": [

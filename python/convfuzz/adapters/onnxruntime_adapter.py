@@ -6,6 +6,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,9 @@ CUDA_EXCLUDES = [
     # Its DequantizeLinear has no kernel for int32.
     ["qdq", "bias"],
 ]
+RENAMING = re.compile(r"^fused |((_bn)?_nchwc|_token_\d+)+$")
 LOG_ERRORS_ONLY = 3
+VARIANTS = ["cpu=avx2", "threads=3", "optimize=off", "cpu=sse4"]
 DEVICE: str
 
 
@@ -61,6 +64,8 @@ def use_device(provider: str) -> None:
     """By default the CPU quietly does whatever the device cannot, so the device's bugs would pass."""
     global DEVICE
     require_release(f"for {provider}, onnxruntime", VERSION, "1.18")  # The first that can turn TF32 off.
+    VARIANTS.clear()
+    SUPPORTS["transforms"] = True  # cuDNN and its like may choose Winograd or FFT.
     if provider == CUDA:
         SUPPORTS["excludes"] += CUDA_EXCLUDES
         SUPPORTS["saturates_pairs"] = False
@@ -107,6 +112,20 @@ def has_f32_weights(node: onnx.NodeProto, graph: onnx.GraphProto) -> bool:
     return any(item.name == "to" and item.i == onnx.TensorProto.FLOAT for cast in casts for item in cast.attribute)
 
 
+def convolutions(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    return [node for node in graph.node if "Conv" in node.op_type]
+
+
+def kernel_of(node: onnx.NodeProto) -> str:
+    return f"{node.domain}:{node.op_type}".removeprefix(":")
+
+
+def kernels_of_model(variables: dict[str, Any]) -> list[dict[str, Any]]:
+    """The optimiser names a new node after the one that it replaces, or after that one's result."""
+    nodes = convolutions(onnx.ModelProto.FromString(PROGRAM.saved.read()).graph) if PROGRAM.saved else []
+    return [{"names": [RENAMING.sub("", node.name), *node.output], "kernel": kernel_of(node)} for node in nodes]
+
+
 class OrtProgram(Program):
     """Reads the kernels from the optimised model, which costs a third of what the profiler does."""
 
@@ -127,9 +146,8 @@ class OrtProgram(Program):
         if not self.saved:
             return {}
         graph = onnx.ModelProto.FromString(self.saved.read()).graph
-        nodes = [node for node in graph.node if "Conv" in node.op_type]
-        names = (f"{node.domain}:{node.op_type}" for node in nodes)
-        seen: dict[str, Any] = {"kernels": sorted({name.removeprefix(":") for name in names})}
+        nodes = convolutions(graph)
+        seen: dict[str, Any] = {"kernels": sorted({kernel_of(node) for node in nodes})}
         in_floats = [node for node in nodes if "QLinear" not in node.op_type and "Integer" not in node.op_type]
         is_dequantized = case["dtype"] in ("i8", "u8") and in_floats
         if is_dequantized or (case["dtype"] == "f16" and any(has_f32_weights(node, graph) for node in in_floats)):
@@ -148,6 +166,7 @@ SUPPORTS: dict[str, Any] = {
     "ranks": [1, 2, 3],
     "passes": ["fwd"],
     "extras": EXTRAS,
+    "models": "onnx",
     "dtypes": ["f32", "f16", "i8", "u8"],
     "features": [*FEATURES, "empty_batch"],
     "excludes": [
@@ -155,13 +174,11 @@ SUPPORTS: dict[str, Any] = {
         # Its list of kernels has no QLinearConv for these mixes.
         ["other_result", "not qdq"],
         ["i8", "u8_weights", "requantized", "not qdq"],
-        # It checks for this, and says "Dilation not supported for AutoPadType::SAME_UPPER or ...".
-        *(["conv", "dilation", mode] for mode in ("same_upper", "same_lower")),
-        # And for this, with "output_padding (1) may be too large for stride (1)".
+        # It checks for this, with "output_padding (1) may be too large for stride (1)".
         ["wide_output_padding"],
     ],
-    # Its guide to quantization warns of this for u8 by i8 on x86 without VNNI.
-    "saturates_pairs": is_x86_without_vnni() and ["u8", "not u8_weights"],
+    # Its guide to quantization warns of this for u8 by i8 on x86 without VNNI. There it turns i8 Q/DQ into u8.
+    "saturates_pairs": is_x86_without_vnni() and [["u8", "not u8_weights"], ["qdq", "float_ends", "not u8_weights"]],
     "typed_results": True,
 }
 if release(VERSION) < (1, 16):

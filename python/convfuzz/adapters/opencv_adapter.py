@@ -13,6 +13,7 @@ from convfuzz.worker.program import Case, Data, Lines, Program, check_options, r
 from convfuzz.worker.runs import EXTRAS
 
 SETTINGS = {"threads": "1", "verbose": "off"}
+VARIANTS = ["cpu=avx2", "threads=3", "cpu=sse4"]
 ABSENT = r"Can't create layer .* of type|blob data type = \S+ is not supported|Unknown padding type"
 # The limits of the engine before OpenCV 5, each of which it checks for.
 OLD_ENGINE_EXCLUDES = [
@@ -60,6 +61,7 @@ SUPPORTS: dict[str, Any] = {
     "ranks": [1, 2, 3],
     "passes": ["fwd"],
     "extras": EXTRAS,
+    "models": "onnx",
     "dtypes": ["f32", "f16", "i8", "u8"],
     "features": FEATURES,
     # Its Relu layer lists no int32 input.

@@ -1,4 +1,4 @@
-"""OpenVINO. Options: device=CPU, threads=1, verbose=off."""
+"""OpenVINO. Options: device=CPU, precision=default, threads=1, verbose=off."""
 # package: openvino --no-deps
 # needs: numpy onnx
 # terms: onnx
@@ -17,28 +17,32 @@ from convfuzz.worker.runs import EXTRAS
 
 Result = dict[str, Any]
 
-SETTINGS = {"device": "CPU", "threads": "1", "verbose": "off"}
+SETTINGS = {"device": "CPU", "precision": "default", "threads": "1", "verbose": "off"}
 PRINT_KERNELS = [
     "for operation in compiled.get_runtime_model().get_ordered_ops():",
     "    print('kernel', *(operation.get_rt_info()[key].astype(str) for key in ('layerType', 'runtimePrecision')))",
 ]
 # What a convolution may have become, in the words of the CPU's plugin or the GPU's.
 CONVOLUTIONS = {"convolution", "deconvolution", "fullyconnected", "matmul", "gemm"}
+VARIANTS = ["ONEDNN_MAX_CPU_ISA=AVX2", "threads=3", "ONEDNN_MAX_CPU_ISA=SSE41"]
 DEVICE: str
 
 
 def setup(options: dict[str, str]) -> None:
     global DEVICE
-    check_options(options, {"device": "NAME", "threads": "N", "verbose": "on|off"})
+    check_options(options, {"device": "NAME", "precision": "default|f32", "threads": "N", "verbose": "on|off"})
     SETTINGS.update(options, device=options.get("device", "CPU").upper())
-    # Without the hint it lowers precision wherever the hardware can.
-    properties: dict[str, object] = {"INFERENCE_PRECISION_HINT": "f32"}
+    properties: dict[str, object] = {}
     if SETTINGS["device"] == "CPU":
         properties |= {"INFERENCE_NUM_THREADS": int(SETTINGS["threads"]), "ENABLE_CPU_PINNING": False}
     else:
         DEVICE = SETTINGS["device"].lower()
+        VARIANTS.clear()
         SUPPORTS["saturates_pairs"] = False
     PROGRAM.prepare("core = ov.Core()", f"core.set_property({SETTINGS['device']!r}, {properties})")
+    default = PROGRAM.names["core"].get_property(SETTINGS["device"], "INFERENCE_PRECISION_HINT").get_type_name()
+    if SETTINGS["precision"] == "default" and default in ("bf16", "f16"):
+        SUPPORTS["default_precision"] = default
     if SETTINGS["verbose"] == "on":
         del globals()["run_together"]  # Each case needs a log of its own.
 
@@ -48,8 +52,11 @@ def as_modelled(case: Case) -> Case:
     return {**case, "dtype": "f32"} if case["dtype"] == "bf16" else case
 
 
-def config_for(case: Case) -> dict[str, str] | None:
-    return {"INFERENCE_PRECISION_HINT": "bf16"} if case["dtype"] == "bf16" else None
+def config_for(case: Case) -> dict[str, str]:
+    """Without a hint it lowers precision wherever the hardware can. That is how a model is deployed."""
+    if SETTINGS["precision"] == "default" and ("model" in case or case.get("quantization", {}).get("float_ends")):
+        return {}
+    return {"INFERENCE_PRECISION_HINT": "bf16" if case["dtype"] == "bf16" else "f32"}
 
 
 def call(case: Case, data: Data) -> Lines:
@@ -76,6 +83,17 @@ def described(case: Case, kernels: list[str]) -> Result:
     if other_types:
         result["computed_in"] = max(other_types)
     return result
+
+
+def kernels_of_model(variables: dict[str, Any]) -> list[Result]:
+    return [
+        {
+            "names": operation.get_rt_info()["originalLayersNames"].astype(str).split(","),
+            "kernel": kernel,
+            "computed_in": kernel.rpartition("_")[2],
+        }
+        for operation, kernel in convolutions(variables["compiled"])
+    ]
 
 
 class OpenVinoProgram(Program):
@@ -138,11 +156,10 @@ def run_most(members: list[tuple[Case, Part]]) -> dict[str, Result | Exception]:
 def run_together(calls: list[tuple[Case, dict[str, np.ndarray]]]) -> list[Result | Exception]:
     """A compilation takes about 20 ms however small its model is."""
     parts = [make_part(index, as_modelled(case), tensors, PROGRAM.names) for index, (case, tensors) in enumerate(calls)]
-    has_bf16 = "BF16" in PROGRAM.names["core"].get_property(SETTINGS["device"], "OPTIMIZATION_CAPABILITIES")
-    groups: dict[tuple[bool, ...], list[tuple[Case, Part]]] = {}
+    groups: dict[tuple[object, ...], list[tuple[Case, Part]]] = {}
     for (case, _), part in zip(calls, parts):
-        # Each of these changes how the whole of a model is compiled. A device without bf16 ignores that hint.
-        kind = (has_bf16 and case["dtype"] == "bf16", case["dtype"] in ("i8", "u8"), bool(case.get("dynamic_sizes")))
+        # Each of these changes how the whole of a model is compiled.
+        kind = (*config_for(case).values(), case["dtype"] in ("i8", "u8"), bool(case.get("dynamic_sizes")))
         groups.setdefault(kind, []).append((case, part))
     results: dict[str, Result | Exception] = {}
     for members in groups.values():
@@ -159,8 +176,10 @@ SUPPORTS: dict[str, Any] = {
     "ranks": [1, 2, 3],
     "passes": ["fwd"],
     "extras": EXTRAS,
+    "models": "onnx",
     "dtypes": ["f32", "f16", "bf16", "i8", "u8"],
-    "features": FEATURES,
+    "features": [*FEATURES, "empty_batch"],
+    "accumulates_in_f32": True,  # As oneDNN, whose kernels it runs, documents for 16-bit types.
     # It checks for this, and says "Unsupported padding mode: [wrap]".
     "excludes": [*EXCLUDES, ["pad_circular"]],
     # Its quantiser, NNCF, documents this overflow for the i8 weights that it makes, on x86 without VNNI.

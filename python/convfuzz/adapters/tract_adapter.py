@@ -43,6 +43,7 @@ SUPPORTS = {
     "ranks": [1, 2, 3],
     "passes": ["fwd"],
     "extras": EXTRAS,
+    "models": "onnx",
     "dtypes": ["f32"] if IS_OLD else ["f32", "f16", "i8", "u8"],
     "features": [*FEATURES, "empty_batch"],
     "excludes": [

@@ -39,6 +39,7 @@ SUPPORTS = {
     "ranks": [1, 2, 3],
     "passes": ["fwd"],
     "extras": EXTRAS,
+    "models": "onnx",
     "dtypes": ["f32", "f16", "i8", "u8"],
     "features": [*FEATURES, "empty_batch"],
     "excludes": [

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from convfuzz.onnx_model.activations import ACTIVATIONS, Source
 from convfuzz.worker.program import Case, Data, Lines, arguments, arithmetic_words
 from convfuzz.worker.runs import FIRST, Run, runs_of
 
@@ -13,13 +14,17 @@ NUMPY_TYPES = {"f32": "np.float32", "f16": "np.float16", "i8": "np.int8", "u8": 
 ONNX_TYPES = {"f32": "FLOAT", "f16": "FLOAT16", "i8": "INT8", "u8": "UINT8", "i32": "INT32"}
 PAD_MODES = {"pad_zeros": None, "pad_constant": None, "pad_reflect": "reflect", "pad_edge": "edge"}
 PAD_MODES |= {"pad_circular": "wrap"}
+POOLS = {"max_pool": "MaxPool", "average_pool": "AveragePool"}
+# The first opset that has each of these stages, and the IR version that goes with it.
+OPSETS = {"hard_swish": (14, 7), "pad_circular": (19, 9), "gelu": (20, 9), "gelu_tanh": (20, 9)}
 BATCH_NORM_EPSILON = 0.25
 FLOAT_CODE = 1  # TensorProto.FLOAT, as Cast takes it.
 
 FEATURES = [
     *("groups", "stride", "dilation", "padding", "asymmetric_padding", "auto_pad", "bias"),
     *("transposed", "output_padding", "output_shape", "post_ops", "neighbours", "quantized", "qdq"),
-    *("weights_as_inputs", "dynamic_sizes"),
+    *("weights_as_inputs", "dynamic_sizes", "activations", "pooling", "second_conv"),
+    *("float_ends", "y_per_channel", "bias_scale"),
 ]
 # What ONNX itself cannot say.
 EXCLUDES = [
@@ -38,10 +43,14 @@ class Model(NamedTuple):
     lines: Lines  # They make `model`.
     runs: list[tuple[Run, str]]  # Each with its dict of inputs, as source.
     outputs: list[str]
+    conversion: Lines  # They turn the model's `outputs` into the case's.
+
+    def results(self, run: Run) -> Lines:
+        return [*self.conversion, *run.results()]
 
     def run(self, inference: Callable[[str], Lines]) -> Lines:
         """`inference(feeds)` writes the lines of one run, which leave its arrays in `outputs`."""
-        return [line for run, feeds in self.runs for line in [*inference(feeds), *run.results()]]
+        return [line for run, feeds in self.runs for line in [*inference(feeds), *self.results(run)]]
 
 
 def output_size(case: Case, axis: int, field: int) -> int:
@@ -67,6 +76,8 @@ class Graph:
         self.inputs = ["x"]
         self.last = "x"
         self.is_requantized = False
+        self.spare_outputs: list[str] = []  # Of nodes that only keep a runtime from fusing.
+        self.has_float_ends = self.quantization.get("float_ends", False)
 
     def type_of(self, name: str) -> str:
         dtype = self.case["dtype"]
@@ -134,11 +145,12 @@ class Graph:
         return settings
 
     def is_per_channel(self, name: str) -> bool:
-        return name == "w" and self.quantization["per_channel"]
+        key = {"w": "per_channel", "y": "y_per_channel"}.get(name, "")
+        return self.quantization.get(key, False)
 
     def zero_point(self, name: str) -> str:
         value = self.quantization[f"{name}_zero_point"]
-        shape = self.data["w_scale"].shape if self.is_per_channel(name) else []
+        shape = self.data[f"{name}_scale"].shape if self.is_per_channel(name) else []
         return self.constant(f"{name}_zero_point", f"np.full({shape}, {value}, {NUMPY_TYPES[self.type_of(name)]})")
 
     def scale_and_zero_point(self, name: str) -> list[str]:
@@ -148,14 +160,23 @@ class Graph:
     def float_convolution(self, weights: list[str]) -> None:
         self.then("ConvTranspose" if self.case["op"] == "transposed" else "Conv", *weights, **self.attributes())
 
+    def axis_of(self, name: str) -> int | None:
+        return 1 if self.is_per_channel(name) else None
+
+    def dequantize(self, name: str) -> None:
+        self.then("DequantizeLinear", *self.scale_and_zero_point(name), axis=self.axis_of(name))
+        if self.quantization.get(f"shared_{name}"):
+            self.spare_outputs.append(self.node("Abs", self.last))
+
     def dequantized_convolution(self, w: str, bias: list[str]) -> None:
         is_per_channel = self.is_per_channel("w")
-        self.then("DequantizeLinear", *self.scale_and_zero_point("x"))
+        self.dequantize("x")
         axis = int(self.case["op"] == "transposed") if is_per_channel else None
         weights = [self.node("DequantizeLinear", w, *self.scale_and_zero_point("w"), axis=axis)]
         if bias:
             shape = self.data["w_scale"].shape if is_per_channel else []
-            scale = self.constant("bias_scale", f"(x_scale * w_scale).reshape({shape})")
+            values = "bias_scale" if "bias_scale" in self.data else "(x_scale * w_scale)"
+            scale = self.constant("bias_scale", f"{values}.reshape({shape})")
             zero = self.constant("bias_zero_point", f"np.zeros({shape}, np.int32)")
             weights.append(self.node("DequantizeLinear", *bias, scale, zero, axis=0 if is_per_channel else None))
         self.float_convolution(weights)
@@ -214,15 +235,37 @@ class Graph:
         operands = [operand, self.last] if is_operand_first else [self.last, operand]
         self.last = self.node(operator, *operands)
 
+    def activation(self, post_op: str, name: str) -> None:
+        y = self.last
+        for operator, operands, from_constant, approximate in ACTIVATIONS[post_op]:
+            attributes = {key: Source(f"float({name}[{index}])") for index, key in enumerate(from_constant)}
+            inputs = [{"y": y, "last": self.last}[it] if isinstance(it, str) else self.number(it) for it in operands]
+            self.last = self.node(operator, *inputs, approximate=approximate, **attributes)
+
+    def number(self, value: float) -> str:
+        return self.constant(f"c{len(self.constants)}", f"np.array({value}, {NUMPY_TYPES[self.case['dtype']]})")
+
+    def pool(self, operator: str) -> None:
+        kernel, stride, pad = ([self.case["pool"][key]] * self.rank for key in ("kernel", "stride", "pad"))
+        self.then(operator, kernel_shape=kernel, strides=stride, pads=pad + pad)
+
+    def pointwise(self, name: str) -> None:
+        w = self.constant(f"{name}_w", f"{name}[:, :-1].reshape({[self.data[name].shape[0], -1, *[1] * self.rank]})")
+        self.then("Conv", w, self.constant(f"{name}_bias", f"{name}[:, -1]"), kernel_shape=[1] * self.rank)
+
     def post_op(self, post_op: str, name: str) -> None:
         if self.is_requantized:
             self.clamp_integers(post_op, name)
-        elif post_op == "relu":
-            self.then("Relu")
+        elif post_op in ACTIVATIONS:
+            self.activation(post_op, name)
+        elif post_op in POOLS:
+            self.pool(POOLS[post_op])
+        elif post_op == "global_average_pool":
+            self.then("GlobalAveragePool")
+        elif post_op == "pointwise":
+            self.pointwise(name)
         elif post_op == "clip":
             self.then("Clip", *self.rows(name, name, ["min", "max"]))
-        elif post_op == "leaky_relu":
-            self.then("LeakyRelu", alpha=0.5)
         elif post_op == "prelu":
             self.then("PRelu", self.by_channel(name))
         elif post_op == "batch_norm":
@@ -231,10 +274,37 @@ class Graph:
         else:
             self.arithmetic(post_op, name)
 
+    def quantized_end(self) -> None:
+        if not self.is_requantized:
+            self.then("QuantizeLinear", *self.scale_and_zero_point("y"), axis=self.axis_of("y"))
+        if self.has_float_ends:
+            self.dequantize("y")
+
+    def type_at_end(self, name: str) -> str:
+        return "f32" if self.has_float_ends and name in ("x", "y") else self.type_of(name)
+
+    def feed(self, name: str, variable: str) -> str:
+        if self.has_float_ends and name == "x":
+            return f"(np.float32({variable}) - {self.quantization['x_zero_point']}) * x_scale"
+        return variable
+
+    def conversion(self) -> Lines:
+        """Undoes the last DequantizeLinear. A value between two steps was never quantised, and stays wrong."""
+        if not self.has_float_ends or "y_scale" not in self.data:
+            return ["outputs = outputs[:1]"] if self.spare_outputs else []
+        dtype, zero_point = NUMPY_TYPES[self.type_of("y")], self.quantization["y_zero_point"]
+        return [
+            f"steps = outputs[0] / y_scale.reshape({[-1, *[1] * self.rank]}) + {zero_point}",
+            f"whole = steps.round().astype({dtype})",
+            "outputs = [whole if np.all(abs(steps - whole) < 0.001) else steps]",
+        ]
+
     def build(self) -> list[str]:
         """Adds every node, and returns the outputs."""
         for position, pre_op in enumerate(self.case.get("pre_ops", [])):
             self.pre_op(pre_op, f"pre{position}")
+        if self.has_float_ends:
+            self.then("QuantizeLinear", *self.scale_and_zero_point("x"))
         self.convolution()
         branches: dict[str, list[str]] = {"second_reader": [], "second_output": []}
         for position, post_op in enumerate(self.case["post_ops"]):
@@ -244,11 +314,11 @@ class Graph:
                 self.post_op(post_op, f"post{position}")
         for branch in branches["second_reader"]:
             self.then("Add", branch)
-        if "y_scale" in self.data and not self.is_requantized:
-            self.then("QuantizeLinear", *self.scale_and_zero_point("y"))
+        if "y_scale" in self.data:
+            self.quantized_end()
         if self.last in branches["second_output"]:  # Two outputs cannot have one name.
             self.then("Identity")
-        return [self.last, *branches["second_output"]]
+        return [self.last, *branches["second_output"], *self.spare_outputs]
 
     def declared_shape(self, name: str) -> list[int | str]:
         shape: list[int | str] = [*self.data[name].shape]
@@ -267,14 +337,27 @@ def dictionary(sources: dict[str, str]) -> str:
 
 def lowest_opset(case: Case, graph: Graph) -> tuple[int, int]:
     """The oldest opset that serves, and its IR version. A runtime refuses any opset newer than itself."""
-    if "pad_circular" in case.get("pre_ops", []):
-        return 19, 9
-    if "relu" in case["post_ops"] and graph.type_of("y") == "i32":
-        return 14, 7
-    return 13, 7  # The first with scales for each channel.
+    stages = [*case.get("pre_ops", []), *case["post_ops"]]
+    needs = [OPSETS[stage] for stage in stages if stage in OPSETS]
+    if "relu" in stages and graph.type_of("y") == "i32":
+        needs.append((14, 7))
+    return max(needs, default=(13, 7))  # The first with scales for each channel.
+
+
+def whole_model(case: Case) -> Model:
+    """For `convfuzz.worker.model`, which gives a user's model in place of a case."""
+    from convfuzz.onnx_model import whole
+
+    outputs = whole.load(case["model"])
+    lines = ["from convfuzz.onnx_model.whole import LOADED", "model = LOADED['model']"]
+    asked_for = f"asked_for = [-np.array(it) for it in outputs[{len(outputs) - len(case['model']['values'])}:]]"
+    run = (Run(case, {}, False), "whole_feeds(LOADED['inputs'])")
+    return Model(lines, [run], outputs, [asked_for, "outputs = outputs[:1]"])
 
 
 def build_model(case: Case, data: Data) -> Model:
+    if "model" in case:
+        return whole_model(case)
     graph = Graph(case, data)
     outputs = graph.build()
     lines = []
@@ -282,8 +365,8 @@ def build_model(case: Case, data: Data) -> Model:
         dtype = graph.type_of(name.removeprefix(FIRST))
         cast = "" if dtype == "f32" else f".astype({NUMPY_TYPES[dtype]})"
         lines.append(f"{name} = {operand.source}{cast}")
-    inputs = ", ".join(value_info(name, graph.type_of(name), graph.declared_shape(name)) for name in graph.inputs)
-    results = ", ".join(value_info(name, graph.type_of("y"), [None] * (graph.rank + 2)) for name in outputs)
+    inputs = ", ".join(value_info(name, graph.type_at_end(name), graph.declared_shape(name)) for name in graph.inputs)
+    results = ", ".join(value_info(name, graph.type_at_end("y"), [None] * (graph.rank + 2)) for name in outputs)
     constants = ", ".join(f"numpy_helper.from_array({source}, {name!r})" for name, source in graph.constants.items())
     opset, ir_version = lowest_opset(case, graph)
     lines += [
@@ -292,5 +375,8 @@ def build_model(case: Case, data: Data) -> Model:
         f"graph = helper.make_graph(nodes, 'conv', inputs, [{results}], [{constants}])",
         f"model = helper.make_model(graph, opset_imports=[helper.make_opsetid('', {opset})], ir_version={ir_version})",
     ]
-    runs = [(run, dictionary({name: run.operand(name) for name in graph.inputs})) for run in runs_of(case, data)]
-    return Model(lines, runs, outputs)
+    runs = [
+        (run, dictionary({name: graph.feed(name, run.operand(name)) for name in graph.inputs}))
+        for run in runs_of(case, data)
+    ]
+    return Model(lines, runs, outputs, graph.conversion())

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 from convfuzz.onnx_model.build import build_model
-from convfuzz.worker.program import Case, Program, execute, operands
+from convfuzz.worker.program import Case, Lines, Program, execute, operands
 from convfuzz.worker.runs import Run
 
 Feeds = dict[str, np.ndarray]
@@ -20,6 +20,7 @@ class Part(NamedTuple):
     model: onnx.ModelProto
     feeds: list[Feeds]
     runs: list[Run]
+    conversion: Lines
     outputs: list[str]
     tensors: dict[str, np.ndarray]
     variables: dict[str, Any]
@@ -27,7 +28,7 @@ class Part(NamedTuple):
     def results(self, outputs_of_runs: list[dict[str, np.ndarray]], program: Program) -> dict[str, Any]:
         for run, outputs in zip(self.runs, outputs_of_runs):
             self.variables["outputs"] = [outputs[name] for name in self.outputs]
-            execute(run.results(), self.variables)
+            execute([*self.conversion, *run.results()], self.variables)
         return program.results(self.runs[-1].case, self.tensors, self.variables)
 
 
@@ -55,7 +56,7 @@ def make_part(index: int, case: Case, tensors: dict[str, np.ndarray], names: dic
     add_prefix(variables["model"].graph, prefix)
     feeds = [{prefix + name: array for name, array in feed.items()} for feed in variables["feeds"]]
     runs, outputs = [run for run, _ in written.runs], [prefix + name for name in written.outputs]
-    return Part(prefix, variables["model"], feeds, runs, outputs, tensors, variables)
+    return Part(prefix, variables["model"], feeds, runs, written.conversion, outputs, tensors, variables)
 
 
 def merged_model(parts: list[Part]) -> bytes:

@@ -1,4 +1,4 @@
-"""Where convfuzz enters the package, with `serve SOURCE ORIGIN` or `repro SOURCE ORIGIN DIRECTORY`."""
+"""Where convfuzz enters the package, with `serve SOURCE ORIGIN`, or with `repro` or `model` and a directory too."""
 
 from __future__ import annotations
 
@@ -38,6 +38,10 @@ def main() -> None:
     entry, *paths = sys.argv[1:]
     if entry == "serve":
         serve(*paths)
+    elif entry == "model":
+        from convfuzz.worker.model import run_model
+
+        run_model(*map(Path, paths))
     else:
         from convfuzz.worker.repro import write_scripts
 

@@ -1,6 +1,7 @@
 //! Mistakes in quantising, and in folding a convolution's neighbours into it.
 
 use super::{Fault, Hook, keep_bits};
+use crate::builtin::stages::{Operands, Stage};
 use crate::case::stages::Action;
 use crate::case::tags::Tag;
 use crate::case::{Op, PostOp, PreOp};
@@ -64,7 +65,7 @@ pub const FAULTS: &[Fault] = &[
         mistake: "the multiplier from sums to steps is kept in 8 bits",
         when: |c| Tag::Requantized.holds(c),
         hook: Hook::Operands(|_, operands| {
-            let y_scale = f64::from(operands.stages.y_scale.unwrap_or(1.0));
+            let y_scale = operands.stages.y_scales[0];
             for scale in &mut operands.stages.scales {
                 *scale = keep_bits(8, *scale / y_scale) * y_scale;
             }
@@ -91,4 +92,84 @@ pub const FAULTS: &[Fault] = &[
         },
         hook: Hook::Operands(|_, operands| operands.stages.after.swap(0, 1)),
     },
+    Fault {
+        name: "one-result-scale",
+        class: "quantisation",
+        mistake: "every channel of the result is given the first channel's scale",
+        when: |c| Tag::YPerChannel.holds(c),
+        hook: Hook::Operands(|_, operands| operands.stages.y_scales.truncate(1)),
+    },
+    Fault {
+        name: "ignored-bias-scale",
+        class: "quantisation",
+        mistake: "a bias is taken to be in the units of the sums, whatever its own scale",
+        when: |c| Tag::BiasScale.holds(c),
+        hook: Hook::Operands(|_, operands| operands.stages.bias_scales.clear()),
+    },
+    Fault {
+        name: "default-ramp",
+        class: "fusion",
+        mistake: "a fused hard sigmoid has ONNX's default slope, whatever its attribute says",
+        when: |c| Tag::HardSigmoid.holds(c),
+        hook: Hook::Operands(|_, operands| {
+            for stage in stages_of(operands, PostOp::HardSigmoid) {
+                stage.constant[0] = 0.2;
+            }
+        }),
+    },
+    Fault {
+        name: "approximate-gelu",
+        class: "fusion",
+        mistake: "a GELU written with erf is fused as the approximation by tanh",
+        when: |c| Tag::GeluErf.holds(c),
+        hook: Hook::Operands(|_, operands| {
+            for stage in stages_of(operands, PostOp::GeluErf) {
+                stage.op = PostOp::GeluTanh;
+            }
+        }),
+    },
+    Fault {
+        name: "lost-gate",
+        class: "fusion",
+        mistake: "the sigmoid of a SiLU is fused, and its multiply is lost",
+        when: |c| Tag::Silu.holds(c),
+        hook: Hook::Operands(|_, operands| {
+            for stage in stages_of(operands, PostOp::Silu) {
+                stage.op = PostOp::Sigmoid;
+            }
+        }),
+    },
+    Fault {
+        name: "pooled-padding",
+        class: "fusion",
+        mistake: "a fused max pool takes its padding for zeros",
+        when: |c| Tag::MaxPool.holds(c),
+        hook: Hook::Operands(|_, operands| operands.stages.windows.padding = Some(0.0)),
+    },
+    Fault {
+        name: "global-pool-tail",
+        class: "fusion",
+        mistake: "a fused global pool leaves out each channel's last value",
+        when: |c| Tag::GlobalAveragePool.holds(c),
+        hook: Hook::Operands(|_, operands| operands.stages.windows.skipped = 1),
+    },
+    Fault {
+        name: "second-bias",
+        class: "fusion",
+        mistake: "when a pointwise convolution is fused into the one before, it loses its bias",
+        when: |c| Tag::SecondConv.holds(c),
+        hook: Hook::Operands(|c, operands| {
+            let inputs = c.y_shape()[1];
+            for stage in stages_of(operands, PostOp::Pointwise) {
+                for row in stage.constant.chunks_mut(inputs + 1) {
+                    row[inputs] = 0.0;
+                }
+            }
+        }),
+    },
 ];
+
+fn stages_of(operands: &mut Operands, op: PostOp) -> impl Iterator<Item = &mut Stage<PostOp>> {
+    let stages = operands.stages.after.iter_mut();
+    stages.filter(move |stage| stage.op == op)
+}

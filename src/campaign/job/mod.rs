@@ -265,6 +265,9 @@ impl<'a, 't> Job<'a, 't> {
                 progress.rules_applied.extend(rules.map(str::to_owned));
             }
         }
+        if let (Some(name), [_, ..]) = (&trial.name, &self.shared.campaign.info.models[..]) {
+            progress.layers.insert(name.clone(), (&outcome).into());
+        }
         progress.guarded += u64::from(outcome.was_guarded);
         for attempt in &outcome.attempts {
             progress.calls.count(attempt);

@@ -7,6 +7,7 @@ use crate::case::Supports;
 use crate::case::condition::Clause;
 use crate::case::tags::Tag;
 use crate::cli::{console, import};
+use crate::format::Listed;
 use crate::sample::classic::Generator;
 use crate::sample::shard::Shard;
 use crate::sample::{ModelOptions, Sampler, Selection, Space, Trial};
@@ -123,7 +124,7 @@ impl SelectionArgs {
         has_binary: bool,
         binary: &BinaryArgs,
         seed: Option<u64>,
-    ) -> Result<(Selection, Vec<Trial>)> {
+    ) -> Result<(Selection, Listed)> {
         let space = self.space.unwrap_or(if has_binary {
             Space::Classic
         } else {
@@ -155,12 +156,13 @@ impl SelectionArgs {
         if !is_classic && is_rng_typed {
             console::warn("--rng applies only to --space classic, and is ignored");
         }
-        let list = if self.from.is_empty() {
-            Vec::new()
+        let listed = if self.from.is_empty() {
+            Listed::default()
         } else {
             import::read_list(&self.from, &self.models)?
         };
-        check_own_weights(&list)?;
+        let list = &listed.trials;
+        check_own_weights(list)?;
         let has_layers = list.iter().any(|trial| trial.leaves_data_open);
         let mut classic = draw.options(binary);
         // CONVFUZZ_RNG must not make two shards of another space look different.
@@ -187,7 +189,7 @@ impl SelectionArgs {
                 .iter()
                 .map(|path| absolute_unless_stdin(path))
                 .collect(),
-            from_digest: digest(&list),
+            from_digest: digest(list),
             mutate: self.mutate,
             models: self.models.clone(),
             classic,
@@ -196,7 +198,7 @@ impl SelectionArgs {
         if has_layers {
             selection.space_version = Selection::LAYERS_VERSION;
         }
-        Ok((selection, list))
+        Ok((selection, listed))
     }
 
     /// The flags that would give a stored selection again.

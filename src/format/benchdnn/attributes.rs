@@ -17,15 +17,7 @@ fn post_op_text(post_op: PostOp) -> Option<&'static str> {
         PostOp::MulScalar => "mul:f32:common",
         PostOp::MulChannel => "mul:f32:per_oc",
         PostOp::Mul => "mul:f32:per_tensor",
-        PostOp::BatchNorm
-        | PostOp::ScalarAdd
-        | PostOp::ChannelAdd
-        | PostOp::TensorAdd
-        | PostOp::ScalarMul
-        | PostOp::ChannelMul
-        | PostOp::TensorMul
-        | PostOp::SecondReader
-        | PostOp::SecondOutput => return None,
+        _ => return None,
     })
 }
 
@@ -34,7 +26,7 @@ pub fn write(case: &Case) -> Option<Vec<String>> {
     let mut scales = Vec::new();
     let mut zero_points = Vec::new();
     if let Some(quantization) = case.quantization {
-        if quantization.qdq || quantization.weights != Dtype::I8 {
+        if quantization.qdq || quantization.float_ends || quantization.weights != Dtype::I8 {
             return None;
         }
         scales = scale_texts(quantization);

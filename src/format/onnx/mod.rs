@@ -1,8 +1,11 @@
 //! The convolutions of an ONNX model, with the sizes that they have when it runs.
 
+mod chains;
 mod convolution;
+mod cut;
 mod neighbours;
 mod proto;
+mod quantized;
 mod shapes;
 mod sizes;
 mod storage;
@@ -10,11 +13,11 @@ mod walk;
 
 pub use sizes::Sizes;
 
+use super::model::{self, ModelLayer};
 use super::{Notes, Parsed};
-use crate::case::Case;
 use prost::Message;
 use proto::{Graph, Model, Node};
-use shapes::{Call, Value};
+use shapes::Value;
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use storage::Storage;
@@ -23,15 +26,12 @@ use walk::Known;
 /// Protocol buffers end here, and larger models keep their weights in other files.
 pub const MAX_BYTES: u64 = 2 << 30;
 
-/// A node's name, and its case or why it has none.
-pub type NamedLayer = (String, Parsed<Case>);
-
 /// Turns the convolutions of one graph into cases.
 struct Reader<'a, 'r> {
     storage: &'r Storage,
     known: &'r Known<'a>,
+    uses: Uses<'a>,
     wants_own_weights: bool,
-    notes: &'r mut Notes,
 }
 
 /// Who reads each value of one graph.
@@ -69,41 +69,71 @@ impl<'a> Uses<'a> {
     }
 }
 
-/// `path` is absent if the model is no file of its own.
+/// The model, and why any of its convolutions cannot be read. `path` is absent if it is no file of its own.
 pub fn read(
     contents: Vec<u8>,
     path: Option<PathBuf>,
     sizes: &mut Sizes,
     wants_own_weights: bool,
     notes: &mut Notes,
-) -> Parsed<Vec<NamedLayer>> {
+) -> Parsed<(model::Model, Vec<String>)> {
     let storage = Storage {
         path,
         contents: contents.into(),
     };
-    let model = Model::decode(storage.contents.clone())
+    let decoded = Model::decode(storage.contents.clone())
         .map_err(|cause| format!("it is no ONNX model, or is cut short: {cause}"))?;
-    if model.graph.is_none() {
+    let Some(main) = &decoded.graph else {
         return Err("it is no ONNX model: it has no graph".into());
+    };
+    let mut model = model::Model {
+        format: "onnx",
+        file: storage.path.clone(),
+        ..Default::default()
+    };
+    let mut problems = Vec::new();
+    let in_functions = decoded.functions.iter().flat_map(|it| &it.nodes);
+    for node in in_functions.filter(|node| node.weights_position().is_some()) {
+        let cause = "it is inside a function; onnx.inliner brings it into the graph";
+        model.layers.push(left_out(node, cause));
     }
-    for node in model.functions.iter().flat_map(|function| &function.nodes) {
-        if node.weights_position().is_some() {
-            notes.add(
-                "left out a convolution inside a function; onnx.inliner brings it into the graph",
-            );
-        }
-    }
-    let mut layers = Vec::new();
-    walk::each_graph(&model, &storage, sizes, &mut |graph, known| {
-        let mut reader = Reader {
+    walk::each_graph(&decoded, &storage, sizes, &mut |graph, known| {
+        let reader = Reader {
             storage: &storage,
             known,
+            uses: Uses::of(graph),
             wants_own_weights,
-            notes,
         };
-        layers.extend(reader.layers(graph));
+        let is_main = std::ptr::eq(graph, main);
+        if is_main {
+            let shaped = |name: &String| Some((name.clone(), known.value(name).shape?));
+            let inputs = graph.inputs.iter().map(|input| &input.name);
+            let fed = inputs.filter(|name| known.value(name).stored.is_none());
+            model.inputs = fed.filter_map(shaped).collect();
+        }
+        if !known.is_unreachable {
+            problems.extend(reader.add_layers(graph, is_main, &mut model));
+        } else if graph.nodes.iter().any(|it| it.weights_position().is_some()) {
+            notes.add("left out a branch that is not taken at these sizes");
+        }
     });
-    Ok(layers)
+    Ok((model, problems))
+}
+
+fn name_of(node: &Node) -> &str {
+    if node.name.is_empty() {
+        node.output()
+    } else {
+        &node.name
+    }
+}
+
+fn left_out(node: &Node, cause: &str) -> ModelLayer {
+    ModelLayer {
+        name: name_of(node).into(),
+        notes: vec![format!("left out a {}: {cause}", node.operator)],
+        ..ModelLayer::default()
+    }
 }
 
 impl<'a> Reader<'a, '_> {
@@ -116,40 +146,44 @@ impl<'a> Reader<'a, '_> {
         producer.filter(|node| node.operator == operator)
     }
 
-    fn call(&self, node: &'a Node) -> Call<'a> {
-        self.known.call(node)
+    /// The values of a constant.
+    fn numbers(&self, name: &str) -> Option<Vec<f32>> {
+        /// More than any layer has channels.
+        const MAX_NUMBERS: usize = 1 << 16;
+        let value = self.value(name);
+        let stored = || self.storage.numbers(value.stored?, MAX_NUMBERS);
+        let numbers = value.numbers.clone().or_else(stored)?;
+        (!numbers.is_empty()).then(|| numbers.into_iter().map(|it| it as f32).collect())
     }
 
-    fn layers(&mut self, graph: &'a Graph) -> Vec<NamedLayer> {
-        let uses = Uses::of(graph);
-        let mut layers = Vec::new();
-        for node in &graph.nodes {
+    /// Returns why each convolution that is not valid, or has no size, could not be read.
+    fn add_layers(&self, graph: &'a Graph, is_main: bool, model: &mut model::Model) -> Vec<String> {
+        let mut problems = Vec::new();
+        let mut taken: HashSet<&str> = HashSet::new();
+        for node in graph.nodes.iter().filter(|it| it.operator.contains("Conv")) {
+            taken.insert(node.output());
             if node.weights_position().is_none() {
-                if node.operator.contains("Conv") {
-                    self.notes.add(&format!(
-                        "left out a {} of the domain {:?}",
-                        node.operator, node.domain
-                    ));
+                let cause = format!("convfuzz does not know it in the domain {:?}", node.domain);
+                model.layers.push(left_out(node, &cause));
+                continue;
+            }
+            match self.geometry(node).map(|cut| self.complete(node, cut)) {
+                Err(cause) => problems.push(format!("{}: {cause}", name_of(node))),
+                Ok(Err(cause)) => model.layers.push(left_out(node, &cause)),
+                Ok(Ok(mut cut)) => {
+                    taken.extend(&cut.values);
+                    // Only the values of the model's own graph can be made its outputs.
+                    cut.is_exact &= is_main;
+                    model.layers.push(cut.into_layer(name_of(node)));
                 }
-                continue;
             }
-            if self.known.is_unreachable {
-                self.notes
-                    .add("left out a convolution in a branch that is not taken at these sizes");
-                continue;
-            }
-            for assumption in self.known.assumptions(node.input(0)) {
-                self.notes.add(&assumption);
-            }
-            let name = if node.name.is_empty() {
-                node.output()
-            } else {
-                &node.name
-            };
-            let case = self.geometry(node);
-            let case = case.and_then(|case| self.complete(node, case, &uses));
-            layers.push((name.into(), case));
         }
-        layers
+        for node in &graph.nodes {
+            let computes = !matches!(node.operator.as_str(), "Constant" | "Identity");
+            if computes && !taken.contains(node.output()) {
+                *model.other_nodes.entry(node.operator.clone()).or_default() += 1;
+            }
+        }
+        problems
     }
 }

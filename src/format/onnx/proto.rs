@@ -200,6 +200,7 @@ impl Node {
     /// The position of its weights, if it is a convolution.
     pub fn weights_position(&self) -> Option<usize> {
         match self.operator.as_str() {
+            "FusedConv" if self.domain == "com.microsoft" => Some(1),
             _ if !matches!(self.domain.as_str(), "" | "ai.onnx") => None,
             "Conv" | "ConvTranspose" | "ConvInteger" => Some(1),
             "QLinearConv" => Some(3),

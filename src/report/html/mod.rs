@@ -6,7 +6,7 @@ use super::coverage::Grid;
 use super::{commands, duration, headline, notes, origin, totals};
 use crate::base::text;
 use crate::format::commands_showing;
-use crate::report::{FindingSummary, Summary};
+use crate::report::{FindingSummary, ModelSummary, Summary};
 use crate::store::Record;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
@@ -44,6 +44,7 @@ pub fn render(summary: &Summary, record: &Record, scripts: &[Script]) -> String 
                 @for (entry, script) in summary.findings.iter().zip(scripts) {
                     (finding(entry, script))
                 }
+                @for model in &summary.models { (layers(model)) }
                 h2 #precision { "Precision" }
                 (list_or(&notes::precision(summary), "No result on real data was large enough to measure."))
                 h2 #kernels { "Cases per kernel" }
@@ -123,6 +124,21 @@ fn overview(findings: &[FindingSummary]) -> Markup {
     }
 }
 
+fn layers(model: &ModelSummary) -> Markup {
+    html! {
+        h2 { (model.name) }
+        .scroll { table.overview {
+            thead { tr { @for title in ModelSummary::COLUMNS { th { (title) } } } }
+            tbody {
+                @for layer in &model.layers {
+                    tr.new[layer.result == "failed"] { @for cell in layer.cells() { td { (cell) } } }
+                }
+            }
+        } }
+        (list(&model.notes()))
+    }
+}
+
 fn pre(text: &str) -> Markup {
     html! { pre { (text::excerpt(text, MAX_SHOWN_CHARACTERS)) } }
 }
@@ -145,6 +161,9 @@ fn finding(entry: &FindingSummary, (script_name, script): &Script) -> Markup {
                 dt { "Trigger" } dd { (entry.trigger) }
                 @if !entry.layers.is_empty() {
                     dt { "Layers" } dd { (entry.layers.join(", ")) }
+                }
+                @if let Some(in_model) = &entry.in_model {
+                    dt { "In the model" } dd { (in_model.why) }
                 }
                 dt { "Case" } dd { (pre(&cases.join("\n"))) }
                 dt { "Symptom" } dd { (pre(entry.message)) }
