@@ -49,7 +49,13 @@ pub fn is_new(worker: &str, faults: &str, known: &Path, seed: u64) -> bool {
         let supports = tester.identity().supports.clone();
         let sampler = Sampler::new(Selection::new(Space::Wide, seed), supports, Vec::new())?;
         let verdict = tester.run(&sampler.trial(0)?.cases)?.verdict;
-        let checked = gate::check(&mut tester, &Known::read(known)?.findings, seed)?;
+        let entries = Known::read(known)?.findings;
+        // Most faults lie outside every condition, and then the evidence cannot matter.
+        let is_inside = |case| entries.iter().any(|entry| entry.condition.covers(case));
+        if verdict.failures().iter().any(|it| !is_inside(it.case())) {
+            return Ok(true);
+        }
+        let checked = gate::check(&mut tester, &entries, seed)?;
         let is_uncovered = |failure| checked.catalog.covering(failure).is_none();
         let is_broken = checked.checks.iter().any(|check| !check.broken.is_empty());
         Ok(is_broken || verdict.failures().iter().any(is_uncovered))

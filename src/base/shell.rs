@@ -1,11 +1,12 @@
 //! Quoting for commands that a user will paste into a shell.
 
-use super::secrets::PLACEHOLDER;
+use super::secrets;
 
 /// The word in single quotes, whatever it holds. A secret in it comes from the shell's variable.
 pub fn quote_always(word: &str) -> String {
     let escaped = word.replace('\'', r"'\''");
-    format!("'{}'", PLACEHOLDER.replace_all(&escaped, r#"'"$${$1:?}"'"#))
+    let from_variable = |name: &str| format!(r#"'"${{{name}:?}}"'"#);
+    format!("'{}'", secrets::replace(&escaped, from_variable))
 }
 
 pub fn quote(word: &str) -> String {

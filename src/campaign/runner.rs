@@ -69,7 +69,15 @@ impl Campaign {
             return Ok(Vec::new());
         }
         let began = Instant::now();
-        let checked = gate::check(tester, self.info.entries(), self.info.selection.seed)?;
+        let schedule = self.start_schedule(recorder.ledger.progress.seconds);
+        tester.set_deadline(schedule.calls_end());
+        let checked = match gate::check(tester, self.info.entries(), self.info.selection.seed) {
+            Err(Error::OutOfTime) => Err(Error::Environment(
+                "running the known findings' witnesses and guards took all of --time; give it more"
+                    .into(),
+            )),
+            checked => checked,
+        }?;
         let describe = |it: &gate::Check| format!("known finding {}: {}", it.id, it.state.words());
         recorder.write(&JournalEntry {
             progress: Some(Progress {

@@ -91,6 +91,8 @@ impl TriageQueue {
             failed.history = None;
             failed.failure.mismatch = None;
             failed.failure.log.clear();
+        } else if let Some(id) = &failed.finding {
+            log(&failed, id, "triage met it, with that symptom", entry);
         } else if self.waiting.len() < MAX_IN_MEMORY {
             self.waiting.push_back(failed.clone());
         } else {
@@ -194,15 +196,15 @@ impl TriageQueue {
             .confirmed
             .extend(confirmed.map(|it| (failed.key(), it)));
         for failure in examination.met {
-            // Where a new finding has the symptom, the run fails for it already.
-            let is_reported = |finding: &Finding| {
+            // Where a new finding has the symptom, the run fails for it already, so it is only stored.
+            let is_reported = |finding: &&Finding| {
                 finding.accepted.is_none() && finding.forms.have_symptom(&failure.symptom)
             };
-            if !self.findings().iter().any(is_reported) {
-                let source = Source::Triage(id.clone());
-                let met = FailedSeed::new(failed.position, failed.seed, source, failure);
-                self.receive(met, entry);
-            }
+            let finding = self.findings().iter().find(is_reported);
+            let finding = finding.map(|it| it.id.clone());
+            let source = Source::Triage(id.clone());
+            let met = FailedSeed::new(failed.position, failed.seed, source, failure);
+            self.receive(FailedSeed { finding, ..met }, entry);
         }
         for other in std::mem::take(&mut self.waiting) {
             self.file_or_queue(other, entry);

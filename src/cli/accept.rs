@@ -4,13 +4,13 @@ use super::args::{TargetArgs, values};
 use super::{console, publish, status};
 use crate::base::error::{Result, reject};
 use crate::base::{interrupt, text};
-use crate::gate::{self, Accepted, Known, KnownFinding, target_name};
+use crate::gate::{self, Accepted, Known, KnownFinding};
 use crate::oracle::Failure;
 use crate::report::{FindingSummary, Summary};
 use crate::store::{self, Record, Wanted};
 use crate::target::{self, Scratch, Tester};
 use crate::triage::reproduce::Setting;
-use crate::triage::{Finding, Limits};
+use crate::triage::{Effort, Finding, Limits, id_on};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -35,6 +35,9 @@ pub struct Args {
     /// About the most time to spend on learning where one bug is
     #[arg(long, default_value = "60s", value_parser = values::duration)]
     time: Duration,
+    /// How many seeds to search for rare forms of one bug
+    #[arg(long, value_name = "N", default_value_t = Effort::THOROUGH.rehearsed_seeds, value_parser = values::count)]
+    cases: u64,
     #[command(flatten)]
     target: TargetArgs,
 }
@@ -114,7 +117,7 @@ pub fn run(args: &Args) -> Result<u8> {
 /// With `--id`, the user speaks of that finding alone, so an earlier record stays.
 fn accept_what_was_tested(args: &Args, record: &Record) -> Result<()> {
     let identity = &record.info.setting.identity;
-    let name = target_name(identity);
+    let name = identity.short_name();
     let losses = Known::update(&args.known, |known| {
         if !args.id.is_empty() && known.tested.contains_key(name) {
             return Vec::new();
@@ -227,13 +230,15 @@ impl Session {
             time: args.time,
             ..Limits::with_timeout(self.setting.target.timeout())
         };
+        let mut effort = Effort::THOROUGH;
+        effort.rehearsed_seeds = args.cases;
         let accepted = gate::accept(
             &mut self.tester,
             &self.setting,
             found,
             &seen,
             others,
-            limits,
+            (effort, limits),
         )?;
         let Some(Accepted {
             entry,
@@ -250,7 +255,10 @@ impl Session {
                 Some(known) => {
                     finding.covers(&known.failure) && old.witnesses.iter().all(is_inside)
                 }
-                None if old.witnesses.is_empty() => old.id == found.id,
+                // Before version 3, an id left the target out.
+                None if old.witnesses.is_empty() => {
+                    old.id == found.id || id_on(&self.setting.identity, &old.id) == found.id
+                }
                 None => was_broken(old, record) && is_inside(&old.witnesses[0]),
             }
         };

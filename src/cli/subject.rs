@@ -212,6 +212,10 @@ impl Subject {
             return Ok(verdict);
         }
         let reruns = rerun(&mut self.target, &trial.cases, |_| true)?;
-        Ok(reruns.failure.map_or(verdict, Verdict::from))
+        Ok(reruns
+            .found
+            .into_iter()
+            .next()
+            .map_or(verdict, Verdict::from))
     }
 }

@@ -1,14 +1,16 @@
 //! Turns a finding into a known finding. The effort is spent here, once, so that nights are quiet.
 
-use super::{KnownFinding, evidence, target_name};
+use super::{KnownFinding, evidence};
 use crate::base::error::Result;
+use crate::case::Case;
 use crate::case::condition::{Clause, Condition};
-use crate::oracle::{Failure, fingerprint};
+use crate::case::tags::Role;
+use crate::oracle::Failure;
 use crate::target::Tester;
 use crate::triage::reproduce::{Setting, title};
 use crate::triage::{
-    Complexity, Effort, Experiment, Finding, Limits, Prober, Suspect, investigate, rerun,
-    share_of_ordinary_cases,
+    Complexity, Effort, Experiment, Finding, Limits, Prober, Reruns, Suspect, confirm, investigate,
+    is_about_the_kind, ordinary_cases, rerun,
 };
 use std::time::Instant;
 
@@ -31,12 +33,14 @@ pub struct Accepted {
 }
 
 fn heading(finding: &Finding, setting: &Setting) -> KnownFinding {
+    let mut forms = finding.forms.clone();
+    forms.add(&finding.failure);
     KnownFinding {
         id: finding.id.clone(),
         title: title(finding, setting),
-        target: Some(target_name(&setting.identity).into()),
+        target: Some(setting.identity.short_name().into()),
         version: setting.identity.version.clone(),
-        forms: finding.forms.clone(),
+        forms,
         ..KnownFinding::default()
     }
 }
@@ -50,7 +54,6 @@ pub fn accept_up_to_rate(
     cases: u64,
 ) -> Option<KnownFinding> {
     let mut entry = heading(finding, setting);
-    entry.forms.add(&finding.failure);
     entry.at_most_one_in = Some((cases / count.max(1) / RATE_MARGIN).max(1));
     finding.failure.symptom.is_specific().then_some(entry)
 }
@@ -64,68 +67,65 @@ pub fn accept(
     found: &Finding,
     seen: &[Failure],
     mut others: Vec<Finding>,
-    limits: Limits,
+    (effort, limits): (Effort, Limits),
 ) -> Result<Option<Accepted>> {
     tester.study(&found.failure.variant);
     tester.study_akin(&found.failure.cases)?;
     let deadline = Instant::now() + limits.time;
+    let as_found = heading(found, setting);
     let reruns = rerun(tester, &found.failure.cases, |failure| {
-        let is_alike = fingerprint::resembles(&found.failure.symptom, &failure.symptom)
-            && found
-                .failure
-                .variant
-                .iter()
-                .all(|it| failure.variant.as_ref() == Some(it))
-            && found
-                .failure
-                .output
-                .is_none_or(|it| failure.output == Some(it));
-        is_alike || failure.is_stray_access()
+        as_found.recognises(failure) || failure.is_stray_access()
     })?;
-    let Some(witness) = reruns.failure else {
+    let Some(witness) = reruns.found.first() else {
         return Ok(None);
     };
-    others.retain(|other| !other.covers(&witness));
-    let limits = Limits {
-        time: limits.time / 2,
-        ..limits
-    };
-    let mut search = Search {
-        experiments: Vec::new(),
-        failures: reruns.others,
-        limits,
-    };
-    search.failures.extend_from_slice(seen);
-    let seen = seen
+    others.retain(|other| !other.covers(witness));
+    let alike = seen
         .iter()
         .filter(|it| it.symptom.includes(&witness.symptom));
-    let seen = seen.map(|failure| failure.clone().into()).collect();
-    let mut finding = search.investigate(tester, &witness, &others, seen, Effort::THOROUGH)?;
+    let alike = alike.map(|failure| failure.clone().into()).collect();
+    let mut search = Search {
+        experiments: Vec::new(),
+        failures: [&reruns.others, seen].concat(),
+        ordinary: ordinary_cases(&setting.identity.supports, witness.case())?,
+        limits: Limits {
+            time: limits.time / 2,
+            ..limits
+        },
+    };
+    let mut finding = search.investigate(tester, &reruns, &others, alike, effort)?;
     finding.id.clone_from(&found.id);
     finding.forms.absorb(found.forms.clone());
 
+    if finding.failure.symptom.is_specific() && !finding.prediction.is_steady() {
+        keep_only_features(&mut finding.trigger.alternatives[0]);
+    }
+
     let core = finding.trigger.alternatives[0].clone();
     let mut left_out: Vec<Finding> = Vec::new();
-    for _ in 0..MAX_LEFT_OUT {
+    let mut investigations = 0;
+    while investigations < MAX_LEFT_OUT && Instant::now() < deadline {
         let so_far = [&others[..], &left_out, std::slice::from_ref(&finding)].concat();
-        let Some(failure) = search
-            .take_uncovered(&so_far)
-            .filter(|_| Instant::now() < deadline)
-        else {
+        let Some(failure) = search.take_uncovered(&so_far) else {
             break;
         };
-        let other = search.investigate(tester, &failure, &so_far, Vec::new(), Effort::QUICK)?;
-        match search.as_another_form(&other, &finding, &core, setting)? {
+        let suspect = Suspect::new(found.seed, failure);
+        let reruns = confirm(tester, &suspect, search.limits)?;
+        let other = match reruns.found.first() {
+            Some(confirmed) if so_far.iter().any(|it| it.covers(confirmed)) => continue,
+            Some(_) => search.investigate(tester, &reruns, &so_far, Vec::new(), Effort::QUICK)?,
+            None => Finding::new(&suspect, suspect.failure.clone(), reruns.rate),
+        };
+        investigations += 1;
+        match search.as_another_form(&other, &finding, &core) {
             Some(condition) => {
+                finding.forms.absorb(other.forms);
                 // The first condition is needless if it adds no failure.
-                let mut inside = search
-                    .experiments
-                    .iter()
-                    .filter(|it| it.has_failed() && core.covers(it.case()));
+                let failing = search.experiments.iter().filter(|it| it.has_failed());
+                let mut inside = failing.filter(|it| core.covers(it.case()));
                 if inside.all(|it| condition.covers(it.case())) {
                     finding.trigger.alternatives.retain(|it| *it != core);
                 }
-                finding.forms.absorb(other.forms);
                 finding.trigger.add(condition);
             }
             None => left_out.push(other),
@@ -160,6 +160,17 @@ pub fn accept(
     }))
 }
 
+/// A check fails whenever its cause is there. If it spares some cases of its trigger, the finer
+/// clauses are only signs of that cause, and the symptom tells the bug better than they do.
+fn keep_only_features(condition: &mut Condition) {
+    let is_feature = |it: &Clause| matches!(it, Clause::Has(tag) if tag.role() == Role::Feature);
+    if condition.clauses.iter().any(is_feature) {
+        condition
+            .clauses
+            .retain(|it| is_feature(it) || is_about_the_kind(it));
+    }
+}
+
 /// Such as one for negative weights and one for constant weights, both in f32 and from 32 of them.
 /// Short triggers are that alike by chance.
 fn differ_in_one_clause(one: &Condition, other: &Condition) -> bool {
@@ -174,6 +185,8 @@ struct Search {
     experiments: Vec<Experiment>,
     /// Of any symptom.
     failures: Vec<Failure>,
+    /// The measure of how much a condition covers.
+    ordinary: Vec<Case>,
     limits: Limits,
 }
 
@@ -181,15 +194,16 @@ impl Search {
     fn investigate(
         &mut self,
         tester: &mut Tester,
-        failure: &Failure,
+        confirmed: &Reruns,
         others: &[Finding],
         seen: Vec<Experiment>,
         effort: Effort,
     ) -> Result<Finding> {
+        let failure = &confirmed.found[0];
         let mut prober = Prober::new(tester, failure, others, self.limits);
         prober.experiments = seen;
         let suspect = Suspect::new(0, failure.clone());
-        let finding = investigate(&mut prober, &suspect, failure, effort)?;
+        let finding = investigate(&mut prober, &suspect, confirmed, effort)?;
         let shown = prober.failing().flat_map(|it| it.failures.clone());
         self.failures.extend(shown);
         self.failures.append(&mut prober.met);
@@ -206,48 +220,64 @@ impl Search {
         self.failures.pop()
     }
 
-    /// A condition for `other`, if it is a rarer form of the finding's bug, whose first condition was
-    /// `own`. `docs/triage.md` has the table of what counts as one.
+    fn share(&self, condition: &Condition) -> f64 {
+        let inside = self.ordinary.iter().filter(|it| condition.covers(it));
+        inside.count() as f64 / self.ordinary.len().max(1) as f64
+    }
+
+    /// A condition for `other`, if it is a rarer form of the bug whose first condition was `core`.
+    /// `docs/triage.md` has the table of what counts as one.
     fn as_another_form(
         &self,
         other: &Finding,
-        finding: &Finding,
-        own: &Condition,
-        setting: &Setting,
-    ) -> Result<Option<Condition>> {
-        if !other.is_minimal || other.needs_history() != finding.needs_history() {
-            return Ok(None);
+        bug: &Finding,
+        core: &Condition,
+    ) -> Option<Condition> {
+        if !other.is_minimal || other.needs_history() != bug.needs_history() {
+            return None;
         }
-        let others = &other.trigger.alternatives[0];
-        let experiments = self.experiments.iter().flat_map(|it| &it.failures);
-        let failures: Vec<_> = experiments
-            .filter(|it| other.covers(it) || finding.covers(it))
+        let own = &other.trigger.alternatives[0];
+        let failures = self.experiments.iter().flat_map(|it| &it.failures);
+        let of_both: Vec<_> = failures
+            .filter(|it| other.covers(it) || bug.covers(it))
             .collect();
-        let holds_for_all = |clause: &Clause| failures.iter().all(|it| clause.holds(it.case()));
-        let mut common = own.clone();
-        common.clauses.retain(holds_for_all);
-        let meets_trigger = common == *own;
-        let mut condition = others.clone();
-        condition
+        let mut common = joined(core, own);
+        common
             .clauses
-            .retain(|clause| !common.clauses.contains(clause));
-        condition.clauses.extend_from_slice(&common.clauses);
-        common.clauses.clone_from(&condition.clauses);
-        common.clauses.retain(holds_for_all);
+            .retain(|clause| of_both.iter().all(|it| clause.holds(it.case())));
 
-        let witness = finding.failure.case();
-        let share = |it| share_of_ordinary_cases(it, &setting.identity.supports, witness);
-        let is_rare = share(&common)? <= MAX_SHARE_OF_A_NICHE;
-        let is_alike = finding.forms.have_symptom(&other.failure.symptom)
-            || other.forms.have_symptom(&finding.failure.symptom);
-        if is_alike && share(&common)? <= MAX_GROWTH * share(own)? {
-            return Ok(Some(common));
+        let is_alike = bug.forms.have_symptom(&other.failure.symptom)
+            || other.forms.have_symptom(&bug.failure.symptom);
+        let share = self.share(&common);
+        if is_alike && share <= MAX_GROWTH * self.share(core) {
+            return Some(common);
         }
+        let is_niche = share <= MAX_SHARE_OF_A_NICHE;
         let is_same_bug = if is_alike {
-            is_rare || others.covers(witness) || differ_in_one_clause(own, others)
+            is_niche || own.covers(bug.failure.case()) || differ_in_one_clause(core, own)
         } else {
-            is_rare && meets_trigger
+            is_niche && core.clauses.iter().all(|it| common.clauses.contains(it))
         };
-        Ok(is_same_bug.then_some(condition))
+        // A few runs cannot tell a size that a rare form needs from one at which its data was lucky.
+        let mut form = own.clone();
+        let is_its_feature =
+            |it: &Clause| matches!(it, Clause::Has(_)) && !common.clauses.contains(it);
+        if is_niche && own.clauses.iter().any(is_its_feature) {
+            form.clauses
+                .retain(|it| !matches!(it, Clause::Comparison(_)));
+        }
+        is_same_bug.then(|| joined(&form, &common))
     }
+}
+
+fn joined(one: &Condition, other: &Condition) -> Condition {
+    let mut clauses = one.clauses.clone();
+    clauses.extend(
+        other
+            .clauses
+            .iter()
+            .filter(|it| !one.clauses.contains(it))
+            .cloned(),
+    );
+    Condition { clauses }
 }

@@ -92,7 +92,6 @@ pub(super) fn replay(tester: &mut Tester, entry: &KnownFinding) -> Result<Replay
     };
     tester.study(&entry.forms.variants);
     // Guards come first, since a witness may leave the process damaged.
-    tester.reset();
     for guard in &entry.guards {
         if replay.contrary.len() < MAX_FAILING_GUARDS {
             replay.contradict(guard, true, run(tester, guard)?.into_failures());
@@ -107,7 +106,7 @@ pub(super) fn replay(tester: &mut Tester, entry: &KnownFinding) -> Result<Replay
         // A witness has an output only if it failed alike every time.
         if failures.is_empty() && index == 0 && witness.output.is_none() {
             let reruns = rerun(tester, &witness.cases(), |it| entry.recognises(it))?;
-            failures = reruns.failure.into_iter().chain(reruns.others).collect();
+            failures = [reruns.found, reruns.others].concat();
         }
         let has_output = |failure: &Failure| {
             let output = failure.mismatch.as_ref().and_then(|it| it.output.as_ref());
@@ -140,7 +139,11 @@ pub(super) fn replay(tester: &mut Tester, entry: &KnownFinding) -> Result<Replay
             break;
         }
     }
-    tester.reset();
+    // A mistake in arithmetic does no damage, and a new process is most of what an entry costs.
+    let is_arithmetic = entry.witnesses[0].output.is_some() && replay.contrary.is_empty();
+    if !is_arithmetic {
+        tester.reset();
+    }
     Ok(replay)
 }
 
@@ -201,6 +204,7 @@ pub fn check(tester: &mut Tester, entries: &[KnownFinding], seed: u64) -> Result
     for (index, (broken, failure)) in contrary {
         checked.judge(tester, index, broken, Suspect::new(seed, failure))?;
     }
+    tester.reset();
     Ok(checked)
 }
 
@@ -228,6 +232,7 @@ impl Checked {
                 }
                 let earlier = check.broken.iter().find_map(|it| it.finding.clone());
                 let finding = Finding::new(&suspect, failure.clone(), Rate::ONCE);
+                let finding = finding.on(tester.identity());
                 broken.finding = earlier.or_else(|| Some(self.catalog.add(finding).id.clone()));
             }
             None => self.failures.push(suspect.failure),

@@ -59,11 +59,6 @@ pub struct KnownFinding {
     pub guards: Vec<StoredCase>,
 }
 
-/// A target's name without the directory that one machine has it in.
-pub fn target_name(identity: &Identity) -> &str {
-    identity.name.rsplit('/').next().unwrap_or_default()
-}
-
 impl KnownFinding {
     pub(super) fn validate(&self) -> Result<(), &'static str> {
         let has_condition = !self.condition.alternatives.is_empty();
@@ -94,7 +89,7 @@ impl KnownFinding {
 
     pub fn applies_to(&self, identity: &Identity) -> bool {
         let target = self.target.as_deref();
-        target.is_none_or(|target| target == target_name(identity))
+        target.is_none_or(|target| target == identity.short_name())
     }
 
     /// Whether a witness fails as it did. What the entry did not record may be anything, and a

@@ -186,6 +186,7 @@ pub(super) fn keep_stable(
     };
     while steady_rounds < rounds && finding.failure.kind() != FailureKind::Timeout {
         let before = entry.clone();
+        tester.reset();
         for (broken, failure) in replay(tester, entry)?.contrary {
             entry.guards.retain(|guard| *guard != broken.stored);
             if entry.witnesses[0] == broken.stored {
@@ -197,5 +198,6 @@ pub(super) fn keep_stable(
         }
         steady_rounds += usize::from(*entry == before);
     }
+    tester.reset();
     Ok(met)
 }

@@ -1,7 +1,7 @@
 //! The file of known findings.
 
+use super::KnownFinding;
 use super::convert::StoredEntry;
-use super::{KnownFinding, target_name};
 use crate::base::error::{Error, Result, reject};
 use crate::base::text;
 use crate::target::{Identity, Tested};
@@ -70,7 +70,7 @@ impl Known {
 
     /// What a run on this target has to test.
     pub fn tested_on(&self, identity: &Identity) -> Tested {
-        let record = self.tested.get(target_name(identity));
+        let record = self.tested.get(identity.short_name());
         record.cloned().unwrap_or_default()
     }
 
@@ -80,7 +80,7 @@ impl Known {
         let mut targets: Vec<&String> = of_entries.chain(self.tested.keys()).collect();
         targets.sort();
         targets.dedup();
-        let name = target_name(identity);
+        let name = identity.short_name();
         if !targets.is_empty() && targets.iter().all(|target| *target != name) {
             reject!(
                 "the known findings are for {}, and the target is {name}; give each target its own file, or `accept` a run without --known into this one",

@@ -11,5 +11,5 @@ mod tests;
 
 pub use accept::{Accepted, accept, accept_up_to_rate};
 pub use check::{BrokenCase, Check, EntryState, check};
-pub use entry::{KnownFinding, StoredCase, target_name};
+pub use entry::{KnownFinding, StoredCase};
 pub use file::Known;

@@ -3,6 +3,7 @@
 use super::*;
 use crate::base::machine::Machine;
 use crate::target::{Program, TargetSpec};
+use crate::triage::Effort;
 use crate::triage::reproduce::Setting;
 use crate::triage::tests::{ADDS_100, Damage, ZEROS, case, examination, failure, limits, tester};
 
@@ -18,7 +19,16 @@ fn accepted(bugs: &[(&str, Damage)], example: &str) -> Accepted {
         program: String::new(),
     };
     let finding = examination(&mut tester, example, &[]).findings.remove(0);
-    let accepted = accept(&mut tester, &setting, &finding, &[], Vec::new(), limits());
+    let mut effort = Effort::THOROUGH;
+    effort.rehearsed_seeds = 3000;
+    let accepted = accept(
+        &mut tester,
+        &setting,
+        &finding,
+        &[],
+        Vec::new(),
+        (effort, limits()),
+    );
     let mut accepted = accepted.unwrap().unwrap();
     accepted.entry.reason = "planted".into();
     accepted

@@ -33,7 +33,7 @@ impl Extra {
 
 /// The case at the size that runs first. The batch shrinks where it can and each axis grows, so
 /// that stale sizes are wrong in both ways. A size stays if the target does not take the other.
-pub(super) fn first_run(case: &Case, promises: &Supports) -> Option<Case> {
+pub fn first_run(case: &Case, promises: &Supports) -> Option<Case> {
     if !case.dynamic_sizes || !promises.extras.contains(&Extra::FirstRun) {
         return None;
     }

@@ -45,6 +45,7 @@ mod verdict;
 pub use compared::Compared;
 pub use crash_log::Side;
 pub use expected::{Expected, Tolerance};
+pub use extras::first_run;
 pub use judge::{ADAPTER_FAULT, MODIFIED_INPUT, Oracle, judge_as_computed, judge_result};
 pub use mismatch::Mismatch;
 pub use observation::{Call, Ending, Observation, Reply, Returned};

@@ -77,7 +77,10 @@ pub fn read(directory: &Path, info: &RunInfo) -> Result<Filed> {
         let id = match recorded.or_else(|| owner(catalog, &failed)) {
             Some(finding) => finding.id.clone(),
             None => {
-                let unexamined = Finding::unexamined(failed.seed, &failed.failure);
+                let mut unexamined = Finding::unexamined(failed.seed, &failed.failure);
+                if info.version >= 3 {
+                    unexamined = unexamined.on(&info.setting.identity);
+                }
                 catalog.add(unexamined).id.clone()
             }
         };

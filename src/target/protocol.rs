@@ -43,6 +43,11 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// Without the directory that one machine has it in.
+    pub fn short_name(&self) -> &str {
+        self.name.rsplit('/').next().unwrap_or_default()
+    }
+
     pub fn new(name: &str, version: &str, supports: Supports) -> Self {
         Self {
             name: name.into(),

@@ -3,7 +3,8 @@
 use super::rerun::{Reruns, rerun};
 use super::{Limits, Prober, Suspect};
 use crate::base::error::Result;
-use crate::oracle::Failure;
+use crate::case::{Case, Extra};
+use crate::oracle::{Failure, FailureKind, first_run};
 use crate::target::Tester;
 
 /// The failure with the fewest cases that show it, if it shows at all.
@@ -24,27 +25,45 @@ pub fn confirm(tester: &mut Tester, suspect: &Suspect, limits: Limits) -> Result
     candidates.push(earlier.chain(trial).cloned().collect());
     candidates.dedup();
 
-    let Failure {
-        symptom, output, ..
-    } = &suspect.failure;
+    if let Some(resized) = failing_first_run(tester, &suspect.failure)? {
+        candidates.insert(0, vec![resized]);
+    }
+
     let mut reruns = Reruns::default();
     for cases in candidates {
-        let is_it = |failure: &Failure| {
-            let is_alike = failure.symptom.includes(symptom)
-                && (output.is_none() || failure.output == *output)
-                && failure.variant == suspect.failure.variant
-                && failure.cases.len() >= cases.len();
-            is_alike || failure.is_stray_access()
-        };
         let others = reruns.others;
-        reruns = rerun(tester, &cases, is_it)?;
+        reruns = rerun(tester, &cases, |it| {
+            it.is_stray_access() || is_again(&suspect.failure, it) && it.cases.len() >= cases.len()
+        })?;
         reruns.others.extend(others);
-        if let Some(failure) = reruns.failure.take() {
-            reruns.failure = Some(shorten(tester, failure, limits, &mut reruns.others)?);
+        if let Some(failure) = reruns.found.first_mut() {
+            *failure = shorten(tester, failure.clone(), limits, &mut reruns.others)?;
             break;
         }
     }
     Ok(reruns)
+}
+
+fn is_again(first: &Failure, later: &Failure) -> bool {
+    later.symptom.includes(&first.symptom)
+        && first.output.is_none_or(|it| later.output == Some(it))
+        && later.variant == first.variant
+}
+
+/// A case with dynamic sizes first runs at another size. This is that run as a case of its own, if
+/// the failure may have come from it, and it fails alike.
+fn failing_first_run(tester: &mut Tester, failure: &Failure) -> Result<Option<Case>> {
+    let may_be_first = matches!(failure.kind(), FailureKind::Error | FailureKind::Crash)
+        || failure.message.starts_with(Extra::FirstRun.phrase());
+    let resized = first_run(failure.case(), &tester.identity().supports);
+    let Some(mut resized) = resized.filter(|_| may_be_first) else {
+        return Ok(None);
+    };
+    resized.dynamic_sizes = false;
+    tester.reset();
+    let verdict = tester.run(std::slice::from_ref(&resized))?.verdict;
+    let fails_alike = verdict.failures().iter().any(|it| is_again(failure, it));
+    Ok(fails_alike.then_some(resized))
 }
 
 /// Delta debugging: removes ever smaller stretches of the earlier cases.

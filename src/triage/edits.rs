@@ -3,11 +3,12 @@
 use super::stage_edits;
 use crate::case::params::{self, COUNTS, Param};
 use crate::case::{
-    AutoPad, Axis, Case, Data, Dtype, Layout, Layouts, Magnitude, Op, Pass, Pattern, PlanOptions,
-    Repeats, Sign, Values, Zeros,
+    AutoPad, Axis, Case, Data, Dtype, Layout, Layouts, MAX_RANK, Magnitude, Op, Pass, Pattern,
+    PlanOptions, Repeats, Sign, Values, Zeros,
 };
 use crate::sample::random::{ChaCha, Draw, Stream, chacha};
 use crate::sample::sizes::Dimension;
+use std::ops::Range;
 use std::rc::Rc;
 
 /// `x`, `w` and `dy`: all of `Layouts::each_mut`, and what `Data::each_mut` has before the bias.
@@ -121,13 +122,20 @@ fn refitted(change: Edit, output_size: OutputSize) -> Edit {
     })
 }
 
+/// Those of `groups` that take features away, and leave the sizes, the pass and the type.
+pub fn removals(case: &Case) -> Vec<Vec<Edit>> {
+    // All at once spares steps, which matters when each failure costs a new process.
+    let all = edit(|case| settings().iter().for_each(|setting| setting(case)));
+    let mut groups = vec![vec![all]];
+    groups.extend(settings().into_iter().map(|setting| vec![setting]));
+    groups.extend(stage_edits::groups(case));
+    groups
+}
+
 /// Groups of alternatives. The shrinker takes the simplest one of a group that still fails.
 pub fn groups(case: &Case) -> Vec<Vec<Edit>> {
-    let mut groups = vec![many_at_once(), kinds(), axes_dropped(case.rank())];
-    for setting in settings() {
-        groups.push(vec![setting]);
-    }
-    groups.extend(stage_edits::groups(case));
+    let mut groups = vec![counts_cleared(), kinds(), axes_dropped(case.rank())];
+    groups.extend(removals(case));
     for param in &COUNTS {
         groups.push(lower_count(case, param));
     }
@@ -144,43 +152,26 @@ pub fn groups(case: &Case) -> Vec<Vec<Edit>> {
 }
 
 fn lower_count(case: &Case, param: &'static Param<Case>) -> Vec<Edit> {
-    let mut edits = Vec::new();
-    for value in simpler_values((param.get)(case), 1) {
-        edits.push(edit(move |case| (param.set)(case, value)));
-    }
-    edits
-}
-
-/// The axes that an edit applies to.
-#[derive(Clone, Copy)]
-enum Axes {
-    All,
-    Only(usize),
-}
-
-impl Axes {
-    fn includes(self, index: usize) -> bool {
-        match self {
-            Self::All => true,
-            Self::Only(only) => only == index,
-        }
-    }
+    let set = |value| edit(move |case| (param.set)(case, value));
+    let values = simpler_values((param.get)(case), 1);
+    values.into_iter().map(set).collect()
 }
 
 /// A group that lowers the parameters on all axes at once, and then one for each axis.
 fn per_axis(case: &Case, params: &[&'static Param<Axis>]) -> Vec<Vec<Edit>> {
-    let mut groups = vec![lower_on_axes(case, params, Axes::All)];
+    let mut groups = vec![lower_on_axes(case, params, 0..MAX_RANK)];
     if case.rank() > 1 {
-        for index in 0..case.rank() {
-            groups.push(lower_on_axes(case, params, Axes::Only(index)));
-        }
+        let on_one = |index| lower_on_axes(case, params, index..index + 1);
+        groups.extend((0..case.rank()).map(on_one));
     }
     groups
 }
 
 /// Each edit gives all the parameters one value.
-fn lower_on_axes(case: &Case, params: &[&'static Param<Axis>], axes: Axes) -> Vec<Edit> {
-    let largest = largest_on_axes(case, params, axes);
+fn lower_on_axes(case: &Case, params: &[&'static Param<Axis>], axes: Range<usize>) -> Vec<Edit> {
+    let chosen = case.axes.iter().take(axes.end).skip(axes.start);
+    let present = chosen.flat_map(|axis| params.iter().map(|param| (param.get)(axis)));
+    let largest = present.max_by_key(|value| value.abs()).unwrap_or(0);
     let mut values = simpler_values(largest, params[0].neutral);
     // Making several values equal can be simpler without making the largest smaller.
     if params.len() > 1 {
@@ -188,7 +179,7 @@ fn lower_on_axes(case: &Case, params: &[&'static Param<Axis>], axes: Axes) -> Ve
     }
     let mut edits = Vec::new();
     for value in values {
-        let change = set_on_axes(params.to_vec(), axes, value);
+        let change = set_on_axes(params.to_vec(), axes.clone(), value);
         // A remainder or an output size is often the trigger, and a new field can keep it.
         if params[0].key != "field" {
             edits.push(refitted(change.clone(), OutputSize::One));
@@ -199,27 +190,11 @@ fn lower_on_axes(case: &Case, params: &[&'static Param<Axis>], axes: Axes) -> Ve
     edits
 }
 
-/// The value that is furthest from zero.
-fn largest_on_axes(case: &Case, params: &[&Param<Axis>], axes: Axes) -> i64 {
-    let mut values = Vec::new();
-    for (index, axis) in case.axes.iter().enumerate() {
-        if axes.includes(index) {
-            values.extend(params.iter().map(|param| (param.get)(axis)));
-        }
-    }
-    values
-        .into_iter()
-        .max_by_key(|value| value.abs())
-        .unwrap_or(0)
-}
-
-fn set_on_axes(params: Vec<&'static Param<Axis>>, axes: Axes, value: i64) -> Edit {
+fn set_on_axes(params: Vec<&'static Param<Axis>>, axes: Range<usize>, value: i64) -> Edit {
     edit(move |case| {
-        for (index, axis) in case.axes.iter_mut().enumerate() {
-            if axes.includes(index) {
-                for param in &params {
-                    (param.set)(axis, value);
-                }
+        for axis in case.axes.iter_mut().take(axes.end).skip(axes.start) {
+            for param in &params {
+                (param.set)(axis, value);
             }
         }
     })
@@ -252,31 +227,18 @@ fn has_bit(mask: u32, bit: usize) -> bool {
     (mask >> bit) & 1 != 0
 }
 
-/// Clears the settings and the counts in every combination. That spares steps, which matters when
-/// each failure costs a new process.
-fn many_at_once() -> Vec<Edit> {
-    let mut edits = Vec::new();
-    for chosen_counts in 0..1 << COUNTS.len() {
-        if chosen_counts != 0 {
-            edits.push(edit(move |case| clear_counts(case, chosen_counts)));
-        }
-        edits.push(edit(move |case| {
-            for setting in settings() {
-                setting(case);
+/// Sets counts to 1, in every combination.
+fn counts_cleared() -> Vec<Edit> {
+    let clear = |chosen: u32| {
+        edit(move |case| {
+            for (index, param) in COUNTS.iter().enumerate() {
+                if has_bit(chosen, index) {
+                    (param.set)(case, 1);
+                }
             }
-            clear_counts(case, chosen_counts);
-        }));
-    }
-    edits
-}
-
-/// `chosen` has a bit for each of `COUNTS`.
-fn clear_counts(case: &mut Case, chosen: u32) {
-    for (index, param) in COUNTS.iter().enumerate() {
-        if has_bit(chosen, index) {
-            (param.set)(case, 1);
-        }
-    }
+        })
+    };
+    (1..1 << COUNTS.len()).map(clear).collect()
 }
 
 /// Another pass, type or operation.
@@ -396,8 +358,6 @@ fn settings() -> Vec<Edit> {
         edits.push(edit(move |case| {
             *case.layout.each_mut()[index] = Layout::Contiguous
         }));
-    }
-    for index in 0..MAIN_OPERANDS {
         edits.push(edit(move |case| {
             let layout = &mut *case.layout.each_mut()[index];
             *layout = plainer_layout(*layout);

@@ -2,7 +2,7 @@
 
 use super::confirm::confirm;
 use super::explain::explain;
-use super::{Complexity, Effort, Finding, Limits, Prober, Rate, shrink};
+use super::{Complexity, Effort, Finding, Limits, Prober, Reruns, shrink};
 use crate::base::error::Result;
 use crate::case::Case;
 use crate::oracle::Failure;
@@ -56,10 +56,10 @@ pub fn examine(
     limits: Limits,
 ) -> Result<Examination> {
     tester.study(&suspect.failure.variant);
-    let reruns = confirm(tester, &suspect, limits)?;
-    let mut met = reruns.others;
+    let mut reruns = confirm(tester, &suspect, limits)?;
+    let mut met = std::mem::take(&mut reruns.others);
     let mut findings: Vec<Finding> = Vec::new();
-    match &reruns.failure {
+    match reruns.found.first() {
         None => findings.push(Finding::new(&suspect, suspect.failure.clone(), reruns.rate)),
         Some(confirmed) if earlier.iter().any(|finding| finding.covers(confirmed)) => {}
         Some(confirmed) => {
@@ -70,7 +70,7 @@ pub fn examine(
                 let mut prober = Prober::new(tester, confirmed, &others, limits);
                 let shown = same.into_iter().map(|finding| finding.failure.into());
                 prober.experiments.extend(shown);
-                let finding = investigate(&mut prober, &suspect, confirmed, Effort::QUICK)?;
+                let finding = investigate(&mut prober, &suspect, &reruns, Effort::QUICK)?;
                 met.append(&mut prober.met);
                 // If it leaves the suspect out, shrinking slid into another bug.
                 let is_done = !finding.is_minimal || finding.covers(confirmed);
@@ -84,9 +84,10 @@ pub fn examine(
     met.retain(|failure| !earlier.iter().any(|finding| finding.covers(failure)));
     met.sort_by_cached_key(|failure| (failure.symptom.clone(), Complexity::of(&failure.cases)));
     met.dedup_by(|one, other| one.symptom == other.symptom);
+    let target = tester.identity();
     Ok(Examination {
-        confirmed: reruns.failure,
-        findings,
+        confirmed: reruns.found.into_iter().next(),
+        findings: findings.into_iter().map(|it| it.on(target)).collect(),
         met,
     })
 }
@@ -106,21 +107,21 @@ fn split_by_check(findings: Vec<Finding>, failure: &Failure) -> (Vec<Finding>, V
 pub fn investigate(
     prober: &mut Prober,
     suspect: &Suspect,
-    confirmed: &Failure,
+    confirmed: &Reruns,
     effort: Effort,
 ) -> Result<Finding> {
-    let mut finding = Finding::new(suspect, confirmed.clone(), Rate::ONCE);
-    if let Some((_, rate)) = prober.rerun(&confirmed.cases)? {
-        finding.reruns = rate;
-    }
+    let failure = &confirmed.found[0];
+    let mut finding = Finding::new(suspect, failure.clone(), confirmed.rate);
+    prober.adapt_to(confirmed);
     // If the result does not fail in a new process, one process's leftovers misled the search.
     for is_isolated in [false, true] {
         prober.is_isolated = is_isolated;
         let experiments_before = prober.experiments.len();
-        let smallest = shrink::shrink(prober, confirmed.clone())?;
+        let smallest = shrink::shrink(prober, failure.clone())?;
         let is_minimal = !prober.is_spent();
-        if let Some((failure, rate)) = prober.rerun(&smallest.cases)? {
-            finding = Finding::new(suspect, failure, rate);
+        let reruns = prober.rerun(&smallest.cases)?;
+        if let Some(failure) = reruns.found.into_iter().next() {
+            finding = Finding::new(suspect, failure, reruns.rate);
             finding.is_minimal = is_minimal;
             break;
         }

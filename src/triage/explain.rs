@@ -11,31 +11,23 @@ use std::time::{Duration, Instant};
 /// Before a deadline, most of the time that is left is for the failures that wait.
 const PARTS_OF_WHAT_IS_LEFT: u32 = 5;
 
-/// A setting does not matter if cases failed both with and without each of its properties.
-type Setting = (&'static str, &'static [fn(&Case) -> bool]);
+/// A name, and how to give a case another case's value of it.
+type Setting = (&'static str, fn(&Case, &mut Case));
 
 const SETTINGS: [Setting; 6] = [
-    ("batch", &[|case| case.batch > 1]),
-    ("groups", &[|case| case.groups > 1]),
-    (
-        "channels",
-        &[
-            |case| case.in_channels_per_group > 1,
-            |case| case.out_channels_per_group > 1,
-        ],
-    ),
-    (
-        "padding",
-        &[|case| case.any_axis(|axis| axis.pad_lower != 0 || axis.pad_upper != 0)],
-    ),
-    ("bias", &[|case| case.bias]),
-    (
-        "layout",
-        &[
-            |case| Tag::Layouts.holds(case),
-            |case| Tag::ChannelsLast.holds(case),
-        ],
-    ),
+    ("batch", |from, to| to.batch = from.batch),
+    ("groups", |from, to| to.groups = from.groups),
+    ("channels", |from, to| {
+        to.in_channels_per_group = from.in_channels_per_group;
+        to.out_channels_per_group = from.out_channels_per_group;
+    }),
+    ("padding", |from, to| {
+        for (from, to) in from.axes.iter().zip(&mut to.axes) {
+            (to.pad_lower, to.pad_upper) = (from.pad_lower, from.pad_upper);
+        }
+    }),
+    ("bias", |from, to| to.bias = from.bias),
+    ("layout", |from, to| to.layout = from.layout),
 ];
 
 /// Ways to ask for a convolution that leave its result as it is.
@@ -62,9 +54,7 @@ pub fn explain(prober: &mut Prober, finding: &mut Finding, effort: Effort) -> Re
     prober.takes_graver = false;
     let mut learned = learn::learn(prober, &finding.failure.cases, effort)?;
 
-    let is_inside = |experiment: &&Experiment| learned.condition.holds(experiment.case());
-    let failing: Vec<&Experiment> = prober.failing().filter(is_inside).collect();
-    finding.irrelevant = irrelevant_settings(prober, &failing, &learned.condition);
+    finding.irrelevant = irrelevant_settings(prober, finding.failure.case(), &learned.condition);
     if !prober.supports().declares(Tag::Groups) {
         let clauses = learned.condition.clauses.iter_mut();
         clauses.chain(&mut learned.cures).for_each(leave_out_groups);
@@ -121,19 +111,26 @@ fn all_features(case: &Case) -> Condition {
     Condition::of_tags(&tags)
 }
 
-fn irrelevant_settings(
-    prober: &Prober,
-    failing: &[&Experiment],
-    condition: &Condition,
-) -> Vec<String> {
-    let fails_with = |holds: &dyn Fn(&Case) -> bool| failing.iter().any(|it| holds(it.case()));
-    let fails_either_way =
-        |holds: &fn(&Case) -> bool| fails_with(holds) && fails_with(&|case| !holds(case));
-    let trigger = condition.to_string();
+/// Those that failing cases differ in, and whose every value leaves the witness in the condition.
+fn irrelevant_settings(prober: &Prober, witness: &Case, condition: &Condition) -> Vec<String> {
+    let failing = || {
+        prober
+            .failing()
+            .map(Experiment::case)
+            .filter(|it| condition.holds(it))
+    };
     let mut names = Vec::new();
-    for (name, properties) in SETTINGS {
-        let stem = name.trim_end_matches("ding");
-        if properties.iter().all(fails_either_way) && !trigger.contains(stem) {
+    for (name, copy) in SETTINGS {
+        let with_that_of = |other: &Case| {
+            let mut changed = witness.clone();
+            copy(other, &mut changed);
+            changed.repaired().filter(|changed| changed != witness)
+        };
+        let mut tried = prober
+            .experiments
+            .iter()
+            .filter_map(|it| with_that_of(it.case()));
+        if failing().any(|it| with_that_of(it).is_some()) && tried.all(|it| condition.holds(&it)) {
             names.push(name.into());
         }
     }
@@ -146,7 +143,7 @@ fn irrelevant_settings(
         let values: Vec<Tag> = values
             .filter(|&it| prober.supports().declares(it))
             .collect();
-        if values.len() > 1 && values.iter().all(|tag| fails_with(&|case| tag.holds(case))) {
+        if values.len() > 1 && values.iter().all(|tag| failing().any(|it| tag.holds(it))) {
             names.push(name.into());
         }
     }

@@ -6,6 +6,7 @@ use crate::case::Case;
 use crate::case::params::AXIS_PARAMS;
 use crate::case::tags::{LARGE, Role, Tag, Tags};
 use crate::oracle::{Failure, Symptom};
+use crate::target::Identity;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -56,6 +57,12 @@ fn hexadecimal<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Stri
 /// Six hexadecimal digits: the top 24 bits of the hash.
 fn id_of(text: &str) -> String {
     format!("{:06x}", hash::of_text(text) >> 40)
+}
+
+/// The same symptom on two targets is two bugs, which may meet in one known file or one report.
+/// The target's version is left out, so that an id outlives an upgrade.
+pub fn id_on(target: &Identity, id: &str) -> String {
+    id_of(&format!("{} {id}", target.short_name()))
 }
 
 /// `id`, or if that is taken, the first free one that follows from it.
@@ -121,6 +128,14 @@ impl Finding {
             is_minimal: false,
             accepted: None,
             absorbed: Vec::new(),
+        }
+    }
+
+    /// With the id that it has on this target.
+    pub fn on(self, target: &Identity) -> Self {
+        Self {
+            id: id_on(target, &self.id),
+            ..self
         }
     }
 

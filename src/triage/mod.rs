@@ -22,10 +22,11 @@ mod trigger_v1;
 
 pub use catalog::Catalog;
 pub use complexity::Complexity;
+pub use confirm::confirm;
 pub use examine::{Examination, Suspect, examine, investigate};
-pub use finding::{Finding, free_id, is_valid_id};
-pub use learn::{Effort, breaks_only, share_of_ordinary_cases};
+pub use finding::{Finding, free_id, id_on, is_valid_id};
+pub use learn::{Effort, breaks_only, is_about_the_kind, ordinary_cases};
 pub use probe::{Experiment, Limits, Prober};
-pub use rerun::{Rate, rerun};
+pub use rerun::{Rate, Reruns, rerun};
 pub use sameness::{Forms, History};
 pub use trigger::Trigger;

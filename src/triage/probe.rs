@@ -1,6 +1,6 @@
 //! Asks the target whether some cases still show one bug, within a budget, and keeps the answers.
 
-use super::{Finding, Rate, Trigger, rerun};
+use super::{Finding, Rate, Reruns, Trigger, rerun};
 use crate::base::error::Result;
 use crate::case::{Case, Supports};
 use crate::oracle::{Failure, Side, Symptom};
@@ -161,44 +161,46 @@ impl<'a, 't> Prober<'a, 't> {
         self.steps_left == 0 || is_late
     }
 
-    /// Reruns the cases. From then on, probes are repeated often enough to see a failure at that rate.
-    pub fn rerun(&mut self, cases: &[Case]) -> Result<Option<(Failure, Rate)>> {
+    pub fn rerun(&mut self, cases: &[Case]) -> Result<Reruns> {
         self.tester.set_timeout(self.limits.timeout);
         let (symptom, others) = (&self.subject.symptom, self.others);
-        let started = Instant::now();
         let reruns = rerun(self.tester, cases, |failure| {
             failure.symptom.includes(symptom) && !others.iter().any(|it| it.covers(failure))
         })?;
-        let Rate { failed, tried } = reruns.rate;
-        if *symptom != Symptom::Timeout {
-            let with_margin = PROBE_TIMEOUT_MARGIN * started.elapsed() / tried;
+        self.meet(reruns.others.clone());
+        self.adapt_to(&reruns);
+        Ok(reruns)
+    }
+
+    /// From now on, probes are long enough and repeated often enough to see such a failure.
+    pub fn adapt_to(&mut self, reruns: &Reruns) {
+        let Some(failure) = reruns.found.first() else {
+            return;
+        };
+        if failure.symptom != Symptom::Timeout {
+            let with_margin = PROBE_TIMEOUT_MARGIN * reruns.mean_time;
             self.probe_timeout = with_margin.clamp(self.probe_timeout, self.limits.timeout);
         }
-        self.meet(reruns.others);
-        let Some(failure) = reruns.failure else {
-            return Ok(None);
-        };
+        let Rate { failed, tried } = reruns.rate;
         if failed < tried {
             self.attempts = (EXPECTED_FAILURES * tried / failed).min(MAX_ATTEMPTS);
         }
         self.subject.symptom = failure.symptom.clone();
+        let mut failures = reruns.found.clone();
+        failures.retain(|it| it.symptom.includes(&failure.symptom) && !self.is_anothers(it));
         self.experiments.push(Experiment {
             cases: failure.cases.clone(),
-            failures: [vec![failure.clone()], reruns.beside_it].concat(),
+            failures,
         });
-        Ok(Some((failure, reruns.rate)))
     }
 
     fn is_anothers(&self, failure: &Failure) -> bool {
         self.others.iter().any(|other| other.covers(failure))
     }
 
-    fn meet(&mut self, failures: Vec<Failure>) {
-        for failure in failures {
-            if !self.is_anothers(&failure) {
-                self.met.push(failure);
-            }
-        }
+    fn meet(&mut self, mut failures: Vec<Failure>) {
+        failures.retain(|failure| !self.is_anothers(failure));
+        self.met.append(&mut failures);
     }
 
     /// A quick run. It is kept as an experiment unless it is unsupported, or fails in another way.

@@ -37,13 +37,13 @@ impl Rate {
 
 #[derive(Default)]
 pub struct Reruns {
-    /// The first failure that was looked for.
-    pub failure: Option<Failure>,
-    /// The others that were, in that same run.
-    pub beside_it: Vec<Failure>,
+    /// The failures that were looked for, from the first run that had any.
+    pub found: Vec<Failure>,
     pub rate: Rate,
     /// All the failures that were not looked for.
     pub others: Vec<Failure>,
+    /// Of one run, with the start of its process.
+    pub mean_time: Duration,
 }
 
 /// Runs the trial as a user would repeat it, each time in a new process.
@@ -57,12 +57,10 @@ pub fn rerun(
     loop {
         tester.reset();
         let failures = tester.run(cases)?.verdict.into_failures().into_iter();
-        let (wanted, others): (Vec<_>, Vec<_>) = failures.partition(&is_looked_for);
-        reruns.rate.count(!wanted.is_empty());
-        if reruns.failure.is_none() {
-            let mut wanted = wanted.into_iter();
-            reruns.failure = wanted.next();
-            reruns.beside_it = wanted.collect();
+        let (found, others): (Vec<_>, Vec<_>) = failures.partition(&is_looked_for);
+        reruns.rate.count(!found.is_empty());
+        if reruns.found.is_empty() {
+            reruns.found = found;
         }
         reruns.others.extend(others);
         let (runs, time) = if reruns.rate.is_steady() {
@@ -71,6 +69,7 @@ pub fn rerun(
             OTHERWISE
         };
         if reruns.rate.tried >= runs || started.elapsed() >= time {
+            reruns.mean_time = started.elapsed() / reruns.rate.tried;
             return Ok(reruns);
         }
     }

@@ -33,7 +33,11 @@ impl Finding {
         }
         // Two bugs may share a tiny case, so the case that it was first seen in has to fit too.
         let has_original = other.original.iter().any(|it| self.trigger.covers(it));
-        self.covers(&other.failure) && (self.id == other.id || has_original)
+        let is_one_check = other.failure.symptom.is_specific();
+        let fits =
+            self.covers(&other.failure) && (self.id == other.id || is_one_check || has_original);
+        // A trigger that leaves the pass open speaks for the outputs that were not seen to fail too.
+        fits || (self.trigger == other.trigger && !self.features().is_empty())
     }
 
     /// What its trigger asks for apart from sizes, the operation and the pass.

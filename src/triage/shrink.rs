@@ -4,7 +4,7 @@ use super::complexity::Complexity;
 use super::edits::{self, Edit};
 use super::probe::Prober;
 use crate::base::error::Result;
-use crate::case::Case;
+use crate::case::{Case, Data, Pattern};
 use crate::oracle::{Failure, Symptom};
 use std::collections::HashSet;
 
@@ -26,6 +26,8 @@ struct Search<'a, 'b, 't> {
     best: Failure,
     tried: HashSet<Vec<Case>>,
     tries_other_data: bool,
+    /// Whether the failure goes away on plain data. Another bug that does not is then easy to tell.
+    needs_its_data: bool,
 }
 
 /// The prober is spent afterwards if the search was cut short.
@@ -36,12 +38,16 @@ pub fn shrink(prober: &mut Prober, failure: Failure) -> Result<Failure> {
         best: failure,
         tried: HashSet::new(),
         tries_other_data: false,
+        needs_its_data: false,
     };
-    while search.sweep()? {}
+    // A feature that is idle in the first case could bring out another bug in a smaller one.
+    while search.sweep(edits::removals)? {}
+    search.needs_its_data = !search.fails_on_plain_data(&search.best.cases.clone())?;
+    while search.sweep(edits::groups)? {}
     // Only a wrong value can hide behind unlucky data.
     search.tries_other_data = matches!(search.prober.symptom(), Symptom::WrongValues(_));
     let jumps: Vec<Edit> = (0..RANDOM_JUMPS).map(edits::random_jump).collect();
-    while search.sweep()? || search.take_best(&jumps)? {}
+    while search.sweep(edits::groups)? || search.take_best(&jumps)? {}
     // A fixed data seed is taken if it shows the bug, so that all its failures end at one case.
     for seed in OTHER_DATA_SEEDS {
         if search.prober.is_spent() || search.attempt(&reseeded(&search.best.cases, seed))? {
@@ -105,15 +111,16 @@ fn simpler_trials(cases: &[Case], edits: &[Edit], prober: &Prober) -> Vec<Vec<Ca
 
 impl Search<'_, '_, '_> {
     /// Tries every group of edits once. Returns whether any helped.
-    fn sweep(&mut self) -> Result<bool> {
+    fn sweep(&mut self, groups_for: fn(&Case) -> Vec<Vec<Edit>>) -> Result<bool> {
         let mut has_improved = false;
         for from_end in 0..self.best.cases.len().min(MAX_MODEL_CASES) {
-            let mut groups = self.edits_for(from_end);
+            let groups_of = |it: &[Case]| groups_for(&it[it.len().saturating_sub(1 + from_end)]);
+            let mut groups = groups_of(&self.best.cases);
             let mut index = 0;
             while index < groups.len() && !self.prober.is_spent() {
                 if self.take_best(&groups[index])? {
                     has_improved = true;
-                    groups = self.edits_for(from_end);
+                    groups = groups_of(&self.best.cases);
                 }
                 index += 1;
             }
@@ -121,23 +128,15 @@ impl Search<'_, '_, '_> {
         Ok(has_improved)
     }
 
-    fn edits_for(&self, from_end: usize) -> Vec<Vec<Edit>> {
-        let cases = &self.best.cases;
-        edits::groups(&cases[cases.len().saturating_sub(1 + from_end)])
-    }
-
     /// Takes the simplest result of the edits that still fails. Returns whether there was one.
     fn take_best(&mut self, edits: &[Edit]) -> Result<bool> {
         for trial in simpler_trials(&self.best.cases, edits, self.prober) {
             let mut with_each_data = vec![trial.clone()];
             if self.tries_other_data {
-                with_each_data.extend(OTHER_DATA_SEEDS.map(|seed| reseeded(&trial, seed)));
+                with_each_data.push(reseeded(&trial, OTHER_DATA_SEEDS[0]));
             }
             for cases in with_each_data {
-                if self.prober.is_spent() {
-                    continue;
-                }
-                let is_new = self.tried.insert(cases.clone());
+                let is_new = !self.prober.is_spent() && self.tried.insert(cases.clone());
                 if is_new && self.attempt(&cases)? {
                     return Ok(true);
                 }
@@ -147,10 +146,25 @@ impl Search<'_, '_, '_> {
     }
 
     fn attempt(&mut self, cases: &[Case]) -> Result<bool> {
+        let experiments_before = self.prober.experiments.len();
         let Some(failure) = self.prober.probe(cases)? else {
             return Ok(false);
         };
+        if self.needs_its_data && self.fails_on_plain_data(cases)? {
+            self.prober.experiments.truncate(experiments_before);
+            return Ok(false);
+        }
         self.best = failure;
         Ok(true)
+    }
+
+    /// For cases that fail as they are.
+    fn fails_on_plain_data(&mut self, cases: &[Case]) -> Result<bool> {
+        let mut plain = cases.to_vec();
+        for case in &mut plain {
+            case.data = Data::new(case.data.seed, Pattern::Integers);
+            case.own_weights = None;
+        }
+        Ok(plain == cases || self.prober.probe(&plain)?.is_some())
     }
 }

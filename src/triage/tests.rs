@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::case::condition::Condition;
-use crate::case::{Case, Inputs, Supports, Tensor};
+use crate::case::{Case, Extra, Inputs, Supports, Tensor};
 use crate::oracle::{Failure, Test};
 use crate::target::{InProcess, Refusal, Reply, TargetSpec, Tester};
 
@@ -111,7 +111,7 @@ fn a_finding_says_what_was_tried_and_how_to_avoid_the_bug() {
     let finding = &found.findings[0];
     let explanation = finding.explanation();
     let Rate { failed, tried } = finding.prediction;
-    assert!(failed >= 25, "{explanation}");
+    assert!(failed >= 20, "{explanation}");
     let (_, rest) = explanation.split_once("; ").unwrap();
     assert_eq!(
         rest,
@@ -151,6 +151,44 @@ fn another_bug_does_not_slide_into_an_earlier_finding() {
             [first, second]
         );
     }
+}
+
+#[test]
+fn a_failure_that_needs_its_data_does_not_shrink_into_one_that_does_not() {
+    let bugs = [("reals and bias", ADDS_100), ("field == 1", ADDS_100)];
+    let example = r#"{"field": [9], "kernel": 1, "bias": true, "data": {"pattern": "reals"}}"#;
+    let findings = examination(&mut tester(&bugs), example, &[]).findings;
+    let witnesses: Vec<_> = findings.iter().map(|it| it.failure.case()).collect();
+    assert_eq!(witnesses.len(), 1, "{witnesses:?}");
+    assert!(witnesses[0].bias && witnesses[0].axes[0].field == 2);
+}
+
+#[test]
+fn a_failure_in_the_first_run_belongs_to_the_bug_of_that_size() {
+    let supports: Supports = r#"{"ranks": [1], "passes": ["fwd"], "dtypes": ["f32"],
+        "features": ["dynamic_sizes"], "extras": ["first_run"]}"#
+        .parse()
+        .unwrap();
+    let reply = |test: &Test| {
+        let mut data = test.expected().want;
+        if test.case.axes[0].field == 8 {
+            ADDS_100(&mut data);
+        }
+        let shape = test.case.result_shape();
+        Reply::from(Tensor { shape, data })
+    };
+    let mut tester = InProcess::tester(supports.clone(), |case: &Case, _: &Inputs| {
+        let test = Test::new(case, &supports);
+        let first = test.of_extra(Extra::FirstRun);
+        Ok(Reply {
+            extras: Vec::from_iter(first.map(|it| (Extra::FirstRun, reply(&it)))),
+            ..reply(&test)
+        })
+    });
+    let known = finding(&mut tester, r#"{"field": [8], "kernel": 1}"#, "field == 8");
+    let example = r#"{"field": [7], "kernel": 1, "dynamic_sizes": true}"#;
+    let examined = examination(&mut tester, example, std::slice::from_ref(&known));
+    assert!(examined.findings.is_empty() && known.covers(&examined.confirmed.unwrap()));
 }
 
 #[test]

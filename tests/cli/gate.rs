@@ -3,6 +3,9 @@
 use crate::common::Place;
 use serde_json::json;
 
+/// What `accept` does must not depend on how busy the machine is.
+const EFFORT: &str = "--cases 6000 --time 1h";
+
 /// Accepts what a first night with these flags finds.
 fn accept(place: &Place, flags: &str) {
     place
@@ -11,7 +14,9 @@ fn accept(place: &Place, flags: &str) {
         ))
         .exits(1);
     place
-        .run("accept first --known known.json --reason 'ticket 12' --time 12s")
+        .run(&format!(
+            "accept first --known known.json --reason 'ticket 12' {EFFORT}"
+        ))
         .exits(0);
 }
 
@@ -86,7 +91,7 @@ fn a_fault_with_many_forms_stays_known_on_other_nights() {
             ))
             .exits(1);
         place
-            .run("accept first --known known.json --reason planted")
+            .run("accept first --known known.json --reason planted --time 1h")
             .exits(0);
         place
             .run(&format!(
@@ -126,7 +131,9 @@ fn accepting_what_broke_an_entry_makes_the_nights_green_again() {
         .exits(1)
         .says("passed, and now fails");
     place
-        .run("accept grown --known known.json --reason grown --time 20s")
+        .run(&format!(
+            "accept grown --known known.json --reason grown {EFFORT}"
+        ))
         .exits(0);
     night(&place, 9000, both).exits(0);
 }
@@ -142,7 +149,7 @@ fn accepting_one_finding_leaves_the_other_new() {
     let rarer = place.findings("first").pop().unwrap();
     place
         .run(&format!(
-            "accept first --known known.json --reason one --time 12s --id {}",
+            "accept first --known known.json --reason one {EFFORT} --id {}",
             rarer["id"]
         ))
         .exits(0);
@@ -187,7 +194,12 @@ fn an_accepted_signal_does_not_cover_a_failed_check() {
     let place = Place::new();
     let flags = "--binary ./conv --space wide --cases 40";
     binary(&place, "kill -SEGV $$");
-    accept(&place, flags);
+    place
+        .run(&format!("run --seed 1 {flags} --out first"))
+        .exits(1);
+    place
+        .run("accept first --known known.json --reason planted --cases 100 --time 1h")
+        .exits(0);
     night(&place, 100, flags).exits(0);
     binary(&place, "echo 'Assertion n > 0 failed.'; kill -ABRT $$");
     night(&place, 100, flags)

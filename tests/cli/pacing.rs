@@ -42,6 +42,26 @@ fn a_case_that_outlasts_the_run_is_named_and_never_green() {
 
 #[test]
 #[ignore = "slow"]
+fn evidence_that_outlasts_the_run_is_never_green() {
+    let place = Place::new();
+    place.script("conv", "exit 0");
+    let entry = r#"{"id": "ab", "title": "t", "reason": "r", "condition": [["groups"]],
+        "symptoms": [{"kind": "timeout"}], "witnesses": [{"case": {"field": [1], "kernel": [1]}}]}"#;
+    place.write(
+        "known.json",
+        format!(r#"{{"version": 3, "findings": [{entry}]}}"#),
+    );
+    let run = "run --binary ./conv --known known.json --cases 20 --timeout 1h";
+    place.run(run).exits(0);
+    place.script("conv", "sleep 600");
+    place
+        .run(&format!("{run} --time 0.5s"))
+        .exits(3)
+        .says("took all of --time");
+}
+
+#[test]
+#[ignore = "slow"]
 fn a_timed_run_draws_around_an_understood_bug_unless_told_not_to() {
     let place = Place::new();
     let run =

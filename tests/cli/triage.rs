@@ -145,17 +145,29 @@ fn a_finding_is_explained_and_has_one_id_in_every_run() {
 #[test]
 fn shrinking_stays_on_the_bug_that_it_began_with() {
     let place = Place::new();
-    // This case has only the second fault, and with one tap it would have only the first.
-    place.write(
-        "case.json",
-        r#"{"field":[12],"kernel":2,"stride":2,"dilation":2,"pass":"bwd_data"}"#,
-    );
-    place
-        .run("shrink case.json --fault stride-gaps-unwritten,gradient-dilation")
-        .exits(1);
-    let replay = |fault| place.run(&format!("replay convfuzz.shrunk --fault {fault}"));
-    replay("gradient-dilation").exits(1);
-    replay("stride-gaps-unwritten").exits(0);
+    // Each case has only its own fault. With one tap, or one channel, it would have only the other.
+    for (own, other, case) in [
+        (
+            "gradient-dilation",
+            "stride-gaps-unwritten",
+            r#"{"field":[12],"kernel":2,"stride":2,"dilation":2,"pass":"bwd_data"}"#,
+        ),
+        (
+            "dead-channel",
+            "unsigned-path",
+            r#"{"field":[40],"kernel":3,"in_channels_per_group":5,"pre_ops":["shift"],"data":{"seed":4,"x":{"zeros":"channels"}}}"#,
+        ),
+    ] {
+        place.write("case.json", case);
+        place
+            .run(&format!(
+                "shrink case.json --fault {own},{other} --out {own}"
+            ))
+            .exits(1);
+        let replay = |fault| place.run(&format!("replay {own} --fault {fault}"));
+        replay(own).exits(1);
+        replay(other).exits(0);
+    }
 }
 
 #[test]

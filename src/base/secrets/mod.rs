@@ -12,7 +12,7 @@ use std::sync::{LazyLock, PoisonError, RwLock};
 
 /// The group is the name, which suits a shell's variable.
 pub const PLACEHOLDER_PATTERN: &str = r"\{secret:([A-Za-z_][A-Za-z0-9_]*)\}";
-pub static PLACEHOLDER: LazyLock<Regex> =
+static PLACEHOLDER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(PLACEHOLDER_PATTERN).expect("valid pattern"));
 /// A shorter piece of a secret would be found in ordinary output too.
 const SHORTEST_PIECE: usize = 8;
@@ -100,8 +100,22 @@ pub fn placeholder(name: &str) -> String {
 }
 
 pub fn names_in(text: &str) -> impl Iterator<Item = &str> {
-    let found = PLACEHOLDER.captures_iter(text);
-    found.map(|found| found.extract::<1>().1[0])
+    let found = may_have_placeholder(text).then(|| PLACEHOLDER.captures_iter(text));
+    found.into_iter().flatten().map(|it| it.extract::<1>().1[0])
+}
+
+/// Compiling the pattern would take a good part of a single run's time.
+fn may_have_placeholder(text: &str) -> bool {
+    text.contains("{secret:")
+}
+
+/// The text with what `replacement` makes of each placeholder's name.
+pub fn replace(text: &str, replacement: impl Fn(&str) -> String) -> String {
+    if !may_have_placeholder(text) {
+        return text.into();
+    }
+    let replaced = PLACEHOLDER.replace_all(text, |found: &Captures| replacement(&found[1]));
+    replaced.into_owned()
 }
 
 pub fn hold(name: &str, value: &str) {
@@ -133,8 +147,7 @@ pub fn reveal(text: &str) -> Result<String> {
     for name in names_in(text) {
         values.insert(name, value(name)?);
     }
-    let revealed = PLACEHOLDER.replace_all(text, |found: &Captures| &values[&found[1]]);
-    Ok(revealed.into_owned())
+    Ok(replace(text, |name| values[name].clone()))
 }
 
 /// For a target's output: puts a placeholder for each secret in it.

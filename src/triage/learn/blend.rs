@@ -97,7 +97,7 @@ impl Blender {
         cases: &[Case],
         part: Part,
         donor: &Case,
-        is_allowed: &dyn Fn(&Case) -> bool,
+        is_allowed: &dyn Fn(&[Case]) -> bool,
     ) -> Option<Vec<Case>> {
         if part.tells_apart(cases) {
             return None;
@@ -112,14 +112,14 @@ impl Blender {
             }
         };
         let changed: Vec<Case> = cases.iter().map(change).collect::<Option<_>>()?;
-        is_allowed(changed.last()?).then_some(changed)
+        is_allowed(&changed).then_some(changed)
     }
 
-    /// The cases with one part changed so that the last is allowed, if such a change is found.
+    /// The cases with one part changed so that they are allowed, if such a change is found.
     pub fn one_change(
         &mut self,
         cases: &[Case],
-        is_allowed: &dyn Fn(&Case) -> bool,
+        is_allowed: &dyn Fn(&[Case]) -> bool,
     ) -> Option<Vec<Case>> {
         for _ in 0..DONORS_PER_SEARCH {
             let donor = self.rng.index(self.donors.len());
@@ -132,8 +132,8 @@ impl Blender {
         None
     }
 
-    /// The cases with every part of an ordinary case that leaves the last one allowed.
-    pub fn blend(&mut self, cases: &[Case], is_allowed: &dyn Fn(&Case) -> bool) -> Vec<Case> {
+    /// The cases with every part of an ordinary case that leaves them allowed.
+    pub fn blend(&mut self, cases: &[Case], is_allowed: &dyn Fn(&[Case]) -> bool) -> Vec<Case> {
         let donor = self.rng.index(self.donors.len());
         let mut blended = cases.to_vec();
         for part in shuffled_parts(&mut self.rng) {

@@ -13,7 +13,7 @@ use super::{Experiment, History, Prober, Rate};
 use crate::base::error::Result;
 use crate::case::condition::{Choice, Clause, Comparison, Condition, Operand, Operator};
 use crate::case::tags::Tag;
-use crate::case::{Case, Dtype, Pass, Supports};
+use crate::case::{Case, Supports};
 use crate::sample::random::Draw;
 use crate::sample::sizes::Dimension;
 use blend::Blender;
@@ -25,8 +25,8 @@ use std::time::Duration;
 const LEAST_CURES: usize = 6;
 const ROUNDS: usize = 8;
 const ROUNDS_TO_SETTLE: usize = 2;
-/// The cases that show how often the target fails anyway, and how often it does inside the condition.
-const SAMPLE_SIZE: usize = 30;
+/// The cases that show how often the target fails anyway.
+const BACKGROUND_CASES: usize = 16;
 /// Far from the seeds that people type, so that these cases add to what their runs have shown.
 const FIRST_REHEARSAL_SEED: u64 = 1 << 62;
 
@@ -34,25 +34,25 @@ const FIRST_REHEARSAL_SEED: u64 = 1 << 62;
 pub struct Effort {
     /// Experiments in each round inside the condition.
     inside: usize,
-    /// Experiments in each round just outside each clause.
+    /// Experiments just outside a clause when it is new. Later rounds add a quarter as many.
     per_clause: usize,
     /// Seeds that are drawn as a night would draw them. Those near the condition are run.
-    rehearsed_seeds: u64,
+    pub rehearsed_seeds: u64,
     pub time: Duration,
 }
 
 impl Effort {
     /// For a run, which fails whatever the trigger is.
     pub const QUICK: Self = Self {
-        inside: 32,
-        per_clause: 8,
+        inside: 24,
+        per_clause: 12,
         rehearsed_seeds: 0,
         time: Duration::from_secs(10),
     };
     /// For a known finding, whose trigger many nights will go by.
     pub const THOROUGH: Self = Self {
         inside: 100,
-        per_clause: 16,
+        per_clause: 120,
         rehearsed_seeds: 30_000,
         time: Duration::MAX,
     };
@@ -73,6 +73,10 @@ struct Learner<'p, 'a, 't> {
     blender: Blender,
     fitter: Fitter,
     tried: HashSet<Vec<Case>>,
+    /// The clauses that have been put to the test.
+    challenged: HashSet<Clause>,
+    /// Inside the latest condition that was sampled.
+    latest_rate: (Condition, Rate),
     best_rate: f64,
 }
 
@@ -86,16 +90,12 @@ pub fn breaks_only(condition: &Condition, index: usize, case: &Case) -> bool {
     clauses.all(|(other, clause)| clause.holds(case) != (other == index))
 }
 
-pub fn share_of_ordinary_cases(
-    condition: &Condition,
-    supports: &Supports,
-    witness: &Case,
-) -> Result<f64> {
+/// A sample of what a default run would draw.
+pub fn ordinary_cases(supports: &Supports, witness: &Case) -> Result<Vec<Case>> {
     const SEEDS: u64 = 1000;
     let sampler = blend::ordinary_sampler(supports, witness, None)?;
     let trials = (0..SEEDS).map_while(|index| sampler.trial(index).ok());
-    let inside = trials.filter(|trial| condition.covers(last(&trial.cases)));
-    Ok(inside.count() as f64 / SEEDS as f64)
+    Ok(trials.filter_map(|mut trial| trial.cases.pop()).collect())
 }
 
 pub fn learn(prober: &mut Prober, witness: &[Case], effort: Effort) -> Result<Learned> {
@@ -105,6 +105,8 @@ pub fn learn(prober: &mut Prober, witness: &[Case], effort: Effort) -> Result<Le
         witness,
         fitter: Fitter::default(),
         tried: HashSet::new(),
+        challenged: HashSet::new(),
+        latest_rate: Default::default(),
         best_rate: 0.0,
     };
     // Shrinking has already tried the cases just below the witness.
@@ -116,7 +118,10 @@ pub fn learn(prober: &mut Prober, witness: &[Case], effort: Effort) -> Result<Le
         learner.rehearse(&condition, effort.rehearsed_seeds)?;
         condition = learner.refine(condition, effort)?;
     }
-    let prediction = learner.sample_inside(&condition, SAMPLE_SIZE)?;
+    let prediction = match &learner.latest_rate {
+        (sampled, rate) if *sampled == condition => *rate,
+        _ => learner.sample_inside(&condition, Effort::QUICK.inside)?,
+    };
     let mut cures = Vec::new();
     for (index, clause) in condition.clauses.iter().enumerate() {
         let experiments = learner.prober.experiments.iter();
@@ -163,18 +168,19 @@ impl Learner<'_, '_, '_> {
 
     fn refine(&mut self, mut condition: Condition, effort: Effort) -> Result<Condition> {
         let mut rounds_unchanged = 0;
-        let mut tried: HashSet<Clause> = HashSet::new();
         for round in 0..ROUNDS {
-            for index in 0..condition.clauses.len() {
-                self.try_to_cure(&condition, index, effort.per_clause)?;
+            let inside = self.sample_inside(&condition, effort.inside)?;
+            self.latest_rate = (condition.clone(), inside);
+            for (index, clause) in condition.clauses.iter().enumerate() {
+                let is_new = self.challenged.insert(clause.clone());
+                let count = effort.per_clause / if is_new { 1 } else { 4 };
+                self.try_to_cure(&condition, index, count)?;
             }
-            let Rate { failed, tried: run } = self.sample_inside(&condition, effort.inside)?;
-            let rate = f64::from(failed + 1) / f64::from(run + 1);
+            let rate = f64::from(inside.failed + 1) / f64::from(inside.tried + 1);
             self.best_rate = self.best_rate.max(rate);
             if round >= ROUNDS_TO_SETTLE {
                 self.fitter.rate_inside = Some(self.best_rate);
             }
-            tried.extend(condition.clauses.iter().cloned());
             let refitted = self.fit(&|_| true);
             if refitted != condition {
                 rounds_unchanged = 0;
@@ -186,7 +192,8 @@ impl Learner<'_, '_, '_> {
                 break;
             }
         }
-        Ok(self.fit(&|clause| tried.contains(clause)))
+        let challenged = self.challenged.clone();
+        Ok(self.fit(&|clause| challenged.contains(clause)))
     }
 
     /// `None` if the trial was not run, or gave no experiment.
@@ -210,12 +217,12 @@ impl Learner<'_, '_, '_> {
         let outside = donors.filter(|case| condition.broken_by(case).count() > 1);
         let outside = outside.filter(|case| self.prober.can_try(case));
         let mut background = Rate::default();
-        for case in outside.take(SAMPLE_SIZE).cloned().collect::<Vec<_>>() {
+        for case in outside.take(BACKGROUND_CASES).cloned().collect::<Vec<_>>() {
             if let Some(has_failed) = self.try_once(vec![case])? {
                 background.count(has_failed);
             }
         }
-        self.fitter.background = f64::from(background.failed) / SAMPLE_SIZE as f64;
+        self.fitter.background = f64::from(background.failed) / BACKGROUND_CASES as f64;
         Ok(())
     }
 
@@ -226,7 +233,8 @@ impl Learner<'_, '_, '_> {
             if self.prober.is_spent() {
                 break;
             }
-            let is_allowed = |case: &Case| condition.holds(case) && self.prober.can_try(case);
+            let is_allowed =
+                |it: &[Case]| condition.holds(last(it)) && self.prober.can_try(last(it));
             let cases = self.blender.blend(self.witness, &is_allowed);
             if let Some(has_failed) = self.try_once(cases)? {
                 rate.count(has_failed);
@@ -246,15 +254,20 @@ impl Learner<'_, '_, '_> {
         let mut parents: Vec<Vec<Case>> = parents.map(|it| it.cases.clone()).collect();
         parents.push(self.witness.to_vec());
         let parent = &parents[self.blender.rng.index(parents.len())];
-        for cases in telling_changes(&condition.clauses[index], parent) {
+        for cases in past_the_bound(&condition.clauses[index], parent) {
             if breaks_only(condition, index, last(&cases)) && self.can_run(last(&cases)) {
                 self.try_once(cases)?;
             }
         }
-        for _ in 0..count {
-            let parent = &parents[self.blender.rng.index(parents.len())];
-            let is_allowed =
-                |case: &Case| breaks_only(condition, index, case) && self.prober.can_try(case);
+        // The witness has few such changes, so that its turns soon reach the rare ones.
+        for turn in 0..count {
+            let other = &parents[self.blender.rng.index(parents.len())];
+            let parent = if turn % 3 == 2 { self.witness } else { other };
+            let is_allowed = |cases: &[Case]| {
+                breaks_only(condition, index, last(cases))
+                    && self.prober.can_try(last(cases))
+                    && !self.tried.contains(cases)
+            };
             if let Some(cases) = self.blender.one_change(parent, &is_allowed) {
                 self.try_once(cases)?;
             }
@@ -264,7 +277,7 @@ impl Learner<'_, '_, '_> {
 
     /// A dropped tail passes only where a size is a whole number of blocks, which chance seldom gives.
     fn try_whole_blocks(&mut self, condition: &Condition) -> Result<()> {
-        const BLOCKS: [i64; 5] = [8, 16, 32, 64, 128];
+        const BLOCKS: [i64; 5] = [128, 64, 32, 16, 8];
         const MULTIPLES: [i64; 5] = [3, 5, 1, 6, 7];
         // A guess at the block's size must not keep the other sizes from being tried.
         let mut without_remainders = condition.clone();
@@ -272,16 +285,15 @@ impl Learner<'_, '_, '_> {
             .clauses
             .retain(|clause| !matches!(clause, Clause::Comparison(it) if it.modulus.is_some()));
         for size in Dimension::all(last(self.witness)) {
-            for block in BLOCKS {
-                for multiple in MULTIPLES {
-                    // One failure shows that this is not the block's size.
-                    if let Some(cases) = blend::with_size(self.witness, size, block * multiple)
-                        && without_remainders.holds(last(&cases))
-                        && self.can_run(last(&cases))
-                        && self.try_once(cases)? == Some(true)
-                    {
-                        break;
-                    }
+            let sizes = BLOCKS.map(|block| MULTIPLES.map(|multiple| block * multiple));
+            for &value in sizes.as_flattened() {
+                // One failure rules out this block, and each smaller one with it.
+                if let Some(cases) = blend::with_size(self.witness, size, value)
+                    && without_remainders.holds(last(&cases))
+                    && self.can_run(last(&cases))
+                    && self.try_once(cases)? == Some(true)
+                {
+                    break;
                 }
             }
         }
@@ -292,7 +304,7 @@ impl Learner<'_, '_, '_> {
     fn rehearse(&mut self, condition: &Condition, seeds: u64) -> Result<()> {
         const MOST_INSIDE: usize = 400;
         /// Large cases are rare, and would take most of the time.
-        const MAX_MACS: u64 = 1 << 20;
+        const MAX_MACS: u64 = 1 << 18;
         let sampler = blend::ordinary_sampler(self.prober.supports(), last(self.witness), None)?;
         let trials = (0..seeds).map_while(|it| sampler.trial(FIRST_REHEARSAL_SEED + it).ok());
         let time_left = self.prober.time_left();
@@ -327,7 +339,8 @@ fn as_upper_bound(clause: &Clause) -> Option<&Comparison> {
     (comparison.operator == Operator::AtMost && is_a_size).then_some(comparison)
 }
 
-fn is_about_the_kind(clause: &Clause) -> bool {
+/// Whether it speaks of the operation, the pass or the type.
+pub fn is_about_the_kind(clause: &Clause) -> bool {
     matches!(
         clause,
         Clause::Choice(Choice::Pass(_) | Choice::Dtype(_))
@@ -335,37 +348,19 @@ fn is_about_the_kind(clause: &Clause) -> bool {
     )
 }
 
-/// The changes that would show a clause wrong, and that chance may miss: every other pass or type,
-/// the next values of a number, and those that are a whole block further on.
-fn telling_changes(clause: &Clause, cases: &[Case]) -> Vec<Vec<Case>> {
-    let each = |change: &dyn Fn(&Case) -> Case| -> Option<Vec<Case>> {
-        cases.iter().map(|case| change(case).repaired()).collect()
+/// The next values of a number, and those that are a whole block further on. Chance may miss them.
+fn past_the_bound(clause: &Clause, cases: &[Case]) -> Vec<Vec<Case>> {
+    let Clause::Comparison(bound @ Comparison { modulus: None, .. }) = clause else {
+        return Vec::new();
     };
-    match clause {
-        Clause::Choice(Choice::Pass(_)) => {
-            let in_pass = |&pass| each(&|case| case.in_pass(pass));
-            Pass::ALL.iter().filter_map(in_pass).collect()
-        }
-        Clause::Choice(Choice::Dtype(_)) => {
-            let in_type = |&dtype| {
-                each(&|case| Case {
-                    dtype,
-                    ..case.clone()
-                })
-            };
-            Dtype::ALL.iter().filter_map(in_type).collect()
-        }
-        Clause::Comparison(comparison @ Comparison { modulus: None, .. })
-            if let [Operand::Number(value)] = comparison.right[..] =>
-        {
-            let steps: &[i64] = match comparison.operator {
-                Operator::AtLeast => &[-1, -2],
-                Operator::AtMost => &[1, 4, 16, 64],
-                _ => &[-1, 1, 8, 16, 32, 64],
-            };
-            let moved = |step| blend::with_term(cases, comparison, value + step);
-            steps.iter().filter_map(moved).collect()
-        }
-        _ => Vec::new(),
-    }
+    let [Operand::Number(value)] = bound.right[..] else {
+        return Vec::new();
+    };
+    let steps: &[i64] = match bound.operator {
+        Operator::AtLeast => &[-1, -2],
+        Operator::AtMost => &[1, 4, 16, 64],
+        _ => &[-1, 1, 8, 16, 32, 64],
+    };
+    let moved = |step| blend::with_term(cases, bound, value + step);
+    steps.iter().filter_map(moved).collect()
 }

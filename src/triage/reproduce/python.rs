@@ -183,7 +183,7 @@ fn with_secrets_from_environment(source: &str) -> String {
         if found[0].starts_with('#') {
             return found[0].to_owned();
         }
-        let sum = secrets::PLACEHOLDER.replace_all(&found[0], r#"' + os.environ["$1"] + '"#);
+        let sum = secrets::replace(&found[0], |name| format!(r#"' + os.environ["{name}"] + '"#));
         let sum = sum.trim_start_matches("'' + ");
         sum.trim_end_matches(" + ''").to_owned()
     };
