@@ -63,6 +63,8 @@ fn accept(fault: &str, directory: &Path) -> PathBuf {
         );
     }
     let known = directory.join("known.json");
+    // Counts bound the work, so that a busy machine gives the same entries. Hangs only wait.
+    let time = if fault == HANG { "1m" } else { "1h" };
     let accept = duct::cmd!(
         common::CONVFUZZ,
         "accept",
@@ -70,7 +72,9 @@ fn accept(fault: &str, directory: &Path) -> PathBuf {
         "--known",
         &known,
         "--reason",
-        "planted"
+        "planted",
+        "--time",
+        time
     );
     accept
         .stdout_null()

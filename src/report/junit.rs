@@ -2,7 +2,6 @@
 
 use super::{Summary, notes, terminal, totals};
 use crate::base::markup::escape;
-use crate::gate::target_name;
 use crate::store::Record;
 
 #[derive(Default)]
@@ -65,7 +64,7 @@ impl Suite {
 pub fn render(summary: &Summary, record: &Record) -> String {
     let mut suite = Suite {
         // With no version, so that a CI server keeps a test's history across upgrades.
-        class: format!("convfuzz.{}", target_name(&record.info.setting.identity)),
+        class: format!("convfuzz.{}", record.info.setting.identity.short_name()),
         seconds_per_case: summary.seconds / summary.cases.max(1) as f64,
         ..Suite::default()
     };

@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 /// `x`, `w` and `dy`: all of `Layouts::each_mut`, and what `Data::each_mut` has before the bias.
-pub(super) const MAIN_OPERANDS: usize = 3;
+const MAIN_OPERANDS: usize = 3;
 
 /// Changes a case, which may then need repair. The same edit suits each case of a sequence.
 pub type Edit = Rc<dyn Fn(&mut Case)>;

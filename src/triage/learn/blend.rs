@@ -1,6 +1,6 @@
 //! Makes new cases from a failing one, by giving it parts of ordinary cases.
 
-use super::part::{Part, shuffled_parts};
+use super::part::{Part, shuffled_parts, tells_apart};
 use crate::base::error::Result;
 use crate::case::condition::{Comparison, Where};
 use crate::case::tags::Tag;
@@ -95,16 +95,16 @@ impl Blender {
     fn changed(
         &self,
         cases: &[Case],
-        part: Part,
+        part: &Part,
         donor: &Case,
         is_allowed: &dyn Fn(&[Case]) -> bool,
     ) -> Option<Vec<Case>> {
-        if part.tells_apart(cases) {
+        if tells_apart(part, cases) {
             return None;
         }
         let change = |case: &Case| {
             let mut changed = case.clone();
-            part.copy(donor, &mut changed);
+            part(donor, &mut changed);
             if changed == *case {
                 None
             } else {
@@ -124,7 +124,7 @@ impl Blender {
         for _ in 0..DONORS_PER_SEARCH {
             let donor = self.rng.index(self.donors.len());
             for part in shuffled_parts(&mut self.rng) {
-                if let Some(changed) = self.changed(cases, part, &self.donors[donor], is_allowed) {
+                if let Some(changed) = self.changed(cases, &part, &self.donors[donor], is_allowed) {
                     return Some(changed);
                 }
             }
@@ -137,7 +137,7 @@ impl Blender {
         let donor = self.rng.index(self.donors.len());
         let mut blended = cases.to_vec();
         for part in shuffled_parts(&mut self.rng) {
-            if let Some(changed) = self.changed(&blended, part, &self.donors[donor], is_allowed) {
+            if let Some(changed) = self.changed(&blended, &part, &self.donors[donor], is_allowed) {
                 blended = changed;
             }
         }

@@ -4,13 +4,49 @@ use crate::case::params::{self, COUNTS};
 use crate::case::{Axis, Case, Quantization};
 use crate::sample::random::{ChaCha, Draw};
 use crate::sample::sizes::Dimension;
-use crate::triage::edits::MAIN_OPERANDS;
+
+/// Changes the second case in one respect, after the first. It may then need repair.
+pub type Part = Box<dyn Fn(&Case, &mut Case)>;
+
+fn part(change: impl Fn(&Case, &mut Case) + 'static) -> Part {
+    Box::new(change)
+}
+
+const SETTINGS: [fn(&Case, &mut Case); 16] = [
+    |donor, own| own.dtype = donor.dtype,
+    |donor, own| own.auto_pad = donor.auto_pad,
+    |donor, own| own.bias = donor.bias,
+    |donor, own| own.unbatched = donor.unbatched,
+    |donor, own| own.weights_as_inputs = donor.weights_as_inputs,
+    |donor, own| own.dynamic_sizes = donor.dynamic_sizes,
+    |donor, own| own.post_ops.clone_from(&donor.post_ops),
+    |donor, own| own.layout.x = donor.layout.x,
+    |donor, own| own.layout.w = donor.layout.w,
+    |donor, own| own.layout.dy = donor.layout.dy,
+    |donor, own| own.partials = donor.partials,
+    |donor, own| own.plan = donor.plan,
+    |donor, own| own.data.seed = donor.data.seed,
+    |donor, own| {
+        own.data = donor.data;
+        own.own_weights.clone_from(&donor.own_weights);
+    },
+    |donor, own| {
+        own.pre_ops.clone_from(&donor.pre_ops);
+        for (from_end, axis) in own.axes.iter_mut().rev().enumerate() {
+            axis.pre_pad_lower = axis_of(donor, from_end).pre_pad_lower;
+            axis.pre_pad_upper = axis_of(donor, from_end).pre_pad_upper;
+        }
+    },
+    |donor, own| {
+        own.quantization = donor.quantization;
+        if donor.quantization.is_some() {
+            own.dtype = donor.dtype;
+        }
+    },
+];
 
 const QUANTIZATION_MEMBERS: [fn(Quantization, &mut Quantization); 7] = [
-    |donor, own| {
-        own.weights = donor.weights;
-        own.w_zero_point = donor.w_zero_point;
-    },
+    |donor, own| (own.weights, own.w_zero_point) = (donor.weights, donor.w_zero_point),
     |donor, own| own.result = donor.result,
     |donor, own| own.x_zero_point = donor.x_zero_point,
     |donor, own| own.y_zero_point = donor.y_zero_point,
@@ -19,155 +55,74 @@ const QUANTIZATION_MEMBERS: [fn(Quantization, &mut Quantization); 7] = [
     |donor, own| own.qdq = donor.qdq,
 ];
 
-/// One respect in which a case can be changed.
-#[derive(Clone, Copy)]
-pub enum Part {
-    Op,
-    Pass,
-    Dtype,
-    AutoPad,
-    Bias,
-    Unbatched,
-    WeightsAsInputs,
-    DynamicSizes,
-    /// With the amounts of any pad.
-    PreOps,
-    PostOps,
-    /// With the input's type.
-    Quantization,
-    /// One member of the quantisation, where both cases have one.
-    QuantizationMember(fn(Quantization, &mut Quantization)),
-    /// By its position in `Layouts::each_mut`.
-    Layout(usize),
-    Partials,
-    Plan,
-    Data,
-    DataSeed,
-    /// By its position in `COUNTS`.
-    Count(usize),
-    /// Positions in `params::per_axis` and among the axes, from the last.
-    AxisValue {
-        param: usize,
-        from_end: usize,
-    },
-    /// Kernel, stride, dilation and padding of one axis together, which keeps their relations.
-    Window {
-        from_end: usize,
-    },
-    /// One axis more or fewer, at the start or at the end.
-    Rank {
-        at_start: bool,
-    },
-    /// Gives the donor's value to every size that equals this one, since a bug may need them equal.
-    /// Here and below, a size is any number, taken modulo the length of `Dimension::all`.
-    EqualSizes(usize),
-    /// Exchanges two sizes, since a bug may need only their product.
-    Exchange(usize, usize),
+fn axis_of(donor: &Case, from_end: usize) -> Axis {
+    donor.axes[donor.rank() - 1 - from_end % donor.rank()]
 }
 
-impl Part {
-    /// Gives `case` the donor's value of this part. The case may then need repair.
-    pub fn copy(self, donor: &Case, case: &mut Case) {
-        let donor_axis = |from_end: usize| donor.axes[donor.rank() - 1 - from_end % donor.rank()];
-        let sizes = Dimension::all(case);
-        match self {
-            Self::Op => case.op = donor.op,
-            Self::Pass => *case = case.in_pass(donor.pass),
-            Self::Dtype => case.dtype = donor.dtype,
-            Self::AutoPad => case.auto_pad = donor.auto_pad,
-            Self::Bias => case.bias = donor.bias,
-            Self::Unbatched => case.unbatched = donor.unbatched,
-            Self::WeightsAsInputs => case.weights_as_inputs = donor.weights_as_inputs,
-            Self::DynamicSizes => case.dynamic_sizes = donor.dynamic_sizes,
-            Self::PreOps => {
-                case.pre_ops.clone_from(&donor.pre_ops);
-                for (from_end, axis) in case.axes.iter_mut().rev().enumerate() {
-                    axis.pre_pad_lower = donor_axis(from_end).pre_pad_lower;
-                    axis.pre_pad_upper = donor_axis(from_end).pre_pad_upper;
-                }
-            }
-            Self::Quantization => {
-                case.quantization = donor.quantization;
-                if donor.quantization.is_some() {
-                    case.dtype = donor.dtype;
-                }
-            }
-            Self::QuantizationMember(copy) => {
-                if let Some(given) = donor.quantization
-                    && let Some(own) = &mut case.quantization
-                {
-                    copy(given, own);
-                }
-            }
-            Self::PostOps => case.post_ops.clone_from(&donor.post_ops),
-            Self::Layout(index) => {
-                let mut given = donor.layout;
-                *case.layout.each_mut()[index] = *given.each_mut()[index];
-            }
-            Self::Partials => case.partials = donor.partials,
-            Self::Plan => case.plan = donor.plan,
-            Self::Data => {
-                case.data = donor.data;
-                case.own_weights.clone_from(&donor.own_weights);
-            }
-            Self::DataSeed => case.data.seed = donor.data.seed,
-            Self::Count(index) => (COUNTS[index].set)(case, (COUNTS[index].get)(donor)),
-            Self::AxisValue { param, from_end } => {
-                if let Some(axis) = case.axes.iter_mut().nth_back(from_end)
-                    && let Some(param) = params::per_axis().nth(param)
-                {
-                    (param.set)(axis, (param.get)(&donor_axis(from_end)));
-                }
-            }
-            Self::Window { from_end } => {
-                if let Some(axis) = case.axes.iter_mut().nth_back(from_end) {
-                    *axis = Axis {
-                        field: axis.field,
-                        ..donor_axis(from_end)
-                    };
-                }
-            }
-            Self::Rank { at_start } if donor.rank() > case.rank() => {
-                let position = if at_start { 0 } else { case.rank() };
-                case.axes
-                    .insert(position, Axis::new(donor.axes[0].field, 1));
-            }
-            Self::Rank { at_start } if donor.rank() < case.rank() => {
-                let position = if at_start { 0 } else { case.rank() - 1 };
-                case.axes.remove(position);
-            }
-            Self::Rank { .. } => {}
-            Self::EqualSizes(index) => {
-                let old = sizes[index % sizes.len()].get(case);
-                for size in sizes {
-                    if old > 1 && size.get(case) == old {
-                        size.set(case, donor.axes[0].field);
-                    }
-                }
-            }
-            Self::Exchange(one, other) => {
-                let one = sizes[one % sizes.len()];
-                let other = sizes[other % sizes.len()];
-                let value = one.get(case);
-                one.set(case, other.get(case));
-                other.set(case, value);
+fn of_quantization(copy: fn(Quantization, &mut Quantization)) -> Part {
+    part(move |donor, own| {
+        if let (Some(given), Some(own)) = (donor.quantization, &mut own.quantization) {
+            copy(given, own);
+        }
+    })
+}
+
+fn of_axis(from_end: usize, copy: impl Fn(Axis, &mut Axis) + 'static) -> Part {
+    part(move |donor, own| {
+        if let Some(axis) = own.axes.iter_mut().nth_back(from_end) {
+            copy(axis_of(donor, from_end), axis);
+        }
+    })
+}
+
+/// One axis more or fewer, at the start or at the end.
+fn rank(at_start: bool) -> Part {
+    part(move |donor, own| {
+        if donor.rank() > own.rank() {
+            let position = if at_start { 0 } else { own.rank() };
+            own.axes.insert(position, Axis::new(donor.axes[0].field, 1));
+        } else if donor.rank() < own.rank() {
+            own.axes.remove(if at_start { 0 } else { own.rank() - 1 });
+        }
+    })
+}
+
+fn some_size(case: &Case, word: u32) -> Dimension {
+    let sizes = Dimension::all(case);
+    sizes[word as usize % sizes.len()]
+}
+
+/// Gives a new value to every size that equals one of them, since a bug may need them equal.
+fn equal_sizes(word: u32) -> Part {
+    part(move |donor, own| {
+        let old = some_size(own, word).get(own);
+        for size in Dimension::all(own) {
+            if old > 1 && size.get(own) == old {
+                size.set(own, donor.axes[0].field);
             }
         }
-    }
+    })
+}
 
-    /// Whether the cases of a sequence differ in this part, which may be just what the bug needs.
-    pub fn tells_apart(self, cases: &[Case]) -> bool {
-        let is_copied = !matches!(
-            self,
-            Self::Rank { .. } | Self::EqualSizes(_) | Self::Exchange(..)
-        );
-        is_copied
-            && cases[1..].iter().any(|case| {
-                let mut changed = case.clone();
-                self.copy(&cases[0], &mut changed);
-                changed != *case
-            })
-    }
+/// Exchanges two sizes, since a bug may need only their product.
+fn exchange(words: [u32; 2]) -> Part {
+    part(move |_, own| {
+        let [one, other] = words.map(|word| some_size(own, word));
+        let value = one.get(own);
+        one.set(own, other.get(own));
+        other.set(own, value);
+    })
+}
+
+/// Whether the cases of a sequence differ in this part, which may be just what the bug needs.
+pub fn tells_apart(part: &Part, cases: &[Case]) -> bool {
+    let is_as_the_first = |case: &Case| {
+        let mut changed = case.clone();
+        part(&cases[0], &mut changed);
+        changed == *case
+    };
+    // A part that changes the first case too moves sizes, and copies nothing.
+    !cases[1..].iter().all(is_as_the_first) && is_as_the_first(&cases[0])
 }
 
 /// Every part, in the order in which to try them.
@@ -175,46 +130,36 @@ pub fn shuffled_parts(rng: &mut ChaCha) -> Vec<Part> {
     const USUAL_RANK: usize = 3;
     const PERCENT_AT_START: u32 = 60;
     const PERCENT_DECIDING_FIRST: u32 = 70;
-    let mut parts = vec![
-        Part::Op,
-        Part::Pass,
-        Part::Dtype,
-        Part::AutoPad,
-        Part::Bias,
-        Part::Unbatched,
-        Part::WeightsAsInputs,
-        Part::DynamicSizes,
-        Part::PreOps,
-        Part::PostOps,
-        Part::Quantization,
-        Part::Partials,
-        Part::Plan,
-        Part::Data,
-        Part::DataSeed,
-    ];
-    parts.extend(QUANTIZATION_MEMBERS.map(Part::QuantizationMember));
-    parts.extend((0..MAIN_OPERANDS).map(Part::Layout));
-    parts.extend((0..COUNTS.len()).map(Part::Count));
+    let kinds = || {
+        let op = part(|donor, own| own.op = donor.op);
+        vec![op, part(|donor, own| *own = own.in_pass(donor.pass))]
+    };
+    let mut parts = kinds();
+    parts.extend(SETTINGS.map(part));
+    parts.extend(QUANTIZATION_MEMBERS.map(of_quantization));
+    for count in &COUNTS {
+        parts.push(part(|donor, own| (count.set)(own, (count.get)(donor))));
+    }
     for from_end in 0..USUAL_RANK {
-        for param in 0..params::per_axis().count() {
-            parts.push(Part::AxisValue { param, from_end });
+        for param in params::per_axis() {
+            let copy = |donor, own: &mut _| (param.set)(own, (param.get)(&donor));
+            parts.push(of_axis(from_end, copy));
         }
-        parts.push(Part::Window { from_end });
-        parts.push(Part::EqualSizes(rng.word() as usize));
-        parts.push(Part::Exchange(rng.word() as usize, rng.word() as usize));
+        // Kernel, stride, dilation and padding together, which keeps their relations.
+        parts.push(of_axis(from_end, |mut donor, own| {
+            donor.field = own.field;
+            *own = donor;
+        }));
+        parts.extend([equal_sizes(rng.word()), exchange([rng.word(), rng.word()])]);
     }
     for index in (1..parts.len()).rev() {
         parts.swap(index, rng.index(index + 1));
     }
     // These decide what the other parts can be.
-    let mut deciding = vec![Part::Op, Part::Pass];
-    for _ in 1..USUAL_RANK {
-        let at_start = rng.percent(PERCENT_AT_START);
-        deciding.push(Part::Rank { at_start });
-    }
-    if rng.percent(PERCENT_DECIDING_FIRST) {
-        [deciding, parts].concat()
-    } else {
-        [parts, deciding].concat()
-    }
+    let mut deciding = kinds();
+    deciding.extend((1..USUAL_RANK).map(|_| rank(rng.percent(PERCENT_AT_START))));
+    let is_first = rng.percent(PERCENT_DECIDING_FIRST);
+    let position = if is_first { 0 } else { parts.len() };
+    parts.splice(position..position, deciding);
+    parts
 }
