@@ -97,7 +97,8 @@ pub fn accept(
     finding.id.clone_from(&found.id);
     finding.forms.absorb(found.forms.clone());
 
-    if finding.failure.symptom.is_specific() && !finding.prediction.is_steady() {
+    let is_exact = found.prediction.is_steady() && finding.prediction.is_steady();
+    if finding.failure.symptom.is_specific() && !is_exact {
         keep_only_features(&mut finding.trigger.alternatives[0]);
     }
 
