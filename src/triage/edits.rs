@@ -122,6 +122,19 @@ fn refitted(change: Edit, output_size: OutputSize) -> Edit {
     })
 }
 
+/// Each cuts one size to about a quarter, and keeps its remainder for the usual blocks.
+pub fn quarters(case: &Case) -> Vec<Edit> {
+    let quarter = |size: Dimension| {
+        edit(move |case| {
+            if Dimension::all(case).contains(&size) {
+                let value = size.get(case);
+                size.set(case, value - value * 3 / 4 / 8 * 8);
+            }
+        })
+    };
+    Dimension::all(case).into_iter().map(quarter).collect()
+}
+
 /// Those of `groups` that take features away, and leave the sizes, the pass and the type.
 pub fn removals(case: &Case) -> Vec<Vec<Edit>> {
     // All at once spares steps, which matters when each failure costs a new process.

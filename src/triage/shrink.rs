@@ -10,6 +10,8 @@ use std::collections::HashSet;
 
 /// In a tiny case a wrong sum is often right by chance, so other data gets a try.
 const OTHER_DATA_SEEDS: [u64; 2] = [0, 1];
+/// A larger case loses size before features, since each feature costs a run.
+const CHEAP_MACS: u64 = 1 << 20;
 const RANDOM_JUMPS: u64 = 400;
 /// Repair can enlarge a case, and a simpler one must not be much dearer.
 const MAX_GROWTH: u64 = 8;
@@ -40,6 +42,9 @@ pub fn shrink(prober: &mut Prober, failure: Failure) -> Result<Failure> {
         tries_other_data: false,
         needs_its_data: false,
     };
+    while search.best.case().macs() > CHEAP_MACS
+        && search.take_best(&edits::quarters(search.best.case()))?
+    {}
     // A feature that is idle in the first case could bring out another bug in a smaller one.
     while search.sweep(edits::removals)? {}
     search.needs_its_data = !search.fails_on_plain_data(&search.best.cases.clone())?;

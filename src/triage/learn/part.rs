@@ -19,7 +19,6 @@ const SETTINGS: [fn(&Case, &mut Case); 16] = [
     |donor, own| own.unbatched = donor.unbatched,
     |donor, own| own.weights_as_inputs = donor.weights_as_inputs,
     |donor, own| own.dynamic_sizes = donor.dynamic_sizes,
-    |donor, own| own.post_ops.clone_from(&donor.post_ops),
     |donor, own| own.layout.x = donor.layout.x,
     |donor, own| own.layout.w = donor.layout.w,
     |donor, own| own.layout.dy = donor.layout.dy,
@@ -29,6 +28,10 @@ const SETTINGS: [fn(&Case, &mut Case); 16] = [
     |donor, own| {
         own.data = donor.data;
         own.own_weights.clone_from(&donor.own_weights);
+    },
+    |donor, own| {
+        own.post_ops.clone_from(&donor.post_ops);
+        (own.pool, own.pointwise_channels) = (donor.pool, donor.pointwise_channels);
     },
     |donor, own| {
         own.pre_ops.clone_from(&donor.pre_ops);
@@ -45,7 +48,7 @@ const SETTINGS: [fn(&Case, &mut Case); 16] = [
     },
 ];
 
-const QUANTIZATION_MEMBERS: [fn(Quantization, &mut Quantization); 7] = [
+const QUANTIZATION_MEMBERS: [fn(Quantization, &mut Quantization); 11] = [
     |donor, own| (own.weights, own.w_zero_point) = (donor.weights, donor.w_zero_point),
     |donor, own| own.result = donor.result,
     |donor, own| own.x_zero_point = donor.x_zero_point,
@@ -53,6 +56,10 @@ const QUANTIZATION_MEMBERS: [fn(Quantization, &mut Quantization); 7] = [
     |donor, own| own.per_channel = donor.per_channel,
     |donor, own| own.arbitrary_scales = donor.arbitrary_scales,
     |donor, own| own.qdq = donor.qdq,
+    |donor, own| own.float_ends = donor.float_ends,
+    |donor, own| (own.shared_x, own.shared_y) = (donor.shared_x, donor.shared_y),
+    |donor, own| own.y_per_channel = donor.y_per_channel,
+    |donor, own| own.bias_scale = donor.bias_scale,
 ];
 
 fn axis_of(donor: &Case, from_end: usize) -> Axis {
