@@ -43,11 +43,6 @@ fn opens_json(line: &str) -> bool {
     line.starts_with('{') || line.strip_prefix('[').is_some_and(opens_list)
 }
 
-/// A comment or a Markdown fence, which may come before a case that spans lines.
-fn is_preamble(line: &str) -> bool {
-    ["#", "//", "```"].iter().any(|mark| line.starts_with(mark))
-}
-
 /// Whether a part of a line too long to read has a case in it.
 fn has_convolution(text: &str) -> bool {
     let has_problem = text.split_whitespace().any(descriptor::is_descriptor);
@@ -105,7 +100,10 @@ impl Importer<'_> {
             for span in &spans {
                 self.command(pasted::unquoted(span), &place)?;
             }
-            if spans.is_empty() && !line.is_empty() && !(is_json.is_none() && is_preamble(line)) {
+            if spans.is_empty()
+                && !line.is_empty()
+                && !(is_json.is_none() && pasted::is_preamble(line))
+            {
                 let is_json = *is_json.get_or_insert(opens_json(line.trim_end()));
                 pending = self.fresh_line(line, is_json, &place)?;
             }

@@ -44,6 +44,11 @@ pub fn unquoted(line: &str) -> &str {
     unmarked.unwrap_or(line).trim_start()
 }
 
+/// A comment or a Markdown fence, which may come before a case that spans lines.
+pub fn is_preamble(line: &str) -> bool {
+    ["#", "//", "```"].iter().any(|mark| line.starts_with(mark))
+}
+
 /// What stands between backticks, where a line of prose has commands in it.
 pub fn code_spans(line: &str) -> impl Iterator<Item = &str> {
     let has_spans = line.matches('`').count() >= 2 && !line.starts_with(['{', '[']);
@@ -56,7 +61,8 @@ pub fn code_spans(line: &str) -> impl Iterator<Item = &str> {
 /// The two as one line, if `next` goes on with what `held` began. Both have their outer spaces.
 pub fn joined(held: &str, next: &str) -> Option<String> {
     let (start, rest) = (held.trim_end(), next.trim_start());
-    if start.contains(" # ") && !commands::is_recognised(start) {
+    let ends_in_comment = start.contains(" #") && !commands::is_recognised(start);
+    if ends_in_comment || is_preamble(rest) && !start.ends_with('-') {
         return None;
     }
     let continued = start.strip_suffix('\\');

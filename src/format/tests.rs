@@ -330,6 +330,8 @@ fn a_pasted_command_reads_as_it_was_typed() {
         (&format!("{driver} -f GKC01 -I NGC01 -O NGK01"), &driver),
         (&format!("{driver}\nwith -F 2 it passes\n-----"), &driver),
         ("–-dir=BWD_W\n—dt=bf16\nmb1ic3ih20oc8kh5n“stem”", problem),
+        (&format!("--alg=\n## Backward\n{problem}"), problem),
+        ("ic1oc1iw4kw1n\nic1oc1iw5kw1n", "ic1oc1iw4kw1 ic1oc1iw5kw1"),
         ("--DIR=bwd_w --dt=bf16 MB1IC3IH20OC8KH5", problem),
         (
             "10:01 --dir=BWD_W --dt=bf16\n10:02 mb1ic3ih20oc8kh5 fails",

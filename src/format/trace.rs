@@ -1,7 +1,7 @@
 //! PyTorch's profiler traces, read one event at a time so that their size does not matter.
 
 use super::layer::{Layer, layout_of, numbers};
-use super::{Notes, Parsed};
+use super::{Notes, Parsed, pasted};
 use crate::case::{Case, Dtype, Op, Pass};
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -18,7 +18,9 @@ const OUTPUT_MASK: usize = 10;
 /// Whether a file that starts like this is a trace.
 pub fn starts_trace(start: &str) -> bool {
     let has = |key: &str| start.contains(&format!("\"{key}\""));
-    start.trim_start().starts_with('{') && (has(EVENTS) || has("deviceProperties"))
+    let mut lines = start.lines().map(str::trim);
+    let first = lines.find(|line| !line.is_empty() && !pasted::is_preamble(line));
+    first.is_some_and(|line| line.starts_with('{')) && (has(EVENTS) || has("deviceProperties"))
 }
 
 #[derive(Deserialize)]
@@ -43,8 +45,10 @@ struct Arguments {
     scalars: Value,
 }
 
-fn integers(list: &Value) -> Vec<i64> {
-    Vec::deserialize(list).unwrap_or_default()
+/// Empty if the trace does not record it.
+fn integers(list: &Value) -> Parsed<Vec<i64>> {
+    let sizes = Option::deserialize(list).map_err(|cause| format!("a tensor's sizes: {cause}"))?;
+    Ok(sizes.unwrap_or_default())
 }
 
 impl Arguments {
@@ -67,8 +71,8 @@ impl Arguments {
         ] = std::array::from_fn(setting);
         let padding = numbers("the padding", padding)?;
         let mut layer = Layer {
-            x: integers(&self.shapes[x]),
-            w: integers(&self.shapes[w]),
+            x: integers(&self.shapes[x])?,
+            w: integers(&self.shapes[w])?,
             stride: numbers("the stride", stride)?,
             pad_lower: padding.clone(),
             pad_upper: padding,
@@ -84,14 +88,14 @@ impl Arguments {
         let dtype = self.types[x].as_str().unwrap_or_default();
         case.dtype = dtype.trim_start_matches("c10::").parse::<Dtype>()?;
         case.validate()?;
-        case.layout.x = layout_of(&case.x_shape(), &integers(&self.strides[x]), notes);
-        case.layout.w = layout_of(&case.w_shape(), &integers(&self.strides[w]), notes);
+        case.layout.x = layout_of(&case.x_shape(), &integers(&self.strides[x])?, notes);
+        case.layout.w = layout_of(&case.w_shape(), &integers(&self.strides[w])?, notes);
         Ok(case)
     }
 
     fn backward(&self, notes: &mut Notes) -> Parsed<Vec<Case>> {
         let mut case = self.forward(1, notes)?;
-        case.layout.dy = layout_of(&case.y_shape(), &integers(&self.strides[0]), notes);
+        case.layout.dy = layout_of(&case.y_shape(), &integers(&self.strides[0])?, notes);
         let mask = self.text(OUTPUT_MASK).split(',');
         let wanted: Vec<bool> = mask.map(|flag| flag.contains("True")).collect();
         if let [true, true, has_bias] = wanted[..] {
@@ -124,7 +128,7 @@ impl Event {
             return arguments.backward(notes);
         }
         let mut case = arguments.forward(0, notes)?;
-        case.bias = !integers(&arguments.shapes[2]).is_empty();
+        case.bias = !integers(&arguments.shapes[2])?.is_empty();
         Ok(vec![case.in_pass(Pass::Fwd)])
     }
 }
@@ -175,5 +179,5 @@ pub fn each_event(reader: impl Read, sink: Sink) -> Parsed<()> {
     let mut deserializer = serde_json::Deserializer::from_reader(reader);
     Events(sink)
         .deserialize(&mut deserializer)
-        .map_err(|cause| format!("the trace is damaged or cut short: {cause}"))
+        .map_err(|cause| format!("the trace is cut short, or is not plain JSON: {cause}"))
 }

@@ -62,8 +62,9 @@ pub fn is_piece(word: &str) -> bool {
 
 /// Whether the words are the two parts of one descriptor. Two whole ones repeat a key.
 pub fn is_split(start: &str, rest: &str) -> bool {
-    if start.contains("n\"") {
-        return is_descriptor(start) && start.matches('"').count() == 1 && !is_descriptor(rest);
+    if let Some((_, name)) = start.split_once('n') {
+        let is_open = name.matches('"').count() == 1 || name.is_empty() && rest.starts_with('"');
+        return is_descriptor(start) && is_open && !is_descriptor(rest);
     }
     let whole = [start, rest].concat();
     let (pairs, name) = whole.split_once('n').unwrap_or((&whole, ""));
