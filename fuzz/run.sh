@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 
 seconds=${1:-600}
 targets=("${@:2}")
-[ ${#targets[@]} -gt 0 ] || targets=(benchdnn verbose miopen poplibs json rules onnx trace cudnn miopen_test)
+[ ${#targets[@]} -gt 0 ] || targets=(benchdnn verbose miopen poplibs json rules onnx tflite trace cudnn miopen_test)
 convfuzz=${CONVFUZZ:-convfuzz}
 
 draw() { "$convfuzz" gen --seed 1 --cases 30 "$@"; }
@@ -30,13 +30,13 @@ samples() {
 
 for target in "${targets[@]}"; do
   mkdir -p "fuzz/corpus/$target"
-  if [ "$target" = onnx ]; then cp fixtures/import/*.onnx fuzz/corpus/onnx; fi
+  case $target in onnx | tflite) cp fixtures/import/*."$target" "fuzz/corpus/$target" ;; esac
   count=0
   samples "$target" | while read -r line; do
     count=$((count + 1))
     printf '%b' "$line" >"fuzz/corpus/$target/sample-$count"
   done
-  # The parsers have no unsafe code, and without a sanitizer the stable toolchain will do.
+  # Only a verified read of a flatbuffer is unsafe code, and without a sanitizer the stable toolchain will do.
   cargo fuzz run --sanitizer none --debug-assertions --no-cfg-fuzzing "$target" -- \
-    -max_total_time="$seconds" -timeout=20 -rss_limit_mb=1000 -max_len=3000
+    -max_total_time="$seconds" -timeout=20 -rss_limit_mb=1000 -max_len=5000
 done

@@ -18,6 +18,9 @@ pub struct OwnWeights {
     offset: u64,
     dtype: Dtype,
     shape: Vec<usize>,
+    /// The axis of `shape` for each of a case's weights. Empty if they are in the same order.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub axes: Vec<usize>,
     /// Of the bytes, so that a model that has changed is not taken for the same.
     digest: String,
     /// By name: `bias`, the scales, and each stage's constant under the name of its operation.
@@ -100,6 +103,7 @@ impl OwnWeights {
             offset,
             dtype,
             shape,
+            axes: Vec::new(),
             digest: String::new(),
             constants: BTreeMap::new(),
             operands: BTreeMap::new(),
@@ -140,6 +144,9 @@ impl OwnWeights {
                 "the weights in {file} have changed; import the model again"
             ))
         } else if self.shape.len() < 3
+            || !(self.axes.is_empty()
+                || self.axes.len() == self.shape.len()
+                    && self.axes.iter().all(|&axis| axis < self.shape.len()))
             || values.is_empty()
             || !values.iter().all(|value| value.is_finite())
         {
@@ -172,6 +179,7 @@ impl OwnWeights {
                     .checked_sub(shape.len())
                     .filter(|&own| own >= 2)
             };
+            let own_axis = own_axis.map(|own| self.axes.get(own).copied().unwrap_or(own));
             let own_size = own_axis.map_or(1, |own| self.shape[own]);
             let step: usize = own_axis.map_or(0, |own| self.shape[own + 1..].iter().product());
             let along = |start: usize| (0..size).map(move |index| start + index % own_size * step);
@@ -182,10 +190,11 @@ impl OwnWeights {
 }
 
 impl Case {
-    /// Integers need their zero point. A runtime may round `f32` weights to a narrower type.
+    /// Integers need their zero point. A runtime may round `f32` weights, or widen `f16` ones.
     fn can_use(&self, weights: &OwnWeights) -> bool {
         let fits = match self.quantization {
             Some(quantization) => quantization.weights == weights.dtype,
+            None if weights.dtype == Dtype::F16 => [Dtype::F16, Dtype::F32].contains(&self.dtype),
             None => [self.dtype, Dtype::F32].contains(&weights.dtype) && self.dtype.bytes() > 1,
         };
         fits && self.pass == Pass::Fwd && !self.all_passes
@@ -220,5 +229,24 @@ impl Case {
             values.truncate(VALUES_PER_CHANNEL.saturating_mul(channels as usize));
         }
         self.own_weights = Some(weights);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn weights_with_their_channels_last_come_in_a_cases_order() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, [0, 1, 2, 3, 4, 5]).unwrap();
+        let mut weights = OwnWeights::new(file.path().into(), 0, Dtype::I8, vec![1, 3, 2]).unwrap();
+        weights.axes = vec![0, 2, 1];
+        assert_eq!(
+            weights.in_shape(&[1, 2, 3]).unwrap(),
+            [0.0, 2.0, 4.0, 1.0, 3.0, 5.0]
+        );
+        weights.axes = vec![0, 3, 1];
+        assert!(weights.problem().is_some());
     }
 }

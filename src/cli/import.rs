@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// ONNX models, PyTorch traces, logs of oneDNN, cuDNN or MIOpen, benchdnn or PopLibs commands, or JSON; - is standard input
+    /// ONNX or LiteRT models, PyTorch traces, logs of oneDNN, cuDNN or MIOpen, benchdnn or PopLibs commands, or JSON; - is standard input
     #[arg(value_name = "FILE", default_value = "-")]
     files: Vec<PathBuf>,
     /// Print a case every time that it occurs

@@ -4,7 +4,7 @@ use super::benchdnn::Options;
 use super::model::Model;
 use super::onnx::{self, Sizes};
 use super::sniff::{self, FileKind};
-use super::{Notes, Parsed, trace};
+use super::{Notes, Parsed, tflite, trace};
 use crate::base::error::{Error, Result, reject};
 use crate::base::text;
 use crate::case::{Case, Data, Op};
@@ -151,7 +151,9 @@ impl<'a> Importer<'a> {
             }
             FileKind::Gzip => self.read_bytes(path, &mut MultiGzDecoder::new(whole), true),
             FileKind::Trace => self.read_trace(path, text::decode(whole)),
-            FileKind::Onnx => self.read_model(path, &mut whole, is_unpacked),
+            FileKind::Onnx | FileKind::Tflite => {
+                self.read_model(kind, path, &mut whole, is_unpacked)
+            }
             FileKind::Foreign(what, advice) => Err(Error::reading(
                 path,
                 format!("it is {what}, which convfuzz does not read; {advice}"),
@@ -170,7 +172,13 @@ impl<'a> Importer<'a> {
         delivered.and(read.map_err(|cause| Error::reading(path, cause)))
     }
 
-    fn read_model(&mut self, path: &Path, reader: &mut dyn Read, is_unpacked: bool) -> Result<()> {
+    fn read_model(
+        &mut self,
+        kind: FileKind,
+        path: &Path,
+        reader: &mut dyn Read,
+        is_unpacked: bool,
+    ) -> Result<()> {
         let file = std::path::absolute(path)
             .ok()
             .filter(|path| path.is_file() && !is_unpacked);
@@ -185,16 +193,21 @@ impl<'a> Importer<'a> {
             let cause = "it is over the limit of 2 GiB for a model's own file; save the weights as external data";
             return Err(Error::reading(path, cause));
         }
-        let (model, problems) = onnx::read(
-            contents,
-            file,
-            &mut self.sizes,
-            self.own_weights.unwrap_or(true),
-            &mut self.counts.notes,
-        )
-        .map_err(|cause| Error::reading(path, cause))?;
-        for problem in problems {
-            self.count_unreadable(&problem, &Place { path, line: 0 });
+        let (sizes, wants_weights) = (&mut self.sizes, self.own_weights.unwrap_or(true));
+        let read = match kind {
+            FileKind::Tflite => tflite::read(&contents, file, sizes, wants_weights),
+            _ => onnx::read(contents, file, sizes, wants_weights, &mut self.counts.notes),
+        };
+        let (model, problems) = read.map_err(|cause| Error::reading(path, cause))?;
+        // One unknown size stops every later layer, and is told once.
+        let mut told = HashSet::new();
+        for (layer, cause) in &problems {
+            if told.insert(cause) {
+                let layer = text::excerpt(layer, 80);
+                self.count_unreadable(&format!("{layer}: {cause}"), &Place { path, line: 0 });
+            } else {
+                self.counts.unreadable += 1;
+            }
         }
         self.deliver_model(model, path)
     }
@@ -309,7 +322,7 @@ impl<'a> Importer<'a> {
         if self.models.is_empty()
             && (self.own_weights == Some(true) || self.sizes.unused().is_some())
         {
-            reject!("--size and --own-weights apply only to ONNX models");
+            reject!("--size and --own-weights apply only to models");
         }
         if let Some(name) = self.sizes.unused() {
             reject!(
@@ -331,7 +344,7 @@ impl<'a> Importer<'a> {
                 })
                 .collect();
             reject!(
-                "found no convolution in {}; expected an ONNX model, cases as JSON with \"field\" and \"kernel\", \
+                "found no convolution in {}; expected an ONNX or LiteRT model, cases as JSON with \"field\" and \"kernel\", \
                  benchdnn problems, a log of oneDNN, cuDNN or MIOpen, a PyTorch trace, or PopLibs command lines",
                 text::list(&names)
             );

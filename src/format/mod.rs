@@ -3,6 +3,7 @@
 pub mod benchdnn;
 mod commands;
 mod cudnn;
+mod cut;
 mod flags;
 mod import;
 mod layer;
@@ -18,6 +19,7 @@ pub mod poplibs;
 mod sniff;
 #[cfg(test)]
 mod tests;
+mod tflite;
 mod trace;
 mod verbose;
 

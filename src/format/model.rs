@@ -33,6 +33,19 @@ pub struct ModelLayer {
     pub ends: Option<Ends>,
 }
 
+impl ModelLayer {
+    pub fn left_out(name: &str, operator: &str, cause: &str) -> Self {
+        Self {
+            name: name.into(),
+            notes: vec![format!("left out a {operator}: {cause}")],
+            ..Self::default()
+        }
+    }
+}
+
+/// A layer's name, and why it is not valid or has no size.
+pub type Problem = (String, String);
+
 /// Where a layer's operands and its result are in the model.
 #[derive(Debug, Clone, Default)]
 pub struct Ends {

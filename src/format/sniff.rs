@@ -13,6 +13,7 @@ pub enum FileKind {
     Gzip,
     Trace,
     Onnx,
+    Tflite,
     /// With what it is, and what to do about that.
     Foreign(&'static str, &'static str),
 }
@@ -29,7 +30,6 @@ const FOREIGN: &[(usize, &[u8], &str, &str)] = &[
     (0, b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint", FROM_TORCH),
     (0, b"\x80\x02\x8a\x0a", "a PyTorch checkpoint", FROM_TORCH),
     (0, b"\x80\x04\x95", "a Python pickle", FROM_TORCH),
-    (4, b"TFL3", "a LiteRT model", EXPORT),
     (4, b"ET12", "an ExecuTorch program", FROM_TORCH),
     (4, b"ORTM", "a model in ONNX Runtime's own format", ORIGINAL),
     (0, b"7767517", "an ncnn model", ORIGINAL),
@@ -75,9 +75,11 @@ pub fn kind_of(path: &Path, start: &[u8]) -> FileKind {
     let text = String::from_utf8_lossy(&decoded);
     match start {
         [0x1f, 0x8b, ..] => FileKind::Gzip,
+        [_, _, _, _, b'T', b'F', b'L', b'3', ..] => FileKind::Tflite,
         // The format's version is the first field, and a string or the graph comes next.
         [0x08, 1..=30, 0x12 | 0x1a | 0x22 | 0x3a, ..] => FileKind::Onnx,
         _ if is_named("onnx") => FileKind::Onnx,
+        _ if is_named("tflite") => FileKind::Tflite,
         _ if text.starts_with('<') && text.contains("<net ") => {
             FileKind::Foreign("an OpenVINO model", ORIGINAL)
         }

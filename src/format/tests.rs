@@ -349,3 +349,28 @@ fn a_pasted_command_reads_as_it_was_typed() {
         assert_eq!(import(pasted), Ok(import(typed).unwrap()), "{pasted}");
     }
 }
+
+#[test]
+fn a_model_with_any_byte_changed_is_refused_or_gives_valid_cases() {
+    for name in ["float.onnx", "quantized.onnx", "layers.tflite"] {
+        let model = std::fs::read(format!("fixtures/import/{name}")).unwrap();
+        let mut cases = 0;
+        for (place, change) in
+            (0..model.len()).flat_map(|place| [(place, 0x01), (place, 0x7e), (place, 0x80)])
+        {
+            let mut changed = model.clone();
+            changed[place] ^= change;
+            let mut check = |trial: Trial| {
+                cases += 1;
+                assert_eq!(trial.cases[0].validate(), Ok(()), "{name} at {place}");
+                Ok(())
+            };
+            _ = Importer::new(true, &mut check).read_bytes(
+                Path::new(name),
+                &mut &changed[..],
+                false,
+            );
+        }
+        assert!(cases > model.len(), "{name}");
+    }
+}

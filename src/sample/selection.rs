@@ -33,15 +33,15 @@ impl Space {
     }
 }
 
-// How to read an ONNX model. A doc comment here would become the commands' description.
+// How to read a model. A doc comment here would become the commands' description.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, clap::Args)]
 #[serde(default)]
 pub struct ModelOptions {
-    /// Fix a size that an ONNX model leaves open, as height=224 or input=1x3x224x224 [default: 1 for a batch, else 64]
+    /// Fix a size that a model leaves open, as height=224 or input=1x3x224x224 [default: 1 for a batch, else 64]
     #[arg(long = "size", value_name = "NAME=N")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sizes: Vec<String>,
-    /// Whether the layers of an ONNX model keep their own weights [default: on]
+    /// Whether the layers of a model keep their own weights [default: on]
     #[arg(long, value_name = "on|off", num_args = 0..=1, require_equals = true, default_missing_value = "on")]
     #[arg(value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     #[serde(skip_serializing_if = "Option::is_none")]

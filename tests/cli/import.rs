@@ -65,6 +65,45 @@ fn a_bad_line_is_named_and_the_good_ones_are_kept() {
         .says("found no convolution in standard input");
 }
 
+const LITERT: &str = "fixtures/import/layers.tflite";
+
+#[test]
+fn a_litert_model_gives_each_layer_or_says_why_not() {
+    let ran = Place::new()
+        .run(&format!("import {LITERT} --format table"))
+        .exits(0)
+        .says("took the open batch to be 1")
+        .says("left out a CONV_2D: it has 8-bit weights and quantises its float input");
+    let case = |line: &str| {
+        line.split_whitespace()
+            .skip(2)
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    assert_eq!(
+        ran.out.lines().skip(1).map(case).collect::<Vec<_>>(),
+        [
+            "conv fwd f32 batch=1 groups=1 in=3 out=4 field=9x8 kernel=3x2 stride=2x1 pad_lower=1x0 pad_upper=1x1 auto_pad=same_upper bias clip # stem",
+            "conv fwd f32 batch=1 groups=4 in=1 out=2 field=5x8 kernel=2x3 dilation=1x2 bias relu # depthwise",
+            "transposed fwd f32 batch=1 groups=1 in=4 out=2 field=5x8 kernel=3x4 stride=2x3 pad_upper=1x1 auto_pad=same_upper # up",
+            "transposed fwd f32 batch=1 groups=1 in=4 out=2 field=5x8 kernel=3x2 stride=2x1 output_padding=1x0 # longer",
+            "conv fwd f32 batch=1 groups=1 in=2 out=3 field=6x7x9 kernel=2x3x1 stride=1x2x3 dilation=2x1x1 # deep",
+            "conv fwd i8 batch=1 groups=2 in=2 out=2 field=6x5 kernel=3x2 quantized w=i8 y=i8 x_zero_point=-3 y_zero_point=5 per_channel arbitrary_scales bias clip # grouped",
+        ]
+    );
+}
+
+#[test]
+fn a_litert_model_that_is_cut_short_is_refused() {
+    let place = Place::new();
+    for length in [8, 100, 2000, 3900] {
+        place
+            .sh(&format!("head -c {length} {LITERT} | convfuzz import"))
+            .exits(2)
+            .says("cut short");
+    }
+}
+
 #[test]
 fn batch_files_nest_within_limits() {
     let place = Place::new();

@@ -78,3 +78,25 @@ fn every_onnx_runtime_loads_a_whole_model() {
         run(&place, "blocks", &flags).says("the whole model loads and runs");
     }
 }
+
+/// PyTorch computes each imported layer, with the weights where the case says that they are.
+#[test]
+fn a_litert_models_cases_compute_what_its_interpreter_does() {
+    let place = Place::new();
+    let model = "fixtures/import/layers.tflite";
+    let check = format!(
+        "{} fixtures/import/check_tflite.py {model}",
+        crate::python()
+    );
+    place
+        .sh(&format!("convfuzz import {model} | {check}"))
+        .exits(0)
+        .says("6 layers agree");
+    place
+        .run(&format!(
+            "run --from {model} --target litert --seed 1 --jobs 1 --only pattern=reals"
+        ))
+        .says("the whole model loads and runs")
+        .says("could not be tested: hybrid");
+    assert_eq!(column(&place, "result")[..6], vec![json!("passed"); 6]);
+}

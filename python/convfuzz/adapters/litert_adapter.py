@@ -248,6 +248,17 @@ class Graph:
         self.operator("MAXIMUM", [self.last, self.values(f"{bounds}[:1]")])
         self.operator("MINIMUM", [self.last, self.values(f"{bounds}[1:]")])
 
+    def first_clip(self) -> None:
+        """The converter fuses a clip that has the bounds of RELU_N1_TO_1 or RELU6."""
+        convolved, start = self.last, len(self.lines)
+        self.clip("post0")
+        self.lines[start:] = [
+            "fused = {(-1, 1): 2, (0, 6): 3}.get(tuple(post0.tolist()))",
+            "if fused: model.subgraphs[0].operators[-1].builtinOptions.fusedActivationFunction = fused",
+            *(f"if not fused: {line}" for line in self.lines[start:]),
+            f"if fused: {self.last} = {convolved}",
+        ]
+
     def post_op(self, post_op: str, name: str) -> None:
         if post_op == "relu":
             self.operator("RELU", [self.last])
@@ -271,6 +282,8 @@ class Graph:
         for position in range(1 if is_fused else 0, len(post_ops)):
             if post_ops[position] in branches:
                 branches[post_ops[position]].append(self.last)
+            elif position == 0 and post_ops[0] == "clip" and self.case["op"] == "conv":
+                self.first_clip()
             else:
                 self.post_op(post_ops[position], f"post{position}")
         for branch in branches["second_reader"]:

@@ -148,7 +148,7 @@ impl SelectionArgs {
             );
         }
         if self.from.is_empty() && self.models.need_a_model() {
-            reject!("--size and --own-weights need --from with an ONNX model");
+            reject!("--size and --own-weights need --from with a model");
         }
         // The value may also come from the environment or from a resumed run, and then says nothing.
         let is_rng_typed =

@@ -1,11 +1,11 @@
 //! One convolution node as a case: its geometry, its type and its weights.
 
 use super::Reader;
-use super::cut::Cut;
 use super::proto::Node;
 use super::storage::dtype_of;
 use crate::case::{AutoPad, Case, Dtype, Op, Pattern};
 use crate::format::Parsed;
+use crate::format::cut::Cut;
 use crate::format::layer::Layer;
 use crate::format::model::End;
 

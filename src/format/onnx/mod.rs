@@ -2,7 +2,6 @@
 
 mod chains;
 mod convolution;
-mod cut;
 mod neighbours;
 mod proto;
 mod quantized;
@@ -13,7 +12,7 @@ mod walk;
 
 pub use sizes::Sizes;
 
-use super::model::{self, ModelLayer};
+use super::model::{self, ModelLayer, Problem};
 use super::{Notes, Parsed};
 use prost::Message;
 use proto::{Graph, Model, Node};
@@ -76,7 +75,7 @@ pub fn read(
     sizes: &mut Sizes,
     wants_own_weights: bool,
     notes: &mut Notes,
-) -> Parsed<(model::Model, Vec<String>)> {
+) -> Parsed<(model::Model, Vec<Problem>)> {
     let storage = Storage {
         path,
         contents: contents.into(),
@@ -129,11 +128,7 @@ fn name_of(node: &Node) -> &str {
 }
 
 fn left_out(node: &Node, cause: &str) -> ModelLayer {
-    ModelLayer {
-        name: name_of(node).into(),
-        notes: vec![format!("left out a {}: {cause}", node.operator)],
-        ..ModelLayer::default()
-    }
+    ModelLayer::left_out(name_of(node), &node.operator, cause)
 }
 
 impl<'a> Reader<'a, '_> {
@@ -157,7 +152,12 @@ impl<'a> Reader<'a, '_> {
     }
 
     /// Returns why each convolution that is not valid, or has no size, could not be read.
-    fn add_layers(&self, graph: &'a Graph, is_main: bool, model: &mut model::Model) -> Vec<String> {
+    fn add_layers(
+        &self,
+        graph: &'a Graph,
+        is_main: bool,
+        model: &mut model::Model,
+    ) -> Vec<Problem> {
         let mut problems = Vec::new();
         let mut taken: HashSet<&str> = HashSet::new();
         for node in graph.nodes.iter().filter(|it| it.operator.contains("Conv")) {
@@ -168,7 +168,11 @@ impl<'a> Reader<'a, '_> {
                 continue;
             }
             match self.geometry(node).map(|cut| self.complete(node, cut)) {
-                Err(cause) => problems.push(format!("{}: {cause}", name_of(node))),
+                Err(cause) => {
+                    // A size that was taken by default may be what is wrong.
+                    let words = [vec![cause], self.known.assumptions(node.input(0))].concat();
+                    problems.push((name_of(node).into(), words.join(". It ")));
+                }
                 Ok(Err(cause)) => model.layers.push(left_out(node, &cause)),
                 Ok(Ok(mut cut)) => {
                     taken.extend(&cut.values);

@@ -1,10 +1,10 @@
 //! The nodes around a convolution that a case has a stage for.
 
 use super::Reader;
-use super::cut::Cut;
 use super::proto::Node;
 use crate::case::stages::{Action, BATCH_NORM_EPSILON, Extent, post_constant};
 use crate::case::{Case, Pool, PostOp, PreOp};
+use crate::format::cut::Cut;
 use crate::format::model::End;
 
 /// As many as an optimiser fuses.

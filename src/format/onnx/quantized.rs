@@ -1,11 +1,11 @@
 //! The three ways in which ONNX says that a convolution is quantised.
 
 use super::Reader;
-use super::cut::Cut;
 use super::proto::{Node, element};
 use crate::case::quantization::{BIAS_SCALE, W_SCALE, X_SCALE, Y_SCALE, middle};
 use crate::case::stages::Extent;
 use crate::case::{Dtype, Op, Quantization, QuantizedResult};
+use crate::format::cut::Cut;
 use crate::format::model::End;
 use crate::format::{Parsed, is_power_of_two};
 

@@ -55,7 +55,7 @@ impl Sizes {
         self.symbols.clear();
     }
 
-    fn take(&mut self, name: &str) -> Option<Vec<i64>> {
+    pub fn take(&mut self, name: &str) -> Option<Vec<i64>> {
         let given = self.given.get(name)?.clone();
         self.used.insert(name.into());
         Some(given)
