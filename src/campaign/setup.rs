@@ -149,7 +149,10 @@ impl Campaign {
     }
 
     pub(super) fn limits(&self) -> Limits {
-        Limits::with_timeout(self.info.setting.target.timeout())
+        Limits {
+            learns: self.info.models.is_empty(),
+            ..Limits::with_timeout(self.info.setting.target.timeout())
+        }
     }
 
     /// When to give up on writing reproducers.

@@ -276,6 +276,7 @@ named_enum! {
         ReadsPastEnd = "reads_past_end",
         Truncates = "truncates",
         SymmetricWeights = "symmetric_weights",
+        ApproximatesGelu = "approximates_gelu",
     }
 }
 

@@ -41,6 +41,9 @@ pub struct Supports {
     /// A 16-bit result is stored by dropping bits, and not by rounding to nearest.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) truncates: bool,
+    /// It computes any GELU by the approximation with `tanh`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) approximates_gelu: bool,
     /// It may use Winograd or FFT, with intermediates rounded to the operands' type.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) transforms: bool,
@@ -116,6 +119,7 @@ impl Supports {
             saturates_pairs: Scope::default(),
             symmetric_weights: false,
             truncates: false,
+            approximates_gelu: false,
             transforms: false,
             reads_past_end: false,
             typed_results: false,
@@ -235,6 +239,9 @@ impl Supports {
         if self.truncates {
             promises.push("truncates: a 16-bit result may be rounded toward zero".to_owned());
         }
+        if self.approximates_gelu {
+            promises.push("approximates_gelu: a GELU may be off by 0.0005".to_owned());
+        }
         if let Some(dtype) = self.f32_rounds_to {
             promises.push(format!(
                 "f32_rounds_to: f32 is checked only to the precision of {dtype}"
@@ -255,6 +262,7 @@ impl Supports {
             Promise::SaturatesPairs => self.saturates_pairs = Scope::default(),
             Promise::SymmetricWeights => self.symmetric_weights = false,
             Promise::Truncates => self.truncates = false,
+            Promise::ApproximatesGelu => self.approximates_gelu = false,
             Promise::F32RoundsTo => self.f32_rounds_to = None,
             Promise::Transforms => self.transforms = false,
             Promise::ReadsPastEnd => self.reads_past_end = false,

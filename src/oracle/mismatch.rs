@@ -190,7 +190,9 @@ impl Comparison<'_> {
     /// A few values, or else a digest. Both leave out the rounding that is allowed on exact data.
     fn describe_output(&self) -> Option<String> {
         const MAX_LISTED: usize = 8;
-        let is_exact = matches!(self.recipe.check, Check::Exact(_));
+        // An 8-bit result is a whole number of steps, whatever the scales.
+        let is_exact = matches!(self.recipe.check, Check::Exact(_))
+            || crate::case::tags::Tag::Requantized.holds(self.case);
         let has_fractions = self.case.has_action(Action::makes_fractions);
         if !is_exact || has_fractions || !self.expected.may_be_special.is_empty() {
             return None;

@@ -23,6 +23,7 @@ pub struct Rounding {
     pub bits: i32,
     /// Whether a 16-bit result may be stored by dropping bits.
     pub may_truncate: bool,
+    pub may_approximate_gelu: bool,
 }
 
 pub fn roundoff(dtype: Dtype) -> f64 {
@@ -62,6 +63,7 @@ impl Rounding {
             transform: 0.0,
             bits: narrowest.precision().min(Dtype::F32.precision()),
             may_truncate: promises.truncates,
+            may_approximate_gelu: promises.approximates_gelu,
         };
         if case.dtype.is_integer() {
             return rounding;

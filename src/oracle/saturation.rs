@@ -14,7 +14,9 @@ pub const SATURATION_REMEDY: &str =
 pub fn saturating_filters(case: &Case, w: &[f32]) -> Vec<bool> {
     let channels = case.y_shape()[1];
     let has_signed_weights = case.quantization.is_some_and(|q| q.weights == Dtype::I8);
-    if !has_signed_weights || (case.groups > 1 && case.in_channels_per_group == 1) {
+    let is_depthwise =
+        case.groups > 1 && case.in_channels_per_group * case.out_channels_per_group == 1;
+    if !has_signed_weights || is_depthwise {
         return vec![false; channels];
     }
     let planes = Planes::of(case, Input::W);

@@ -12,9 +12,10 @@ use crate::sample::random::{ChaCha, Draw};
 const MULTIPLIERS: [f32; 4] = [2.0, -2.0, -1.0, 1.0];
 /// Some are negative or above 1, where `max(x, slope · x)` is not the same.
 const SLOPES: [f32; 4] = [0.5, -0.5, 2.0, -1.0];
-/// What a library's polynomial for an activation may be off by, as a share of 1 + |result|. GELU's
-/// two definitions differ by seven times as much.
+/// What a library's polynomial for an activation may be off by, as a share of 1 + |result|.
 const APPROXIMATION: f64 = 1.0 / 16_384.0;
+/// The most by which GELU's two definitions differ.
+const BETWEEN_GELUS: f64 = 0.000_48;
 /// An activation may be written as this many operators, each of which rounds.
 const ROUNDINGS_IN_A_STAGE: f64 = 4.0;
 
@@ -320,6 +321,11 @@ impl Bounded {
             } else if let Some(curve) = post_op.curve() {
                 let roundoff = growth.rounding.map_or(0.0, |it| stage.roundoff(it));
                 self.activate(curve, stage.constant, roundoff);
+                if matches!(post_op, PostOp::Gelu | PostOp::GeluErf)
+                    && growth.rounding.is_some_and(|it| it.may_approximate_gelu)
+                {
+                    update(&mut self.errors, |_, error| error + BETWEEN_GELUS);
+                }
             } else {
                 self.pass_through(&stage, growth);
             }

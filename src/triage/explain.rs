@@ -6,6 +6,7 @@ use crate::base::error::Result;
 use crate::case::Case;
 use crate::case::condition::{Clause, Condition};
 use crate::case::tags::{Role, Tag, Tags};
+use crate::oracle::{Symptom, WrongValues};
 use std::time::{Duration, Instant};
 
 /// Before a deadline, most of the time that is left is for the failures that wait.
@@ -42,8 +43,8 @@ const MANNERS: [Tag; 6] = [
 
 /// Gives a finding its trigger. One that was not fully shrunk may need anything that it has.
 pub fn explain(prober: &mut Prober, finding: &mut Finding, effort: Effort) -> Result<()> {
-    if !finding.is_minimal {
-        finding.trigger = all_features(finding.failure.case()).into();
+    if let Some(tags) = tags_without_learning(finding, prober.limits.learns) {
+        finding.trigger = Condition::of_tags(&Vec::from_iter(tags.iter())).into();
         add_forms(finding, prober);
         return Ok(());
     }
@@ -99,7 +100,7 @@ fn remedy(cures: &[Clause]) -> Option<String> {
     choices.min_by_key(upheaval)?.opposite_words()
 }
 
-fn all_features(case: &Case) -> Condition {
+fn tags_without_learning(finding: &Finding, learns: bool) -> Option<Tags> {
     let roles = [
         Role::Pass,
         Role::Dtype,
@@ -107,8 +108,17 @@ fn all_features(case: &Case) -> Condition {
         Role::Setting,
         Role::Size,
     ];
-    let tags: Vec<Tag> = (Tags::of(case) & Tags::with_roles(&roles)).iter().collect();
-    Condition::of_tags(&tags)
+    let left = Tags::of(finding.failure.case()) & Tags::with_roles(&roles);
+    if finding.failure.symptom == Symptom::WrongValues(WrongValues::Saturation) {
+        // The oracle has named the cause.
+        Some(Tags::new(&[Tag::OwnWeights]))
+    } else if !finding.is_minimal {
+        Some(left)
+    } else {
+        let plain = Tags::new(&[Tag::Fwd, Tag::F32, Tag::Conv]);
+        let original = Tags::of(finding.original.last()?);
+        (!learns).then(|| (left & original) - plain)
+    }
 }
 
 /// Those that failing cases differ in, and whose every value leaves the witness in the condition.

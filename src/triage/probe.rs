@@ -29,6 +29,8 @@ pub struct Limits {
     pub timeout: Duration,
     /// When every stage settles for what it has.
     pub deadline: Option<Instant>,
+    /// Whether to learn a trigger on fresh cases. Those meet other bugs, which a model's user did not ask about.
+    pub learns: bool,
 }
 
 impl Limits {
@@ -40,6 +42,7 @@ impl Limits {
             time: Duration::from_secs(60),
             timeout,
             deadline: None,
+            learns: true,
         }
     }
 }

@@ -11,9 +11,11 @@ pub fn groups(case: &Case) -> Vec<Vec<Edit>> {
         groups.push(replacements(position, PreOp::ALL, |case| &mut case.pre_ops));
     }
     for position in (0..case.post_ops.len()).rev() {
-        groups.push(replacements(position, PostOp::ALL, |case| {
-            &mut case.post_ops
-        }));
+        // Arithmetic in place of an activation would lead to some other bug.
+        let is_inexact = |post_op: &PostOp| post_op.action().is_inexact();
+        let mut akin = PostOp::ALL.to_vec();
+        akin.retain(|other| is_inexact(other) == is_inexact(&case.post_ops[position]));
+        groups.push(replacements(position, &akin, |case| &mut case.post_ops));
     }
     groups.extend(plainer_attributes(case));
     if let Some(quantization) = case.quantization {

@@ -71,6 +71,16 @@ fn a_failure_outside_every_layer_fails_the_model() {
 }
 
 #[test]
+fn weights_that_saturate_give_one_finding_with_the_remedy() {
+    let place = Place::new();
+    run(&place, "qdq", &faulty("saturate"))
+        .exits(1)
+        .says("saturate on x86 without VNNI; quantise with reduce_range=True")
+        .says("layers:    first, second, stem")
+        .says("1 new finding");
+}
+
+#[test]
 fn every_onnx_runtime_loads_a_whole_model() {
     for target in ["opencv", "mnn", "tract"] {
         let place = Place::new();

@@ -67,6 +67,7 @@ SUPPORTS = {
     "passes": ["fwd"],
     "extras": EXTRAS,
     "models": "onnx",
+    "approximates_gelu": True,  # Its converter has --useGeluApproximation, which is on by default.
     "dtypes": ["f32", "i8", "u8"],
     "features": FEATURES,
     "excludes": [

@@ -121,7 +121,8 @@ impl<'a> Reader<'a, '_> {
         if extent != Extent::Tensor {
             cut.keep(post_op.name(), self.numbers(operand));
         } else if cut.ends.operands.insert(name, End::new(operand)).is_some() {
-            cut.departs("adds one residual twice, where the model has two".into());
+            // A case has one residual.
+            return None;
         }
         Some(post_op)
     }
