@@ -51,6 +51,8 @@ pub struct Importer<'a> {
     pub default_op: Op,
     pub(super) open_files: Vec<PathBuf>,
     pub(super) includes: usize,
+    /// The line of a benchdnn command whose problem is still to come.
+    pub(super) open_command: Option<u64>,
     pub(super) counts: Counts,
     sizes: Sizes,
     own_weights: Option<bool>,
@@ -74,6 +76,7 @@ impl<'a> Importer<'a> {
             default_op: Op::Conv,
             open_files: Vec::new(),
             includes: 0,
+            open_command: None,
             counts: Counts::default(),
             sizes: Sizes::default(),
             own_weights: None,

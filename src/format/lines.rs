@@ -113,7 +113,16 @@ impl Importer<'_> {
             Pending::Nothing => Ok(()),
             Pending::Json(document, _) => self.json(&document, true, &place),
             Pending::Command(command) => self.command(&command, &place),
-        }
+        }?;
+        self.close_command(path)
+    }
+
+    fn close_command(&mut self, path: &Path) -> Result<()> {
+        let Some(line) = self.open_command.take() else {
+            return Ok(());
+        };
+        let cause = "the command is cut short: it has no problem";
+        self.deliver(Err(cause.into()), None, &Place { path, line })
     }
 
     /// False at the end of the input. A line that is too long reads as an empty one.
@@ -212,10 +221,17 @@ impl Importer<'_> {
             let cases = commands::read(line, &mut self.counts.notes);
             return self.deliver(cases.unwrap_or(Ok(Vec::new())), None, place);
         }
-        if line.split_whitespace().any(benchdnn::is_program) {
-            self.options = self.options.anew();
-        }
         let words = benchdnn::arguments_in(line);
+        if line.split_whitespace().any(benchdnn::is_program) {
+            self.close_command(place.path)?;
+            self.options = self.options.anew();
+            let names_driver = words.contains(&"--conv") || words.contains(&"--deconv");
+            self.open_command = (names_driver && line.contains('=')).then_some(place.line);
+        }
+        let names_problems =
+            |word: &&str| descriptor::is_descriptor(word) || word.starts_with("--batch");
+        self.open_command
+            .take_if(|_| words.iter().any(names_problems));
         for (index, word) in words.iter().enumerate() {
             // Beside a piece, which is reported, the rest must not pass for the whole problem.
             let around = &words[index.saturating_sub(1)..words.len().min(index + 2)];

@@ -130,9 +130,7 @@ pub fn command(case: &Case) -> Option<String> {
 
 /// Whether `command` says exactly this case, and not just an equivalent one.
 pub fn expresses(case: &Case) -> bool {
-    command(case)
-        .and_then(|line| read(&line, &mut Notes::default()))
-        .is_some_and(|read| super::is_same_problem(read, case))
+    command(case).is_some_and(|line| super::reads_back(&line, case))
 }
 
 /// rocMLIR adds an axis of groups, and has other letters for the rest.

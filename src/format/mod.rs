@@ -63,15 +63,11 @@ pub fn commands_showing(case: &Case, shows_bug: impl Fn(&Case) -> bool) -> Vec<S
         .collect()
 }
 
-/// Whether reading gave back the case, apart from its data, which no other tool can express.
-fn is_same_problem(read: Parsed<Vec<Case>>, case: &Case) -> bool {
-    read.is_ok_and(|cases| {
-        cases
-            == [Case {
-                data: Data::default(),
-                ..case.clone()
-            }]
-    })
+/// Whether the line gives back the case, apart from its data, which no other tool can express.
+fn reads_back(line: &str, case: &Case) -> bool {
+    let mut without_data = case.clone();
+    without_data.data = Data::default();
+    import::read_line(line) == [without_data]
 }
 
 /// For a tool that takes no empty batch.

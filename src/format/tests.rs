@@ -49,11 +49,7 @@ fn poplibs_commands_round_trip() {
                 shell::join(&poplibs::arguments(std::slice::from_ref(&case), as_json))
             )
         };
-        assert!(
-            is_same_problem(import_cases(&line(false)), &case),
-            "{}",
-            line(false)
-        );
+        assert!(reads_back(&line(false), &case), "{}", line(false));
         let from_json = import_cases(&line(true)).unwrap();
         assert_eq!(
             (&from_json[0].axes, from_json[0].macs(), from_json[0].dtype),
@@ -93,11 +89,13 @@ fn benchdnn_and_miopen_commands_describe_the_same_convolution() {
             benchdnn::batch_line(&case, None).filter(|_| benchdnn::expresses(&case)),
             miopen::command(&case).filter(|_| miopen::expresses(&case)),
         ]) {
-            assert!(
-                line.iter()
-                    .all(|line| is_same_problem(import_cases(line), &case)),
-                "{line:?}"
-            );
+            let want = Case {
+                data: Data::default(),
+                ..case.clone()
+            };
+            if let Some(line) = &line {
+                assert_eq!(import_cases(line), Ok(vec![want]), "{line}");
+            }
             *count += line.iter().count();
         }
     }
@@ -226,6 +224,11 @@ fn an_unreadable_line_is_named_with_its_cause() {
             "--dri=BWD_W ic1oc1iw4kw1",
             "--dri (no such option) on line 2",
         ),
+        (
+            "./benchdnn --conv --dt=bf16",
+            "cut short: it has no problem",
+        ),
+        ("mb1 ic3 ih20 oc8 kh5", "\"ic3\" is only a part"),
         ("--dt bf16 ic1oc1iw4kw1", "stray word \"bf16\""),
         ("-dt=bf16 ic1oc1iw4kw1", "stray word \"-dt=bf16\""),
         ("--stag=ac ic1oc1iw4kw1", "is no layout"),
@@ -331,6 +334,10 @@ fn a_pasted_command_reads_as_it_was_typed() {
         (&format!("{driver}\nwith -F 2 it passes\n-----"), &driver),
         ("–-dir=BWD_W\n—dt=bf16\nmb1ic3ih20oc8kh5n“stem”", problem),
         (&format!("--alg=\n## Backward\n{problem}"), problem),
+        (
+            &format!("./benchdnn -v5 --pool ic1iw4kw1\nbenchdnn --conv\n{problem}"),
+            problem,
+        ),
         ("ic1oc1iw4kw1n\nic1oc1iw5kw1n", "ic1oc1iw4kw1 ic1oc1iw5kw1"),
         ("--DIR=bwd_w --dt=bf16 MB1IC3IH20OC8KH5", problem),
         (

@@ -1,13 +1,12 @@
 //! The options of a batch file, which stay in force from one descriptor to the next.
 
+use super::words::is_option;
 use super::{attributes, descriptor, finish, layout_of, post_ops_of, source_type};
 use crate::base::text::excerpt;
 use crate::case::{Case, Dtype, Layout, Op, Pass, QuantizedResult};
-use crate::format::flags::is_shell_syntax;
 use crate::format::{Notes, Parsed, whole_number};
 use regex::Regex;
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
 /// Lists multiply, and oneDNN's own files stay in the low hundreds.
 const MAX_COMBINATIONS: usize = 4096;
@@ -28,76 +27,11 @@ fn is_among(name: &str, names: &str) -> bool {
     names.split(' ').any(|known| known == name)
 }
 
-pub fn is_argument(word: &str) -> bool {
-    is_option(word) || descriptor::is_descriptor(word)
-}
-
-fn is_option(word: &str) -> bool {
-    let name = word.strip_prefix("--");
-    name.is_some_and(|name| name.starts_with(|c: char| c.is_ascii_alphabetic()))
-}
-
 /// Whether the option needs no more letters.
 pub fn is_whole_option(word: &str) -> bool {
     let mut options = Options::default();
     _ = options.token(word, 0, &mut Notes::default());
     is_option(word) && options.refused.is_empty() && !word.ends_with([',', '+', ':', '='])
-}
-
-/// The words of a line that are meant for benchdnn. Amid other output, flags are another program's.
-pub fn arguments_in(line: &str) -> Vec<&str> {
-    static ITS_OWN: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new("^-?(?:-?(?:dir=[FB]WD|(?:dt|cfg)=[bfsu]|[sdw]tag=|mb=[0-9])|-attr-|-reset$|-(?:de)?conv$)").expect("valid pattern")
-    });
-    let words = line.split_whitespace().filter(|word| *word != "\\");
-    let mut words: Vec<&str> = words
-        .map(|word| word.trim_matches('\'').trim_start_matches('"'))
-        .collect();
-    let is_start = |(index, word): (usize, &&str)| {
-        let follows_program = index > 0 && is_program(words[index - 1]);
-        let is_piece = descriptor::is_piece(word)
-            && word.matches(|c: char| c.is_ascii_alphabetic()).count() >= 4;
-        (is_option(word) && (index == 0 || follows_program))
-            || ITS_OWN.is_match(word) && word.starts_with('-')
-            || descriptor::is_descriptor(word)
-            || is_piece
-    };
-    let start = words
-        .iter()
-        .enumerate()
-        .position(is_start)
-        .unwrap_or(words.len());
-    let is_comment = words[..start].iter().any(|word| word.starts_with('#'));
-    let has_problem = words.iter().any(|word| descriptor::is_descriptor(word));
-    // What stands just before may be the start of a descriptor, or a misspelt option.
-    let is_stray = |word: &&&str| {
-        has_problem && (descriptor::is_piece(word) || word.starts_with('-') && word.contains('='))
-    };
-    let strays = words[..start].iter().rev().take_while(is_stray).count();
-    words.drain(
-        ..if is_comment {
-            words.len()
-        } else {
-            start - strays
-        },
-    );
-    words.truncate(
-        words
-            .iter()
-            .position(|word| is_shell_syntax(word))
-            .unwrap_or(words.len()),
-    );
-    // What follows the last problem is prose or a time, unless it looks like more of the command.
-    let is_meant =
-        |word: &&str| is_argument(word) || descriptor::is_piece(word) || word.contains('=');
-    if has_problem {
-        words.truncate(words.iter().rposition(is_meant).map_or(0, |last| last + 1));
-    }
-    words
-}
-
-pub fn is_program(word: &str) -> bool {
-    word.ends_with("benchdnn") || word.ends_with("benchdnn.exe") || word == "__REPRO:"
 }
 
 pub enum Action {
@@ -276,14 +210,6 @@ impl Options {
 
     /// What cannot be read spoils the problems that it would apply to, and is reported with them.
     pub fn token(&mut self, token: &str, line: u64, notes: &mut Notes) -> Parsed<Action> {
-        let refuse = |refused: &mut BTreeMap<_, _>, name: &str, cause: String| {
-            if refused.len() < MAX_OPTIONS {
-                refused.insert(
-                    name.to_owned(),
-                    format!("{} on line {line}", excerpt(&cause, 200)),
-                );
-            }
-        };
         if descriptor::is_descriptor(token) {
             return self.expand(token, notes);
         }
@@ -297,7 +223,7 @@ impl Options {
                     excerpt(token, 60)
                 ));
             } else if !is_verbosity {
-                refuse(&mut self.refused, "", format!("the stray word {token:?}"));
+                self.refuse(line, "", format!("the stray word {token:?}"));
             }
             return Ok(Action::Nothing);
         }
@@ -321,12 +247,19 @@ impl Options {
                     Ok(()) if token.contains('=') => {
                         drop(self.given.insert(name.into(), values.into()))
                     }
-                    Ok(()) => refuse(&mut self.refused, name, format!("--{name} without =")),
-                    Err(cause) => refuse(&mut self.refused, name, format!("--{name} ({cause})")),
+                    Ok(()) => self.refuse(line, name, format!("--{name} without =")),
+                    Err(cause) => self.refuse(line, name, format!("--{name} ({cause})")),
                 }
             }
         }
         Ok(Action::Nothing)
+    }
+
+    fn refuse(&mut self, line: u64, name: &str, cause: String) {
+        if self.refused.len() < MAX_OPTIONS {
+            let cause = format!("{} on line {line}", excerpt(&cause, 200));
+            self.refused.insert(name.into(), cause);
+        }
     }
 
     fn set(&mut self, name: &str, values: &str) -> Parsed<()> {

@@ -3,9 +3,11 @@
 mod attributes;
 mod batch;
 pub mod descriptor;
+mod words;
 
 pub(super) use attributes::post_ops_of;
-pub use batch::{Action, Options, arguments_in, is_argument, is_program, is_whole_option};
+pub use batch::{Action, Options, is_whole_option};
+pub use words::{arguments_in, is_argument, is_program};
 
 use super::{Notes, Parsed};
 use crate::case::{Case, Dtype, Layout, Op, Pass, QuantizedResult};
@@ -96,18 +98,7 @@ pub fn batch_line(case: &Case, name: Option<&str>) -> Option<String> {
 
 /// Whether `batch_line` says exactly this case, and not just an equivalent one.
 pub fn expresses(case: &Case) -> bool {
-    batch_line(case, None).is_some_and(|line| super::is_same_problem(read_batch_line(&line), case))
-}
-
-fn read_batch_line(line: &str) -> Parsed<Vec<Case>> {
-    let mut options = Options::default();
-    let mut all = Vec::new();
-    for token in line.split(' ') {
-        if let Action::Cases(cases, _) = options.token(token, 1, &mut Notes::default())? {
-            all.extend(cases);
-        }
-    }
-    Ok(all)
+    batch_line(case, None).is_some_and(|line| super::reads_back(&line, case))
 }
 
 /// Drops what the pass and the type cannot have, and checks the rest.
