@@ -118,7 +118,7 @@ impl<'a> ModelSummary<'a> {
         if let Whole::Unsettled(why) = self.whole {
             problems.push(format!("{} was not run whole: {why}", self.name));
         }
-        let is_missed = |row: &&Row| !row.is_tested() && (wants_all || row.result == UNSUPPORTED);
+        let is_missed = |row: &&Row| !row.is_tested() && (wants_all || row.result != NOT_RUN);
         let missed = Vec::from_iter(self.layers.iter().filter(is_missed).map(|row| row.name));
         if !missed.is_empty() {
             problems.push(format!(
