@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::hash::{Hash, Hasher};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
 
 /// Little-endian values in row-major order.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -108,7 +109,7 @@ impl OwnWeights {
             constants: BTreeMap::new(),
             operands: BTreeMap::new(),
         };
-        weights.digest = digest(&weights.bytes()?);
+        weights.digest = weights.digest_now(&weights.bytes()?);
         weights.values()?;
         Ok(weights)
     }
@@ -135,11 +136,26 @@ impl OwnWeights {
         })
     }
 
+    /// Remembered until the file changes, since it costs more than all else that reading them takes.
+    fn digest_now(&self, bytes: &[u8]) -> String {
+        /// A file's inode and the time of its last change, then an offset and a length.
+        type Place = (u64, i64, i64, u64, usize);
+        static DIGESTS: Mutex<BTreeMap<Place, String>> = Mutex::new(BTreeMap::new());
+        let Ok(file) = self.file.metadata() else {
+            return digest(bytes);
+        };
+        let (inode, seconds, nanoseconds) = (file.ino(), file.ctime(), file.ctime_nsec());
+        let place = (inode, seconds, nanoseconds, self.offset, bytes.len());
+        let mut digests = DIGESTS.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = digests.entry(place).or_insert_with(|| digest(bytes));
+        known.clone()
+    }
+
     fn values(&self) -> Result<Vec<f32>, String> {
         let bytes = self.bytes()?;
         let values = self.dtype.decode(&bytes);
         let file = self.file.display();
-        if digest(&bytes) != self.digest {
+        if self.digest_now(&bytes) != self.digest {
             Err(format!(
                 "the weights in {file} have changed; import the model again"
             ))

@@ -85,13 +85,15 @@ pub fn undeclared(summary: &Summary) -> Vec<String> {
     if let Some(reason) = &not_tested.given_shape {
         notes.push(format!("the given shape: {reason}"));
     }
-    if !not_tested.undeclared.is_empty() {
+    // A model's rows say what became of each layer, and nothing else was asked for.
+    let is_asked = summary.models.is_empty();
+    if is_asked && !not_tested.undeclared.is_empty() {
         notes.push(format!(
             "not declared: {}",
             not_tested.undeclared.join(", ")
         ));
     }
-    if !not_tested.excluded.is_empty() {
+    if is_asked && !not_tested.excluded.is_empty() {
         notes.push(format!("excluded: {}", not_tested.excluded.join("; ")));
     }
     for lack in &not_tested.absent {
@@ -141,5 +143,6 @@ pub fn not_tested(summary: &Summary) -> Vec<String> {
 
 pub fn all_but_untested(summary: &Summary) -> Vec<String> {
     let tested = format!("tested: {}", summary.tested.summary());
-    [problems(summary), known(summary), vec![tested]].concat()
+    let tested = Vec::from_iter(summary.models.is_empty().then_some(tested));
+    [problems(summary), known(summary), tested].concat()
 }
