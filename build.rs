@@ -16,9 +16,25 @@ fn main() -> io::Result<()> {
     // Without the first flag, a compiler may turn the body of `calloc` into a call of it.
     let flags = ["-fno-builtin", "-ldl", "-lpthread"];
     build_library(ALLOCATOR, "", &flags, &out.join("allocator.so"))?;
+    let mask = out.join("mask.so");
+    build_library(CPU_MASK, "x86_64-", &["-Wl,-z,now"], &mask)?;
     // Other libraries ask about the CPU as they start.
-    let flags = ["-Wl,-z,initfirst"];
-    build_library(CPU_MASK, "x86_64-", &flags, &out.join("mask.so"))
+    initialise_first(&mask)
+}
+
+/// Does what `-z initfirst` does, which zig's linker lacks. `-z now` has made the entry for that flag.
+fn initialise_first(library: &Path) -> io::Result<()> {
+    const DT_FLAGS_1: u64 = 0x6fff_fffb;
+    const DF_1_NOW: u64 = 1;
+    const DF_1_INITFIRST: u8 = 0x20;
+    let entry = [DT_FLAGS_1, DF_1_NOW].map(u64::to_le_bytes).concat();
+    let mut bytes = fs::read(library)?;
+    match bytes.windows(entry.len()).position(|it| it == entry) {
+        Some(at) => bytes[at + size_of::<u64>()] |= DF_1_INITFIRST,
+        // A mask that came too late would be worse than none.
+        None => bytes.clear(),
+    }
+    fs::write(library, bytes)
 }
 
 /// Every Python file below a directory.
