@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from . import _command, _handover, _message, _reference
+from . import _command, _handover, _kept, _message, _reference
 from ._command import FOUND, PASSED, Run
 from ._errors import CannotTest, KernelFailure, NotTestedWarning
 from ._store import Store, digest
@@ -69,11 +69,11 @@ def announce(run: Run, name: str) -> str:
     return description
 
 
-def raise_failure(run: Run, store: Store, was_kept: bool) -> None:
+def raise_failure(run: Run, store: Store, question: str, was_kept: bool) -> None:
     __tracebackhide__ = True
     if run.status == FOUND and run.new_findings():
-        store.keep(run)
-        raise KernelFailure(_message.describe(run, was_kept), run.new_findings())
+        store.keep(run, question)
+        raise KernelFailure(_message.describe(run, run.new_findings(), was_kept), run.new_findings())
 
 
 def listing(layers: Iterable[Mapping[str, Any]], path: Path) -> str:
@@ -162,7 +162,7 @@ def check(
         inputs: The reference's inputs. Floating-point tensors give only their shapes and type.
         shapes: "given" tests only the reference's own shapes and arguments.
         cases: How many cases to try. With neither this nor `time`: 3,000 cases or 15 seconds.
-        time: When to stop, in seconds or as in "10m".
+        time: When to stop, in seconds or as in "10m". Shrinking a failure may take a fifth more, or 2 seconds.
         seed: The first seed. It is drawn by default.
         passes: Any of "fwd", "bwd_data", "bwd_weights" and "training". By default, those that the kernel has.
         dtypes: PyTorch's types or their names. By default, those of f32, f16 and bf16 that the kernel takes.
@@ -193,6 +193,7 @@ def check(
     problem = None if reference is None else _reference.problem_of(reference, init_inputs, inputs)
     if not problem and any(value is not None for value in (init_inputs, inputs, shapes)):
         raise CannotTest("init_inputs, inputs and shapes need a reference")
+    pace = "--finish-triage" if time is None else f"--time={time}"
     is_drawn = layers is None and not problem
     if is_drawn and cases is None and time is None:
         cases, time = DEFAULT_CASES, DEFAULT_SECONDS
@@ -216,17 +217,20 @@ def check(
     identity = _handover.identity_of(kernel) + (_handover.identity_of(problem.Model) if problem else "")
     store = Store(Path(directory).absolute(), name, identity, options)
     with store.locked():
-        common = flags(target=_handover.target(kernel, caller, store.directory), known=known, timeout=timeout)
-        common += [*options, *target_options(path=_handover.project_folders() or None), "--max-findings=1"]
-        common.append("--finish-triage")
+        target = flags(target=_handover.target(kernel, caller, store.directory), timeout=timeout)
+        target += [*options, *target_options(path=_handover.project_folders() or None)]
         if problem:
-            common.append(_reference.flag(problem, caller, store.directory))
+            target.append(_reference.flag(problem, caller, store.directory))
+        common = [*target, *flags(known=known), "--max-findings=1", pace]
+        question = digest(target, known and Path(known).is_file() and Path(known).read_bytes())
 
         kept, description = store.kept(), ""
-        if kept:
+        if kept and not _kept.all_pass(store, question, target, has_known=known is not None):
             run = _command.run([*common, "--jobs=1", *(f"--from={path}" for path in kept)], store.directory / "run")
             description = announce(run, name)
-            raise_failure(run, store, was_kept=True)
+            raise_failure(run, store, question, was_kept=True)
+            if not run.read("summary.json").get("complete"):
+                kept = []  # They stay, since they may not have run.
 
         selection = flags(cases=cases, time=time, seed=seed, max_macs=max_macs, jobs=jobs)
         narrowing = [f"--only={condition}" for condition in items(only)]
@@ -238,12 +242,12 @@ def check(
         if run.status in (PASSED, FOUND):  # So the kernel loads, and the kept cases no longer fail.
             for path in kept:
                 path.unlink()
-        raise_failure(run, store, was_kept=False)
+        raise_failure(run, store, question, was_kept=False)
         if is_drawn and tested.suspects and run.status == PASSED:
             # The drawn cases may have missed what went wrong on a plain layer.
             suspects = listing(tested.suspects, store.directory / "plain-layers.jsonl")
             replayed = _command.run([*common, *narrowing, "--jobs=1", suspects], store.directory / "plain-layers")
-            raise_failure(replayed, store, was_kept=False)
+            raise_failure(replayed, store, question, was_kept=False)
         memory = Memory(store.tested, digest(options, narrowing, layers, max_macs))
         raise_losses(memory, tested)
         result = result_of(run, description)

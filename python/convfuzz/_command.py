@@ -48,7 +48,12 @@ class Run:
 
 def run(flags: list[str], directory: Path, **variables: str) -> Run:
     shutil.rmtree(directory, ignore_errors=True)
-    command = [find_program(), "run", f"--python={sys.executable}", f"--out={directory}", *flags]
+    return Run(directory, *call(["run", f"--out={directory}", *flags], **variables))
+
+
+def call(arguments: list[str], **variables: str) -> tuple[int, str]:
+    """The exit status and the output."""
+    command = [find_program(), *arguments, f"--python={sys.executable}"]
     # The worker imports what the caller can.
     environment = {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     with subprocess.Popen(
@@ -68,4 +73,4 @@ def run(flags: list[str], directory: Path, **variables: str) -> Run:
             raise
     if process.returncode == INTERRUPTED:
         raise KeyboardInterrupt
-    return Run(directory, process.returncode, output)
+    return process.returncode, output

@@ -58,7 +58,7 @@ def has_reference(run: Run) -> bool:
     return "reference" in dict(run.read("run.json")["target"]["options"])
 
 
-def describe_finding(run: Run, finding: dict[str, Any]) -> list[str]:
+def describe_finding(run: Run, finding: dict[str, Any], new_symptom: str = "") -> list[str]:
     directory = run.finding_path(finding)
     script = directory / "repro.py"
     lines = [f"{title(directory)} (finding {finding['id']})"]
@@ -73,9 +73,11 @@ def describe_finding(run: Run, finding: dict[str, Any]) -> list[str]:
         lines += section("The shrunk call:", call_lines(script, "later call" in finding["message"]))
     else:
         lines += section("The shrunk case:", textwrap.wrap(json.dumps(finding["case"]), 110))
-    symptom = finding["message"].partition("\n")[0]
+    symptom = new_symptom or finding["message"].partition("\n")[0]
     symptom = re.sub(r"^it ", "It ", symptom)
     lines += ["", f"Symptom: {symptom}", f"Trigger: {finding['trigger']}"]
+    if new_symptom:
+        lines.append("         (The symptom has changed. The trigger and the report are from when it was found.)")
     if advice:
         lines.append(f"Advice:  {advice}")
     if finding.get("layers"):
@@ -88,10 +90,10 @@ def describe_finding(run: Run, finding: dict[str, Any]) -> list[str]:
     return [*lines, f"Report:  {os.path.relpath(directory / 'README.md')}"]
 
 
-def describe(run: Run, was_kept: bool) -> str:
+def describe(run: Run, findings: list[dict[str, Any]], was_kept: bool, new_symptom: str = "") -> str:
     lines = []
-    for finding in run.new_findings():
-        lines += [*describe_finding(run, finding), ""]
+    for finding in findings:
+        lines += [*describe_finding(run, finding, new_symptom), ""]
     if was_kept:
         lines.append("This case was kept from an earlier run, and is tried first until it passes.")
     else:

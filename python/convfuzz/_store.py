@@ -11,7 +11,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from ._command import Run
+from ._command import FOUND, Run
 
 
 def digest(*values: object) -> str:
@@ -29,6 +29,7 @@ class Store:
         choices = [option for option in options if re.match(r"--target-opt=(device|ranks|op)=", option)]
         self.tested = root / f"{label}-{digest(test, identity, choices)}.tested.json"
         self.failing = self.directory / "failing"
+        self.last_failure = self.directory / "last-failure.txt"
         is_new = not root.exists()
         self.failing.mkdir(parents=True, exist_ok=True)
         if is_new:
@@ -44,6 +45,13 @@ class Store:
     def kept(self) -> list[Path]:
         return sorted(self.failing.glob("*.json"))
 
-    def keep(self, run: Run) -> None:
+    def keep(self, run: Run, question: str) -> None:
+        """`question` stands for all that the verdict depends on, apart from the kernel's code."""
+        self.last_failure.write_text(f"{run.directory.name} {question}")
         for finding in run.new_findings():
             shutil.copyfile(run.finding_path(finding) / "case.json", self.failing / f"{finding['id']}.json")
+
+    def run_that_kept(self, question: str) -> Run | None:
+        """The run that last failed, if it asked the same question."""
+        name, _, asked = self.last_failure.read_text().partition(" ") if self.last_failure.is_file() else ("", "", "")
+        return Run(self.directory / name, FOUND, "") if asked == question else None

@@ -44,9 +44,17 @@ def test_a_failure_reads_well_is_tried_first_and_goes_once_it_is_fixed(example):
     assert "café" not in script.with_name("README.md").read_text()
     assert python(script, cwd="/").returncode == 1
 
+    # Other wrong values are shown as they are now, by one worker. Only it and pytest load the kernel.
+    counting = "\nopen('loads', 'a').write('x')\n"
+    Path("kernels/conv.py").write_text(example("python/my_kernels.py", "y + bias", "y + 100 * bias") + counting)
+    third = python("-m", "pytest").stdout
+    assert "kept from an earlier run" in third and "The symptom has changed" in third, third
+    assert "The symptom has changed" not in second and Path("loads").read_text() == "xx"
+
     Path("kernels/conv.py").write_text(example("python/my_kernels.py") + "# Fixed.\n")
     assert python(script).returncode == 0
-    assert "1 passed" in python("-m", "pytest").stdout
+    fixed = python("-m", "pytest", "-s").stdout
+    assert "the kept case now passes" in fixed and "1 passed" in fixed, fixed
     assert not list(Path.cwd().glob(".convfuzz/*/failing/*"))
 
 

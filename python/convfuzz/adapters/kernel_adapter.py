@@ -33,11 +33,11 @@ def setup(options: dict[str, str]) -> None:
     from convfuzz.pytorch.program import load_autograd
 
     load_autograd()
-    prober = Prober(location.load, Path(__file__).with_name("answers.json"))
+    report = os.environ.get("CONVFUZZ_CHECK_REPORT")
+    prober = Prober(location.load, Path(report or Path(__file__).parent, "answers.json"))
     plan = make_plan(loaded, location.attribute, location.variable, options, prober)
     program = KernelProgram(plan.kernel)
     program.use(plan.device, int(options.get("threads", "1")))
-    report = os.environ.get("CONVFUZZ_CHECK_REPORT")
 
     def script_lines(beside: Path) -> Lines:
         # convfuzz.check shows what follows the comment.

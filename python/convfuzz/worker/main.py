@@ -46,3 +46,4 @@ def main() -> None:
         from convfuzz.worker.repro import write_scripts
 
         write_scripts(*map(Path, paths))
+        os._exit(0)  # Tearing a large library down takes a fifth as long as loading it.
