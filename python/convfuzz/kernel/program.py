@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 
 from convfuzz.kernel.call import Kernel
 from convfuzz.kernel.holding import Holding
@@ -19,6 +20,13 @@ MANY_CALLS = 64
 MANY_CALLS_SECONDS = 2
 # convfuzz.check shows what follows only if a later call is at fault.
 LATER_CALLS = "# Later calls:"
+
+
+def device_poison(device: str) -> Lines:
+    """Heap poison does not reach a device, where a new tensor often holds zeros or the last call's right result."""
+    if device == "cpu" or not {"MALLOC_PERTURB_", "MallocPreScribble"} & os.environ.keys():
+        return []
+    return ["torch.use_deterministic_algorithms(True, warn_only=True)  # It fills each new tensor with NaN."]
 
 
 def refill(operand: str, application: str) -> Lines:
@@ -46,6 +54,10 @@ class KernelProgram(TorchProgram):
         if isinstance(kernel, ModuleKernel):
             self.prepare(*inspect.getsource(Holding).splitlines())
         self.names[kernel.name] = kernel.callable
+
+    def use(self, device: str, threads: int) -> None:
+        super().use(device, threads)
+        self.prepare(*device_poison(device))
 
     def later_calls(self, case: Case) -> Lines:
         if case["pass"] != "fwd":

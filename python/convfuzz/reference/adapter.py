@@ -50,6 +50,8 @@ def against_reference(options: dict[str, str]) -> dict[str, Any]:
     import torch
 
     require_release("PyTorch", torch.__version__, "2.0")
+    from convfuzz.kernel.program import device_poison
+
     from . import checker, script
     from .plan import Plan
     from .problem import BadProblem, Problem
@@ -65,6 +67,7 @@ def against_reference(options: dict[str, str]) -> dict[str, Any]:
         plan = Plan(Problem.of(reference, submission), options)
     except BadProblem as error:
         raise BadAdapter(str(error)) from None
+    program.prepare(*device_poison(plan.device))
     judge = checker.Checker(plan, location.attribute)
     return {
         "PROGRAM": program,

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from convfuzz.kernel.declines import is_device_fault
 from convfuzz.kernel.signature import defining_file
 from convfuzz.worker.program import Case
 from convfuzz.worker.server import is_raised_in
@@ -75,6 +76,8 @@ class Checker:
         self.plan, self.name = plan, name
         self.own_file = defining_file(plan.problem.submission)
         self.slow_calls = 0
+        # The verdict on the last comparison, if the submission raised a device's fault in it.
+        self.device_fault: dict[str, Any] | None = None
 
     def trial(self, case: Case) -> Trial:
         """The shrinker ends on data seed 0 or 1 if it can, so those seeds have no variation."""
@@ -120,6 +123,11 @@ class Checker:
             if is_timed and self.slow_calls >= SLOW_CALLS_BEFORE_GIVING_UP:
                 raise TooSlow
             passed = comparison.run(operands, calls)
+        except Declined as reason:
+            # The submission has broken the device for good. On a second error the harness starts a new process.
+            if self.device_fault and is_device_fault(reason):
+                return self.device_fault
+            raise
         except TooSlow:
             self.slow_calls += 1
             raise Declined(f"one call of the submission takes over {SECONDS_FOR_A_LARGE_CALL} s") from None
@@ -129,7 +137,10 @@ class Checker:
                 if is_a_limit and is_raised_in(error, self.own_file):
                     raise Declined(str(error)) from None
                 traceback.print_exception(type(error), error, error.__traceback__)
-            return {"compared": {**described(fault.kind), "fault": fault.kind, "message": fault.message}}
+            verdict = {"compared": {**described(fault.kind), "fault": fault.kind, "message": fault.message}}
+            self.device_fault = verdict if error and is_device_fault(error) else None
+            return verdict
+        self.device_fault = None
         return {"compared": {**described(None), "weak": passed.is_weak}, "y": passed.y}
 
     def judge(self, case: Case, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
