@@ -1,13 +1,10 @@
-"""A 1-D convolution with a bug, for docs/walkthrough.md."""
+"""A 1-D convolution with a bug, for docs/kernel.md."""
 
-import numpy as np
-
-SUPPORTS = {"ranks": [1], "passes": ["fwd"], "dtypes": ["f32"], "features": ["stride", "dilation"]}
+import torch
 
 
-def run(case: dict, tensors: dict[str, np.ndarray]) -> np.ndarray:
-    x, w = tensors["x"], tensors["w"]
-    (stride,), (dilation,), (taps,) = case["stride"], case["dilation"], case["kernel"]
+def conv1d(x: torch.Tensor, weight: torch.Tensor, stride: int = 1, dilation: int = 1) -> torch.Tensor:
+    taps = weight.shape[2]
     outputs = (x.shape[2] - (taps - 1) * dilation - 1) // stride + 1
-    positions = np.arange(outputs)[:, None] * stride + np.arange(taps) * min(dilation, 2)
-    return np.einsum("ncpt,oct->nop", x[:, :, positions], w)
+    positions = torch.arange(outputs)[:, None] * stride + torch.arange(taps) * min(dilation, 2)
+    return torch.einsum("ncpt,oct->nop", x.float()[:, :, positions], weight.float()).to(x.dtype)

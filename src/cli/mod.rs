@@ -60,7 +60,7 @@ const EVERYDAY_FLAGS: [&str; 12] = [
     "binary",
     "from",
     "target-opt",
-    "jobs",
+    "cpu",
     "time",
     "cases",
     "seed",

@@ -30,7 +30,7 @@ fn links_lead_somewhere_and_listings_match_their_files() {
     }
     let read = |name: &str| std::fs::read_to_string(Path::new(REPOSITORY).join(name)).unwrap();
     for (page, file) in [
-        ("own-kernel", "python/my_conv.py"),
+        ("adapters", "python/my_conv.py"),
         ("expectations", "rules/placement.json"),
     ] {
         assert!(
