@@ -28,7 +28,9 @@ def main() -> None:
     glibc, path = sys.argv[1:]
     with zipfile.ZipFile(path) as wheel:
         [binary] = (wheel.read(name) for name in wheel.namelist() if name.endswith("/scripts/convfuzz"))
-    needs = [max(glibc_needed(binary[found.start() :]), key=release) for found in LIBRARY.finditer(binary, 1)]
+    # The compiler may have copied one, which then has the same headers.
+    starts = {binary[found.start() :][:512]: found.start() for found in LIBRARY.finditer(binary, 1)}
+    needs = [max(glibc_needed(binary[start:]), key=release) for start in starts.values()]
     print(f"The libraries inside the binary need glibc {', '.join(needs)}.")
     # A build goes on without a library that does not compile.
     sources = [*Path(__file__).parents[1].glob("src/**/*.c")]

@@ -1,6 +1,7 @@
 """Kernels on a stand-in for CUDA."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -28,7 +29,7 @@ def replay(source, cases, *flags):
     command = [sys.executable, "-m", "convfuzz", "replay", "cases.json", *flags]
     ran = subprocess.run(command, capture_output=True, text=True, check=False)
     assert ran.returncode == 1, ran.stdout + ran.stderr
-    return ran.stdout.replace("\n  ", " ").replace("\nadvice", "").splitlines()
+    return re.split(r"\n(?=\w+: conv )", ran.stdout)
 
 
 @pytest.mark.parametrize("at_import", ["", "torch.cuda.is_available()"], ids=["lazy", "started"])
