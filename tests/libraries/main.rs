@@ -63,8 +63,7 @@ fn the_commands_in_the_docs_that_need_libraries_work() {
 /// The test above changes the seeds. Here the output must be as the page gives it.
 #[test]
 fn the_walk_through_goes_as_it_says() {
-    let page =
-        std::fs::read_to_string(format!("{}/docs/kernel.md", common::REPOSITORY)).unwrap();
+    let page = std::fs::read_to_string(format!("{}/docs/kernel.md", common::REPOSITORY)).unwrap();
     let place = common::Place::new();
     let mut output = String::new();
     for command in common::docs::blocks(&page, "bash").concat().lines() {
