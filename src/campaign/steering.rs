@@ -25,7 +25,7 @@ const OVERHEAD_SECONDS: f64 = 2e-4;
 const MAX_KERNELS: usize = 1000;
 
 /// What libraries choose a kernel by, in steps from coarse to fine.
-static DECISIVE: LazyLock<[Tags; 4]> = LazyLock::new(|| {
+static DECISIVE: LazyLock<[Tags; 5]> = LazyLock::new(|| {
     [
         Tags::with_roles(&[Role::Dtype]),
         Tags::new(&[
@@ -42,11 +42,19 @@ static DECISIVE: LazyLock<[Tags; 4]> = LazyLock::new(|| {
             Tag::ChannelsLast,
             Tag::Quantized,
         ]),
+        Tags::new(&[
+            Tag::LargeBatch,
+            Tag::ManyInChannels,
+            Tag::ManyOutChannels,
+            Tag::LargeKernel,
+            Tag::WidePadding,
+            Tag::SingleOutput,
+        ]),
     ]
 });
 
 /// The kinds that a case is of, each within the one before. The step tells equal sets of tags apart.
-fn kinds_of(case: &Case) -> [(usize, Tags); 4] {
+fn kinds_of(case: &Case) -> [(usize, Tags); 5] {
     let mut kind = Tags::default();
     std::array::from_fn(|step| {
         kind = kind
@@ -151,12 +159,14 @@ impl Steering {
 
     /// How likely such a case is to reach a kernel that has had too little, from where its kind has gone.
     fn share_for_rarity(&self, case: &Case) -> f64 {
-        if self.kinds.is_empty() {
+        let kinds = kinds_of(case);
+        // A kind that has never run may reach a kernel that nothing has.
+        if !kinds.iter().all(|kind| self.kinds.contains_key(kind)) {
             return 1.0;
         }
         let even_share = self.seconds / self.seconds_by_kernel.len() as f64;
         let mut share = 1.0;
-        for reached in kinds_of(case).iter().map_while(|kind| self.kinds.get(kind)) {
+        for reached in kinds.iter().map(|kind| &self.kinds[kind]) {
             // The wider kind counts as one run, which decides for a kind that is hardly known.
             let (mut worth, mut runs) = (share, 1.0);
             for (kernel, &count) in reached {
@@ -214,6 +224,12 @@ mod tests {
         }
         assert!((660..770).contains(&skipped_of_1000(&steering, 1)));
         assert!(skipped_of_1000(&steering, 2) < 20);
+        let mut unseen = trial(0, 1);
+        unseen.cases[0].batch = 2;
+        assert!((0..100).all(|seed| !steering.skips(&Trial {
+            seed,
+            ..unseen.clone()
+        })));
     }
 
     #[test]

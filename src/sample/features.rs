@@ -185,7 +185,7 @@ impl Switches<'_> {
         }
     }
 
-    fn extra_transforms(&mut self, case: &mut Case, chance: u32) {
+    pub fn extra_transforms(&mut self, case: &mut Case, chance: u32) {
         self.axes(case, Tag::InputDilation, chance * 3 / 2, |axis, rng| {
             axis.input_dilation = rng.pick(&[2, 2, 2, 3, 3, 4, 6])
         });

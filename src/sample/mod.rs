@@ -17,6 +17,7 @@ mod selection;
 pub mod shard;
 pub mod sizes;
 mod stages;
+mod traits;
 mod wide;
 
 pub use given::GivenShape;

@@ -19,6 +19,7 @@ pub enum Stream {
     Dressing = 7,
     Stages = 8,
     Patterns = 9,
+    Traits = 10,
 }
 
 pub type ChaCha = ChaCha8Rng;

@@ -5,6 +5,7 @@ use super::given::Given;
 use super::only::Only;
 use super::random::{ChaCha, Draw, Stream, chacha};
 use super::selection::{Selection, Space};
+use super::traits::Aim;
 use super::{dressing, features, large, models, neighbour, patterns, wide};
 use crate::base::error::{Error, Result, reject};
 use crate::base::{hash, text};
@@ -13,6 +14,8 @@ use crate::case::{Case, Supports};
 
 /// A selection that this many draws in a row cannot satisfy counts as empty.
 const MAX_ATTEMPTS: usize = 20_000;
+/// Traits that this many draws cannot give a case are taken to be excluded, and the seed draws freely.
+const AIMED_ATTEMPTS: usize = 4;
 /// A listed case is dropped if this many draws find it no pass and type that fit the bounds.
 const RESTYLE_PROBES: usize = 64;
 /// The chance that a second, similar case follows a case of `wide`.
@@ -233,7 +236,13 @@ impl Sampler {
 
     fn wide(&self, seed: u64) -> Result<Vec<Case>> {
         let mut rng = chacha(seed, Stream::Wide);
-        let case = self.draw(&mut rng, wide::attempt)?;
+        let aimed = Aim::of_seed(seed).and_then(|aim| {
+            (0..AIMED_ATTEMPTS).find_map(|_| wide::attempt_at(aim, &self.bounds, &mut rng))
+        });
+        let case = match aimed {
+            Some(case) => self.with_plan(case, &mut rng),
+            None => self.draw(&mut rng, wide::attempt)?,
+        };
         if !rng.percent(TWIN_PERCENT) {
             if self.with_more_data {
                 return Ok(dressing::on_more_data(case, &self.bounds));
@@ -257,13 +266,15 @@ impl Sampler {
         rng: &mut ChaCha,
         attempt: fn(&Bounds, &mut ChaCha) -> Option<Case>,
     ) -> Result<Case> {
-        let mut case = (0..MAX_ATTEMPTS)
-            .find_map(|_| attempt(&self.bounds, rng))
-            .ok_or_else(|| self.nothing_fits())?;
+        let case = (0..MAX_ATTEMPTS).find_map(|_| attempt(&self.bounds, rng));
+        Ok(self.with_plan(case.ok_or_else(|| self.nothing_fits())?, rng))
+    }
+
+    fn with_plan(&self, mut case: Case, rng: &mut ChaCha) -> Case {
         if self.with_plan {
             case.plan = Some(features::draw_plan(rng));
         }
-        Ok(case)
+        case
     }
 
     /// Seeds go through the list in rounds. The later rounds vary each case.

@@ -4,8 +4,9 @@ use super::bounds::Bounds;
 use super::features::Switches;
 use super::random::{ChaCha, Draw};
 use super::sizes::{self, Dimension, boundary, tiny};
+use super::traits::Aim;
 use super::{dressing, families, stages};
-use crate::case::{Axis, Case, Op, Pass};
+use crate::case::{AutoPad, Axis, Case, Op, Pass};
 
 pub const DEFAULT_MAX_MACS: u64 = 1 << 22;
 /// Keeps the harness, which holds two cases per job, within a few tens of megabytes.
@@ -49,12 +50,57 @@ pub fn attempt(bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     }
     bounds.only.impose(&mut case, rng);
     let budget = draw_budget(bounds.max_macs, is_family, rng);
-    let mut case = sizes::reduce_until(case, &reducible, rng, |case| {
+    let mut case = sizes::reduce_until(with_room_for_same(case), &reducible, rng, |case| {
         case.macs() <= budget && is_compact(case, MAX_ELEMENTS)
     })?;
     for _ in 0..rng.pick(&[0, 0, 0, 1, 1, 2]) {
         relate(&mut case, is_family, rng);
     }
+    complete(case, bounds, rng)
+}
+
+/// One attempt at a case with these traits. It stays plain in most other ways, as fast paths want.
+pub fn attempt_at(aim: Aim, bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
+    let mut case = aim.case(bounds, rng);
+    let layout = case.layout;
+    let feature_chance = rng.pick(&[0, 12, 25]);
+    let mut switches = Switches {
+        bounds,
+        rng,
+        feature_chance,
+    };
+    if case.op == Op::Conv && case.auto_pad == AutoPad::None {
+        switches.extra_transforms(&mut case, feature_chance / 2);
+    }
+    switches.settings(&mut case);
+    case.layout = layout;
+    bounds.only.impose(&mut case, rng);
+    // Extremes that cannot all be afforded give way.
+    let budget = bounds.max_macs >> rng.pick(&[0, 2, 3, 4]);
+    let reducible = Dimension::all(&case);
+    let case = sizes::reduce_until(with_room_for_same(case), &reducible, rng, |case| {
+        case.macs() <= budget && is_compact(case, MAX_ELEMENTS)
+    })?;
+    complete(case, bounds, rng)
+}
+
+/// A transposed case can have SAME padding only with no output padding, and a kernel that spans its stride.
+fn with_room_for_same(mut case: Case) -> Case {
+    let is_same = matches!(case.auto_pad, AutoPad::SameUpper | AutoPad::SameLower);
+    if is_same && case.op == Op::Transposed {
+        for axis in &mut case.axes {
+            axis.output_padding = 0;
+            axis.kernel += if axis.span() < axis.stride {
+                axis.stride
+            } else {
+                0
+            };
+        }
+    }
+    case
+}
+
+fn complete(mut case: Case, bounds: &Bounds, rng: &mut ChaCha) -> Option<Case> {
     dressing::dress(&mut case, bounds);
     stages::deploy(&mut case, bounds);
     let case = bounds.finish(case, rng)?;

@@ -121,6 +121,7 @@ impl Launch {
                 let earlier = given.map_or_else(|| std::env::var_os(name), |(_, it)| it.clone());
                 value.extend(earlier.iter().flat_map(|it| [":".as_ref(), it.as_os_str()]));
             }
+            self.environment.retain(|(earlier, _)| earlier != name);
             self.environment.push((name.into(), Some(value)));
         }
     }

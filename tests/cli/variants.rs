@@ -97,6 +97,8 @@ exec convfuzz worker"#,
         .run(&format!("{RUN} --cpu avx2,sse4"))
         .exits(1)
         .says("fails under cpu=sse4, and passes under cpu=avx2");
+    let limits = place.summary("run")["tested"]["limits"].to_string();
+    assert!(limits.starts_with('[') && !limits.contains("no guard pages"));
     let finding = place.first_finding("run");
     place.sh(&format!("sh {finding}/repro.sh")).exits(1);
     place

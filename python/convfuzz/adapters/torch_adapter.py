@@ -53,6 +53,7 @@ VARIANTS = [
     "compile=fake if not quantized",
     "transform=export if fwd and not quantized",
     "transform=fold if batch_norm",
+    "engine=fbgemm if quantized",
     "engine=qnnpack if quantized",
     "engine=onednn if quantized",
 ]
