@@ -22,7 +22,6 @@ from typing import Any
 DATA = Path(__file__).with_suffix(".json")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "convfuzz" / "public-bugs"
 FOUND_LINE = re.compile(r"found (\w+) \w+: ")
-TOO_OLD = "too old for this adapter"
 
 
 @dataclass
@@ -43,6 +42,7 @@ class Bug:
     message: str = ""
     absent_from: str | None = None
     case: dict[str, Any] | None = None  # The report's convolution, where a case can say it.
+    flags: list[str] = field(default_factory=list)  # The variant that this case needs. A campaign is not told.
     seen_first: bool = False  # convfuzz had found it before the report was looked up.
 
 
@@ -108,6 +108,7 @@ class Bench:
     convfuzz: str
     pythons: dict[str, Path]
     time_limit: int
+    cases: int | None
     jobs: int
     out: Path
 
@@ -123,6 +124,7 @@ class Bench:
         directory = self.out / f"{release.name.lower().replace(' ', '-')}-seed-{seed}"
         command = [self.convfuzz, "run", *self.target_flags(release, release.environment)]
         command += [f"--seed={seed}", f"--time={self.time_limit}s", f"--jobs={self.jobs}", f"--out={directory}"]
+        command += [f"--cases={self.cases}"] if self.cases else []
         announced: dict[str, float] = {}
         log = []
         started = time.monotonic()
@@ -131,9 +133,6 @@ class Bench:
                 log.append(line)
                 if match := FOUND_LINE.match(line):
                     announced.setdefault(match[1], time.monotonic() - started)
-        if TOO_OLD in "".join(log):
-            say(f"{release.name}: the adapter refuses this release, so its bugs are missed")
-            return []
         if process.returncode not in (0, 1):
             sys.exit(f"{' '.join(command)} ended with status {process.returncode}:\n{''.join(log)}")
         summary = json.loads((directory / "summary.json").read_text(encoding="utf-8"))
@@ -153,13 +152,13 @@ class Bench:
             sys.exit(f"cannot test {case_file} for {clauses}: {result.stderr}")
         return result.returncode == 0
 
-    def replay(self, case_file: Path, release: Release, environment: str) -> str:
-        result = self.call("replay", case_file, *self.target_flags(release, environment))
+    def replay(self, case_file: Path, release: Release, environment: str, *flags: str) -> str:
+        result = self.call("replay", case_file, *self.target_flags(release, environment), *flags)
         if result.returncode == 0:
             return "passes"
         if result.returncode == 1:
             return "fails"
-        if TOO_OLD in result.stderr or "supports none" in result.stderr:
+        if "supports none" in result.stderr:
             return "excluded"
         sys.exit(f"cannot replay {case_file} in {environment}: {result.stderr}")
 
@@ -183,7 +182,7 @@ class Bench:
             return "no case"
         case_file = self.out / "reported.json"
         case_file.write_text(json.dumps(bug.case))
-        return self.replay(case_file, release, release.environment)
+        return self.replay(case_file, release, release.environment, *bug.flags)
 
 
 def describe(bug: Bug) -> str:
@@ -197,6 +196,7 @@ def parse_arguments(releases: list[Release]) -> argparse.Namespace:
     parser.add_argument("--convfuzz", default="convfuzz", help="the binary (default: the one on PATH)")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1], help="each campaign's first seed (default: 1)")
     parser.add_argument("--time", type=int, default=60, help="seconds for each campaign (default: 60)")
+    parser.add_argument("--cases", type=int, help="also end each campaign after this many seeds")
     parser.add_argument("--jobs", type=int, default=1, help="cases to run at once (default: 1)")
     parser.add_argument("--releases", nargs="+", metavar="TEXT", help="only releases whose names hold one of these")
     parser.add_argument("--out", type=Path, help="keep the campaigns in this new directory")
@@ -251,7 +251,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         out = arguments.out or Path(scratch)
         out.mkdir(parents=True, exist_ok=True)
-        print_table(Bench(arguments.convfuzz, pythons, arguments.time, arguments.jobs, out), releases, arguments.seeds)
+        bench = Bench(arguments.convfuzz, pythons, arguments.time, arguments.cases, arguments.jobs, out)
+        print_table(bench, releases, arguments.seeds)
 
 
 if __name__ == "__main__":

@@ -92,7 +92,9 @@ def main() -> None:
             )
             print_table(defects, len(builds))
         if arguments.part != "defects":
-            refusal = subprocess.run([builds[0].binary, "run", "--fault=?"], capture_output=True, text=True, check=False)
+            refusal = subprocess.run(
+                [builds[0].binary, "run", "--fault=?"], capture_output=True, text=True, check=False
+            )
             faults = [name for name in re.findall(r"[\w-]+", refusal.stderr.split("one of")[1]) if name not in LEFT_OUT]
             print_table(((name, [list(build.to_fault(name)) for build in builds]) for name in faults), len(builds))
 

@@ -76,18 +76,15 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// Raise it whenever a seed of `wide`, `large`, `models` or `--mutate` changes its case.
-    const DRAWING_VERSION: u32 = 2;
-    /// For layers that leave their data open. Raise it too when their patterns change.
-    pub const LAYERS_VERSION: u32 = Self::DRAWING_VERSION + 1;
+    /// Raise it whenever a seed of any space but `classic` changes its case, or a listed layer its data.
+    pub const DRAWING_VERSION: u32 = 3;
 
     pub fn new(space: Space, seed: u64) -> Self {
         Self {
             space,
             space_version: match space {
                 Space::Classic => 1,
-                Space::Wide | Space::Large => Self::DRAWING_VERSION,
-                Space::Models => Self::LAYERS_VERSION,
+                _ => Self::DRAWING_VERSION,
             },
             seed,
             cases: None,

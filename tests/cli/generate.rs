@@ -43,7 +43,7 @@ fn the_other_spaces_change_only_with_their_version() {
     };
     assert_eq!(
         ["wide", "large", "models --mutate"].map(draw).concat(),
-        place.read("fixtures/spaces-v2.txt")
+        place.read("fixtures/spaces-v3.txt")
     );
 }
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from convfuzz.onnx_model.build import EXCLUDES, FEATURES, IMPORT, build_model
-from convfuzz.onnx_model.merge import Part, make_part, merged_feeds, merged_model, prefix_of
+from convfuzz.onnx_model.merge import Part, lines_for_one_model, make_part, merged_feeds, merged_model, prefix_of
 from convfuzz.worker.cpu import onednn_lacks_vnni
 from convfuzz.worker.program import Case, Data, Lines, Program, arguments, check_options, require_release
 from convfuzz.worker.runs import EXTRAS
@@ -96,7 +96,19 @@ def kernels_of_model(variables: dict[str, Any]) -> list[Result]:
     ]
 
 
+def compiled_alike(case: Case) -> tuple[object, ...]:
+    """Each of these changes how the whole of a model is compiled."""
+    return (*config_for(case).values(), case["dtype"] in ("i8", "u8"), bool(case.get("dynamic_sizes")))
+
+
 class OpenVinoProgram(Program):
+    def call_together(self, calls: list[tuple[Case, Data]]) -> Lines:
+        last = calls[-1][0]
+        members = [(as_modelled(case), data) for case, data in calls if compiled_alike(case) == compiled_alike(last)]
+        given = arguments("core.read_model(merged.SerializeToString())", repr(SETTINGS["device"]))
+        load = f"compiled = core.compile_model({given}, {config_for(last)})"
+        return lines_for_one_model(members, load, "compiled({}).to_tuple()".format)
+
     def observe(self, case: Case, variables: dict[str, Any]) -> Result:
         return described(case, [kernel for _, kernel in convolutions(variables["compiled"])])
 
@@ -158,9 +170,7 @@ def run_together(calls: list[tuple[Case, dict[str, np.ndarray]]]) -> list[Result
     parts = [make_part(index, as_modelled(case), tensors, PROGRAM.names) for index, (case, tensors) in enumerate(calls)]
     groups: dict[tuple[object, ...], list[tuple[Case, Part]]] = {}
     for (case, _), part in zip(calls, parts):
-        # Each of these changes how the whole of a model is compiled.
-        kind = (*config_for(case).values(), case["dtype"] in ("i8", "u8"), bool(case.get("dynamic_sizes")))
-        groups.setdefault(kind, []).append((case, part))
+        groups.setdefault(compiled_alike(case), []).append((case, part))
     results: dict[str, Result | Exception] = {}
     for members in groups.values():
         results.update(run_most(members))

@@ -159,6 +159,7 @@ SUPPORTS: dict[str, Any] = {
     "dtypes": list(DTYPES),
     "features": [
         *("groups", "stride", "dilation", "padding", "bias", "post_ops", "neighbours"),
+        *("activations", "pooling", "second_conv"),
         *("auto_pad", "transposed", "output_padding", "empty_batch", "unbatched", *LAYOUT_FEATURES),
     ],
     "excludes": [*EXCLUDES],

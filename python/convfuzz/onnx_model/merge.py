@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 from convfuzz.onnx_model.build import build_model
-from convfuzz.worker.program import Case, Lines, Program, execute, operands
+from convfuzz.worker.program import Case, Data, Lines, Program, execute, operands
 from convfuzz.worker.runs import Run
 
 Feeds = dict[str, np.ndarray]
@@ -71,3 +73,27 @@ def merged_feeds(parts: list[Part]) -> list[Feeds]:
     """The parts must all run as often."""
     runs = zip(*(part.feeds for part in parts))
     return [{name: array for feed in run for name, array in feed.items()} for run in runs]
+
+
+def lines_for_one_model(calls: list[tuple[Case, Data]], load: str, inference: Callable[[str], str]) -> Lines:
+    """For repro.py. `load` reads `merged`, and `inference` is the expression for all of its outputs on some feeds."""
+    lines = ["import onnx", *inspect.getsource(add_prefix).splitlines(), "models, all_feeds = [], []"]
+    for index, (case, data) in enumerate(calls):
+        written, prefix = build_model(case, data), f"case{index}_"
+        runs = ", ".join(feeds for _, feeds in written.runs)
+        lines += [
+            *written.lines,
+            f"add_prefix(model.graph, {prefix!r})",
+            "models.append(model)",
+            f"all_feeds.append([{{{prefix!r} + name: array for name, array in feeds.items()}} for feeds in [{runs}]])",
+        ]
+    lines += [
+        "newest = max(models, key=lambda model: model.opset_import[0].version)",
+        "merged = onnx.ModelProto(ir_version=newest.ir_version, opset_import=newest.opset_import)",
+        "for model in models: merged.graph.MergeFrom(model.graph)",
+        load,
+    ]
+    for index, (run, _) in enumerate(written.runs):
+        feeds = f"{{name: array for runs in all_feeds for name, array in runs[{index}].items()}}"
+        lines += [f"outputs = {inference(feeds)}[-{len(written.outputs)}:]", *written.conversion, *run.results()]
+    return lines

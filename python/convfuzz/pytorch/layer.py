@@ -45,9 +45,21 @@ def pre_op(case: Case, kind: str, name: str, source: str) -> Lines:
 
 
 def post_op(case: Case, kind: str, name: str) -> Lines:
+    rank = len(case["field"])
     calls = {
         "relu": "y.relu()",
-        "leaky_relu": f"{F}.leaky_relu(y, 0.5)",
+        "sigmoid": "y.sigmoid()",
+        "tanh": "y.tanh()",
+        "hard_swish": f"{F}.hardswish(y)",
+        "silu": f"{F}.silu(y)",
+        "mish": f"{F}.mish(y)",
+        "gelu": f"{F}.gelu(y)",
+        "gelu_tanh": f"{F}.gelu(y, approximate='tanh')",
+        "gelu_erf": "y * 0.5 * (1 + torch.erf(y * 0.5**0.5))",
+        "hard_sigmoid": f"(y * {name}[0] + {name}[1]).clamp(0, 1)",
+        "hard_gate": f"y * (y * {name}[0] + {name}[1]).clamp(0, 1)",
+        "global_average_pool": f"{F}.adaptive_avg_pool{rank}d(y, 1)",
+        "pointwise": f"{F}.conv{rank}d(y, {name}[:, :-1{', None' * rank}], {name}[:, -1])",
         "prelu": f"{F}.prelu(y, {name})",
         "batch_norm": f"{F}.batch_norm(y, {name}[2], {name}[3], {name}[0], {name}[1], eps={EPSILON})",
     }
@@ -55,6 +67,13 @@ def post_op(case: Case, kind: str, name: str) -> Lines:
         return [f"y = {calls[kind]}"]
     if kind in ("second_reader", "second_output"):
         return [f"{kind} = y"]
+    if kind in ("leaky_relu", "elu"):
+        return [f"[{name}_slope] = {name}.tolist()", f"y = {F}.{kind}(y, {name}_slope)"]
+    if kind in ("max_pool", "average_pool"):
+        window = ", ".join(str(case["pool"][key]) for key in ("kernel", "stride", "pad"))
+        if kind == "max_pool":
+            return [f"y = {F}.max_pool{rank}d(y, {window})"]
+        return [f"y = {F}.avg_pool{rank}d(y, {window}, count_include_pad=False)"]
     if kind == "clip":
         return [f"[{name}_min, {name}_max] = {name}.tolist()", f"y = y.clamp({name}_min, {name}_max)"]
     words = arithmetic_words(kind)

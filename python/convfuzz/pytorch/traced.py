@@ -9,7 +9,7 @@ from convfuzz.pytorch.layer import CONSTANT
 from convfuzz.pytorch.program import OPERANDS, TorchProgram
 from convfuzz.worker.program import Case, Lines, indented, output_names
 
-GIVEN = re.compile(r"\b(?:(?:pre|post)\d+(?:_min|_max)?|residual|filler)\b")
+GIVEN = re.compile(r"\b(?:(?:pre|post)\d+(?:_min|_max|_slope)?|residual|filler)\b")
 
 
 class Function(NamedTuple):

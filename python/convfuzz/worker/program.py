@@ -55,6 +55,10 @@ class Program:
         """The variable of an extra."""
         return name
 
+    def call_together(self, calls: list[tuple[Case, Data]]) -> Lines:
+        """For an adapter with `run_together`: lines that run the cases as one, and leave the last one's outputs."""
+        raise NotImplementedError("this adapter cannot write a script for a batch")
+
     def later_calls(self, case: Case) -> Lines:
         """Lines that follow those of `call`, and test what the call left behind."""
         return []

@@ -200,10 +200,14 @@ class Writer:
         ]
 
     def body(self) -> Lines:
-        lines = []
+        calls = []
         for call in self.job["calls"]:
             data = {name: Operand(self.literal(tensor), tensor["shape"]) for name, tensor in call["tensors"].items()}
-            lines += self.program.call(call["case"], data)
+            calls.append((call["case"], data))
+        if self.job["is_batch"]:
+            lines = self.program.call_together(calls)
+        else:
+            lines = [line for case, data in calls for line in self.program.call(case, data)]
         # A wrong first result needs no later call to show.
         is_wrong = self.job["kind"] in ("wrong_result", "wrong_shape") and not self.job["changes_input"]
         if not is_wrong or self.failed_extra(call):

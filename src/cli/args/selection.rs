@@ -196,7 +196,7 @@ impl SelectionArgs {
             ..Selection::new(space, seed)
         };
         if has_layers {
-            selection.space_version = Selection::LAYERS_VERSION;
+            selection.space_version = Selection::DRAWING_VERSION;
         }
         Ok((selection, listed))
     }

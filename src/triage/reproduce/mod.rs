@@ -21,6 +21,8 @@ use std::time::Instant;
 const FINDING_VERSION: u32 = 3;
 /// A case that could not be shrunk below this is left to `convfuzz replay`.
 const MAX_STANDALONE_BYTES: u64 = 16 << 20;
+/// `repro.py` reads large tensors from files.
+const MAX_BYTES_BESIDE_PYTHON: u64 = 256 << 20;
 /// Enough to see a failure that comes one time in ten.
 pub const RUNS_IF_FLAKY: u32 = 50;
 
@@ -222,9 +224,11 @@ fn reproducer(finding: &Finding, setting: &Setting, sources: ScriptSources) -> S
         shell::for_worker(finding, setting, command, &tests, runs, calls)
     };
     let files = match &setting.target.program {
-        // Only convfuzz can evaluate its rules, or put cases in one model.
-        _ if finding.failure.kind() == FailureKind::Expectation
-            || finding.failure.is_in_a_batch() =>
+        // Only convfuzz can evaluate its rules, or put a user's cases in one model.
+        program
+            if finding.failure.kind() == FailureKind::Expectation
+                || (finding.failure.is_in_a_batch()
+                    && !matches!(program, Program::Library { .. })) =>
         {
             shell::through_replay(finding, setting)
         }
@@ -237,11 +241,12 @@ fn reproducer(finding: &Finding, setting: &Setting, sources: ScriptSources) -> S
         Program::Binary { path, options } if !finding.failure.is_stray_access() => {
             shell::for_binary(finding, setting, path, options, runs)
         }
-        _ if bytes > MAX_STANDALONE_BYTES => shell::through_replay(finding, setting),
-        Program::Library { .. } | Program::Adapter { .. } | Program::Kernel { .. } => {
+        Program::Library { .. } | Program::Adapter { .. } | Program::Kernel { .. }
+            if bytes <= MAX_BYTES_BESIDE_PYTHON =>
+        {
             return in_python(finding, setting, sources, runs.max(calls));
         }
-        Program::Binary { .. } => shell::through_replay(finding, setting),
+        _ if bytes > MAX_STANDALONE_BYTES => shell::through_replay(finding, setting),
         _ if finding.failure.is_stray_access() => shell::through_replay(finding, setting),
         // The shell script sees only the values and the shape of the whole result.
         _ if has_wrong_type(finding) || has_wrong_part(finding) => {
@@ -249,6 +254,7 @@ fn reproducer(finding: &Finding, setting: &Setting, sources: ScriptSources) -> S
         }
         Program::Builtin => for_worker(&crate::base::shell::join(&[&setting.program, "worker"])),
         Program::Worker { command } => for_worker(command),
+        _ => shell::through_replay(finding, setting),
     };
     files.into()
 }

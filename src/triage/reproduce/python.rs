@@ -164,6 +164,7 @@ fn job(
         "kind": failure.kind(),
         "message": failure.message,
         "changes_input": changes_an_input(finding),
+        "is_batch": failure.is_in_a_batch(),
         "wrong_type": has_wrong_type(finding),
         "typed_results": setting.identity.supports.typed_results,
         "is_own_adapter": matches!(spec.program, Program::Adapter { .. }),
