@@ -45,7 +45,7 @@ def pre_op(case: Case, kind: str, name: str, source: str) -> Lines:
 
 
 def post_op(case: Case, kind: str, name: str) -> Lines:
-    rank = len(case["field"])
+    rank, gate = len(case["field"]), f"(y * {name}[:1] + {name}[1:]).clamp(0, 1).to(y.dtype)"
     calls = {
         "relu": "y.relu()",
         "sigmoid": "y.sigmoid()",
@@ -56,8 +56,8 @@ def post_op(case: Case, kind: str, name: str) -> Lines:
         "gelu": f"{F}.gelu(y)",
         "gelu_tanh": f"{F}.gelu(y, approximate='tanh')",
         "gelu_erf": "y * 0.5 * (1 + torch.erf(y * 0.5**0.5))",
-        "hard_sigmoid": f"(y * {name}[0] + {name}[1]).clamp(0, 1)",
-        "hard_gate": f"y * (y * {name}[0] + {name}[1]).clamp(0, 1)",
+        "hard_sigmoid": gate,
+        "hard_gate": f"y * {gate}",
         "global_average_pool": f"{F}.adaptive_avg_pool{rank}d(y, 1)",
         "pointwise": f"{F}.conv{rank}d(y, {name}[:, :-1{', None' * rank}], {name}[:, -1])",
         "prelu": f"{F}.prelu(y, {name})",

@@ -20,11 +20,15 @@ EXCLUDES = [["same_lower"], ["same_upper", "stride"], ["auto_pad", "transposed"]
 # Of all that may stand beside a convolution, a module has only this.
 ONLY_PADDING_MODE = ["neighbours", "not padding_mode"]
 PADDING_MODES = {"pad_reflect": "reflect", "pad_edge": "replicate", "pad_circular": "circular"}
+# Their constants are attributes, such as 1/6, which a narrow type would round.
+WITH_ATTRIBUTES = ("hard_sigmoid", "hard_gate", "leaky_relu", "elu")
 # The operand that each gradient is for.
 OPERANDS = {"dx": "x", "dw": "w", "db": "bias"}
 
 
 def type_of(case: Case, name: str) -> str:
+    if name.startswith("post") and case["post_ops"][int(name[4:])] in WITH_ATTRIBUTES:
+        return "f32"
     if "quantization" not in case or name == "x":
         return case["dtype"]
     return case["quantization"]["weights"] if name == "w" else "f32"
