@@ -231,6 +231,9 @@ fn set_extent(case: &mut Case, level: usize, rng: &mut ChaCha) {
             (_, true) => boundary(rng, 4, 6),
         };
         let left_over = rng.between(0, axis.stride - 1) * rng.between(0, 1);
+        // In real layers the stride mostly divides the field, on every axis at once.
+        let fill = (axis.pad_lower + axis.pad_upper - axis.span()).rem_euclid(axis.stride);
+        let left_over = if level % 2 == 1 { fill } else { left_over };
         let covered = (windows - 1) * axis.stride + left_over;
         axis.field = match (op, case.auto_pad) {
             (Op::Transposed, _) => windows,

@@ -209,3 +209,23 @@ fn only_the_adapters_own_raise_marks_a_limit_as_documented() {
             .says("if this limit is documented, raise NotImplementedError for it in mine.py");
     }
 }
+
+#[test]
+fn a_failure_that_needs_two_cases_in_one_model_has_a_script() {
+    let place = Place::new();
+    place.write(
+        "sitecustomize.py",
+        "import sys\nsys.modules['openvino_telemetry'] = None\nfrom openvino import Core\nreal = Core.compile_model\n\
+         Core.compile_model = lambda core, model, *a, **k: 1 / (len(model.outputs) == 1) and real(core, model, *a, **k)",
+    );
+    place.write(
+        "case.json",
+        r#"{"field":[5],"kernel":2,"preceded_by":[{"field":[4],"kernel":3}]}"#,
+    );
+    place
+        .sh("PYTHONPATH=. convfuzz shrink case.json --target openvino --steps 1 --out found")
+        .exits(1);
+    let script = format!("{} {}/repro.py", python(), found(&place));
+    place.sh(&format!("PYTHONPATH=. {script}")).exits(1);
+    place.sh(&script).exits(0);
+}
