@@ -13,8 +13,10 @@ const MAX_STAGES: usize = 4;
 const FUSED: &str = "Abs Add AveragePool BatchNormalization Celu Clip Div Elu Erf Exp Gelu HardSigmoid HardSwish \
     LeakyRelu MaxPool Mish Mul PRelu Relu Selu Sigmoid Softplus Softsign Sqrt Sub Swish Tanh ThresholdedRelu";
 
+type Defaults = &'static [(&'static str, f32)];
+
 /// The operators that are one stage each, with the attributes of its constant and their defaults.
-const ACTIVATIONS: &[(&str, PostOp, &[(&str, f32)])] = &[
+const ACTIVATIONS: &[(&str, PostOp, Defaults)] = &[
     ("Relu", PostOp::Relu, &[]),
     ("LeakyRelu", PostOp::LeakyRelu, &[("alpha", 0.01)]),
     ("Sigmoid", PostOp::Sigmoid, &[]),
