@@ -33,7 +33,9 @@ fn without_variable_words(message: &str) -> String {
         let temporary = r"\btmp\w{4,}";
         let dtype = r"\b(?i:float|half|double)\b";
         let operator = r"\b(?:Add|Sub|Mul|Div|Clip|(?:P|Leaky)?Relu|BatchNormalization)\b";
-        let word = format!("(?:{number}|{temporary}|{dtype}|{operator})");
+        // ONNX Runtime names the node that failed, which depends on what it fused.
+        let node = r"\w+ node\. Name:'[^']*'";
+        let word = format!("(?:{node}|{number}|{temporary}|{dtype}|{operator})");
         pattern(&format!("{word}(?:[ ,]+{word})*,?"))
     });
     let words: Vec<&str> = message.split_whitespace().collect();

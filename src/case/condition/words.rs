@@ -38,6 +38,7 @@ fn absence(tag: Tag) -> String {
     let noun = phrase
         .strip_prefix("a ")
         .or(phrase.strip_prefix("an "))
+        .or(phrase.strip_prefix("the model's "))
         .unwrap_or(phrase);
     format!("no {noun}")
 }
