@@ -200,7 +200,7 @@ class Writer:
         ]
 
     def body(self) -> Lines:
-        calls = []
+        calls: list[tuple[Case, Data]] = []
         for call in self.job["calls"]:
             data = {name: Operand(self.literal(tensor), tensor["shape"]) for name, tensor in call["tensors"].items()}
             calls.append((call["case"], data))
