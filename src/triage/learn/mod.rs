@@ -13,7 +13,7 @@ use super::{Experiment, History, Prober, Rate};
 use crate::base::error::Result;
 use crate::case::condition::{Choice, Clause, Comparison, Condition, Operand, Operator};
 use crate::case::tags::Tag;
-use crate::case::{Case, Supports};
+use crate::case::{Case, Dtype, Supports};
 use crate::sample::random::Draw;
 use crate::sample::sizes::Dimension;
 use blend::Blender;
@@ -112,6 +112,7 @@ pub fn learn(prober: &mut Prober, witness: &[Case], effort: Effort) -> Result<Le
     // Shrinking has already tried the cases just below the witness.
     let mut condition = learner.fit(&|_| true);
     learner.measure_background(&condition)?;
+    learner.try_every_type()?;
     learner.try_whole_blocks(&condition)?;
     condition = learner.refine(condition, effort)?;
     if effort.rehearsed_seeds > 0 {
@@ -269,6 +270,24 @@ impl Learner<'_, '_, '_> {
                     && !self.tried.contains(cases)
             };
             if let Some(cases) = self.blender.one_change(parent, &is_allowed) {
+                self.try_once(cases)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ordinary cases seldom have the rarer types.
+    fn try_every_type(&mut self) -> Result<()> {
+        for &dtype in Dtype::ALL {
+            let in_type = |case: &Case| {
+                Case {
+                    dtype,
+                    ..case.clone()
+                }
+                .repaired()
+            };
+            let cases: Option<Vec<Case>> = self.witness.iter().map(in_type).collect();
+            if let Some(cases) = cases.filter(|cases| self.can_run(last(cases))) {
                 self.try_once(cases)?;
             }
         }
