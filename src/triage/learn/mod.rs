@@ -26,7 +26,7 @@ const LEAST_CURES: usize = 6;
 const ROUNDS: usize = 8;
 const ROUNDS_TO_SETTLE: usize = 2;
 /// The cases that show how often the target fails anyway.
-const BACKGROUND_CASES: usize = 16;
+const BACKGROUND_CASES: usize = 30;
 /// Far from the seeds that people type, so that these cases add to what their runs have shown.
 const FIRST_REHEARSAL_SEED: u64 = 1 << 62;
 
@@ -34,7 +34,7 @@ const FIRST_REHEARSAL_SEED: u64 = 1 << 62;
 pub struct Effort {
     /// Experiments in each round inside the condition.
     inside: usize,
-    /// Experiments just outside a clause when it is new. Later rounds add a quarter as many.
+    /// Experiments just outside a clause when it is new. Later rounds add half as many.
     per_clause: usize,
     /// Seeds that are drawn as a night would draw them. Those near the condition are run.
     pub rehearsed_seeds: u64,
@@ -44,15 +44,15 @@ pub struct Effort {
 impl Effort {
     /// For a run, which fails whatever the trigger is.
     pub const QUICK: Self = Self {
-        inside: 24,
-        per_clause: 12,
+        inside: 32,
+        per_clause: 16,
         rehearsed_seeds: 0,
         time: Duration::from_secs(10),
     };
     /// For a known finding, whose trigger many nights will go by.
     pub const THOROUGH: Self = Self {
         inside: 100,
-        per_clause: 120,
+        per_clause: 96,
         rehearsed_seeds: 30_000,
         time: Duration::MAX,
     };
@@ -174,7 +174,7 @@ impl Learner<'_, '_, '_> {
             self.latest_rate = (condition.clone(), inside);
             for (index, clause) in condition.clauses.iter().enumerate() {
                 let is_new = self.challenged.insert(clause.clone());
-                let count = effort.per_clause / if is_new { 1 } else { 4 };
+                let count = effort.per_clause / if is_new { 1 } else { 2 };
                 self.try_to_cure(&condition, index, count)?;
             }
             let rate = f64::from(inside.failed + 1) / f64::from(inside.tried + 1);
@@ -215,7 +215,9 @@ impl Learner<'_, '_, '_> {
     /// The more often other bugs give this symptom, the less a few failures say.
     fn measure_background(&mut self, condition: &Condition) -> Result<()> {
         let donors = self.blender.donors().iter();
-        let outside = donors.filter(|case| condition.broken_by(case).count() > 1);
+        // A tiny witness gives a first condition of few clauses, and no case breaks two of those.
+        let far = condition.clauses.len().div_ceil(2).min(2);
+        let outside = donors.filter(|case| condition.broken_by(case).count() >= far);
         let outside = outside.filter(|case| self.prober.can_try(case));
         let mut background = Rate::default();
         for case in outside.take(BACKGROUND_CASES).cloned().collect::<Vec<_>>() {
