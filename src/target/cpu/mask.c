@@ -7,6 +7,7 @@
 #include <cpuid.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <link.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -56,6 +57,15 @@ int __sigaction(int, const struct sigaction *, struct sigaction *);
 
 static long allow_cpuid(bool is_allowed) { return syscall(SYS_arch_prctl, ARCH_SET_CPUID, (long)is_allowed); }
 
+/* The compiler's runtime asks as it loads, even in a shell, so that says nothing of the program. */
+static int is_in_runtime(struct dl_phdr_info *file, size_t size, void *code) {
+  (void)size;
+  if (!strstr(file->dlpi_name, "/libgcc_s.so")) return false;
+  for (const ElfW(Phdr) *part = file->dlpi_phdr; part < file->dlpi_phdr + file->dlpi_phnum; part++)
+    if (part->p_type == PT_LOAD && (size_t)code - (file->dlpi_addr + part->p_vaddr) < part->p_memsz) return true;
+  return false;
+}
+
 static void answer(greg_t *registers) {
   unsigned leaf = registers[REG_RAX], subleaf = registers[REG_RCX], values[4];
   int earlier_error = errno;
@@ -70,7 +80,7 @@ static void answer(greg_t *registers) {
   registers[REG_RBX] = values[EBX];
   registers[REG_RCX] = values[ECX];
   registers[REG_RDX] = values[EDX];
-  *mark = 1;
+  if (!*mark && !dl_iterate_phdr(is_in_runtime, (void *)registers[REG_RIP])) *mark = 1;
 }
 
 static void on_fault(int number, siginfo_t *details, void *context) {
@@ -136,7 +146,7 @@ __attribute__((constructor)) static void start(int count, char **arguments, char
   const char *path = variable(environment, "CONVFUZZ_CPU_MARK=");
   int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
   if (file >= 0) {
-    char *shared = mmap(NULL, 1, PROT_WRITE, MAP_SHARED, file, 0);
+    char *shared = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (shared != MAP_FAILED) mark = shared;
     close(file);
   }
