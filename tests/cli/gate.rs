@@ -67,7 +67,7 @@ fn a_stale_cache_stays_known_and_hides_no_other() {
     night(&place, 1_000_000, "--fault stale-plan")
         .exits(0)
         .says("(known, ");
-    let both = "--fault stale-plan,stale-weights --max-findings 1";
+    let both = "--fault stale-plan,stale-weights --max-findings 1 --cases 2000";
     night(&place, 1_000_000, both).exits(1);
 }
 
@@ -142,7 +142,7 @@ fn accepting_what_broke_an_entry_makes_the_nights_green_again() {
 #[ignore = "slow"]
 fn accepting_one_finding_leaves_the_other_new() {
     let place = Place::new();
-    let faults = "--fault channel-tail,wrong-edge";
+    let faults = "--fault channel-tail,stride-remainder";
     place
         .run(&format!("run --seed 1 --cases 600 {faults} --out first"))
         .exits(1);

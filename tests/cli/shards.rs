@@ -3,7 +3,8 @@
 use crate::common::Place;
 use serde_json::Value;
 
-const CAMPAIGN: &str = "run --seed 10 --cases 2001 --fault channel-tail,stride-remainder";
+/// The faults differ in symptom. Otherwise a case that meets both goes by what each shard learned.
+const CAMPAIGN: &str = "run --seed 10 --cases 2001 --fault channel-tail,refuses-valid-case";
 
 #[test]
 #[ignore = "slow"]
