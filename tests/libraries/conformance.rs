@@ -171,7 +171,8 @@ fn ncnn() {
     let switches = "--target-opt packing=off --target-opt winograd=off --target-opt sgemm=off";
     conforms_on(
         &format!("--target ncnn {switches}"),
-        "--without bf16,auto_pad",
+        // Full-range i8 nearly always has a -128, which the adapter declines.
+        "--without bf16,auto_pad,reals",
         300,
     );
 }

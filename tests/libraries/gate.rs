@@ -14,10 +14,11 @@ fn a_sticky_error_is_one_finding_and_costs_no_other_case() {
              if case['stride'][1] == 3: broken.append(1); raise RuntimeError('CUDA error: illegal access')\n    \
              return right(case, tensors)\n"
         );
-        place.write(&format!("{name}.py"), format!("{adapter}\n{body}"));
+        // One name for both, since an id depends on it.
+        place.write("kernel.py", format!("{adapter}\n{body}"));
         place
             .run(&format!(
-                "run --target {name}.py --seed 1 --cases 300 --out {name}"
+                "run --target kernel.py --seed 1 --cases 300 --out {name}"
             ))
             .exits(1)
             .says("1 new finding;");
