@@ -18,10 +18,11 @@ import numpy as np
 
 # As many as a float layer has, with its own weights.
 PATTERNS = 10
-SETTINGS: dict[str, tuple[str, dict[str, str]]] = {
-    "onnxruntime": ("onnxruntime", {}),
-    "openvino": ("openvino", {}),
-    "openvino-avx2": ("openvino", {"ONEDNN_MAX_CPU_ISA": "AVX2"}),
+# The target, the direct run's variables, and the flags that ask convfuzz for the same.
+SETTINGS: dict[str, tuple[str, dict[str, str], list[str]]] = {
+    "onnxruntime": ("onnxruntime", {}, []),
+    "openvino": ("openvino", {}, []),
+    "openvino-avx2": ("openvino", {"ONEDNN_MAX_CPU_ISA": "AVX2"}, ["--cpu", "avx2"]),
 }
 
 
@@ -31,7 +32,11 @@ def run_directly(runtime: str, model: str, result: str) -> None:
         sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
         import openvino
 
-        infer = openvino.Core().compile_model(model, "CPU", {"INFERENCE_NUM_THREADS": 1})
+        config = {"INFERENCE_NUM_THREADS": "1"}
+        if "ONEDNN_MAX_CPU_ISA" in os.environ:
+            # OpenVINO chooses bf16 by the real CPU, and then finds no kernel for it under the cap.
+            config["INFERENCE_PRECISION_HINT"] = "f32"
+        infer = openvino.Core().compile_model(model, "CPU", config)
         name, shape = infer.input().any_name, list(infer.input().shape)
     else:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -66,13 +71,12 @@ def direct(runtime: str, model: Path, variables: dict[str, str], folder: Path) -
 
 
 def row(convfuzz: str, model: Path, setting: str) -> list[str]:
-    target, variables = SETTINGS[setting]
+    target, variables, cpu = SETTINGS[setting]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         plain, _ = direct("plain", model, {}, folder)
         result, own_seconds = direct(target, model, variables, folder)
-        flags = [word for key, value in variables.items() for word in ("--env", f"{key}={value}")]
-        flags += ["--target", target, "--python", sys.executable, "--seed", "1", "--out", str(folder / "run")]
+        flags = [*cpu, "--target", target, "--python", sys.executable, "--seed", "1", "--out", str(folder / "run")]
         status, seconds = timed([convfuzz, "run", "--from", str(model), *flags], {})
         layers = json.loads((folder / "run/summary.json").read_text("utf-8"))["models"][0]["layers"]
     same = sum(layer["kernel_in_model"] in layer["kernels"] for layer in layers)
