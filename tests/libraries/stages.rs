@@ -73,6 +73,20 @@ fn seven_bit_weights_are_kept_to_where_a_library_documents_them() {
 }
 
 #[test]
+fn an_integer_kernel_whose_float_result_is_in_openvino_s_default_precision_passes() {
+    let place = Place::new();
+    // Its result is -45.9375, which bf16 rounds to -46.
+    place.write(
+        "case.json",
+        r#"{"version": 3, "dtype": "i8", "field": [1], "kernel": [1],
+            "in_channels_per_group": 1, "out_channels_per_group": 1,
+            "quantization": {"weights": "i8", "result": "f32", "qdq": true, "float_ends": true},
+            "data": {"seed": 0, "pattern": "reals"}}"#,
+    );
+    place.run("replay case.json --target openvino").exits(0);
+}
+
+#[test]
 fn litert_passes_with_its_own_kernels_which_round_twice() {
     Place::new()
         .run("run --target litert --target-opt xnnpack=off --with requantized --without arbitrary_scales --seed 1 --cases 200 --max-macs 10k --jobs 1")

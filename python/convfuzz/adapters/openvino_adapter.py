@@ -24,7 +24,8 @@ PRINT_KERNELS = [
 ]
 # What a convolution may have become, in the words of the CPU's plugin or the GPU's.
 CONVOLUTIONS = {"convolution", "deconvolution", "fullyconnected", "matmul", "gemm"}
-VARIANTS = ["ONEDNN_MAX_CPU_ISA=AVX2", "threads=3", "ONEDNN_MAX_CPU_ISA=SSE41"]
+# Not ONEDNN_MAX_CPU_ISA: the plugin would still see the real CPU's bf16, which no user's machine does.
+VARIANTS = ["cpu=avx2", "threads=3", "cpu=sse4"]
 DEVICE: str
 
 
@@ -75,11 +76,18 @@ def convolutions(compiled: Any) -> Iterator[tuple[Any, str]]:
             yield operation, about["primitiveType"].astype(str)
 
 
-def described(case: Case, kernels: list[str]) -> Result:
+def computed_in(operation: Any, kernel: str) -> str:
     # The name ends in the type that it reads. The node's runtimePrecision can say i8 for an f32 kernel.
-    endings = {kernel.rpartition("_")[2] for kernel in kernels}
-    other_types = (endings & {"f32", "f16", "bf16"}) - {case["dtype"]}
-    result: Result = {"kernels": sorted(set(kernels))}
+    reads = kernel.rpartition("_")[2]
+    writes = operation.get_rt_info()["outputPrecisions"].astype(str)
+    # An integer kernel gives a float result in the default precision.
+    return writes if reads.lower() == "i8" and writes in ("f16", "bf16") else reads
+
+
+def described(case: Case, found: list[tuple[Any, str]]) -> Result:
+    types = {computed_in(operation, kernel) for operation, kernel in found}
+    other_types = (types & {"f32", "f16", "bf16"}) - {case["dtype"]}
+    result: Result = {"kernels": sorted({kernel for _, kernel in found})}
     if other_types:
         result["computed_in"] = max(other_types)
     return result
@@ -90,7 +98,7 @@ def kernels_of_model(variables: dict[str, Any]) -> list[Result]:
         {
             "names": operation.get_rt_info()["originalLayersNames"].astype(str).split(","),
             "kernel": kernel,
-            "computed_in": kernel.rpartition("_")[2],
+            "computed_in": computed_in(operation, kernel),
         }
         for operation, kernel in convolutions(variables["compiled"])
     ]
@@ -110,7 +118,7 @@ class OpenVinoProgram(Program):
         return lines_for_one_model(members, load, "compiled({}).to_tuple()".format)
 
     def observe(self, case: Case, variables: dict[str, Any]) -> Result:
-        return described(case, [kernel for _, kernel in convolutions(variables["compiled"])])
+        return described(case, list(convolutions(variables["compiled"])))
 
 
 def input_behind(operation: Any) -> str:
@@ -129,9 +137,9 @@ def run_as_one(members: list[tuple[Case, Part]]) -> dict[str, Result]:
     compiled = core.compile_model(core.read_model(merged_model(parts)), SETTINGS["device"], config_for(members[0][0]))
     names = [name for part in parts for name in part.outputs]
     outputs = [dict(zip(names, compiled(feeds).to_tuple())) for feeds in merged_feeds(parts)]
-    kernels: dict[str, list[str]] = {}
+    kernels: dict[str, list[tuple[Any, str]]] = {}
     for operation, kernel in convolutions(compiled):
-        kernels.setdefault(prefix_of(input_behind(operation)), []).append(kernel)
+        kernels.setdefault(prefix_of(input_behind(operation)), []).append((operation, kernel))
     return {
         part.prefix: {**part.results(outputs, PROGRAM), **described(case, kernels.get(part.prefix, []))}
         for case, part in members
