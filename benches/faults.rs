@@ -84,10 +84,8 @@ fn measure(fault: &str, space: &str, limit: u64) -> [u64; 5] {
 fn main() {
     let mut chosen = common::arguments();
     let is_wide_only = chosen.extract_if(.., |argument| argument == "wide").count() > 0;
-    let listing = duct::cmd!(common::CONVFUZZ, "layer", "--fault", "list")
-        .read()
-        .expect("convfuzz starts");
-    let faults = listing.lines().filter_map(|line| line.split(' ').next());
+    let faults = common::faults();
+    let faults = faults.iter().map(String::as_str);
     println!(
         "| Fault | `wide`: found | cases | most cases | MACs | ids | `classic`: found | cases | MACs |"
     );

@@ -211,13 +211,8 @@ fn main() {
     let mut chosen = common::arguments();
     let mut take = |word: &str| chosen.extract_if(.., |argument| argument == word).count() > 0;
     let (only_nights, only_pairs) = (take("nights"), take("pairs"));
-    let listing = duct::cmd!(common::CONVFUZZ, "layer", "--fault", "list")
-        .read()
-        .expect("convfuzz starts");
-    let faults: Vec<&str> = listing
-        .lines()
-        .filter_map(|line| line.split(' ').next())
-        .collect();
+    let faults = common::faults();
+    let faults: Vec<&str> = faults.iter().map(String::as_str).collect();
     let queue = Mutex::new(
         faults
             .iter()

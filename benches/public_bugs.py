@@ -6,10 +6,10 @@ The bugs are in public_bugs.json, and docs/public-bugs.md describes the method. 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import math
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -21,7 +21,6 @@ from typing import Any
 
 DATA = Path(__file__).with_suffix(".json")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "convfuzz" / "public-bugs"
-FOUND_LINE = re.compile(r"found (\w+) \w+: ")
 
 
 @dataclass
@@ -99,8 +98,35 @@ def install(name: str, environment: Environment) -> Path:
     for command in (create, fill):
         if subprocess.run(command, stdout=sys.stderr, check=False).returncode != 0:
             sys.exit(f"could not make {directory}")
+    # Some machines tell pip not to. Without bytecode, each start of PyTorch takes three times as long.
+    subprocess.run([python, "-m", "compileall", "-qq", "-j0", directory / "lib"], stdout=sys.stderr, check=False)
     stamp.write_text(wanted)
     return python
+
+
+def forms_of(finding: dict[str, Any]) -> list[dict[str, Any]]:
+    return [finding, *finding.get("joined", [])]
+
+
+def key_of(form: dict[str, Any]) -> str:
+    return json.dumps([form["failure"]["kind"], form["failure"]["cases"]])
+
+
+def watch(process: subprocess.Popen[bytes], directory: Path) -> dict[str, float]:
+    """Waits for the campaign, and returns the seconds until each shrunk case was in its directory."""
+    times: dict[str, float] = {}
+    seen = set()
+    started = time.monotonic()
+    while process.poll() is None:
+        time.sleep(0.25)
+        for path in directory.glob("findings/*/finding.json"):
+            with contextlib.suppress(FileNotFoundError):  # It may have been joined to another.
+                if (stamp := (path, path.stat().st_mtime_ns)) not in seen:
+                    seen.add(stamp)
+                    for form in forms_of(json.loads(path.read_bytes())["finding"]):
+                        if form["is_minimal"]:
+                            times.setdefault(key_of(form), time.monotonic() - started)
+    return times
 
 
 @dataclass
@@ -125,25 +151,22 @@ class Bench:
         command = [self.convfuzz, "run", *self.target_flags(release, release.environment)]
         command += [f"--seed={seed}", f"--time={self.time_limit}s", f"--jobs={self.jobs}", f"--out={directory}"]
         command += [f"--cases={self.cases}"] if self.cases else []
-        announced: dict[str, float] = {}
-        log = []
-        started = time.monotonic()
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
-            for line in process.stderr or []:
-                log.append(line)
-                if match := FOUND_LINE.match(line):
-                    announced.setdefault(match[1], time.monotonic() - started)
+        log = directory.with_name(f"{directory.name}.log")
+        with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
+            shrunk_at = watch(process, directory)
         if process.returncode not in (0, 1):
-            sys.exit(f"{' '.join(command)} ended with status {process.returncode}:\n{''.join(log)}")
+            sys.exit(f"{' '.join(command)} ended with status {process.returncode}:\n{log.read_text('utf-8')}")
         summary = json.loads((directory / "summary.json").read_text(encoding="utf-8"))
         say(f"{release.name}, seed {seed}: {summary['cases']} cases, {len(summary['findings'])} findings")
         findings = []
         for entry in summary["findings"]:
-            seconds = announced.get(entry["id"], math.inf)
-            if not entry["shrunk"] or seconds > self.time_limit:
-                seconds = math.inf
-            case_file = directory / "findings" / entry["id"] / "case.json"
-            findings.append(Finding(entry["id"], entry["kind"], entry["message"], case_file, seconds))
+            folder = directory / "findings" / entry["id"]
+            stored = json.loads((folder / "finding.json").read_text(encoding="utf-8"))["finding"]
+            for number, form in enumerate(forms_of(stored), start=1):
+                failure, seconds = form["failure"], shrunk_at.get(key_of(form), math.inf)
+                case_file = folder / ("case.json" if number == 1 else f"case-{number}.json")
+                seconds = seconds if seconds <= self.time_limit else math.inf
+                findings.append(Finding(entry["id"], failure["kind"], failure["message"], case_file, seconds))
         return sorted(findings, key=lambda finding: finding.seconds)
 
     def meets(self, case_file: Path, clauses: list[str]) -> bool:

@@ -7,9 +7,13 @@ use crate::gate::{self, Known};
 use crate::oracle::expect::{Evidence, Expectations, Rule};
 use crate::oracle::{Judgement, Test};
 use crate::sample::{Only, Sampler, Selection, Space, Trial, models};
+use crate::store::{self, Record, Wanted};
 use crate::target::{self, GuardPages, Program, Scratch, TargetSpec};
-use std::path::Path;
+use crate::triage::{Finding, Kinship, Ordinary};
+use std::path::{Path, PathBuf};
 use std::time::Instant;
+
+pub use crate::base::parallel::map as in_parallel;
 
 /// Every convolution of a model, repeats included.
 pub fn model_layers(name: &str, batch: i64) -> Vec<Case> {
@@ -61,6 +65,29 @@ pub fn is_new(worker: &str, faults: &str, known: &Path, seed: u64) -> bool {
         Ok(is_broken || verdict.failures().iter().any(is_uncovered))
     };
     run().expect("the built-in target runs")
+}
+
+/// The pairs of runs, on one target, of which a finding from each would be shown as one. With each
+/// pair goes whether one finding's trigger covers the other's case already.
+pub fn joined_runs(runs: &[PathBuf]) -> Vec<(usize, usize, bool)> {
+    let load = |run| store::load(std::slice::from_ref(run), Wanted::default());
+    let records: Vec<Record> = runs.iter().map(|run| load(run).expect("a run")).collect();
+    let ordinary = Ordinary::on(&records[0].info.setting.identity.supports);
+    let findings = |run: usize| records[run].ledger.catalog.findings();
+    let mut pairs = Vec::new();
+    for second in 0..runs.len() {
+        for first in 0..second {
+            let with_each = |one| findings(second).iter().map(move |other| (one, other));
+            let joined = findings(first).iter().flat_map(with_each);
+            let joined = joined.filter(|(one, other): &(&Finding, &Finding)| {
+                one.joined_with(other, &ordinary, Kinship::Sure).is_some()
+            });
+            let is_inside =
+                joined.map(|(one, other)| one.covers(&other.failure) || other.covers(&one.failure));
+            pairs.extend(is_inside.min().map(|it| (first, second, it)));
+        }
+    }
+    pairs
 }
 
 /// Imports any bytes. Whatever is read must be valid, and must survive every exporter.

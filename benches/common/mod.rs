@@ -43,3 +43,12 @@ pub fn process_status(id: u32, key: &str) -> Option<f64> {
             .ok()
     })
 }
+
+/// The names of those that can be planted.
+#[allow(dead_code, reason = "not every benchmark plants them")]
+pub fn faults() -> Vec<String> {
+    let listing = duct::cmd!(CONVFUZZ, "layer", "--fault", "list").read();
+    let listing = listing.expect("convfuzz starts");
+    let names = listing.lines().filter_map(|line| line.split(' ').next());
+    names.map(String::from).collect()
+}

@@ -6,6 +6,7 @@ pub mod hash;
 pub mod interrupt;
 pub mod machine;
 pub mod markup;
+pub mod parallel;
 pub mod secrets;
 pub mod shell;
 pub mod text;

@@ -2,9 +2,9 @@
 
 use super::kernels::round_to;
 use super::reshaping::{self, Windows};
-use crate::case::quantization::{BIAS_SCALE, W_SCALE, X_SCALE, Y_SCALE, byte_range};
+use crate::case::quantization::{BIAS_SCALE, W_SCALE, W_ZERO_POINTS, X_SCALE, Y_SCALE, byte_range};
 use crate::case::stages::{Action, BATCH_NORM_EPSILON, Extent, post_constant, pre_constant};
-use crate::case::{Axis, Case, Dtype, Inputs, PostOp, PreOp};
+use crate::case::{Axis, Case, Dtype, Inputs, Op, PostOp, PreOp};
 
 /// The operands as the kernels read them, in logical order.
 pub struct Operands {
@@ -28,6 +28,8 @@ pub struct Stages {
     pub after: Vec<Stage<PostOp>>,
     /// What the kernels read outside `x`, once its zero point is taken away.
     pub padding: f32,
+    /// For each output channel, or one for all.
+    pub w_zero_points: Vec<f32>,
     /// From a sum to a real number: for each output channel, or one for all.
     pub scales: Vec<f64>,
     /// The same for the bias.
@@ -66,6 +68,10 @@ impl Stages {
             before: with_constants(&case.pre_ops, pre_constant, inputs),
             after: with_constants(&case.post_ops, post_constant, inputs),
             padding: 0.0,
+            w_zero_points: match inputs.constant(W_ZERO_POINTS) {
+                [] => vec![case.quantization.map_or(0, |q| q.w_zero_point) as f32],
+                each => each.to_vec(),
+            },
             scales,
             bias_scales: widened(BIAS_SCALE),
             y_scales: widened(Y_SCALE),
@@ -137,8 +143,16 @@ pub fn prepare(case: &Case, operands: &mut Operands) {
     if let Some(quantization) = case.quantization {
         x.iter_mut()
             .for_each(|x| *x -= quantization.x_zero_point as f32);
-        w.iter_mut()
-            .for_each(|w| *w -= quantization.w_zero_point as f32);
+        let ins = case.in_channels_per_group as usize;
+        let outs = case.out_channels_per_group as usize;
+        for (index, taps) in w.chunks_mut(case.taps() as usize).enumerate() {
+            let channel = match case.op {
+                Op::Conv => index / ins,
+                Op::Transposed => index / outs / ins * outs + index % outs,
+            };
+            let zero_point = stages.w_zero_points[channel % stages.w_zero_points.len()];
+            taps.iter_mut().for_each(|w| *w -= zero_point);
+        }
     }
 }
 

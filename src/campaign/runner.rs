@@ -30,7 +30,11 @@ impl Campaign {
         directory.write_info(&self.info)?;
         let mut recorder = Recorder::open(&directory.path, observe)?;
         let failures = self.check_known_findings(&mut first_tester, &mut recorder)?;
-        let mut queue = TriageQueue::new(recorder.ledger.catalog.clone(), &directory.path)?;
+        let (catalog, supports) = (
+            &recorder.ledger.catalog,
+            &self.info.setting.identity.supports,
+        );
+        let mut queue = TriageQueue::new(catalog.clone(), supports, &directory.path)?;
         let mut entry = JournalEntry::default();
         for failure in failures {
             let failed =

@@ -10,7 +10,7 @@ use crate::store::{RunInfo, Tolerances};
 use crate::triage::Limits;
 use crate::triage::reproduce::Setting;
 use std::sync::OnceLock;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 /// Each takes some of the device's memory, and the device runs only one at a time.
 const JOBS_ON_A_DEVICE: usize = 4;
@@ -150,7 +150,10 @@ impl Campaign {
 
     pub(super) fn limits(&self) -> Limits {
         Limits {
-            learns: self.info.models.is_empty(),
+            learning_time: match self.info.models.is_empty() {
+                true => Duration::MAX,
+                false => Duration::ZERO,
+            },
             ..Limits::with_timeout(self.info.setting.target.timeout())
         }
     }

@@ -1,11 +1,11 @@
 //! What the jobs share about failures: the findings, and the failures that wait to be examined.
 
 use crate::base::error::Result;
-use crate::case::{Op, Pass};
+use crate::case::{Op, Pass, Supports};
 use crate::oracle::{Failure, FailureKind, Symptom};
 use crate::store::{self, FailedSeed, JournalEntry, Source};
-use crate::triage::{Catalog, Examination, Finding};
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use crate::triage::{Catalog, Examination, Finding, Ordinary};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::path::Path;
 
 /// Further failures wait in the journal alone.
@@ -15,9 +15,9 @@ const MAX_FILED_PER_REFILL: usize = 16 * MAX_IN_MEMORY;
 /// Triage makes a log of its own, so a long queue need not hold each failure's.
 const MAX_WITH_LOGS: usize = 16;
 
-#[derive(Default)]
 pub struct TriageQueue {
     catalog: Catalog,
+    ordinary: Ordinary,
     next_number: u64,
     waiting: VecDeque<FailedSeed>,
     /// The keys of the waiting failures that have to be read back from the journal.
@@ -63,10 +63,16 @@ fn why_covered(finding: &Finding) -> String {
 
 impl TriageQueue {
     /// With the failures in the directory's journal that no finding owns.
-    pub fn new(catalog: Catalog, directory: &Path) -> Result<Self> {
+    pub fn new(catalog: Catalog, supports: &Supports, directory: &Path) -> Result<Self> {
         let mut queue = Self {
             catalog,
-            ..Self::default()
+            ordinary: Ordinary::on(supports),
+            next_number: 0,
+            waiting: VecDeque::new(),
+            in_journal: BTreeSet::new(),
+            seconds_spent: 0.0,
+            in_hand: Vec::new(),
+            examinations: HashMap::new(),
         };
         store::each_failure(directory, |failed| {
             queue.next_number = queue.next_number.max(failed.key().saturating_add(1));
@@ -126,7 +132,17 @@ impl TriageQueue {
             let examinations = self.examinations.get(&Sort::of(failure)).copied();
             let is_slow = failure.kind() == FailureKind::Timeout;
             let has_no_seed = *source != Source::Seed;
-            (examinations, has_no_seed, is_slow, failure.case().macs())
+            let new_findings = || self.findings().iter().filter(|it| it.accepted.is_none());
+            let fails_a_check_again = new_findings().any(|it| it.fails_same_check(failure));
+            let is_inside_a_bug = new_findings().any(|it| it.trigger.covers(failure.case()));
+            let looks_old = (fails_a_check_again, is_inside_a_bug);
+            (
+                looks_old,
+                examinations,
+                has_no_seed,
+                is_slow,
+                failure.case().macs(),
+            )
         };
         let (index, _) = self
             .waiting
@@ -139,6 +155,11 @@ impl TriageQueue {
         let sort = Sort::of(&failed.failure);
         *self.examinations.entry(sort).or_default() += 1;
         Some(failed)
+    }
+
+    pub fn waiting_sorts(&self) -> u32 {
+        let sorts = self.waiting.iter().map(|it| Sort::of(&it.failure));
+        sorts.collect::<HashSet<_>>().len() as u32
     }
 
     /// Takes back a failure whose examination ran out of time.
@@ -229,7 +250,7 @@ impl TriageQueue {
                 Some(_) => format!("it shrinks to {}", finding.failure.case()),
                 None => "it never failed again, alone or after the cases before it".into(),
             };
-            let added = self.catalog.add(finding);
+            let added = self.catalog.add(finding, &self.ordinary);
             entry.findings.push(added.clone());
             owner = Some((added.id.clone(), reason));
         }

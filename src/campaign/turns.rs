@@ -1,6 +1,7 @@
 //! Gives each variant that the target declares a turn, in which cases that pass also run under it.
 //!
 //! A variant costs a process, so a run takes only as many as its length pays for, the first ones first.
+//! A timed run keeps to the very first all along, beside the turns of the others.
 
 use super::setup::Campaign;
 use crate::base::hash;
@@ -16,8 +17,8 @@ const LEAST_SECONDS_IN_A_TURN: f64 = 10.0;
 /// A longer run goes round several times.
 const MOST_SECONDS_IN_A_TURN: f64 = 120.0;
 /// Of a turn's time, besides the start of the process.
-const SHARE: f64 = 0.25;
-const SHARE_IF_COMPILED: f64 = 0.9;
+const SHARE: f64 = 0.15;
+const SHARE_IF_COMPILED: f64 = 0.5;
 
 enum Length {
     /// The run has this many seeds, and which of them meet a variant depends on nothing else.
@@ -37,24 +38,32 @@ pub(super) struct Turns<'a> {
 }
 
 impl<'a> Turns<'a> {
-    pub fn new(campaign: &'a Campaign, job: usize) -> Self {
+    /// One job's turns, as sets that go on side by side.
+    pub fn of_job(campaign: &'a Campaign, job: usize) -> Vec<Self> {
         let info = &campaign.info;
         let seconds = info.selection.seconds.unwrap_or(f64::INFINITY);
-        let is_too_short = seconds < LEAST_SECONDS_OF_A_RUN;
-        let declared = info.setting.identity.variants.iter();
-        let declared = declared.filter(|_| !is_too_short && !info.selection.is_fixed_list());
-        let (variants, length): (Vec<_>, _) = match campaign.sampler.count() {
-            Some(seeds) => {
-                let most = (seeds / LEAST_SEEDS_IN_A_TURN) as usize;
-                (declared.take(most).collect(), Length::Seeds(seeds))
-            }
-            None => {
-                let most = (seconds / LEAST_SECONDS_IN_A_TURN) as usize;
-                let own: Vec<_> = declared.skip(job).step_by(info.jobs).take(most).collect();
-                let each = (seconds / own.len() as f64).min(MOST_SECONDS_IN_A_TURN);
-                (own, Length::Seconds(each))
-            }
+        if seconds < LEAST_SECONDS_OF_A_RUN || info.selection.is_fixed_list() {
+            return Vec::new();
+        }
+        let mut declared = info.setting.identity.variants.iter();
+        if let Some(seeds) = campaign.sampler.count() {
+            let most = (seeds / LEAST_SEEDS_IN_A_TURN) as usize;
+            return vec![Self::new(
+                declared.take(most).collect(),
+                Length::Seeds(seeds),
+            )];
+        }
+        let first = Vec::from_iter(declared.next());
+        let most = (seconds / LEAST_SECONDS_IN_A_TURN) as usize;
+        let others: Vec<_> = declared.skip(job).step_by(info.jobs).take(most).collect();
+        let timed = |variants: Vec<_>| {
+            let each = (seconds / variants.len() as f64).min(MOST_SECONDS_IN_A_TURN);
+            Self::new(variants, Length::Seconds(each))
         };
+        vec![timed(first), timed(others)]
+    }
+
+    fn new(variants: Vec<&'a Variant>, length: Length) -> Self {
         Self {
             variants,
             length,

@@ -2,7 +2,8 @@
 
 use super::params::{self, Param};
 use super::stages::Action;
-use super::{AutoPad, Axis, Case, Data, Layout, Pattern};
+use super::tags::Tag;
+use super::{AutoPad, Axis, Case, Data, Layout, MODEL_FORMS, Pattern};
 use std::fmt;
 
 impl Case {
@@ -54,13 +55,10 @@ impl fmt::Display for Case {
                 write!(f, " {name}={layout}")?;
             }
         }
-        for (key, is_on) in [
-            ("unbatched", self.unbatched),
-            ("weights_as_inputs", self.weights_as_inputs),
-            ("dynamic_sizes", self.dynamic_sizes),
-        ] {
-            if is_on {
-                write!(f, " {key}")?;
+        let forms = MODEL_FORMS.iter().map(|form| form.tag);
+        for tag in [Tag::Unbatched].into_iter().chain(forms) {
+            if tag.holds(self) {
+                write!(f, " {}", tag.name())?;
             }
         }
         if let Some(quantization) = self.quantization {

@@ -4,8 +4,8 @@ use super::params::{
     self, AXIS_PARAMS, COMMON_AXIS_PARAMS, COUNTS, FLIPS, Param, REQUEST_AXIS_PARAMS,
 };
 use super::{
-    AutoPad, Axis, Case, Data, Dtype, Input, Layout, Layouts, MAX_RANK, Pattern, PlanOptions, Pool,
-    PreOp, Quantization, View,
+    AutoPad, Axis, Case, Data, Dtype, Input, Layout, Layouts, MAX_RANK, MODEL_FORMS, Pattern,
+    PlanOptions, Pool, PreOp, Quantization, View,
 };
 use crate::base::error::check_version;
 use crate::base::text::excerpt;
@@ -136,6 +136,9 @@ fn request_with_every_key() -> Value {
         unbatched: true,
         weights_as_inputs: true,
         dynamic_sizes: true,
+        omits_defaults: true,
+        inner_residual: true,
+        shared_residual: true,
         pre_ops: vec![PreOp::PadZeros],
         pool: Some(Pool::default()),
         pointwise_channels: Some(1),
@@ -145,6 +148,7 @@ fn request_with_every_key() -> Value {
             shared_x: true,
             shared_y: true,
             y_per_channel: true,
+            w_zero_points: true,
             bias_scale: true,
             ..Quantization::default()
         }),
@@ -237,8 +241,9 @@ impl Draft {
             "pool" => case.pool = typed(value)?,
             "pointwise_channels" => case.pointwise_channels = typed(value)?,
             "quantization" => case.quantization = typed(value)?,
-            "weights_as_inputs" => case.weights_as_inputs = typed(value)?,
-            "dynamic_sizes" => case.dynamic_sizes = typed(value)?,
+            _ if let Some(form) = MODEL_FORMS.iter().find(|it| it.tag.name() == key) => {
+                *(form.switch)(case) = typed(value)?
+            }
             "layout" if value.is_string() => case.layout = Layouts::all(typed(value)?),
             "layout" => case.layout = typed(value)?,
             "unbatched" => case.unbatched = typed(value)?,

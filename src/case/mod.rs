@@ -5,6 +5,7 @@ pub mod condition;
 mod data;
 mod describe;
 mod json;
+mod model_forms;
 mod names;
 mod own_weights;
 pub mod params;
@@ -23,6 +24,7 @@ mod view;
 pub use axis::Axis;
 pub use data::{Data, Values};
 pub use json::EveryKey;
+pub use model_forms::MODEL_FORMS;
 pub use names::{
     AutoPad, Dtype, Extra, Layout, Magnitude, Op, Pass, Pattern, PreOp, Promise, QuantizedResult,
     Repeats, Sign, Zeros,
@@ -95,6 +97,15 @@ pub struct Case {
     /// Whether a model leaves its batch and field open, and is run at another size first.
     #[serde(skip_serializing_if = "is_default")]
     pub dynamic_sizes: bool,
+    /// Whether a model leaves out each attribute that has a default, or that the weights imply.
+    #[serde(skip_serializing_if = "is_default")]
+    pub omits_defaults: bool,
+    /// Whether an earlier layer of the model makes the residual, as in a residual block.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inner_residual: bool,
+    /// With `inner_residual`: whether a later node reads it too, so that it may not be overwritten.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shared_residual: bool,
     /// The type to accumulate in, if the case asks for one.
     #[serde(skip_serializing_if = "is_default")]
     pub partials: Option<Dtype>,
@@ -195,6 +206,9 @@ impl Case {
             quantization: None,
             weights_as_inputs: false,
             dynamic_sizes: false,
+            omits_defaults: false,
+            inner_residual: false,
+            shared_residual: false,
             layout: Layouts::default(),
             unbatched: false,
             partials: None,
@@ -334,10 +348,9 @@ impl Case {
     /// Resets what has no meaning in this pass and type, so that equal cases compare equal.
     pub(crate) fn drop_unused(&mut self) {
         self.bias &= self.pass.takes_bias();
-        self.weights_as_inputs &= self.pass == Pass::Fwd;
-        self.dynamic_sizes &= self.pass == Pass::Fwd;
         self.drop_unused_quantization();
         self.drop_unused_stages();
+        self.drop_unused_model_forms();
         if !matches!(self.dtype, Dtype::F32 | Dtype::F16 | Dtype::Fp8) {
             self.partials = None;
         }

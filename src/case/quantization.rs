@@ -24,6 +24,10 @@ pub struct Quantization {
     pub y_zero_point: i64,
     /// Whether `w_scale` has a value for each output channel.
     pub per_channel: bool,
+    /// With `per_channel`: whether each output channel has its own zero point near `w_zero_point`,
+    /// in the constant `w_zero_points`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub w_zero_points: bool,
     /// Whether the scales are other than powers of two.
     pub arbitrary_scales: bool,
     /// Whether to build it as a float convolution between dequantise and quantise operators.
@@ -56,6 +60,7 @@ impl Default for Quantization {
             w_zero_point: 0,
             y_zero_point: 0,
             per_channel: false,
+            w_zero_points: false,
             arbitrary_scales: false,
             qdq: false,
             float_ends: false,
@@ -70,6 +75,7 @@ impl Default for Quantization {
 pub const X_SCALE: &str = "x_scale";
 pub const W_SCALE: &str = "w_scale";
 pub const Y_SCALE: &str = "y_scale";
+pub const W_ZERO_POINTS: &str = "w_zero_points";
 pub const BIAS_SCALE: &str = "bias_scale";
 
 /// The values of `i8`, or else of `u8`.
@@ -129,9 +135,10 @@ impl Quantization {
     }
 
     /// Each setting that is on or off, with its key.
-    pub(crate) fn switches(&mut self) -> [(&'static str, &mut bool); 8] {
+    pub(crate) fn switches(&mut self) -> [(&'static str, &mut bool); 9] {
         [
             ("per_channel", &mut self.per_channel),
+            ("w_zero_points", &mut self.w_zero_points),
             ("arbitrary_scales", &mut self.arbitrary_scales),
             ("qdq", &mut self.qdq),
             ("float_ends", &mut self.float_ends),
@@ -149,6 +156,7 @@ impl Quantization {
             }
         }
         let is_requantized = self.result.byte_type().is_some();
+        self.w_zero_points &= self.per_channel;
         self.shared_x &= self.qdq && self.float_ends;
         self.shared_y &= self.qdq && self.float_ends && is_requantized;
         self.y_per_channel &= self.qdq && is_requantized;
@@ -172,6 +180,7 @@ impl Quantization {
             if is_on != may_be_on {
                 let needs = match key {
                     _ if is_unscaled => "another result, since i32 has no scales",
+                    "w_zero_points" => "per_channel",
                     "shared_x" => "qdq and float_ends",
                     "shared_y" => "qdq, float_ends and an 8-bit result",
                     "y_per_channel" => "qdq and an 8-bit result",

@@ -151,13 +151,16 @@ tags! {
     Neighbours = "neighbours", Feature, "a neighbouring operation", Case::has_neighbours;
     WeightsAsInputs = "weights_as_inputs", Feature, "weights as inputs", |c| c.weights_as_inputs;
     DynamicSizes = "dynamic_sizes", Feature, "dynamic sizes", |c| c.dynamic_sizes;
+    OmitsDefaults = "omits_defaults", Feature, "omitted attributes", |c| c.omits_defaults;
+    InnerResidual = "inner_residual", Feature, "a residual from an earlier layer", |c| c.inner_residual;
     OutputShape = "output_shape", Feature, "a given output shape", |c| c.auto_pad == AutoPad::OutputShape;
     Causal = "causal", Feature, "causal padding", |c| c.auto_pad == AutoPad::Causal;
     Activations = "activations", Feature, "an activation that is not exact", |c| c.has_action(|a| a == Action::Activation) || c.has_own_slope();
     Pooling = "pooling", Feature, "pooling", |c| c.has_action(Action::is_pooling);
     SecondConv = "second_conv", Feature, "a second convolution", |c| has_post_op(c, PostOp::Pointwise);
-    FloatEnds = "float_ends", Feature, "a model that takes and gives floats", |c| quantized(c, |q| q.float_ends);
+    FloatEnds = "float_ends", Feature, "float ends around the quantised layer", |c| quantized(c, |q| q.float_ends);
     YPerChannel = "y_per_channel", Feature, "a result scale per channel", |c| quantized(c, |q| q.y_per_channel);
+    WZeroPoints = "w_zero_points", Feature, "a zero point for each filter", |c| quantized(c, |q| q.w_zero_points);
     BiasScale = "bias_scale", Feature, "a bias with its own scale", |c| quantized(c, |q| q.bias_scale);
     Conv = "conv", Setting, "an ordinary convolution", |c| c.op == Op::Conv;
     SameUpper = "same_upper", Setting, "auto_pad same_upper", |c| c.auto_pad == AutoPad::SameUpper;
@@ -188,6 +191,7 @@ tags! {
     OperandFirst = "operand_first", Setting, "the convolution as second operand", |c| c.post_ops.iter().any(|op| op.has_operand_first());
     SecondReader = "second_reader", Setting, "a second reader", |c| c.has_action(|a| a == Action::Branch);
     SecondOutput = "second_output", Setting, "an intermediate result as an output", |c| has_post_op(c, PostOp::SecondOutput);
+    SharedResidual = "shared_residual", Setting, "a second reader of the residual", |c| c.shared_residual;
     PrePad = "pre_pad", Setting, "a pad before", |c| c.pre_pad().is_some();
     PreCrop = "pre_crop", Setting, "a negative pad before", |c| c.any_axis(|a| a.pre_pad_lower.min(a.pre_pad_upper) < 0);
     PadConstant = "pad_constant", Setting, "a non-zero constant pad", |c| c.pre_pad() == Some(PreOp::PadConstant);

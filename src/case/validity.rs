@@ -40,10 +40,7 @@ impl Case {
     }
 
     fn check_settings(&self) -> Result<(), String> {
-        require(
-            self.pass == Pass::Fwd || !(self.weights_as_inputs || self.dynamic_sizes),
-            "weights_as_inputs and dynamic_sizes apply to fwd only",
-        )?;
+        self.check_model_forms()?;
         require(
             self.pass.takes_bias() || !self.bias,
             "bias applies to training and fwd only",

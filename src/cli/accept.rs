@@ -212,7 +212,8 @@ impl Session {
     }
 
     fn accept(&mut self, args: &Args, found: &Finding, record: &Record) -> Result<Fate> {
-        let seen = failures_under(found, record)?;
+        let mut seen = failures_under(found, record)?;
+        seen.extend(found.joined.iter().map(|it| it.failure.clone()));
         // A finding with no trigger is a broken guard or witness, which its entry does cover.
         let covers_all = |known: &&Finding| {
             !found.trigger.alternatives.is_empty()

@@ -4,12 +4,11 @@ use super::{console, status};
 use crate::base::error::Result;
 use crate::base::machine::Machine;
 use crate::report::{Summary, html, junit, markdown, terminal};
-use crate::store::{self, Record, RunDirectory, RunInfo};
+use crate::store::{self, Record, RunDirectory};
 use crate::target::{Identity, TargetSpec};
 use crate::triage::Finding;
-use crate::triage::reproduce::{self, ScriptSources, Setting};
+use crate::triage::reproduce::{self, NewScripts, Request, Setting};
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 pub fn setting(target: TargetSpec, identity: Identity) -> Setting {
     Setting {
@@ -20,48 +19,36 @@ pub fn setting(target: TargetSpec, identity: Identity) -> Setting {
     }
 }
 
-/// Where a finding's script comes from, if its directory does not have it yet.
-#[derive(Clone, Copy)]
-pub enum Scripts<'a> {
-    /// Until this deadline.
-    FromTarget(Option<Instant>),
-    /// From these runs' directories, with nothing run.
-    FromRuns(&'a [PathBuf]),
-}
+/// Other runs whose scripts may be copied, and whether to make those that none has.
+type Scripts<'a> = (&'a [PathBuf], NewScripts);
 
-/// Writes a finding's directory, and returns its script.
-pub fn finding(
+/// Writes each finding's directory, with the command that finds it from its seed. Returns the scripts.
+pub fn findings<'a>(
     out: &Path,
-    finding: &Finding,
-    info: &RunInfo,
-    command: Option<&str>,
-    scripts: Scripts,
-) -> Result<html::Script> {
-    let directory = RunDirectory::finding_path(out, &finding.id);
-    let mut earlier = vec![directory.clone()];
-    if let Scripts::FromRuns(runs) = scripts {
-        for run in runs {
-            earlier.push(RunDirectory::finding_path(run, &finding.id));
+    findings: impl Iterator<Item = (&'a Finding, Option<String>)>,
+    setting: &Setting,
+    (runs, new): Scripts,
+) -> Result<Vec<html::Script>> {
+    let request = |(finding, rerun): (&'a Finding, _)| {
+        let runs = [out].into_iter().chain(runs.iter().map(PathBuf::as_path));
+        let earlier = runs.map(|run| RunDirectory::finding_path(run, &finding.id));
+        Request {
+            finding,
+            rerun,
+            earlier: earlier.collect(),
         }
+    };
+    let requests: Vec<Request> = findings.map(request).collect();
+    let mut scripts = Vec::new();
+    for (request, files) in requests
+        .iter()
+        .zip(reproduce::files(&requests, setting, new))
+    {
+        store::write_files(&request.earlier[0], &files)?;
+        let source = String::from_utf8_lossy(&files[0].bytes).into_owned();
+        scripts.push((files[0].name.clone(), source));
     }
-    let files = reproduce::files(
-        finding,
-        &info.setting,
-        command,
-        ScriptSources {
-            earlier: &earlier,
-            may_run_target: matches!(scripts, Scripts::FromTarget(_)),
-            deadline: match scripts {
-                Scripts::FromTarget(deadline) => deadline,
-                Scripts::FromRuns(_) => None,
-            },
-        },
-    );
-    store::write_files(&directory, &files)?;
-    Ok((
-        files[0].name.clone(),
-        String::from_utf8_lossy(&files[0].bytes).into_owned(),
-    ))
+    Ok(scripts)
 }
 
 pub fn status_of(summary: &Summary) -> u8 {
@@ -87,19 +74,13 @@ pub fn all(directory: &RunDirectory, record: &Record, scripts: Scripts) -> Resul
     )?;
     directory.write("junit.xml", &junit::render(&summary, record))?;
     directory.write("report.md", &markdown::render(&summary, record))?;
-    let scripts = summary
-        .findings
-        .iter()
-        .map(|entry| {
-            finding(
-                &directory.path,
-                entry.finding,
-                &record.info,
-                entry.command.as_deref(),
-                scripts,
-            )
-        })
-        .collect::<Result<Vec<_>>>()?;
+    let entries = summary.findings.iter();
+    let scripts = findings(
+        &directory.path,
+        entries.map(|entry| (entry.finding, entry.command.clone())),
+        &record.info.setting,
+        scripts,
+    )?;
     let ids: Vec<&str> = summary.findings.iter().map(|finding| finding.id).collect();
     directory.keep_findings(&ids)?;
     directory.write("report.html", &html::render(&summary, record, &scripts))?;

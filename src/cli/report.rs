@@ -7,6 +7,7 @@ use crate::gate::Known;
 use crate::report::Summary;
 use crate::report::timeline::{self, Window};
 use crate::store::{self, Record, RunDirectory, RunInfo, Wanted};
+use crate::triage::reproduce::NewScripts;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -70,11 +71,7 @@ pub fn run(args: &Args) -> Result<u8> {
         }
         (_, out) => gather(out.as_deref().unwrap_or(DEFAULT_MERGED.as_ref()), &record)?,
     };
-    publish::all(
-        &directory,
-        &record,
-        publish::Scripts::FromRuns(&args.directories),
-    )
+    publish::all(&directory, &record, (&args.directories, NewScripts::None))
 }
 
 /// A directory with copies of the shards' records, so that it opens without them.

@@ -2,7 +2,6 @@
 
 use super::args::{SelectionArgs, TargetArgs, ToleranceArgs, values};
 use super::progress::Display;
-use super::publish::Scripts;
 use super::{console, publish, same_target, whole_model};
 use crate::base::error::{Error, Result, reject};
 use crate::base::machine;
@@ -17,8 +16,10 @@ use crate::sample::{Sampler, Selection, Space};
 use crate::store::{self, Record, RunDirectory, RunInfo, Wanted};
 use crate::target::{self, Scratch, Sources, TargetSpec, Tester};
 use crate::triage::Finding;
+use crate::triage::reproduce::NewScripts;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
 const DEFAULT_OUT: &str = "convfuzz.out";
 
@@ -151,8 +152,13 @@ pub fn run(mut args: Args) -> Result<u8> {
     }
     let scripts_end = campaign.scripts_end();
     let is_unfinished = scripts_end.is_some() && record.as_ref().is_ok_and(has_unexamined_findings);
-    let published = record
-        .and_then(|record| publish::all(&directory, &record, Scripts::FromTarget(scripts_end)));
+    let published = record.and_then(|record| {
+        publish::all(
+            &directory,
+            &record,
+            (&[], NewScripts::TriedUntil(scripts_end)),
+        )
+    });
     let is_late = scripts_end.is_some_and(|end| Instant::now() >= end);
     if outcome == Err(Error::Interrupted) {
         console::note("continue with the same command and --resume");
@@ -234,20 +240,7 @@ fn watch(
     let open_another = || target::open(&info.setting.target, scratch);
     std::thread::scope(|scope| {
         let (to_writer, unwritten) = std::sync::mpsc::channel::<Finding>();
-        // Trying a script takes seconds, which the jobs must not wait for.
-        scope.spawn(|| {
-            for finding in unwritten {
-                let command = info.command_for(&finding, finding.seed);
-                // The reports write it again, and say what went wrong.
-                _ = publish::finding(
-                    &directory.path,
-                    &finding,
-                    info,
-                    command.as_deref(),
-                    Scripts::FromTarget(campaign.scripts_end()),
-                );
-            }
-        });
+        scope.spawn(|| write_as_they_come(campaign, directory, unwritten));
         campaign.run(directory, first_tester, &open_another, &mut |event| {
             match event {
                 Event::Progress(ledger, activities) => display.update(ledger, activities),
@@ -261,6 +254,34 @@ fn watch(
             Ok(())
         })
     })
+}
+
+/// Making a script takes seconds of a core, so that waits until no finding has come for a while.
+fn write_as_they_come(campaign: &Campaign, directory: &RunDirectory, unwritten: Receiver<Finding>) {
+    const QUIET_TIME: Duration = Duration::from_secs(60);
+    let info = &campaign.info;
+    let write = |findings: &[Finding], new| {
+        let findings = findings
+            .iter()
+            .map(|it| (it, info.command_for(it, it.seed)));
+        // The reports write them again, and say what went wrong.
+        _ = publish::findings(&directory.path, findings, &info.setting, (&[], new));
+    };
+    let mut without_script: Vec<Finding> = Vec::new();
+    loop {
+        match unwritten.recv_timeout(QUIET_TIME) {
+            Ok(finding) => {
+                write(std::slice::from_ref(&finding), NewScripts::None);
+                without_script.retain(|it| it.id != finding.id);
+                without_script.push(finding);
+            }
+            Err(RecvTimeoutError::Timeout) => write(
+                &std::mem::take(&mut without_script),
+                NewScripts::TriedUntil(campaign.scripts_end()),
+            ),
+            Err(RecvTimeoutError::Disconnected) => return,
+        }
+    }
 }
 
 fn announce(args: &Args, selection: &Selection, spec: &TargetSpec) {

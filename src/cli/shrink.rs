@@ -8,8 +8,8 @@ use crate::format::native::Line;
 use crate::oracle::Verdict;
 use crate::store::write_files;
 use crate::target::Tester;
-use crate::triage::reproduce::{self, ScriptSources, Setting};
-use crate::triage::{self, Catalog, Finding, Limits, Suspect};
+use crate::triage::reproduce::{self, File, NewScripts, Request};
+use crate::triage::{self, Catalog, Finding, Limits, Ordinary, Suspect};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -51,8 +51,15 @@ pub fn run(args: &Args) -> Result<u8> {
             }
         }
     }
-    for finding in catalog.findings() {
-        show(finding, &setting, &args.out)?;
+    let request = |finding| Request {
+        finding,
+        rerun: None,
+        earlier: Vec::new(),
+    };
+    let requests: Vec<Request> = catalog.findings().iter().map(request).collect();
+    let files = reproduce::files(&requests, &setting, NewScripts::TriedUntil(None));
+    for (finding, files) in catalog.findings().iter().zip(files) {
+        show(finding, &files, &args.out)?;
     }
     if !catalog.findings().is_empty() {
         return Ok(status::FOUND);
@@ -77,8 +84,9 @@ fn examine(
         return Ok(());
     }
     let examination = triage::examine(tester, suspect, catalog.findings(), limits)?;
+    let ordinary = Ordinary::on(&tester.identity().supports);
     for finding in examination.findings {
-        catalog.add(finding);
+        catalog.add(finding, &ordinary);
     }
     for failure in examination.met {
         let mut findings = catalog.findings().iter();
@@ -105,7 +113,7 @@ fn unused_directory(out: &Path, id: &str) -> PathBuf {
 }
 
 /// The cases go to standard output, as `gen` prints them, and the rest to standard error.
-fn show(finding: &Finding, setting: &Setting, out: &Path) -> Result<()> {
+fn show(finding: &Finding, files: &[File], out: &Path) -> Result<()> {
     let directory = unused_directory(out, &finding.id);
     let failure = &finding.failure;
     for case in &failure.cases {
@@ -117,15 +125,7 @@ fn show(finding: &Finding, setting: &Setting, out: &Path) -> Result<()> {
         };
         console::say(&serde_json::json!(line).to_string());
     }
-    let sources = ScriptSources {
-        earlier: &[],
-        may_run_target: true,
-        deadline: None,
-    };
-    write_files(
-        &directory,
-        &reproduce::files(finding, setting, None, sources),
-    )?;
+    write_files(&directory, files)?;
     let trigger = finding.explanation();
     console::note(&text::printable(&format!(
         "{}: {}\n  {}\n  {trigger}\nwrote {}",

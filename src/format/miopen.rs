@@ -70,8 +70,7 @@ fn has_counterpart(case: &Case, layout: Layout) -> bool {
         || case.unbatched
         || case.batch == 0
         || case.partials.is_some()
-        || case.weights_as_inputs
-        || case.dynamic_sizes
+        || case.has_model_form()
         || case.quantization.is_some()
         || !case.pre_ops.is_empty()
         || !case.post_ops.is_empty();

@@ -2,15 +2,14 @@
 
 use super::{KnownFinding, evidence};
 use crate::base::error::Result;
-use crate::case::Case;
 use crate::case::condition::{Clause, Condition};
 use crate::case::tags::Role;
 use crate::oracle::Failure;
 use crate::target::Tester;
 use crate::triage::reproduce::{Setting, title};
 use crate::triage::{
-    Complexity, Effort, Experiment, Finding, Limits, Prober, Reruns, Suspect, confirm, investigate,
-    is_about_the_kind, ordinary_cases, rerun,
+    Complexity, Effort, Experiment, Finding, Kinship, Limits, Ordinary, Prober, Reruns, Suspect,
+    confirm, investigate, is_about_the_kind, rerun,
 };
 use std::time::Instant;
 
@@ -18,10 +17,6 @@ use std::time::Instant;
 const RATE_MARGIN: u64 = 4;
 /// Of the failures that the trigger leaves out, this many are looked into.
 const MAX_LEFT_OUT: usize = 12;
-/// Two unrelated bugs would seldom both lie in so small a share of all cases.
-const MAX_SHARE_OF_A_NICHE: f64 = 0.12;
-/// Nor would one lie in the narrow margin around the other.
-const MAX_GROWTH: f64 = 1.5;
 
 pub struct Accepted {
     /// With no reason yet.
@@ -87,7 +82,6 @@ pub fn accept(
     let mut search = Search {
         experiments: Vec::new(),
         failures: [&reruns.others, seen].concat(),
-        ordinary: ordinary_cases(&setting.identity.supports, witness.case())?,
         limits: Limits {
             time: limits.time / 2,
             ..limits
@@ -102,7 +96,7 @@ pub fn accept(
         keep_only_features(&mut finding.trigger.alternatives[0]);
     }
 
-    let core = finding.trigger.alternatives[0].clone();
+    let ordinary = Ordinary::on(&setting.identity.supports);
     let mut left_out: Vec<Finding> = Vec::new();
     let mut investigations = 0;
     while investigations < MAX_LEFT_OUT && Instant::now() < deadline {
@@ -118,17 +112,9 @@ pub fn accept(
             None => Finding::new(&suspect, suspect.failure.clone(), reruns.rate),
         };
         investigations += 1;
-        match search.as_another_form(&other, &finding, &core) {
-            Some(condition) => {
-                finding.forms.absorb(other.forms);
-                // The first condition is needless if it adds no failure.
-                let failing = search.experiments.iter().filter(|it| it.has_failed());
-                let mut inside = failing.filter(|it| core.covers(it.case()));
-                if inside.all(|it| condition.covers(it.case())) {
-                    finding.trigger.alternatives.retain(|it| *it != core);
-                }
-                finding.trigger.add(condition);
-            }
+        let joined = finding.joined_with(&other, &ordinary, Kinship::Likely);
+        match joined.filter(|_| other.is_minimal) {
+            Some(joined) => (finding.trigger, finding.forms) = (joined.trigger, joined.forms),
             None => left_out.push(other),
         }
     }
@@ -172,22 +158,11 @@ fn keep_only_features(condition: &mut Condition) {
     }
 }
 
-/// Such as one for negative weights and one for constant weights, both in f32 and from 32 of them.
-/// Short triggers are that alike by chance.
-fn differ_in_one_clause(one: &Condition, other: &Condition) -> bool {
-    const LEAST_SHARED: usize = 4;
-    let shared = one.clauses.iter().filter(|it| other.clauses.contains(it));
-    let shared = shared.count();
-    shared >= LEAST_SHARED && one.clauses.len().max(other.clauses.len()) == shared + 1
-}
-
 /// All that the search for one bug's extent has seen.
 struct Search {
     experiments: Vec<Experiment>,
     /// Of any symptom.
     failures: Vec<Failure>,
-    /// The measure of how much a condition covers.
-    ordinary: Vec<Case>,
     limits: Limits,
 }
 
@@ -220,65 +195,4 @@ impl Search {
             .sort_by_cached_key(|it| std::cmp::Reverse(Complexity::of(&it.cases)));
         self.failures.pop()
     }
-
-    fn share(&self, condition: &Condition) -> f64 {
-        let inside = self.ordinary.iter().filter(|it| condition.covers(it));
-        inside.count() as f64 / self.ordinary.len().max(1) as f64
-    }
-
-    /// A condition for `other`, if it is a rarer form of the bug whose first condition was `core`.
-    /// `docs/triage.md` has the table of what counts as one.
-    fn as_another_form(
-        &self,
-        other: &Finding,
-        bug: &Finding,
-        core: &Condition,
-    ) -> Option<Condition> {
-        if !other.is_minimal || other.needs_history() != bug.needs_history() {
-            return None;
-        }
-        let own = &other.trigger.alternatives[0];
-        let failures = self.experiments.iter().flat_map(|it| &it.failures);
-        let of_both: Vec<_> = failures
-            .filter(|it| other.covers(it) || bug.covers(it))
-            .collect();
-        let mut common = joined(core, own);
-        common
-            .clauses
-            .retain(|clause| of_both.iter().all(|it| clause.holds(it.case())));
-
-        let is_alike = bug.forms.have_symptom(&other.failure.symptom)
-            || other.forms.have_symptom(&bug.failure.symptom);
-        let share = self.share(&common);
-        if is_alike && share <= MAX_GROWTH * self.share(core) {
-            return Some(common);
-        }
-        let is_niche = share <= MAX_SHARE_OF_A_NICHE;
-        let is_same_bug = if is_alike {
-            is_niche || own.covers(bug.failure.case()) || differ_in_one_clause(core, own)
-        } else {
-            is_niche && core.clauses.iter().all(|it| common.clauses.contains(it))
-        };
-        // A few runs cannot tell a size that a rare form needs from one at which its data was lucky.
-        let mut form = own.clone();
-        let is_its_feature =
-            |it: &Clause| matches!(it, Clause::Has(_)) && !common.clauses.contains(it);
-        if is_niche && own.clauses.iter().any(is_its_feature) {
-            form.clauses
-                .retain(|it| !matches!(it, Clause::Comparison(_)));
-        }
-        is_same_bug.then(|| joined(&form, &common))
-    }
-}
-
-fn joined(one: &Condition, other: &Condition) -> Condition {
-    let mut clauses = one.clauses.clone();
-    clauses.extend(
-        other
-            .clauses
-            .iter()
-            .filter(|it| !one.clauses.contains(it))
-            .cloned(),
-    );
-    Condition { clauses }
 }

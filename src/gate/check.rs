@@ -233,7 +233,8 @@ impl Checked {
                 let earlier = check.broken.iter().find_map(|it| it.finding.clone());
                 let finding = Finding::new(&suspect, failure.clone(), Rate::ONCE);
                 let finding = finding.on(tester.identity());
-                broken.finding = earlier.or_else(|| Some(self.catalog.add(finding).id.clone()));
+                broken.finding =
+                    earlier.or_else(|| Some(self.catalog.add_apart(finding).id.clone()));
             }
             None => self.failures.push(suspect.failure),
         }

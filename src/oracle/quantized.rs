@@ -7,10 +7,11 @@ use super::expected::{Expected, TRANSFORM_ROUNDINGS, Tolerance};
 use super::form::{Form, Knowns};
 use super::gemm::Element;
 use super::own;
+use super::planes::Planes;
 use super::recipe::INTEGER_TOLERANCE;
 use super::scales::Units;
 use super::stages::{self, Carry};
-use crate::case::quantization::{BIAS_SCALE, W_SCALE, X_SCALE, Y_SCALE, byte_range};
+use crate::case::quantization::{BIAS_SCALE, W_SCALE, W_ZERO_POINTS, X_SCALE, Y_SCALE, byte_range};
 use crate::case::stages::{Action, post_constant};
 use crate::case::{
     Case, Dtype, Input, Inputs, Output, Quantization, QuantizedResult, Supports, Tensor,
@@ -72,6 +73,9 @@ pub fn quantize(
             *value = (zero_point + distance) as f32;
         }
     }
+    if quantization.w_zero_points {
+        spread_zero_points(case, quantization, promises, rng, inputs);
+    }
     // These sums only guide the scales. `expected` computes its own, from the final inputs.
     let sums = products(case, inputs, f32::from);
     let sums = with_bias(case, inputs, Carry::Values, sums);
@@ -93,6 +97,29 @@ pub fn quantize(
     if case.own_constant(Y_SCALE).is_some() {
         fit_input(case, quantization, inputs);
     }
+}
+
+/// Gives each filter a zero point of its own, and moves its weights with it.
+fn spread_zero_points(
+    case: &Case,
+    quantization: Quantization,
+    promises: &Supports,
+    rng: &mut ChaCha,
+    inputs: &mut Inputs,
+) {
+    let shared = quantization.w_zero_point as f32;
+    let allowed = distances(case, quantization, promises, Input::W);
+    let [least, most] = [allowed.start(), allowed.end()].map(|&it| shared + it as f32);
+    // Towards the middle, where there is always room.
+    let sign = (least + most - 2.0 * shared).signum();
+    let moves = stages::varied(case.y_shape()[1], &[0.0, sign, 3.0 * sign], rng);
+    for (channels, filter) in Planes::of(case, Input::W).each(&mut inputs.w.data) {
+        for w in filter {
+            *w = (*w + moves[channels.output]).clamp(least, most);
+        }
+    }
+    let zero_points = stages::vector(moves.iter().map(|step| shared + step).collect());
+    inputs.constants.insert(W_ZERO_POINTS.into(), zero_points);
 }
 
 /// A model's scales suit its real inputs, and full-range ones would saturate nearly every result.
@@ -123,7 +150,13 @@ fn products<T: Element + Into<f64>>(case: &Case, inputs: &Inputs, map: fn(f32) -
         values.map(|value| map(value - zero_point as f32)).collect()
     };
     let x = centred(&inputs.x, quantization.x_zero_point);
-    let w = centred(&inputs.w, quantization.w_zero_point);
+    let mut w = centred(&inputs.w, quantization.w_zero_point);
+    if let zero_points @ [_, ..] = inputs.constant(W_ZERO_POINTS) {
+        let planes = Planes::of(case, Input::W);
+        for (index, value) in inputs.w.data.iter().enumerate() {
+            w[index] = map(value - zero_points[planes.channels(index / planes.length).output]);
+        }
+    }
     let sums = contract(&Form::of(case, Output::Y), Knowns::forward(case, &x, &w));
     sums.into_iter().map(T::into).collect()
 }

@@ -14,6 +14,8 @@ const CONFLICTS: [(&[Tag], &[Tag]); 13] = [
             Tag::Neighbours,
             Tag::WeightsAsInputs,
             Tag::DynamicSizes,
+            Tag::OmitsDefaults,
+            Tag::InnerResidual,
         ],
         &[
             Tag::BwdData,

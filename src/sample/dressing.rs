@@ -29,7 +29,7 @@ pub fn dress(case: &mut Case, bounds: &Bounds) {
     if bounds.declares(Tag::EmptyBatch) && rng.below(250) == 0 {
         case.batch = 0;
     }
-    case.unbatched = bounds.declares(Tag::Unbatched) && case.batch == 1 && rng.percent(8);
+    case.unbatched = bounds.declares(Tag::Unbatched) && case.batch == 1 && rng.percent(15);
     dress_operands(case, bounds);
 }
 

@@ -60,6 +60,12 @@ pub fn deploy(case: &mut Case, bounds: &Bounds) {
     }
     case.weights_as_inputs = on(Tag::WeightsAsInputs, 8, rng);
     case.dynamic_sizes = on(Tag::DynamicSizes, 8, rng);
+    case.omits_defaults = on(Tag::OmitsDefaults, 8, rng);
+    case.inner_residual = on(Tag::InnerResidual, 50, rng);
+    case.shared_residual = rng.percent(35);
+    if let Some(quantization) = &mut case.quantization {
+        quantization.w_zero_points = on(Tag::WZeroPoints, 20, rng);
+    }
 }
 
 /// Leaves the case as it is if the target takes none of the attempts, so that a target with few
@@ -114,6 +120,7 @@ fn quantize(case: &mut Case, bounds: &Bounds, rng: &mut ChaCha) {
         w_zero_point: middle(weights) + w_offset,
         y_zero_point: result.byte_type().map_or(0, |dtype| zero_point(dtype, rng)),
         per_channel: rng.percent(50),
+        w_zero_points: false,
         arbitrary_scales: rng.percent(25),
         qdq: rng.percent(50) && bounds.declares(Tag::Qdq),
         float_ends: rng.percent(40) && bounds.declares(Tag::FloatEnds),
@@ -129,7 +136,7 @@ fn quantize(case: &mut Case, bounds: &Bounds, rng: &mut ChaCha) {
 }
 
 fn add_neighbours(case: &mut Case, rng: &mut ChaCha) {
-    if rng.percent(12) {
+    if rng.percent(20) {
         case.pre_ops = vec![rng.pick(PreOp::PADDING_MODES)];
         case.post_ops.clear();
         replace_padding(case);

@@ -2,7 +2,7 @@
 
 use super::{FailedSeed, Ledger, RunInfo, Source, journal};
 use crate::base::error::Result;
-use crate::triage::{Catalog, Finding};
+use crate::triage::{Catalog, Finding, Ordinary};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
@@ -70,6 +70,7 @@ pub fn read(directory: &Path, info: &RunInfo) -> Result<Filed> {
     let mut counted = HashSet::new();
     let mut failed_cases = HashSet::new();
     let catalog = &mut ledger.catalog;
+    let ordinary = Ordinary::on(&info.setting.identity.supports);
     journal::each_failure(directory, |failed| {
         // Before version 3, failures were stored without all that the rule asks about.
         let recorded = failed.finding.as_ref().filter(|_| info.version < 3);
@@ -81,7 +82,7 @@ pub fn read(directory: &Path, info: &RunInfo) -> Result<Filed> {
                 if info.version >= 3 {
                     unexamined = unexamined.on(&info.setting.identity);
                 }
-                catalog.add(unexamined).id.clone()
+                catalog.add(unexamined, &ordinary).id.clone()
             }
         };
         if failed.source == Source::Seed && counted.insert((failed.position, id.clone())) {

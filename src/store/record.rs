@@ -7,7 +7,7 @@ use crate::base::text;
 use crate::gate::{EntryState, Known};
 use crate::sample::GivenShape;
 use crate::target::{GuardPages, Loss, Tested};
-use crate::triage::Finding;
+use crate::triage::Ordinary;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -131,13 +131,14 @@ pub fn load(directories: &[PathBuf], wanted: Wanted) -> Result<Record> {
         missing_shards,
         shortfalls,
     };
+    let ordinary = Ordinary::on(&record.info.setting.identity.supports);
     for Run { directory, info } in runs {
         let filed = filing::read(&directory, &info)?;
         if !filed.ledger.finished {
             let shortfall = describe_unfinished(&directory, &info, &filed.ledger);
             record.shortfalls.push(shortfall);
         }
-        join(&mut record, filed);
+        join(&mut record, filed, &ordinary);
         record.jobs += info.jobs;
         for (merged, model) in record.info.models.iter_mut().zip(info.models) {
             merged.absorb(model);
@@ -264,7 +265,7 @@ fn check_one_campaign(runs: &[Run]) -> Result<()> {
 }
 
 /// Adds a shard, with its jobs numbered after those that the record has.
-fn join(record: &mut Record, filed: Filed) {
+fn join(record: &mut Record, filed: Filed, ordinary: &Ordinary) {
     let (merged, mut shard) = (&mut record.ledger, filed.ledger);
     shard.progress.done = Ranges::default();
     for span in &mut shard.progress.spans {
@@ -275,7 +276,7 @@ fn join(record: &mut Record, filed: Filed) {
     merged.progress.absorb(&shard.progress);
     merged.finished &= shard.finished;
     record.failed_cases += filed.failed_cases;
-    for finding in std::mem::take(shard.catalog.findings_mut()) {
+    for mut finding in std::mem::take(shard.catalog.findings_mut()) {
         let tally = filed.tallies.get(&finding.id).cloned();
         let holder = merged.catalog.get(&finding.id);
         let is_free = holder.is_none_or(|it| it.accepted.is_some() && finding.accepted.is_some());
@@ -285,14 +286,8 @@ fn join(record: &mut Record, filed: Filed) {
             finding.id
         } else {
             // One shard's known finding must not make another's new one green.
-            merged
-                .catalog
-                .add(Finding {
-                    accepted: None,
-                    ..finding
-                })
-                .id
-                .clone()
+            finding.accepted = None;
+            merged.catalog.add(finding, ordinary).id.clone()
         };
         if let Some(tally) = tally {
             tally.add_to(&mut record.tallies, &id);

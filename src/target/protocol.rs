@@ -77,6 +77,8 @@ pub struct Hello {
     pub pipeline: bool,
     /// In place of the rest: this process only forks, and each fork greets.
     pub template: bool,
+    /// Of a template: it has read no option yet, and its forks may run side by side.
+    pub shared: bool,
     /// The most requests that it can run as one.
     pub together: usize,
     pub compiles: bool,

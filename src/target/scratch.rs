@@ -1,5 +1,6 @@
 //! A run's temporary directory, and a janitor that cleans up even if we are killed.
 
+use super::template::SharedTemplates;
 use crate::base::error::{Error, Result};
 use rand::TryRng;
 use rand::rngs::SysRng;
@@ -32,6 +33,7 @@ struct Shared {
     next_name: AtomicUsize,
     /// The files that the targets started here have loaded.
     loaded: Mutex<BTreeSet<PathBuf>>,
+    templates: SharedTemplates,
     to_janitor: PipeWriter,
     // Last, so that the janitor's input has ended before we wait for it.
     _janitor: Janitor,
@@ -91,6 +93,7 @@ impl Scratch {
             directory,
             next_name: AtomicUsize::new(0),
             loaded: Mutex::default(),
+            templates: SharedTemplates::default(),
             to_janitor,
             _janitor: janitor,
         })))
@@ -104,6 +107,10 @@ impl Scratch {
             .join(self.0.next_name.fetch_add(1, Ordering::Relaxed).to_string());
         std::fs::create_dir(&path).map_err(|cause| Error::writing(&path, cause))?;
         Ok(path)
+    }
+
+    pub(super) fn templates(&self) -> &SharedTemplates {
+        &self.0.templates
     }
 
     /// Leaves out our own scripts.

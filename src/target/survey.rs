@@ -5,6 +5,7 @@
 
 use crate::base::error::Result;
 use crate::case::condition::Condition;
+use crate::case::tags::Tag;
 use crate::case::{
     AutoPad, Axis, Case, Dtype, Layout, Op, Pass, PostOp, PreOp, Quantization, QuantizedResult,
     Supports,
@@ -24,6 +25,7 @@ pub struct Absence {
 /// Returns the library's message, if it lacks what the case needs.
 pub type Ask<'a> = dyn FnMut(&Case) -> Result<Option<String>> + 'a;
 
+type Edit = dyn Fn(&mut Case);
 /// A condition, and the least change to a plain case that meets it.
 type Aspect = (&'static str, fn(&mut Case));
 
@@ -77,18 +79,39 @@ const ASPECTS: &[Aspect] = &[
     ("per_channel", |c| {
         c.quantization.iter_mut().for_each(|q| q.per_channel = true)
     }),
-    ("add", |c| c.post_ops = vec![PostOp::Add]),
-    ("relu", |c| c.post_ops = vec![PostOp::Relu]),
-    ("clip", |c| c.post_ops = vec![PostOp::Clip]),
-    ("leaky_relu", |c| c.post_ops = vec![PostOp::LeakyRelu]),
-    ("prelu", |c| c.post_ops = vec![PostOp::Prelu]),
-    ("batch_norm", |c| c.post_ops = vec![PostOp::BatchNorm]),
+    ("wide_output_padding", |c| {
+        c.op = Op::Transposed;
+        (c.axes[0].dilation, c.axes[0].output_padding) = (2, 1);
+    }),
     ("multiply", |c| c.post_ops = vec![PostOp::MulChannel]),
     ("pre_pad", |c| pad_before(c, PreOp::PadZeros)),
     ("pad_reflect", |c| pad_before(c, PreOp::PadReflect)),
     ("pad_edge", |c| pad_before(c, PreOp::PadEdge)),
     ("pad_circular", |c| pad_before(c, PreOp::PadCircular)),
 ];
+
+/// Those of `ASPECTS`, then each post-op that has a tag. Pooling has a kernel for each rank.
+fn aspects() -> Vec<(String, Box<Edit>)> {
+    let boxed = |&(text, edit): &Aspect| (text.to_owned(), Box::new(edit) as Box<Edit>);
+    let mut aspects: Vec<_> = ASPECTS.iter().map(boxed).collect();
+    for &post_op in PostOp::ALL {
+        let name = post_op.name();
+        // The tag `pointwise` is about the kernel.
+        if name.parse::<Tag>().is_err() || post_op == PostOp::Pointwise {
+            continue;
+        }
+        let add = move |case: &mut Case| case.post_ops = vec![post_op];
+        aspects.push((name.into(), Box::new(add)));
+        if post_op.action().is_pooling() {
+            let in_3d = move |case: &mut Case| {
+                set_rank(case, 3);
+                add(case);
+            };
+            aspects.push((format!("{name} and rank3"), Box::new(in_3d)));
+        }
+    }
+    aspects
+}
 
 fn condition(text: &str) -> Condition {
     text.parse().expect("a condition of ours is valid")
@@ -163,7 +186,7 @@ impl Survey<'_, '_> {
     }
 
     /// What every type lacks is one absence.
-    fn try_aspect(&mut self, (text, edit): Aspect, present: &[(String, Case)]) -> Result<()> {
+    fn try_aspect(&mut self, text: &str, edit: &Edit, present: &[(String, Case)]) -> Result<()> {
         let wanted = condition(text);
         let (mut tried, mut lacking) = (0, Vec::new());
         for (name, plain) in present {
@@ -207,8 +230,8 @@ pub fn survey(supports: &Supports, ask: &mut Ask) -> Result<Vec<Absence>> {
             }
         }
     }
-    for &aspect in ASPECTS {
-        survey.try_aspect(aspect, &present)?;
+    for (text, edit) in aspects() {
+        survey.try_aspect(&text, &edit, &present)?;
     }
     Ok(survey.absent)
 }
@@ -228,8 +251,8 @@ mod tests {
 
     #[test]
     fn each_aspect_is_tried_and_named() {
-        for (text, _) in ASPECTS {
-            let lacked = condition(text);
+        for (text, _) in aspects() {
+            let lacked = condition(&text);
             let absent = absent_from(|case| lacked.holds(case));
             assert_eq!(absent, [lacked.to_string()], "{text}");
         }

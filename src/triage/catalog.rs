@@ -1,6 +1,6 @@
 //! The findings of a run so far, with the known ones that are in force.
 
-use super::{Finding, free_id};
+use super::{Finding, Kinship, Ordinary, free_id};
 use crate::oracle::Failure;
 
 #[derive(Debug, Clone, Default)]
@@ -30,20 +30,24 @@ impl Catalog {
 
     /// Adds a new finding, joined with each present one that has its cause, and returns the result.
     /// Known findings take no part in that, so no guess makes a run green.
-    pub fn add(&mut self, mut finding: Finding) -> &Finding {
+    pub fn add(&mut self, mut finding: Finding, ordinary: &Ordinary) -> &Finding {
         for present in std::mem::take(&mut self.0) {
-            if present.accepted.is_none() && present.explains(&finding) {
-                finding = present.absorbing(finding);
-            } else if present.accepted.is_none() && finding.explains(&present) {
-                finding = finding.absorbing(present);
-            } else {
-                self.0.push(present);
+            let joined = match present.accepted {
+                None => present.joined_with(&finding, ordinary, Kinship::Sure),
+                Some(_) => None,
+            };
+            match joined {
+                Some(joined) => finding = joined,
+                None => self.0.push(present),
             }
         }
+        self.add_apart(finding)
+    }
+
+    pub fn add_apart(&mut self, mut finding: Finding) -> &Finding {
         finding.id = free_id(&finding.id, |id| self.get(id).is_some());
         finding.absorbed.retain(|id| self.get(id).is_none());
-        self.0.push(finding);
-        &self.0[self.0.len() - 1]
+        self.0.push_mut(finding)
     }
 
     /// Takes a finding as recorded, in place of any earlier record of it or of those it absorbed.

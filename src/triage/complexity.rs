@@ -2,8 +2,11 @@
 
 use crate::case::params::{self, COUNTS};
 use crate::case::tags::{Role, Tags};
-use crate::case::{AutoPad, Case, Data, Layout, Op, PlanOptions, Repeats};
+use crate::case::{AutoPad, Axis, Case, Data, Layout, Op, PlanOptions, Repeats};
 use std::sync::LazyLock;
+
+/// What a bug that needs nothing shrinks to.
+pub static PLAINEST: LazyLock<Case> = LazyLock::new(|| Case::new(vec![Axis::new(1, 1)]));
 
 /// These count as several features each, so that an edit may trade one for a few plainer ones.
 const ALL_PASSES_WEIGHT: u64 = 4;

@@ -3,8 +3,8 @@
 use super::stage_edits;
 use crate::case::params::{self, COUNTS, Param};
 use crate::case::{
-    AutoPad, Axis, Case, Data, Dtype, Layout, Layouts, MAX_RANK, Magnitude, Op, Pass, Pattern,
-    PlanOptions, Repeats, Sign, Values, Zeros,
+    AutoPad, Axis, Case, Data, Dtype, Layout, Layouts, MAX_RANK, MODEL_FORMS, Magnitude, Op, Pass,
+    Pattern, PlanOptions, Repeats, Sign, Values, Zeros,
 };
 use crate::sample::random::{ChaCha, Draw, Stream, chacha};
 use crate::sample::sizes::Dimension;
@@ -348,8 +348,6 @@ fn settings() -> Vec<Edit> {
         edit(|case| case.pre_ops.clear()),
         edit(|case| case.post_ops.clear()),
         edit(|case| case.quantization = None),
-        edit(|case| case.weights_as_inputs = false),
-        edit(|case| case.dynamic_sizes = false),
         edit(|case| case.bias = false),
         edit(|case| case.own_weights = None),
         edit(|case| case.unbatched = false),
@@ -367,6 +365,9 @@ fn settings() -> Vec<Edit> {
             }
         }),
     ];
+    for form in &MODEL_FORMS {
+        edits.push(edit(|case| *(form.switch)(case) = false));
+    }
     for index in 0..MAIN_OPERANDS {
         edits.push(edit(move |case| {
             *case.layout.each_mut()[index] = Layout::Contiguous

@@ -65,11 +65,9 @@ pub fn examine(
         Some(confirmed) => {
             suspect.become_cause(confirmed);
             while findings.len() < MAX_FINDINGS_PER_SUSPECT {
-                let so_far = [earlier, &findings].concat();
-                let (same, others) = split_by_check(so_far, confirmed);
+                let mut others = [earlier, &findings].concat();
+                others.retain(|it| it.accepted.is_some() || !it.fails_same_check(confirmed));
                 let mut prober = Prober::new(tester, confirmed, &others, limits);
-                let shown = same.into_iter().map(|finding| finding.failure.into());
-                prober.experiments.extend(shown);
                 let finding = investigate(&mut prober, &suspect, &reruns, Effort::QUICK)?;
                 met.append(&mut prober.met);
                 // If it leaves the suspect out, shrinking slid into another bug.
@@ -89,17 +87,6 @@ pub fn examine(
         confirmed: reruns.found.into_iter().next(),
         findings: findings.into_iter().map(|it| it.on(target)).collect(),
         met,
-    })
-}
-
-/// The run's findings that fail the very check that this failure does, and the rest. The new
-/// trigger is to take the former in, where it keeps clear of the rest.
-fn split_by_check(findings: Vec<Finding>, failure: &Failure) -> (Vec<Finding>, Vec<Finding>) {
-    findings.into_iter().partition(|finding| {
-        failure.symptom.is_specific()
-            && finding.failure.symptom == failure.symptom
-            && finding.accepted.is_none()
-            && finding.is_reproduced()
     })
 }
 

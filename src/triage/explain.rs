@@ -7,10 +7,6 @@ use crate::case::Case;
 use crate::case::condition::{Clause, Condition};
 use crate::case::tags::{Role, Tag, Tags};
 use crate::oracle::{Symptom, WrongValues};
-use std::time::{Duration, Instant};
-
-/// Before a deadline, most of the time that is left is for the failures that wait.
-const PARTS_OF_WHAT_IS_LEFT: u32 = 5;
 
 /// A name, and how to give a case another case's value of it.
 type Setting = (&'static str, fn(&Case, &mut Case));
@@ -32,9 +28,10 @@ const SETTINGS: [Setting; 6] = [
 ];
 
 /// Ways to ask for a convolution that leave its result as it is.
-const MANNERS: [Tag; 6] = [
+const MANNERS: [Tag; 7] = [
     Tag::WeightsAsInputs,
     Tag::DynamicSizes,
+    Tag::OmitsDefaults,
     Tag::AutoPad,
     Tag::OutputShape,
     Tag::ChannelsLast,
@@ -43,15 +40,16 @@ const MANNERS: [Tag; 6] = [
 
 /// Gives a finding its trigger. One that was not fully shrunk may need anything that it has.
 pub fn explain(prober: &mut Prober, finding: &mut Finding, effort: Effort) -> Result<()> {
-    if let Some(tags) = tags_without_learning(finding, prober.limits.learns) {
+    if let Some(tags) = tags_without_learning(finding, !prober.limits.learning_time.is_zero()) {
         finding.trigger = Condition::of_tags(&Vec::from_iter(tags.iter())).into();
         add_forms(finding, prober);
         return Ok(());
     }
-    let left = prober.limits.deadline.map_or(Duration::MAX, |deadline| {
-        deadline.saturating_duration_since(Instant::now()) / PARTS_OF_WHAT_IS_LEFT
-    });
-    prober.allow(u32::MAX, effort.time.min(prober.limits.time).min(left));
+    let limits = prober.limits;
+    prober.allow(
+        u32::MAX,
+        effort.time.min(limits.time).min(limits.learning_time),
+    );
     prober.takes_graver = false;
     let mut learned = learn::learn(prober, &finding.failure.cases, effort)?;
 

@@ -1,6 +1,6 @@
 //! A group of failures with one cause.
 
-use super::{Complexity, Forms, History, Rate, Suspect, Trigger};
+use super::{Complexity, Forms, History, Kinship, Ordinary, Rate, Suspect, Trigger};
 use crate::base::{hash, text};
 use crate::case::Case;
 use crate::case::params::AXIS_PARAMS;
@@ -8,6 +8,7 @@ use crate::case::tags::{LARGE, Role, Tag, Tags};
 use crate::oracle::{Failure, Symptom};
 use crate::target::Identity;
 use serde::{Deserialize, Serialize};
+use std::mem::swap;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
@@ -39,6 +40,15 @@ pub struct Finding {
     /// The ids of findings that turned out to be this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub absorbed: Vec<String>,
+    /// The failures of those that differ from this one's, so that a wrong guess loses no case.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub joined: Vec<Joined>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Joined {
+    pub failure: Failure,
+    pub is_minimal: bool,
 }
 
 /// An id becomes a directory's name, so it must not be a path.
@@ -128,6 +138,7 @@ impl Finding {
             is_minimal: false,
             accepted: None,
             absorbed: Vec::new(),
+            joined: Vec::new(),
         }
     }
 
@@ -174,21 +185,70 @@ impl Finding {
         self.failure.machine_trouble.is_some() && self.is_examined() && !self.is_reproduced()
     }
 
-    /// This finding's trigger, with the simpler of the two failures.
-    pub(super) fn absorbing(mut self, mut other: Self) -> Self {
-        let rank = |it: &Self| (!it.is_minimal, Complexity::of(&it.failure.cases), it.seed);
-        if rank(&other) < rank(&self) {
-            std::mem::swap(&mut self.id, &mut other.id);
-            self.seed = other.seed;
-            self.original = other.original;
-            self.failure = other.failure;
-            self.reruns = other.reruns;
+    /// One finding for both, if they have one cause. It has the simpler of the two failures.
+    pub fn joined_with(&self, other: &Self, ordinary: &Ordinary, least: Kinship) -> Option<Self> {
+        let (wider, mut other, trigger) =
+            [(self, other), (other, self)]
+                .into_iter()
+                .find_map(|(one, other)| {
+                    let (kinship, trigger) = one.kinship(other, ordinary)?;
+                    (kinship >= least).then(|| (one, other.clone(), trigger))
+                })?;
+        let mut wider = wider.clone();
+        if trigger != wider.trigger {
+            // Neither was tried on the new trigger.
+            wider.prediction = Rate::default();
+            wider
+                .remedy
+                .take_if(|own| Some(&*own) != other.remedy.as_ref());
+            wider.trigger = trigger;
         }
-        self.forms.absorb(other.forms);
-        self.absorbed.append(&mut other.absorbed);
-        self.absorbed.push(other.id);
-        self.absorbed.retain(|id| *id != self.id);
-        self
+        let rank = |it: &Self| {
+            (
+                !it.is_minimal,
+                !it.is_examined(),
+                Complexity::of(&it.failure.cases),
+                it.seed,
+            )
+        };
+        if rank(&other) < rank(&wider) {
+            swap(&mut wider.id, &mut other.id);
+            swap(&mut wider.failure, &mut other.failure);
+            (wider.seed, wider.original, wider.reruns) = (other.seed, other.original, other.reruns);
+        }
+        let (failure, is_minimal) = (other.failure, other.is_minimal);
+        other.joined.insert(
+            0,
+            Joined {
+                failure,
+                is_minimal,
+            },
+        );
+        other
+            .joined
+            .into_iter()
+            .for_each(|it| wider.keep_if_it_differs(it));
+        wider.forms.absorb(other.forms);
+        wider
+            .absorbed
+            .extend(other.absorbed.into_iter().chain([other.id]));
+        wider.absorbed.retain(|id| *id != wider.id);
+        wider.absorbed.sort();
+        wider.absorbed.dedup();
+        Some(wider)
+    }
+
+    fn keep_if_it_differs(&mut self, mut new: Joined) {
+        const MAX_JOINED: usize = 12;
+        let is_like = |kept: &Failure| {
+            kept.symptom.includes(&new.failure.symptom)
+                && (!new.is_minimal || features(kept.case()) == features(new.failure.case()))
+        };
+        let mut kept = self.joined.iter().map(|it| &it.failure);
+        if !is_like(&self.failure) && !kept.any(is_like) && self.joined.len() < MAX_JOINED {
+            new.failure.log.clear();
+            self.joined.push(new);
+        }
     }
 
     /// Such as "needs groups > 1 and the weight gradient; batch and type don't matter".
@@ -223,7 +283,17 @@ impl Finding {
             .symptoms
             .iter()
             .filter(|it| !own.includes(it) && !it.includes(own));
-        parts.extend(others.map(|it| format!("it also shows as {it}")));
+        let others: Vec<String> = others
+            .map(|it| text::excerpt(&it.to_string(), 120))
+            .collect();
+        match others.as_slice() {
+            [] => {}
+            [only] => parts.push(format!("it also shows as {only}")),
+            several => parts.push(format!(
+                "it also shows in {} other ways, which its page lists",
+                several.len()
+            )),
+        }
         if let Rate { failed, tried: 1.. } = self.prediction {
             let tried = self.prediction.tried;
             parts.push(format!("{failed} of {tried} fresh cases with that failed"));

@@ -29,8 +29,8 @@ pub struct Limits {
     pub timeout: Duration,
     /// When every stage settles for what it has.
     pub deadline: Option<Instant>,
-    /// Whether to learn a trigger on fresh cases. Those meet other bugs, which a model's user did not ask about.
-    pub learns: bool,
+    /// For learning a trigger on fresh cases. Those meet other bugs, so a model's user wants none.
+    pub learning_time: Duration,
 }
 
 impl Limits {
@@ -42,7 +42,7 @@ impl Limits {
             time: Duration::from_secs(60),
             timeout,
             deadline: None,
-            learns: true,
+            learning_time: Duration::MAX,
         }
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
 
 /// Failing this many times in a row counts as always. With a slow start, fewer runs have to do.
-const IF_STEADY: (u32, Duration) = (6, Duration::from_millis(500));
+const IF_STEADY: (u32, Duration) = (6, Duration::from_millis(250));
 /// Enough to see most failures that come one time in ten.
 const OTHERWISE: (u32, Duration) = (30, Duration::from_secs(4));
 

@@ -1,12 +1,28 @@
-//! The one rule for "is this the same bug?". The gate, grouping and reports all go by it.
+//! "Is this the same bug?", for a failure and for a second finding.
 
-use super::Finding;
-use crate::case::condition::{Choice, Clause};
-use crate::case::tags::{Role, Tag};
+use super::complexity::PLAINEST;
+use super::{Finding, Ordinary, Trigger};
+use crate::case::condition::{Choice, Clause, Condition, Operand};
+use crate::case::tags::Role;
 use crate::case::{Case, Output};
 use crate::oracle::{Failure, Symptom};
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
+
+/// Another bug would seldom lie in so narrow a margin around the first.
+const MAX_GROWTH: f64 = 1.5;
+// The share of all cases that a condition covers is the chance that an unrelated bug lies in it.
+const SHARE_OF_A_NICHE: f64 = 0.12;
+const SHARE_OF_A_SMALL_NICHE: f64 = 0.04;
+const SHARE_OF_A_TINY_NICHE: f64 = 0.01;
+
+/// How sure it is that two findings have one cause.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kinship {
+    /// Enough for `accept`, which meets only failures that lie close to its bug.
+    Likely,
+    Sure,
+}
 
 impl Finding {
     /// Whether the failure is this finding's bug: it is of a form that the bug was seen to take,
@@ -17,41 +33,99 @@ impl Finding {
             && self.trigger.covers(failure.case())
     }
 
-    /// Whether to show a new finding under this one. That changes no run's status.
-    pub(super) fn explains(&self, other: &Self) -> bool {
-        if !self.is_reproduced() || !other.is_reproduced() {
-            return self.id == other.id && self.is_reproduced() == other.is_reproduced();
-        }
-        if self.needs_history() != other.needs_history() || (other.is_minimal && !self.is_minimal) {
-            return false;
-        }
-        if !self.forms.have_symptom(&other.failure.symptom) {
-            // One bug that reads the wrong memory may fail a check, crash or give wrong values, by its sizes.
-            let (own, others) = (self.features(), other.features());
-            let is_telling = own.len() > 1 || (own.len() == 1 && self.trigger == other.trigger);
-            return is_telling && own == others && self.trigger.covers(other.failure.case());
-        }
-        // Two bugs may share a tiny case, so the case that it was first seen in has to fit too.
-        let has_original = other.original.iter().any(|it| self.trigger.covers(it));
-        let is_one_check = other.failure.symptom.is_specific();
-        let fits =
-            self.covers(&other.failure) && (self.id == other.id || is_one_check || has_original);
-        // A trigger that leaves the pass open speaks for the outputs that were not seen to fail too.
-        fits || (self.trigger == other.trigger && !self.features().is_empty())
+    /// Whether both fail one check of the target's.
+    pub fn fails_same_check(&self, failure: &Failure) -> bool {
+        failure.symptom.is_specific() && self.forms.have_symptom(&failure.symptom)
     }
 
-    /// What its trigger asks for apart from sizes, the operation and the pass.
-    fn features(&self) -> HashSet<&Clause> {
-        let is_feature = |clause: &&Clause| match clause {
-            Clause::Has(tag) => tag.role() != Role::Size && *tag != Tag::Conv,
-            Clause::Choice(choice) => !matches!(choice, Choice::Pass(_)),
-            Clause::Lacks(_) | Clause::Comparison(_) => false,
+    /// A trigger for both, if the other finding is a form of this one's bug.
+    pub(super) fn kinship(&self, other: &Self, ordinary: &Ordinary) -> Option<(Kinship, Trigger)> {
+        let mut joint = self.trigger.clone();
+        if !self.is_reproduced() || (other.is_examined() && !other.is_reproduced()) {
+            let is_same = self.id == other.id && !other.is_reproduced();
+            return is_same.then_some((Kinship::Sure, joint));
+        }
+        if self.history() != other.history() || (other.is_minimal && !self.is_minimal) {
+            return None;
+        }
+        let alternatives = self.trigger.alternatives.iter();
+        let closest = alternatives.filter_map(|own| self.condition_for(other, own, ordinary));
+        let closest = closest.max_by_key(|(kinship, _)| *kinship);
+        // One check may catch what several bugs lead to, so a finding with other symptoms stays apart.
+        let has_one_symptom = self.forms.symptoms.len() == 1 && other.forms.symptoms.len() == 1;
+        let is_one_check =
+            self.fails_same_check(&other.failure) && (has_one_symptom || !other.is_minimal);
+        let is_one_case = self.covers(&other.failure) && (self.id == other.id || !other.is_minimal);
+        let (kinship, conditions) = match closest {
+            Some((Kinship::Sure, condition)) => (Kinship::Sure, vec![condition]),
+            _ if is_one_check || is_one_case => (Kinship::Sure, other.trigger.alternatives.clone()),
+            closest => closest.map(|(kinship, condition)| (kinship, vec![condition]))?,
         };
-        let conditions = self.trigger.alternatives.iter();
-        conditions
-            .flat_map(|it| &it.clauses)
-            .filter(is_feature)
-            .collect()
+        // A case that was not shrunk may have anything by chance.
+        for condition in conditions.into_iter().filter(|_| other.is_minimal) {
+            joint.add(condition);
+        }
+        Some((kinship, joint))
+    }
+
+    /// One that takes the other finding in, if that lies in or near `own`. `docs/triage.md` has the table.
+    fn condition_for(
+        &self,
+        other: &Self,
+        own: &Condition,
+        ordinary: &Ordinary,
+    ) -> Option<(Kinship, Condition)> {
+        // Two bugs may share a tiny case, so the case that it was first seen in has to fit too.
+        let cases = [other.failure.case(), other.original.last()?];
+        let outside: Vec<&Case> = cases.into_iter().filter(|it| !own.covers(it)).collect();
+        let is_met = |clause: &Clause| outside.iter().all(|case| clause.holds(case));
+        let (clauses, broken): (Vec<_>, Vec<_>) = own.clauses.iter().cloned().partition(is_met);
+        let needs_variant = |it: &Self| !it.failure.passes_under.is_empty();
+        if !other.is_minimal || needs_variant(self) != needs_variant(other) {
+            return None;
+        }
+        let shared = Condition { clauses };
+        if !self.failure.symptom.includes(&other.failure.symptom) {
+            // One wrong size or address may fail a check, crash or give wrong values.
+            let mut needs = shared.clone();
+            needs.clauses.retain(is_a_need);
+            let is_same = ordinary.share(&needs)
+                <= match broken.is_empty() {
+                    true => SHARE_OF_A_SMALL_NICHE,
+                    false => SHARE_OF_A_TINY_NICHE,
+                };
+            let has_one_cause =
+                self.trigger.alternatives.len() + other.trigger.alternatives.len() == 2;
+            return (is_same && has_one_cause).then_some((Kinship::Sure, shared));
+        }
+        let share = ordinary.share(&shared);
+        if share <= MAX_GROWTH * ordinary.share(own) {
+            return Some(match broken.iter().all(may_only_mask) {
+                true => (Kinship::Sure, shared),
+                false => (Kinship::Likely, shared),
+            });
+        }
+        let others = other.trigger.alternatives.first()?;
+        (share <= SHARE_OF_A_NICHE).then(|| (Kinship::Likely, others.and(&shared)))
+    }
+}
+
+/// Whether a shrunk case meets it only if its bug needs that. Small numbers meet a relation by chance.
+fn is_a_need(clause: &Clause) -> bool {
+    let is_relation = match clause {
+        Clause::Comparison(it) => !matches!(it.right[0], Operand::Number(_)),
+        Clause::Has(tag) => tag.role() == Role::Relation,
+        Clause::Lacks(_) | Clause::Choice(_) => false,
+    };
+    !is_relation && !clause.holds(&PLAINEST)
+}
+
+/// Whether it only rules out something, such as a ReLU, under which a bug may show less often.
+fn may_only_mask(clause: &Clause) -> bool {
+    match clause {
+        Clause::Has(_) | Clause::Choice(Choice::Pass(_)) => false,
+        Clause::Comparison(comparison) if comparison.modulus.is_some() => false,
+        _ => clause.holds(&PLAINEST),
     }
 }
 

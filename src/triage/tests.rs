@@ -73,9 +73,10 @@ fn finding(tester: &mut Tester, example: &str, condition: &str) -> Finding {
 /// The triggers that a catalog has after `earlier`, and then the example, went into it.
 fn triggers_after(tester: &mut Tester, earlier: Finding, example: &str) -> Vec<String> {
     let mut catalog = Catalog::default();
-    catalog.add(earlier);
+    let ordinary = Ordinary::on(&tester.identity().supports);
+    catalog.add(earlier, &ordinary);
     for finding in examination(tester, example, catalog.findings()).findings {
-        catalog.add(finding);
+        catalog.add(finding, &ordinary);
     }
     let findings = catalog.findings().iter();
     findings.map(|it| it.trigger.to_string()).collect()
@@ -239,7 +240,7 @@ fn a_new_finding_is_never_joined_to_a_known_one() {
         accepted: Some(new.id.clone()),
         ..new.clone()
     });
-    let added = catalog.add(new.clone());
+    let added = catalog.add(new.clone(), &Ordinary::on(&tester.identity().supports));
     assert!(added.accepted.is_none() && added.id != new.id);
 }
 

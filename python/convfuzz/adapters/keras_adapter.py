@@ -3,7 +3,6 @@
 # needs: numpy scipy torch jax
 # terms: plain
 
-import json
 import os
 from importlib import metadata
 from typing import Any
@@ -30,18 +29,21 @@ MAX_CACHED_CALLS = 64
 COMPILES = False
 # Loading Keras makes PyTorch create this directory, which would stay behind.
 os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", os.environ.get("CONVFUZZ_ARTIFACTS", "."))
-# Read before `setup`, since Keras chooses its back end as it loads, and each fork would load it again.
-BACKEND = "jax" if json.loads(os.environ.get("CONVFUZZ_OPTIONS", "{}")).get("backend") == "jax" else "torch"
-# With no home, it neither reads nor writes a user's keras.json.
-VARIABLES = f"KERAS_BACKEND={BACKEND!r}, KERAS_HOME=os.devnull, KERAS_TORCH_DEVICE='cpu', JAX_PLATFORMS='cpu'"
+
+
+def import_for_options(options: dict[str, str]) -> None:
+    """Keras chooses its back end as it loads. With no home, it neither reads nor writes a user's keras.json."""
+    backend = "jax" if options.get("backend") == "jax" else "torch"
+    variables = f"KERAS_BACKEND={backend!r}, KERAS_HOME=os.devnull, KERAS_TORCH_DEVICE='cpu', JAX_PLATFORMS='cpu'"
+    PROGRAM.prepare(f"os.environ.update({variables})", f"import {backend}", "import keras", "from keras import ops")
 
 
 def setup(options: dict[str, str]) -> None:
     global COMPILES
     check_options(options, {"backend": "torch|jax", "threads": "N", "transform": "off|export"})
     SETTINGS.update(options)
-    COMPILES = BACKEND == "jax"
-    if BACKEND == "torch":
+    COMPILES = SETTINGS["backend"] == "jax"
+    if not COMPILES:
         PROGRAM.prepare(f"torch.set_num_threads({int(SETTINGS['threads'])})")
 
 
@@ -180,7 +182,6 @@ PROGRAM = KerasProgram(call)
 run = PROGRAM.run
 NAME, VERSION = "keras", metadata.version("keras")
 require_release(NAME, VERSION, "3.7")
-PROGRAM.prepare(f"os.environ.update({VARIABLES})", f"import {BACKEND}", "import keras", "from keras import ops")
 SUPPORTS = {
     "ranks": [1, 2, 3],
     "passes": ["fwd", "bwd_data", "bwd_weights", "training"],

@@ -28,6 +28,8 @@ PRINT_KERNELS = [
 ABSENT = (
     r"NOT_IMPLEMENTED : (Could not find an implementation|Failed to find kernel) for"
     r"|nodes that are assigned to the default CPU EP"
+    r"|Unsupported model IR version"  # The stage needs an opset that is newer than the release.
+    r"|output_padding \(\d+\) may be too large"  # ONNX is unclear on whether it may reach the stride.
 )
 CUDA_EXCLUDES = [
     # It hands these to the CPU, and says that it does not support asymmetric padding.
@@ -174,14 +176,10 @@ SUPPORTS: dict[str, Any] = {
         # Its list of kernels has no QLinearConv for these mixes.
         ["other_result", "not qdq"],
         ["i8", "u8_weights", "requantized", "not qdq"],
-        # It checks for this, with "output_padding (1) may be too large for stride (1)".
-        ["wide_output_padding"],
     ],
     # Its guide to quantization warns of this for u8 by i8 on x86 without VNNI. There it turns i8 Q/DQ into u8.
     "saturates_pairs": is_x86_without_vnni() and [["u8", "not u8_weights"], ["qdq", "float_ends", "not u8_weights"]],
     "typed_results": True,
 }
-if release(VERSION) < (1, 16):
-    SUPPORTS["excludes"].append(["pad_circular"])  # It needs the Pad of opset 19.
 if release(VERSION) < (1, 14):
     SUPPORTS["excludes"].append(["dtype=i8,u8", "clip", "not requantized", "not f32_result"])  # No Clip for int32.

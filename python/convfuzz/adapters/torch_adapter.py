@@ -6,8 +6,7 @@
 
 from __future__ import annotations
 
-import json
-import os
+import sys
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from convfuzz.pytorch import quantized
 from convfuzz.pytorch.backends import OneDnnLog, own_backend
 from convfuzz.pytorch.compiled import CompiledProgram, FakeProgram, warm_up_on_the_cpu
 from convfuzz.pytorch.layer import forward
-from convfuzz.pytorch.program import DTYPES, EXCLUDES, LAYOUT_FEATURES, PASSES, TorchProgram
+from convfuzz.pytorch.program import DTYPES, EXCLUDES, LAYOUT_FEATURES, PASSES, TorchProgram, load_autograd
 from convfuzz.pytorch.traced import ExportedProgram, MappedProgram
 from convfuzz.worker.program import Case, check_options, release, require_numpy_1, require_release
 
@@ -44,7 +43,7 @@ ABSENT = (
 TRANSFORMS = {"compile=on": "2.5", "compile=dynamic": "2.5", "compile=fake": "2.5", "transform=export": "2.5"}
 TRANSFORMS |= {"transform=vmap": "2.0", "transform=fold": "2.0"}
 VARIANTS = [
-    "ONEDNN_MAX_CPU_ISA=AVX2",
+    "cpu=avx2",
     "compile=on if not quantized",
     "onednn=off if not quantized",
     "threads=3",
@@ -67,9 +66,9 @@ def transforms_in(options: dict[str, str]) -> list[str]:
     return [f"{key}={value}" for key, value in options.items() if f"{key}={value}" in TRANSFORMS]
 
 
-def load_tracers(options: dict[str, str]) -> None:
+def import_for_options(options: dict[str, str]) -> None:
     """This takes seconds, which each fork would spend again."""
-    for transform in transforms_in(options):
+    for transform in transforms_in(options) if RUNS_CASES else []:
         require_release(f"for {transform}, torch", VERSION, TRANSFORMS[transform])
         if transform in ("compile=on", "compile=dynamic") and options.get("device", "cpu") == "cpu":
             warm_up_on_the_cpu()
@@ -77,7 +76,9 @@ def load_tracers(options: dict[str, str]) -> None:
             __import__("torch._dynamo")
 
 
-load_tracers(json.loads(os.environ.get("CONVFUZZ_OPTIONS", "{}")))
+RUNS_CASES = "repro" not in sys.argv[1:2]
+if RUNS_CASES:
+    load_autograd()
 
 
 def setup(options: dict[str, str]) -> None:

@@ -24,7 +24,7 @@ FEATURES = [
     *("groups", "stride", "dilation", "padding", "asymmetric_padding", "auto_pad", "bias"),
     *("transposed", "output_padding", "output_shape", "post_ops", "neighbours", "quantized", "qdq"),
     *("weights_as_inputs", "dynamic_sizes", "activations", "pooling", "second_conv"),
-    *("float_ends", "y_per_channel", "bias_scale"),
+    *("float_ends", "y_per_channel", "bias_scale", "w_zero_points", "omits_defaults", "inner_residual"),
 ]
 # What ONNX itself cannot say.
 EXCLUDES = [
@@ -76,6 +76,7 @@ class Graph:
         self.inputs = ["x"]
         self.last = "x"
         self.is_requantized = False
+        self.residuals: list[str] = []
         self.spare_outputs: list[str] = []  # Of nodes that only keep a runtime from fusing.
         self.has_float_ends = self.quantization.get("float_ends", False)
 
@@ -142,6 +143,10 @@ class Graph:
             settings["auto_pad"] = case["auto_pad"].upper()
         if case["op"] == "transposed":
             settings["output_padding"] = case["output_padding"]
+        if case.get("omits_defaults"):
+            defaults = {"kernel_shape": case["kernel"], "group": 1, "pads": [0, 0] * self.rank}
+            defaults |= {"strides": [1] * self.rank, "dilations": [1] * self.rank, "output_padding": [0] * self.rank}
+            return {key: value for key, value in settings.items() if value != defaults.get(key)}
         return settings
 
     def is_per_channel(self, name: str) -> bool:
@@ -150,6 +155,8 @@ class Graph:
 
     def zero_point(self, name: str) -> str:
         value = self.quantization[f"{name}_zero_point"]
+        if name == "w" and "w_zero_points" in self.data:
+            value = "w_zero_points"
         shape = self.data[f"{name}_scale"].shape if self.is_per_channel(name) else []
         return self.constant(f"{name}_zero_point", f"np.full({shape}, {value}, {NUMPY_TYPES[self.type_of(name)]})")
 
@@ -186,7 +193,11 @@ class Graph:
         zero_points = []
         if self.quantization:
             value = f"np.array({self.quantization['w_zero_point']}, {NUMPY_TYPES[self.type_of('w')]})"
-            zero_points = [self.zero_point("x"), self.constant("w_zero_point", value)]
+            is_each = "w_zero_points" in self.data
+            zero_points = [
+                self.zero_point("x"),
+                self.zero_point("w") if is_each else self.constant("w_zero_point", value),
+            ]
         self.then("ConvInteger", w, *zero_points, **self.attributes())
         if bias:
             shape = self.constant("bias_shape", f"np.int64({[1, -1, *[1] * self.rank]})")
@@ -230,8 +241,10 @@ class Graph:
             operand = self.scalar(name)
         elif "channel" in words:
             operand = self.by_channel(name, has_batch_axis=is_operand_first)
+        elif operator == "Add":
+            operand = self.residuals[0] if self.residuals else self.fed("residual")
         else:
-            operand = self.fed("residual" if operator == "Add" else name)
+            operand = self.fed(name)
         operands = [operand, self.last] if is_operand_first else [self.last, operand]
         self.last = self.node(operator, *operands)
 
@@ -299,8 +312,15 @@ class Graph:
             "outputs = [whole if np.all(abs(steps - whole) < 0.001) else steps]",
         ]
 
+    def inner_residual(self) -> str:
+        """A layer that changes no value. Runtimes add into another convolution's result, and not into an input."""
+        channels, ones = self.data["residual"].shape[1], [1] * self.rank
+        w = self.constant("identity", f"np.ones({[channels, 1, *ones]}, {NUMPY_TYPES[self.type_of('residual')]})")
+        return self.node("Conv", self.fed("residual"), w, kernel_shape=ones, group=channels)
+
     def build(self) -> list[str]:
         """Adds every node, and returns the outputs."""
+        self.residuals = [self.inner_residual() for key in ("inner_residual", "shared_residual") if self.case.get(key)]
         for position, pre_op in enumerate(self.case.get("pre_ops", [])):
             self.pre_op(pre_op, f"pre{position}")
         if self.has_float_ends:
@@ -314,6 +334,8 @@ class Graph:
                 self.post_op(post_op, f"post{position}")
         for branch in branches["second_reader"]:
             self.then("Add", branch)
+        if self.case.get("shared_residual"):  # This adds zero, unless the first was overwritten.
+            self.then("Add", self.node("Sub", *self.residuals))
         if "y_scale" in self.data:
             self.quantized_end()
         if self.last in branches["second_output"]:  # Two outputs cannot have one name.

@@ -86,7 +86,6 @@ class TorchProgram(Program):
         self.forward = forward
         self.device = "cpu"
         self.wait: Lines = []
-        load_autograd()
 
     def use(self, device: str, threads: int) -> None:
         self.device = device

@@ -19,7 +19,7 @@ EXCLUDES = [
 
 def declare(supports: dict[str, Any], engine: str) -> None:
     supports["dtypes"].append("u8")
-    supports["features"].append("quantized")
+    supports["features"] += ["quantized", "w_zero_points"]
     supports["excludes"] += EXCLUDES
     if engine == "qnnpack":
         # The page of ConvTranspose3d names FBGEMM as its only engine.
@@ -31,7 +31,7 @@ def declare(supports: dict[str, Any], engine: str) -> None:
         supports["excludes"].append(["per_channel", "transposed"])
     if engine == "onednn":
         # It says that it only supports symmetric weights and zero output_padding.
-        supports["excludes"] += [["w_zero_point"], ["quantized", "output_padding"]]
+        supports["excludes"] += [["w_zero_point"], ["w_zero_points"], ["quantized", "output_padding"]]
     # Only oneDNN has conv2d_add and conv2d_add_relu.
     has_add = engine == "onednn" and hasattr(torch.ops.quantized, "conv2d_add")
     without_add = ["not rank2", "auto_pad", "post_ops=relu+add"] if has_add else ["add"]
@@ -45,7 +45,7 @@ def forward(case: Case) -> Lines:
     quantization, is_transposed = case["quantization"], case["op"] == "transposed"
     x_zero, w_zero, y_zero = (quantization[f"{name}_zero_point"] for name in "xwy")
     if quantization["per_channel"]:
-        zeros = f"torch.full(w_scale.shape, {w_zero})"
+        zeros = "w_zero_points.long()" if quantization.get("w_zero_points") else f"torch.full(w_scale.shape, {w_zero})"
         w = f"torch._make_per_channel_quantized_tensor(w, w_scale.double(), {zeros}, {int(is_transposed)})"
     else:
         w = f"torch._make_per_tensor_quantized_tensor(w, w_scale.item(), {w_zero})"

@@ -43,8 +43,7 @@ def import_adapter(source: str, origin: str) -> types.ModuleType:
     return adapter
 
 
-def set_up(adapter: types.ModuleType) -> None:
-    options = json.loads(os.environ.get("CONVFUZZ_OPTIONS", "{}"))
+def set_up(adapter: types.ModuleType, options: dict[str, str]) -> None:
     if hasattr(adapter, "setup"):
         adapter.setup(options)
     elif options:
@@ -71,17 +70,20 @@ def explain(error: BaseException, origin: str) -> str:
     return f"{type(error).__name__}: {error}{place}"
 
 
-def become_template(adapter: types.ModuleType) -> None:
-    own_files(adapter)  # Once, and not in every fork.
-    serve_forks({"protocol": PROTOCOL, "template": True})
-
-
 def load(source: str, origin: str, template_point: str = "") -> types.ModuleType:
-    """At the template point, this process stays behind and each of its forks goes on."""
+    """At a template point, this process stays behind and each of its forks goes on."""
+
+    def leave_template(point: str, is_shared: bool = False) -> None:
+        if template_point == point and can_fork():
+            own_files(adapter)  # Once, and not in every fork.
+            serve_forks({"protocol": PROTOCOL}, is_shared)
+
     adapter = import_adapter(source, origin)
-    if template_point == "before_setup" and can_fork():
-        become_template(adapter)
-    set_up(adapter)
-    if template_point == "after_setup" and can_fork():
-        become_template(adapter)
+    leave_template("before_setup", is_shared=True)
+    options = json.loads(os.environ.get("CONVFUZZ_OPTIONS", "{}"))
+    if hasattr(adapter, "import_for_options"):
+        adapter.import_for_options(options)
+    leave_template("before_setup")
+    set_up(adapter, options)
+    leave_template("after_setup")
     return adapter

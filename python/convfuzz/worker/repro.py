@@ -1,16 +1,19 @@
 """Writes the candidates for a finding's repro.py.
 
-A directory holds job.json and the tensors that it names. Each attempt in the job becomes N.py there, and any
+Each directory holds job.json and the tensors that it names. Each attempt in the job becomes N.py there, and any
 file that the scripts need gets a name that starts with repro_.
 """
 
 from __future__ import annotations
 
 import builtins
+import copy
+import functools
 import json
 import os
 import re
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -246,17 +249,25 @@ class Writer:
         return "\n".join([*lines, *body, 'print("passed")', ""])
 
 
-def write_scripts(source: Path, origin: Path, directory: Path) -> None:
+def write_candidates(adapter: Callable[[], Any], source: Path, origin: Path, directory: Path) -> None:
     job = json.loads((directory / "job.json").read_text("utf-8"))
     writer = Writer
     if job["is_own_adapter"]:
         program = program_for_own_adapter(source, origin, job, directory)
     else:
-        adapter = load(str(source), str(origin))
-        program, writer = adapter.PROGRAM, getattr(adapter, "WRITER", Writer)
-        if hasattr(adapter, "script_lines"):  # To load a user's kernel.
-            program.preamble += adapter.script_lines(directory)
+        program, writer = copy.copy(adapter().PROGRAM), getattr(adapter(), "WRITER", Writer)
+        if hasattr(adapter(), "script_lines"):  # To load a user's kernel.
+            program.preamble = program.preamble + adapter().script_lines(directory)
     for index, attempt in enumerate(job["attempts"]):
         script = writer(program, job, directory).script(attempt)
         compile(script, "repro.py", "exec")  # A syntax error would exit 1, as the bug does.
         (directory / f"{index}.py").write_text(script, "utf-8")
+
+
+def write_scripts(source: Path, origin: Path, *directories: Path) -> None:
+    adapter = functools.cache(lambda: load(str(source), str(origin)))
+    for directory in directories:
+        try:
+            write_candidates(adapter, source, origin, directory)
+        except Exception as error:  # noqa: BLE001 - the finding's page says it, and the others get their scripts
+            (directory / "problem.txt").write_text(f"{type(error).__name__}: {error}", "utf-8")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
+import signal
 import sys
 from typing import Any
 
@@ -26,17 +28,32 @@ def tell(message: dict[str, Any]) -> None:
     os.write(REPLIES, json.dumps(message).encode() + b"\n")
 
 
-def serve_forks(greeting: dict[str, Any]) -> None:
+def serve_forks(greeting: dict[str, Any], is_shared: bool = False) -> None:
     """Returns in each fork, which then has pipes of its own. The template ends when the harness does."""
-    tell(greeting)
+    tell({**greeting, "template": True, "shared": is_shared})
     with open(REQUESTS, "rb", closefd=False) as lines:
         try:
             for line in lines:
-                if fork_and_wait(json.loads(line)):
+                if (fork_beside_others if is_shared else fork_and_wait)(json.loads(line)):
                     return
         except OSError:  # The harness then starts each worker afresh.
             pass
     os._exit(0)
+
+
+def fork_beside_others(request: dict[str, Any]) -> bool:
+    """True in the fork, which takes on the variables of one variant. A process in between waits for it."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    if os.fork():
+        return False
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if not fork_and_wait(request):
+        os._exit(0)
+    variables = request["variables"]
+    if switch := variables.pop("CONVFUZZ_GUARD", None):
+        ctypes.CDLL(None).convfuzz_watch(switch.encode())
+    os.environ.update(variables)
+    return True
 
 
 def fork_and_wait(paths: dict[str, str]) -> bool:

@@ -100,6 +100,13 @@ pub const FAULTS: &[Fault] = &[
         hook: Hook::Operands(|_, operands| operands.stages.y_scales.truncate(1)),
     },
     Fault {
+        name: "one-zero-point",
+        class: "quantisation",
+        mistake: "every filter is given the first filter's zero point",
+        when: |c| Tag::WZeroPoints.holds(c),
+        hook: Hook::Operands(|_, operands| operands.stages.w_zero_points.truncate(1)),
+    },
+    Fault {
         name: "ignored-bias-scale",
         class: "quantisation",
         mistake: "a bias is taken to be in the units of the sums, whatever its own scale",

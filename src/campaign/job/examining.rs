@@ -7,9 +7,14 @@ use crate::campaign::activity::Task;
 use crate::campaign::recorder::WRITE_INTERVAL;
 use crate::case::Case;
 use crate::store::{FailedSeed, JournalEntry, Ranges};
-use crate::triage::{self, Limits, Suspect};
+use crate::triage::{self, Suspect};
 use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+// Learning a trigger gets one part of triage's time that is left. Most is for the failures that wait.
+const LEAST_PARTS: u32 = 8;
+const PARTS_PER_WAITING_SORT: u32 = 2;
+const LEAST_LEARNING_TIME: Duration = Duration::from_millis(500);
 
 impl Job<'_, '_> {
     pub(super) fn has_time_for_triage(&self) -> bool {
@@ -66,10 +71,14 @@ impl Job<'_, '_> {
                 .note(self.number, [failed.seed].into_iter())?;
         }
         let spent = shared.triage_queue().seconds_spent;
-        let limits = Limits {
-            deadline: shared.schedule.examination_end(spent, are_cases_done),
-            ..shared.campaign.limits()
-        };
+        let mut limits = shared.campaign.limits();
+        limits.deadline = shared.schedule.examination_end(spent, are_cases_done);
+        if let Some(deadline) = limits.deadline {
+            let parts =
+                LEAST_PARTS + PARTS_PER_WAITING_SORT * shared.triage_queue().waiting_sorts();
+            let part = deadline.saturating_duration_since(began) / parts;
+            limits.learning_time = limits.learning_time.min(part.max(LEAST_LEARNING_TIME));
+        }
         self.tester.set_deadline(shared.schedule.calls_end());
         let examination = triage::examine(&mut self.tester, suspect, &earlier, limits);
 

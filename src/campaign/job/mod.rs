@@ -58,7 +58,7 @@ pub(super) struct Job<'a, 't> {
     start_seconds: f64,
     /// Absent where every seed must run.
     steering: Option<Steering>,
-    turns: Turns<'a>,
+    turns: Vec<Turns<'a>>,
     progress: Progress,
     reported: Instant,
 }
@@ -74,7 +74,7 @@ impl<'a, 't> Job<'a, 't> {
         let steers = campaign.pacing.steers && campaign.info.planned.is_none();
         Self {
             steering: steers.then(|| Steering::new(tester.identity().compiles)),
-            turns: Turns::new(campaign, number),
+            turns: Turns::of_job(campaign, number),
             number,
             shared,
             tester,
@@ -151,20 +151,23 @@ impl<'a, 't> Job<'a, 't> {
         if let Some(steering) = &mut self.steering {
             steering.learn(trial, &outcome);
         }
-        if outcome.verdict.is_pass()
-            && let Some(visit) = self.visit(position, trial)?
-        {
-            outcome = outcome.and(visit);
+        let mut visited = None;
+        for set in 0..self.turns.len() {
+            if outcome.verdict.is_pass()
+                && let Some(visit) = self.visit(set, position, trial)?
+            {
+                (outcome, visited) = (outcome.and(visit), Some(set));
+            }
         }
-        self.record(position, trial, outcome);
+        self.record(position, trial, outcome, visited);
         Ok(())
     }
 
-    /// Runs the trial under the variant whose turn it is, if that is due.
-    fn visit(&mut self, position: u64, trial: &Trial) -> Result<Option<Outcome>> {
-        let shared = self.shared;
+    /// Runs the trial under the variant whose turn it is in one set of turns, if that is due.
+    fn visit(&mut self, set: usize, position: u64, trial: &Trial) -> Result<Option<Outcome>> {
+        let (shared, turns) = (self.shared, &mut self.turns[set]);
         let index = shared.campaign.share.index(position).unwrap_or_default();
-        let variant = self.turns.current(index, shared.clock());
+        let variant = turns.current(index, shared.clock());
         let Some(variant) = variant.filter(|it| it.condition.holds(&trial.cases[0])) else {
             return Ok(None);
         };
@@ -174,7 +177,7 @@ impl<'a, 't> Job<'a, 't> {
             return Ok(None);
         }
         let compiles = self.tester.compiles_only_under(variant)?;
-        if !self.turns.takes(trial.seed, compiles, shared.clock()) {
+        if !turns.takes(trial.seed, compiles, shared.clock()) {
             return Ok(None);
         }
         let began = Instant::now();
@@ -183,15 +186,15 @@ impl<'a, 't> Job<'a, 't> {
             Err(Error::OutOfTime) if compiles => return Ok(None),
             outcome => outcome?,
         };
-        self.turns.spend(began.elapsed().as_secs_f64());
+        turns.spend(began.elapsed().as_secs_f64());
         if outcome.start_seconds.is_some() {
-            self.turns.history.clear();
+            turns.history.clear();
         }
         match &outcome.verdict {
             Verdict::Unsupported(reason) if !outcome.attempts.is_empty() => {
                 self.progress.count_reason(reason, 1)
             }
-            Verdict::Pass { .. } => self.turns.history.push(position),
+            Verdict::Pass { .. } => turns.history.push(position),
             _ => {}
         }
         Ok(Some(outcome))
@@ -246,7 +249,8 @@ impl<'a, 't> Job<'a, 't> {
         Ok(())
     }
 
-    fn record(&mut self, position: u64, trial: &Trial, outcome: Outcome) {
+    /// `visited` is the last set of turns in which the trial ran under a variant.
+    fn record(&mut self, position: u64, trial: &Trial, outcome: Outcome, visited: Option<usize>) {
         let progress = &mut self.progress;
         progress.done.insert(position, position + 1);
         self.stopwatch.case_ended(
@@ -295,29 +299,29 @@ impl<'a, 't> Job<'a, 't> {
                 progress.unsupported += 1;
                 progress.count_reason(&reason, 1);
             }
-            Verdict::Failed(failures) => self.record_failures(position, trial, failures),
+            Verdict::Failed(failures) => self.record_failures(position, trial, failures, visited),
         }
     }
 
-    fn record_failures(&mut self, position: u64, trial: &Trial, failures: Vec<Failure>) {
+    fn record_failures(
+        &mut self,
+        position: u64,
+        trial: &Trial,
+        failures: Vec<Failure>,
+        visited: Option<usize>,
+    ) {
         self.progress.failed += 1;
         let is_only_in_a_batch = failures.iter().all(Failure::is_in_a_batch);
         self.progress.failed_only_together += u64::from(is_only_in_a_batch);
-        let variants = &self.tester.identity().variants;
-        let was_a_visit = !variants.is_empty() && !failures[0].fails_under.is_empty();
-        let history = Some(match was_a_visit {
-            true => self
-                .turns
-                .history
-                .iter()
-                .rev()
-                .take(MAX_HISTORY)
-                .rev()
-                .copied()
-                .collect(),
-            false => self.history.iter().copied().collect(),
+        let history = Some(match visited {
+            Some(set) => {
+                let passed = &self.turns[set].history;
+                let recent = &passed[passed.len().saturating_sub(MAX_HISTORY)..];
+                recent.iter().copied().collect()
+            }
+            None => self.history.iter().copied().collect(),
         });
-        if !was_a_visit && failures.iter().any(|failure| failure.kind().is_fatal()) {
+        if visited.is_none() && failures.iter().any(|failure| failure.kind().is_fatal()) {
             self.history.clear();
         }
         let mut entry = JournalEntry::default();

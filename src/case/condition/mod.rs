@@ -76,6 +76,12 @@ impl Condition {
         self.clauses.iter().all(|clause| clause.holds(case))
     }
 
+    pub fn and(&self, other: &Self) -> Self {
+        let further = other.clauses.iter().filter(|it| !self.clauses.contains(it));
+        let clauses = self.clauses.iter().chain(further).cloned().collect();
+        Self { clauses }
+    }
+
     pub fn broken_by(&self, case: &Case) -> impl Iterator<Item = &Clause> {
         self.clauses.iter().filter(|clause| !clause.holds(case))
     }

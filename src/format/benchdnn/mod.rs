@@ -18,8 +18,7 @@ fn has_no_counterpart(case: &Case) -> bool {
         || case.partials.is_some()
         || case.unbatched
         || case.batch == 0
-        || case.weights_as_inputs
-        || case.dynamic_sizes
+        || case.has_model_form()
         || !case.pre_ops.is_empty()
 }
 

@@ -37,6 +37,7 @@ pub fn supports() -> Supports {
                 Tag::Neighbours,
                 Tag::WeightsAsInputs,
                 Tag::DynamicSizes,
+                Tag::OmitsDefaults,
                 Tag::OutputShape,
             ]),
         excludes: vec![Condition::of_tags(&[Tag::Fp8, Tag::BwdWeights])],

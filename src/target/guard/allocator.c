@@ -298,6 +298,15 @@ void *dlopen(const char *name, int flags) {
 /* For repro.py, which has no harness. */
 void convfuzz_guard(int mode) { control->mode = mode; }
 
+/* A fork that serves another variant gets a switch of its own. */
+void convfuzz_watch(const char *path) {
+  int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+  if (file < 0) return;
+  void *shared = mmap(NULL, sizeof *control, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  if (shared != MAP_FAILED) control = shared;
+  close(file);
+}
+
 static const char *kind_of_access(const ucontext_t *context) {
 #ifdef __x86_64__
   return context->uc_mcontext.gregs[REG_ERR] & 2 ? "write" : "read";
@@ -345,13 +354,7 @@ __attribute__((constructor)) static void start(void) {
   if (!find_next() || !stands_before_c_library()) return;
   page = sysconf(_SC_PAGESIZE);
   poisons = getenv("MALLOC_PERTURB_");
-  const char *path = getenv("CONVFUZZ_GUARD");
-  int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
-  if (file >= 0) {
-    void *shared = mmap(NULL, sizeof *control, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    if (shared != MAP_FAILED) control = shared;
-    close(file);
-  }
+  convfuzz_watch(getenv("CONVFUZZ_GUARD"));
   pthread_atfork(lock, unlock, unlock);
   catch_crashes();
   is_usable = true;

@@ -9,12 +9,16 @@ use crate::target::guard::Switch;
 use crate::target::protocol::{self, Hello};
 use crate::target::template::Template;
 use crate::target::{Identity, Launch, Program, Scratch, TargetSpec, library, sources};
+use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// A short `--timeout` is meant for cases, and must not cut off an import.
 const LEAST_PATIENCE: Duration = Duration::from_secs(10);
 /// Loading a large library from a cold network disk.
 const LIBRARY_PATIENCE: Duration = Duration::from_secs(120);
+/// One that has loaded the library, and one that has what the options need too.
+const MAX_TEMPLATES: usize = 2;
 const SUPPORTS_EXAMPLE: &str =
     r#"{"ranks": [2], "passes": ["fwd"], "dtypes": ["f32"], "features": ["stride"]}"#;
 
@@ -32,7 +36,8 @@ pub struct Starter {
     scratch: Scratch,
     /// Absent if there are no guard pages.
     pub switch: Option<Switch>,
-    template: Option<Template>,
+    /// The first makes the workers. It may be a fork of a second, which it must not outlive.
+    templates: VecDeque<Arc<Template>>,
     template_point: Option<&'static str>,
     has_started: bool,
 }
@@ -44,7 +49,7 @@ impl Starter {
             launch,
             scratch: scratch.clone(),
             switch: Switch::new(spec.guard_pages()),
-            template: None,
+            templates: scratch.templates().find(spec).into_iter().collect(),
             template_point: spec.template_point(),
             has_started: false,
         }
@@ -68,7 +73,11 @@ impl Starter {
         };
         let cause = match greeting {
             Ok(hello) if hello.template && self.wants_template() => {
-                self.template = Some(Template(channel));
+                let template = Template::new(channel);
+                if hello.shared {
+                    self.scratch.templates().offer(&self.spec, &template);
+                }
+                self.templates.push_front(template);
                 return self.start();
             }
             Ok(hello) => match identity_of(&hello, &self.spec) {
@@ -93,7 +102,7 @@ impl Starter {
             // A sanitizer refuses to start behind another preloaded library, and so does musl.
             Err(Lost::Ended(_)) if !self.has_started && self.switch.is_some() => {
                 self.switch = None;
-                self.template = None;
+                self.templates.clear();
                 return self.start();
             }
             Err(Lost::Ended(ended)) => with_output(format!(
@@ -106,22 +115,22 @@ impl Starter {
     }
 
     fn wants_template(&self) -> bool {
-        self.template.is_none() && self.template_point.is_some()
+        self.templates.len() < MAX_TEMPLATES && self.template_point.is_some()
     }
 
     fn new_process(&mut self) -> Result<Channel> {
         let log_limit = self.spec.log_limit();
-        if let Some(template) = &mut self.template {
-            if let Some(channel) = template.fork(log_limit, &self.scratch)? {
-                return Ok(channel);
-            }
-            // Restarts are then only slower.
-            self.template = None;
-            self.template_point = None;
-        }
         let mut launch = self.launch.clone();
         if let Some(switch) = &self.switch {
             launch.set(switch.variables());
+        }
+        if let Some(template) = self.templates.front() {
+            if let Some(channel) = template.fork(&launch, log_limit, &self.scratch)? {
+                return Ok(channel);
+            }
+            // Restarts are then only slower.
+            self.templates.clear();
+            self.template_point = None;
         }
         if let Some(point) = self.template_point {
             launch.set([("CONVFUZZ_TEMPLATE", point.into())]);

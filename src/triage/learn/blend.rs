@@ -7,7 +7,7 @@ use crate::case::tags::Tag;
 use crate::case::{Case, Output, Pass, Supports};
 use crate::sample::random::{ChaCha, Draw, Stream, chacha};
 use crate::sample::sizes::Dimension;
-use crate::sample::{Sampler, Selection, Space};
+use crate::triage::ordinary;
 
 /// Ordinary cases are kept small, since a search runs hundreds.
 const DONOR_MACS: u64 = 1 << 17;
@@ -16,29 +16,14 @@ const DONORS: u64 = 320;
 const MAX_GROWTH: u64 = 4;
 const DONORS_PER_SEARCH: usize = 12;
 
-/// Draws cases as a default run on the target would, or only those with a tag.
-pub fn ordinary_sampler(supports: &Supports, witness: &Case, only: Option<Tag>) -> Result<Sampler> {
-    let selection = Selection {
-        only: only.iter().map(|tag| tag.name().into()).collect(),
-        ..Selection::new(Space::Wide, 0)
-    };
-    let sampler = Sampler::new(selection, supports.clone(), Vec::new())?;
-    Ok(match witness.plan {
-        Some(_) => sampler.with_plan_options(),
-        None => sampler,
-    })
-}
-
 /// Ordinary cases, with samples of any rare feature that the witness has.
 fn draw_donors(supports: &Supports, witness: &Case) -> Result<Vec<Case>> {
     let mut donors = Vec::new();
     // Ordinary cases seldom have these tags, so they would hardly vary what lies within them.
     for only in [None, Some(Tag::Quantized), Some(Tag::Neighbours)] {
         if only.is_none_or(|tag| tag.holds(witness)) {
-            let sampler = ordinary_sampler(supports, witness, only)?;
-            // A target may support too little for the space, and then the witness is all that there is.
-            let trials = (0..DONORS).map_while(|seed| sampler.trial(seed).ok());
-            donors.extend(trials.flat_map(|trial| trial.cases));
+            let sampler = ordinary::sampler(supports, witness.plan.is_some(), only)?;
+            donors.extend(ordinary::cases(&sampler, DONORS));
         }
     }
     donors.retain(|donor| donor.macs() <= DONOR_MACS);

@@ -5,6 +5,7 @@ use crate::case::condition::{
     Choice, Clause, Comparison, Operand, Operator, Quantity, Term, Where,
 };
 use crate::case::tags::{Role, Tag};
+use crate::triage::complexity::PLAINEST;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
@@ -59,8 +60,10 @@ const MAX_CHAINS: usize = 3;
 /// What each form of clause costs. Of two that part the experiments equally well, the cheaper is taken.
 mod cost {
     pub const PASS_OR_DTYPE: f64 = 0.9;
+    /// Shrinking has already failed to take it away.
+    pub const HAS_FEATURE: f64 = 0.35;
     pub const HAS_TAG: f64 = 1.0;
-    pub const LOWER_BOUND: f64 = 1.3;
+    pub const BOUND_THAT_NEEDS: f64 = 1.3;
     pub const LAYOUT_OR_AUTO_PAD: f64 = 1.4;
     pub const LACKS_TAG: f64 = 1.5;
     pub const ANY_REMAINDER: f64 = 1.5;
@@ -71,8 +74,8 @@ mod cost {
     pub const EXACT_REMAINDER: f64 = 1.9;
     pub const MULTIPLE: f64 = 1.9;
     pub const ACROSS_AXES: f64 = 1.9;
-    /// Bugs mostly begin at some size, and seldom end at one.
-    pub const UPPER_BOUND: f64 = 2.0;
+    /// One that the plainest case meets. Bugs mostly begin at some size, and seldom end at one.
+    pub const BOUND_THAT_LIMITS: f64 = 2.0;
 
     pub const EXTRA_FOR_EACH_LATER_PLACE: f64 = 0.05;
     pub const EXTRA_FOR_A_RELATION: f64 = 0.1;
@@ -130,9 +133,14 @@ fn tags() -> Vec<Candidate> {
         } else {
             0.0
         };
+        let is_feature = tag.role() != Role::Relation && !tag.holds(&PLAINEST);
         candidates.push(Candidate {
             clause: Clause::Has(tag),
-            cost: cost::HAS_TAG + extra,
+            cost: if is_feature {
+                cost::HAS_FEATURE
+            } else {
+                cost::HAS_TAG + extra
+            },
         });
         // Such data can hide a bug, but its absence causes none.
         if !tag.is_about_values() {
@@ -204,17 +212,43 @@ pub fn for_witness(witness: &Case, failing: &[&Case]) -> Vec<Candidate> {
     for term in Quantity::all().flat_map(terms) {
         candidates.extend(bounds(term, witness, failing));
         if BLOCKED.contains(&term.quantity.key()) {
-            candidates.extend(remainders(term, witness));
+            candidates.extend(remainders(term, witness, failing));
         }
     }
     candidates.extend_from_slice(&FIXED);
-    candidates.retain(|candidate| candidate.clause.holds(witness));
+    candidates.retain(|it| it.clause.holds(witness) && !is_idle_relation(&it.clause, witness));
     candidates
 }
 
-fn remainders(term: Term, witness: &Case) -> Vec<Candidate> {
+/// Two numbers that are both as plain as can be are equal by default, and not as the bug's cause.
+fn is_idle_relation(clause: &Clause, witness: &Case) -> bool {
+    let Clause::Comparison(comparison) = clause else {
+        return false;
+    };
+    let right = comparison.modulus.unwrap_or(comparison.right[0]);
+    let Operand::Term(other) = right else {
+        return false;
+    };
+    let left = comparison.left.quantity;
+    let plainest = (
+        left.get(&PLAINEST, 0),
+        Some(other.quantity.get(&PLAINEST, 0)),
+    );
+    comparison.left.axes_of(witness).all(|axis| {
+        let value = left.get(witness, axis);
+        !comparison.holds_with(value, witness, axis)
+            || (value, right.value(witness, axis)) == plainest
+    })
+}
+
+/// Only for blocks that a failing case is longer than. Otherwise a bound says as much.
+fn remainders(term: Term, witness: &Case, failing: &[&Case]) -> Vec<Candidate> {
+    let values = failing
+        .iter()
+        .filter_map(|case| tightest(term, Operator::AtLeast, case));
+    let longest = values.max().unwrap_or(0);
     let mut candidates = Vec::new();
-    for modulus in MODULI {
+    for modulus in MODULI.into_iter().filter(|&modulus| modulus < longest) {
         let test = |operator, value| remainder(term, Operand::Number(modulus), operator, value);
         candidates.push(comparing(test(Operator::NotEqual, 0), cost::ANY_REMAINDER));
         for axis in term.axes_of(witness) {
@@ -249,16 +283,17 @@ fn bounds(term: Term, witness: &Case, failing: &[&Case]) -> Vec<Candidate> {
             cost::EXACT_VALUE,
         ));
     }
-    for (operator, cost) in [
-        (Operator::AtLeast, cost::LOWER_BOUND),
-        (Operator::AtMost, cost::UPPER_BOUND),
-    ] {
+    for operator in [Operator::AtLeast, Operator::AtMost] {
         // That taps meet the input is what lets a bug show, and says nothing of its cause.
         if operator == Operator::AtLeast && term.quantity.key() == "live_taps" {
             continue;
         }
         for value in bound_values(term, operator, witness, failing) {
             let bound = Comparison::new(term, operator, Operand::Number(value));
+            let cost = match bound.holds_with(term.quantity.get(&PLAINEST, 0), &PLAINEST, 0) {
+                true => cost::BOUND_THAT_LIMITS,
+                false => cost::BOUND_THAT_NEEDS,
+            };
             candidates.push(comparing(bound, cost));
         }
     }

@@ -9,11 +9,12 @@ mod candidates;
 mod fit;
 mod part;
 
-use super::{Experiment, History, Prober, Rate};
+use super::complexity::PLAINEST;
+use super::{Experiment, History, Prober, Rate, ordinary};
 use crate::base::error::Result;
 use crate::case::condition::{Choice, Clause, Comparison, Condition, Operand, Operator};
 use crate::case::tags::Tag;
-use crate::case::{Case, Dtype, Supports};
+use crate::case::{Case, Dtype};
 use crate::sample::random::Draw;
 use crate::sample::sizes::Dimension;
 use blend::Blender;
@@ -88,14 +89,6 @@ fn last(cases: &[Case]) -> &Case {
 pub fn breaks_only(condition: &Condition, index: usize, case: &Case) -> bool {
     let mut clauses = condition.clauses.iter().enumerate();
     clauses.all(|(other, clause)| clause.holds(case) != (other == index))
-}
-
-/// A sample of what a default run would draw.
-pub fn ordinary_cases(supports: &Supports, witness: &Case) -> Result<Vec<Case>> {
-    const SEEDS: u64 = 1000;
-    let sampler = blend::ordinary_sampler(supports, witness, None)?;
-    let trials = (0..SEEDS).map_while(|index| sampler.trial(index).ok());
-    Ok(trials.filter_map(|mut trial| trial.cases.pop()).collect())
 }
 
 pub fn learn(prober: &mut Prober, witness: &[Case], effort: Effort) -> Result<Learned> {
@@ -194,7 +187,8 @@ impl Learner<'_, '_, '_> {
             }
         }
         let challenged = self.challenged.clone();
-        Ok(self.fit(&|clause| challenged.contains(clause)))
+        // Shrinking has tried to do without each thing that the witness has.
+        Ok(self.fit(&|clause| challenged.contains(clause) || !clause.holds(&PLAINEST)))
     }
 
     /// `None` if the trial was not run, or gave no experiment.
@@ -306,15 +300,23 @@ impl Learner<'_, '_, '_> {
             .clauses
             .retain(|clause| !matches!(clause, Clause::Comparison(it) if it.modulus.is_some()));
         for size in Dimension::all(last(self.witness)) {
+            let witness_tail = size.get(last(self.witness));
             let sizes = BLOCKS.map(|block| MULTIPLES.map(|multiple| block * multiple));
             for &value in sizes.as_flattened() {
-                // One failure rules out this block, and each smaller one with it.
-                if let Some(cases) = blend::with_size(self.witness, size, value)
-                    && without_remainders.holds(last(&cases))
-                    && self.can_run(last(&cases))
-                    && self.try_once(cases)? == Some(true)
-                {
-                    break;
+                let mut fails_at = |value| match blend::with_size(self.witness, size, value) {
+                    Some(cases)
+                        if without_remainders.holds(last(&cases)) && self.can_run(last(&cases)) =>
+                    {
+                        self.try_once(cases)
+                    }
+                    _ => Ok(None),
+                };
+                // One failure rules out this block, and each smaller one with it. If it also passes
+                // with the witness's size added, something else is the cure.
+                match fails_at(value)? {
+                    Some(true) => break,
+                    Some(false) if fails_at(value + witness_tail)? == Some(false) => break,
+                    _ => {}
                 }
             }
         }
@@ -326,7 +328,11 @@ impl Learner<'_, '_, '_> {
         const MOST_INSIDE: usize = 400;
         /// Large cases are rare, and would take most of the time.
         const MAX_MACS: u64 = 1 << 18;
-        let sampler = blend::ordinary_sampler(self.prober.supports(), last(self.witness), None)?;
+        let sampler = ordinary::sampler(
+            self.prober.supports(),
+            last(self.witness).plan.is_some(),
+            None,
+        )?;
         let trials = (0..seeds).map_while(|it| sampler.trial(FIRST_REHEARSAL_SEED + it).ok());
         let time_left = self.prober.time_left();
         self.prober.allow(u32::MAX, time_left / 2);

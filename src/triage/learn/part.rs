@@ -1,7 +1,7 @@
 //! The parts that one case can take from another.
 
 use crate::case::params::{self, COUNTS};
-use crate::case::{Axis, Case, Quantization};
+use crate::case::{Axis, Case, MODEL_FORMS, Quantization};
 use crate::sample::random::{ChaCha, Draw};
 use crate::sample::sizes::Dimension;
 
@@ -12,13 +12,11 @@ fn part(change: impl Fn(&Case, &mut Case) + 'static) -> Part {
     Box::new(change)
 }
 
-const SETTINGS: [fn(&Case, &mut Case); 16] = [
+const SETTINGS: [fn(&Case, &mut Case); 14] = [
     |donor, own| own.dtype = donor.dtype,
     |donor, own| own.auto_pad = donor.auto_pad,
     |donor, own| own.bias = donor.bias,
     |donor, own| own.unbatched = donor.unbatched,
-    |donor, own| own.weights_as_inputs = donor.weights_as_inputs,
-    |donor, own| own.dynamic_sizes = donor.dynamic_sizes,
     |donor, own| own.layout.x = donor.layout.x,
     |donor, own| own.layout.w = donor.layout.w,
     |donor, own| own.layout.dy = donor.layout.dy,
@@ -48,25 +46,18 @@ const SETTINGS: [fn(&Case, &mut Case); 16] = [
     },
 ];
 
-const QUANTIZATION_MEMBERS: [fn(Quantization, &mut Quantization); 11] = [
+const QUANTIZATION_MEMBERS: [fn(Quantization, &mut Quantization); 4] = [
     |donor, own| (own.weights, own.w_zero_point) = (donor.weights, donor.w_zero_point),
     |donor, own| own.result = donor.result,
     |donor, own| own.x_zero_point = donor.x_zero_point,
     |donor, own| own.y_zero_point = donor.y_zero_point,
-    |donor, own| own.per_channel = donor.per_channel,
-    |donor, own| own.arbitrary_scales = donor.arbitrary_scales,
-    |donor, own| own.qdq = donor.qdq,
-    |donor, own| own.float_ends = donor.float_ends,
-    |donor, own| (own.shared_x, own.shared_y) = (donor.shared_x, donor.shared_y),
-    |donor, own| own.y_per_channel = donor.y_per_channel,
-    |donor, own| own.bias_scale = donor.bias_scale,
 ];
 
 fn axis_of(donor: &Case, from_end: usize) -> Axis {
     donor.axes[donor.rank() - 1 - from_end % donor.rank()]
 }
 
-fn of_quantization(copy: fn(Quantization, &mut Quantization)) -> Part {
+fn of_quantization(copy: impl Fn(Quantization, &mut Quantization) + 'static) -> Part {
     part(move |donor, own| {
         if let (Some(given), Some(own)) = (donor.quantization, &mut own.quantization) {
             copy(given, own);
@@ -144,6 +135,16 @@ pub fn shuffled_parts(rng: &mut ChaCha) -> Vec<Part> {
     let mut parts = kinds();
     parts.extend(SETTINGS.map(part));
     parts.extend(QUANTIZATION_MEMBERS.map(of_quantization));
+    for index in 0..Quantization::default().switches().len() {
+        parts.push(of_quantization(move |mut donor, own| {
+            *own.switches()[index].1 = *donor.switches()[index].1
+        }));
+    }
+    for form in &MODEL_FORMS {
+        parts.push(part(|donor, own| {
+            *(form.switch)(own) = form.tag.holds(donor)
+        }));
+    }
     for count in &COUNTS {
         parts.push(part(|donor, own| (count.set)(own, (count.get)(donor))));
     }

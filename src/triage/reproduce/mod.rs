@@ -1,6 +1,7 @@
 //! A finding's directory: its cases, a bug report, and a script that needs only the library.
 
 mod python;
+mod python_job;
 mod readme;
 mod shell;
 mod title;
@@ -10,11 +11,12 @@ pub use title::of as title;
 use super::Finding;
 use crate::base::error::{Error, Result};
 use crate::base::machine::Machine;
-use crate::base::text;
+use crate::base::{parallel, text};
 use crate::format::native;
 use crate::oracle::{FailureKind, Symptom, Test};
-use crate::target::{Identity, Program, TargetSpec, Variant};
+use crate::target::{Identity, Program, Scratch, TargetSpec, Variant};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -60,12 +62,22 @@ pub struct Stored {
     version: u32,
     pub setting: Setting,
     pub finding: Finding,
-    /// What `repro.py` said was wrong when it was tried.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    script_output: Option<String>,
-    /// Why `repro.py` was not kept.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    script_problem: Option<String>,
+    #[serde(flatten)]
+    trial: ScriptTrial,
+}
+
+/// What came of trying `repro.py`.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct ScriptTrial {
+    /// What it said was wrong.
+    #[serde(rename = "script_output", skip_serializing_if = "Option::is_none")]
+    output: Option<String>,
+    /// Why it was not kept.
+    #[serde(rename = "script_problem", skip_serializing_if = "Option::is_none")]
+    problem: Option<String>,
+    #[serde(rename = "script_untried", skip_serializing_if = "std::ops::Not::not")]
+    is_untried: bool,
 }
 
 impl Stored {
@@ -114,31 +126,28 @@ impl File {
     }
 }
 
+#[derive(Default)]
 struct Script {
     /// The script first, then any data that it reads.
     files: Vec<File>,
-    output: Option<String>,
-    problem: Option<String>,
+    trial: ScriptTrial,
 }
 
-impl From<Vec<File>> for Script {
-    fn from(files: Vec<File>) -> Self {
-        Self {
-            files,
-            output: None,
-            problem: None,
-        }
-    }
+/// A finding whose directory is to be written.
+pub struct Request<'a> {
+    pub finding: &'a Finding,
+    /// The command that finds the failure from its seed.
+    pub rerun: Option<String>,
+    /// Directories in which it may have been written before.
+    pub earlier: Vec<PathBuf>,
 }
 
-/// Where a `repro.py` may come from. Making one runs the target.
-#[derive(Clone, Copy)]
-pub struct ScriptSources<'a> {
-    /// Directories in which this finding may have been written before.
-    pub earlier: &'a [PathBuf],
-    pub may_run_target: bool,
-    /// When to give up on that.
-    pub deadline: Option<Instant>,
+/// Whether to make a `repro.py` that no earlier directory has. That runs the target.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NewScripts {
+    None,
+    /// Each is written, and tried unless this deadline has passed.
+    TriedUntil(Option<Instant>),
 }
 
 fn changes_an_input(finding: &Finding) -> bool {
@@ -155,10 +164,9 @@ fn has_wrong_part(finding: &Finding) -> bool {
 }
 
 fn instead_of_python(finding: &Finding, setting: &Setting, problem: Option<String>) -> Script {
-    Script {
-        problem,
-        ..shell::through_replay(finding, setting).into()
-    }
+    let mut script = Script::default();
+    (script.files, script.trial.problem) = (shell::through_replay(finding, setting), problem);
+    script
 }
 
 /// The outcome of an earlier try at the same script.
@@ -169,15 +177,11 @@ fn earlier_python(finding: &Finding, setting: &Setting, directory: &Path) -> Opt
     if !is_same {
         return None;
     }
-    if stored.script_problem.is_some() {
-        return Some(instead_of_python(finding, setting, stored.script_problem));
+    if stored.trial.problem.is_some() {
+        return Some(instead_of_python(finding, setting, stored.trial.problem));
     }
-    let files = File::of_python_script(directory);
-    (!files.is_empty()).then_some(Script {
-        files,
-        output: stored.script_output,
-        problem: None,
-    })
+    let (files, trial) = (File::of_python_script(directory), stored.trial);
+    (!files.is_empty()).then_some(Script { files, trial })
 }
 
 fn tests(finding: &Finding, setting: &Setting) -> Vec<Test> {
@@ -187,43 +191,33 @@ fn tests(finding: &Finding, setting: &Setting) -> Vec<Test> {
         .collect()
 }
 
-fn in_python(finding: &Finding, setting: &Setting, sources: ScriptSources, runs: u32) -> Script {
-    for directory in sources.earlier {
-        if let Some(script) = earlier_python(finding, setting, directory) {
-            return script;
+fn bytes(finding: &Finding) -> u64 {
+    let cases = finding.failure.cases.iter();
+    cases.map(|case| case.bytes()).fold(0, u64::saturating_add)
+}
+
+fn runs(finding: &Finding) -> u32 {
+    if finding.is_flaky() { RUNS_IF_FLAKY } else { 1 }
+}
+
+/// Whether a stray write crashes depends on the heap, so the call is repeated within one process.
+fn calls(finding: &Finding) -> u32 {
+    match finding.failure.kind() {
+        FailureKind::Crash if !finding.failure.is_stray_access() => {
+            (MAX_STANDALONE_BYTES / bytes(finding)).clamp(1, RUNS_IF_FLAKY.into()) as u32
         }
-    }
-    if !sources.may_run_target {
-        return instead_of_python(finding, setting, None);
-    }
-    let tests = tests(finding, setting);
-    match python::script(finding, setting, &tests, runs, sources.deadline) {
-        Ok(script) => script,
-        // With no problem on record, a resumed run tries again.
-        Err(Error::Interrupted | Error::OutOfTime) => instead_of_python(finding, setting, None),
-        Err(problem) => instead_of_python(finding, setting, Some(problem.to_string())),
+        _ => 1,
     }
 }
 
-fn reproducer(finding: &Finding, setting: &Setting, sources: ScriptSources) -> Script {
-    let cases = &finding.failure.cases;
-    let bytes = cases
-        .iter()
-        .map(|case| case.bytes())
-        .fold(0, u64::saturating_add);
-    let runs = if finding.is_flaky() { RUNS_IF_FLAKY } else { 1 };
-    // Whether a stray write crashes depends on the heap, so the call is repeated within one process.
-    let calls = match finding.failure.kind() {
-        FailureKind::Crash if !finding.failure.is_stray_access() => {
-            (MAX_STANDALONE_BYTES / bytes).clamp(1, RUNS_IF_FLAKY.into()) as u32
-        }
-        _ => 1,
-    };
+/// `None` where the script is to be in Python.
+fn shell_script(finding: &Finding, setting: &Setting) -> Option<Vec<File>> {
+    let (bytes, runs) = (bytes(finding), runs(finding));
     let for_worker = |command: &str| {
         let tests = tests(finding, setting);
-        shell::for_worker(finding, setting, command, &tests, runs, calls)
+        shell::for_worker(finding, setting, command, &tests, runs, calls(finding))
     };
-    let files = match &setting.target.program {
+    Some(match &setting.target.program {
         // Only convfuzz can evaluate its rules, or put a user's cases in one model.
         program
             if finding.failure.kind() == FailureKind::Expectation
@@ -244,7 +238,7 @@ fn reproducer(finding: &Finding, setting: &Setting, sources: ScriptSources) -> S
         Program::Library { .. } | Program::Adapter { .. } | Program::Kernel { .. }
             if bytes <= MAX_BYTES_BESIDE_PYTHON =>
         {
-            return in_python(finding, setting, sources, runs.max(calls));
+            return None;
         }
         _ if bytes > MAX_STANDALONE_BYTES => shell::through_replay(finding, setting),
         _ if finding.failure.is_stray_access() => shell::through_replay(finding, setting),
@@ -255,25 +249,79 @@ fn reproducer(finding: &Finding, setting: &Setting, sources: ScriptSources) -> S
         Program::Builtin => for_worker(&crate::base::shell::join(&[&setting.program, "worker"])),
         Program::Worker { command } => for_worker(command),
         _ => shell::through_replay(finding, setting),
-    };
-    files.into()
+    })
 }
 
-/// Every file of the directory, the script first. `rerun` is the command that finds the failure from its seed.
-pub fn files(
-    finding: &Finding,
-    setting: &Setting,
-    rerun: Option<&str>,
-    sources: ScriptSources,
-) -> Vec<File> {
-    let script = reproducer(finding, &setting.where_it_fails(finding), sources);
-    let page = readme::render(finding, setting, &script, rerun);
+/// `None` if a `repro.py` is yet to be made.
+fn ready_script(request: &Request, setting: &Setting, new: NewScripts) -> Option<Script> {
+    let (finding, trial) = (request.finding, ScriptTrial::default());
+    if let Some(files) = shell_script(finding, setting) {
+        return Some(Script { files, trial });
+    }
+    let directories = request.earlier.iter();
+    let mut earlier = directories.filter_map(|it| earlier_python(finding, setting, it));
+    match new {
+        NewScripts::None => earlier
+            .next()
+            .or_else(|| Some(instead_of_python(finding, setting, None))),
+        NewScripts::TriedUntil(_) => earlier.find(|script| !script.trial.is_untried),
+    }
+}
+
+/// `setting` is where all the findings fail.
+fn python_scripts(findings: &[&Finding], setting: &Setting, until: Option<Instant>) -> Vec<Script> {
+    let made = Scratch::new().and_then(|scratch| {
+        let drafts = python::draft(findings, setting, &scratch)?;
+        Ok(parallel::map(&drafts, |it| {
+            it.finish(setting, until, &scratch)
+        }))
+    });
+    let made = made.unwrap_or_else(|error| findings.iter().map(|_| Err(error.clone())).collect());
+    let or_replay = |(script, finding): (Result<Script>, &&Finding)| match script {
+        Ok(script) => script,
+        // With no problem on record, a resumed run tries again.
+        Err(Error::Interrupted) => instead_of_python(finding, setting, None),
+        Err(problem) => instead_of_python(finding, setting, Some(problem.to_string())),
+    };
+    made.into_iter().zip(findings).map(or_replay).collect()
+}
+
+/// For each request, every file of its directory, the script first.
+pub fn files(requests: &[Request], setting: &Setting, new: NewScripts) -> Vec<Vec<File>> {
+    let mut scripts = BTreeMap::new();
+    let mut lacking: Vec<(Setting, Vec<usize>)> = Vec::new();
+    for (index, request) in requests.iter().enumerate() {
+        let failing = setting.where_it_fails(request.finding);
+        if let Some(script) = ready_script(request, &failing, new) {
+            scripts.insert(index, script);
+        } else if let Some((_, indices)) = lacking.iter_mut().find(|it| it.0 == failing) {
+            indices.push(index);
+        } else {
+            lacking.push((failing, vec![index]));
+        }
+    }
+    if let NewScripts::TriedUntil(deadline) = new {
+        let made = parallel::map(&lacking, |(failing, indices)| {
+            let findings = Vec::from_iter(indices.iter().map(|&it| requests[it].finding));
+            python_scripts(&findings, failing, deadline)
+        });
+        let indices = lacking.iter().flat_map(|(_, indices)| indices).copied();
+        scripts.extend(indices.zip(made.into_iter().flatten()));
+    }
+    let pairs = requests.iter().zip(scripts.into_values());
+    pairs
+        .map(|(request, script)| with_records(request, setting, script))
+        .collect()
+}
+
+fn with_records(request: &Request, setting: &Setting, script: Script) -> Vec<File> {
+    let finding = request.finding;
+    let page = readme::render(finding, setting, &script, request.rerun.as_deref());
     let stored = Stored {
         version: FINDING_VERSION,
         setting: setting.clone(),
         finding: finding.clone(),
-        script_output: script.output,
-        script_problem: script.problem,
+        trial: script.trial,
     };
     let mut files = script.files;
     files.extend([
@@ -283,5 +331,14 @@ pub fn files(
         File::new("log.txt", finding.failure.log.as_str()),
         File::new("finding.json", format!("{:#}\n", serde_json::json!(stored))),
     ]);
+    for (index, joined) in finding.joined.iter().enumerate() {
+        let cases = native::case_file(&joined.failure.cases);
+        files.push(File::new(&joined_case_name(index), cases));
+    }
     files
+}
+
+/// The file with the case of a finding that was joined to this one.
+pub fn joined_case_name(index: usize) -> String {
+    format!("case-{}.json", index + 2)
 }

@@ -1,6 +1,6 @@
 //! A finding's `README.md`, ready to paste into an issue tracker.
 
-use super::{Script, Setting, title};
+use super::{Script, Setting, joined_case_name, title};
 use crate::base::markup::{code_block, markdown};
 use crate::format::{commands_showing, native};
 use crate::oracle::Test;
@@ -63,7 +63,10 @@ fn how_to_reproduce(script: &Script, setting: &Setting) -> String {
         text +=
             &format!("\nSecrets are left out. The script takes {names} from its environment.\n");
     }
-    if let Some(problem) = &script.problem {
+    if script.trial.is_untried {
+        text += "\nThe run ended before this script could be tried.\n";
+    }
+    if let Some(problem) = &script.trial.problem {
         let problem = markdown(&without_paths(problem, setting));
         text += &format!("\nThis needs convfuzz. No Python script was kept, because {problem}.\n");
     }
@@ -109,7 +112,7 @@ fn symptom(finding: &Finding, script: &Script, setting: &Setting) -> String {
     let Some(mismatch) = &failure.mismatch else {
         return text;
     };
-    if let Some(output) = &script.output {
+    if let Some(output) = &script.trial.output {
         let output = without_paths(output, setting);
         text += &format!("\nThe script prints:\n\n{}", code_block(&output));
     }
@@ -120,6 +123,20 @@ fn symptom(finding: &Finding, script: &Script, setting: &Setting) -> String {
             mismatch.shape,
             code_block(&mismatch.picture.join("\n"))
         );
+    }
+    text
+}
+
+fn joined_cases(finding: &Finding, setting: &Setting) -> String {
+    let mut text = String::new();
+    for (index, joined) in finding.joined.iter().enumerate() {
+        let failure = &joined.failure;
+        let message = without_paths(&failure.message, setting);
+        let block = code_block(&format!("{}\n{message}", failure.case()));
+        text += &format!("\n`{}`:\n\n{block}", joined_case_name(index));
+    }
+    if !text.is_empty() {
+        text.insert_str(0, "\n## Failures that seem to have the same cause\n");
     }
     text
 }
@@ -179,6 +196,7 @@ pub fn render(
         text += &inputs(finding, setting);
     }
     text += &symptom(finding, script, setting);
+    text += &joined_cases(finding, setting);
     text += &versions(finding, setting);
     // A library's maintainer has the script, and no use for our terms.
     if !is_python {
