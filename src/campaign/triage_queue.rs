@@ -205,7 +205,7 @@ impl TriageQueue {
     ) {
         self.release(failed, seconds);
         let (id, reason) = match (&failed.source, &examination.confirmed) {
-            (Source::Triage(id), None) if self.is_new(id) => {
+            (Source::Triage(id), None) if self.catalog.new_finding_mut(id).is_some() => {
                 let reason = "it came only in a process that had just shown that bug";
                 (id.clone(), reason.into())
             }
@@ -230,11 +230,6 @@ impl TriageQueue {
         for other in std::mem::take(&mut self.waiting) {
             self.file_or_queue(other, entry);
         }
-    }
-
-    fn is_new(&self, id: &str) -> bool {
-        let finding = self.catalog.get(id);
-        finding.is_some_and(|it| it.accepted.is_none() && it.is_reproduced())
     }
 
     /// Returns the id of the finding that the examined failure belongs to, and why.

@@ -33,8 +33,8 @@ fn without_variable_words(message: &str) -> String {
         let temporary = r"\btmp\w{4,}";
         let dtype = r"\b(?i:float|half|double)\b";
         let operator = r"\b(?:Add|Sub|Mul|Div|Clip|(?:P|Leaky)?Relu|BatchNormalization)\b";
-        // ONNX Runtime names the node that failed, which depends on what it fused.
-        let node = r"\w+ node\. Name:'[^']*'";
+        // ONNX Runtime and OpenVINO name the node that failed, which depends on its neighbours.
+        let node = r"\w+ node\. Name:'[^']*'|node '[^']*'";
         let word = format!("(?:{node}|{number}|{temporary}|{dtype}|{operator})");
         pattern(&format!("{word}(?:[ ,]+{word})*,?"))
     });
@@ -122,6 +122,10 @@ mod tests {
             ("no /tmp/a_b/model.onnx", "no /var/tmp/qwerty/zxcv.onnx"),
             ("cannot open tmpabcdefgh", "cannot open tmpq_wertyu"),
             ("job 3fa9c-beef-77ab died", "job a1b2c-0000-face died"),
+            (
+                "at node 'Add (Conv a)': bad",
+                "at node 'Multiply (Parameter b)': bad",
+            ),
             ("Op (Add) is bad", "Op (Mul) is bad"),
             ("/a/b/pack.cpp:12: bad", "/c/d/e/pack.cpp:99: bad"),
         ] {

@@ -2,7 +2,7 @@
 
 use super::{FailedSeed, Ledger, RunInfo, Source, journal};
 use crate::base::error::Result;
-use crate::triage::{Catalog, Finding, Ordinary};
+use crate::triage::{Catalog, Finding, Joined, Ordinary};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
@@ -75,8 +75,19 @@ pub fn read(directory: &Path, info: &RunInfo) -> Result<Filed> {
         // Before version 3, failures were stored without all that the rule asks about.
         let recorded = failed.finding.as_ref().filter(|_| info.version < 3);
         let recorded = recorded.and_then(|id| catalog.get(id));
-        let id = match recorded.or_else(|| owner(catalog, &failed)) {
-            Some(finding) => finding.id.clone(),
+        let owner = recorded.or_else(|| owner(catalog, &failed));
+        let id = match owner.map(|finding| finding.id.clone()) {
+            Some(id) => id,
+            // The run fails for the finding that led to it, whose page then has its case.
+            None if let Source::Triage(id) = &failed.source
+                && let Some(finding) = catalog.new_finding_mut(id) =>
+            {
+                let (failure, is_minimal) = (failed.failure, false);
+                return finding.keep_if_it_differs(Joined {
+                    failure,
+                    is_minimal,
+                });
+            }
             None => {
                 let mut unexamined = Finding::unexamined(failed.seed, &failed.failure);
                 if info.version >= 3 {

@@ -22,6 +22,13 @@ impl Catalog {
         own.or_else(|| self.0.iter().find(has_absorbed))
     }
 
+    /// As `get`, if that finding is new and has failed again.
+    pub fn new_finding_mut(&mut self, id: &str) -> Option<&mut Finding> {
+        let id = self.get(id)?.id.clone();
+        let mut findings = self.0.iter_mut();
+        findings.find(|it| it.id == id && it.accepted.is_none() && it.is_reproduced())
+    }
+
     /// Of the findings that cover the failure, a known one, or else the best understood.
     pub fn covering(&self, failure: &Failure) -> Option<&Finding> {
         let covering = self.0.iter().filter(|finding| finding.covers(failure));

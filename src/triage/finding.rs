@@ -8,6 +8,7 @@ use crate::case::tags::{LARGE, Role, Tag, Tags};
 use crate::oracle::{Failure, Symptom};
 use crate::target::Identity;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::mem::swap;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -238,7 +239,7 @@ impl Finding {
         Some(wider)
     }
 
-    fn keep_if_it_differs(&mut self, mut new: Joined) {
+    pub fn keep_if_it_differs(&mut self, mut new: Joined) {
         const MAX_JOINED: usize = 12;
         let is_like = |kept: &Failure| {
             kept.symptom.includes(&new.failure.symptom)
@@ -278,21 +279,13 @@ impl Finding {
         }
         parts.extend(self.variants());
         let own = &self.failure.symptom;
-        let others = self
-            .forms
-            .symptoms
-            .iter()
-            .filter(|it| !own.includes(it) && !it.includes(own));
-        let others: Vec<String> = others
-            .map(|it| text::excerpt(&it.to_string(), 120))
-            .collect();
-        match others.as_slice() {
+        let joined = self.joined.iter().map(|it| &it.failure.symptom);
+        let mut others: BTreeSet<&Symptom> = self.forms.symptoms.iter().chain(joined).collect();
+        others.retain(|it| !own.includes(it) && !it.includes(own));
+        match Vec::from_iter(others).as_slice() {
             [] => {}
-            [only] => parts.push(format!("it also shows as {only}")),
-            several => parts.push(format!(
-                "it also shows in {} other ways, which its page lists",
-                several.len()
-            )),
+            [only] => parts.push(text::excerpt(&format!("it also shows as {only}"), 140)),
+            several => parts.push(format!("it also shows in {} other ways", several.len())),
         }
         if let Rate { failed, tried: 1.. } = self.prediction {
             let tried = self.prediction.tried;

@@ -25,7 +25,7 @@ pub use catalog::Catalog;
 pub use complexity::Complexity;
 pub use confirm::confirm;
 pub use examine::{Examination, Suspect, examine, investigate};
-pub use finding::{Finding, free_id, id_on, is_valid_id};
+pub use finding::{Finding, Joined, free_id, id_on, is_valid_id};
 pub use learn::{Effort, breaks_only, is_about_the_kind};
 pub use ordinary::Ordinary;
 pub use probe::{Experiment, Limits, Prober};

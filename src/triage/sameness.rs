@@ -3,7 +3,6 @@
 use super::complexity::PLAINEST;
 use super::{Finding, Ordinary, Trigger};
 use crate::case::condition::{Choice, Clause, Condition, Operand};
-use crate::case::tags::Role;
 use crate::case::{Case, Output};
 use crate::oracle::{Failure, Symptom};
 use serde::{Deserialize, Serialize};
@@ -14,7 +13,6 @@ const MAX_GROWTH: f64 = 1.5;
 // The share of all cases that a condition covers is the chance that an unrelated bug lies in it.
 const SHARE_OF_A_NICHE: f64 = 0.12;
 const SHARE_OF_A_SMALL_NICHE: f64 = 0.04;
-const SHARE_OF_A_TINY_NICHE: f64 = 0.01;
 
 /// How sure it is that two findings have one cause.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -89,11 +87,8 @@ impl Finding {
             // One wrong size or address may fail a check, crash or give wrong values.
             let mut needs = shared.clone();
             needs.clauses.retain(is_a_need);
-            let is_same = ordinary.share(&needs)
-                <= match broken.is_empty() {
-                    true => SHARE_OF_A_SMALL_NICHE,
-                    false => SHARE_OF_A_TINY_NICHE,
-                };
+            let is_same = ordinary.share(&needs) <= SHARE_OF_A_SMALL_NICHE
+                && (broken.is_empty() || self.failure.kind() == other.failure.kind());
             let has_one_cause =
                 self.trigger.alternatives.len() + other.trigger.alternatives.len() == 2;
             return (is_same && has_one_cause).then_some((Kinship::Sure, shared));
@@ -112,11 +107,8 @@ impl Finding {
 
 /// Whether a shrunk case meets it only if its bug needs that. Small numbers meet a relation by chance.
 fn is_a_need(clause: &Clause) -> bool {
-    let is_relation = match clause {
-        Clause::Comparison(it) => !matches!(it.right[0], Operand::Number(_)),
-        Clause::Has(tag) => tag.role() == Role::Relation,
-        Clause::Lacks(_) | Clause::Choice(_) => false,
-    };
+    let is_relation =
+        matches!(clause, Clause::Comparison(it) if matches!(it.right[0], Operand::Term(_)));
     !is_relation && !clause.holds(&PLAINEST)
 }
 

@@ -70,16 +70,20 @@ fn finding(tester: &mut Tester, example: &str, condition: &str) -> Finding {
     }
 }
 
-/// The triggers that a catalog has after `earlier`, and then the example, went into it.
-fn triggers_after(tester: &mut Tester, earlier: Finding, example: &str) -> Vec<String> {
+/// What a catalog has after `earlier`, and then the example, went into it.
+fn findings_after(tester: &mut Tester, earlier: Finding, example: &str) -> Vec<Finding> {
     let mut catalog = Catalog::default();
     let ordinary = Ordinary::on(&tester.identity().supports);
     catalog.add(earlier, &ordinary);
     for finding in examination(tester, example, catalog.findings()).findings {
         catalog.add(finding, &ordinary);
     }
-    let findings = catalog.findings().iter();
-    findings.map(|it| it.trigger.to_string()).collect()
+    catalog.findings().to_vec()
+}
+
+fn triggers_after(tester: &mut Tester, earlier: Finding, example: &str) -> Vec<String> {
+    let findings = findings_after(tester, earlier, example);
+    findings.iter().map(|it| it.trigger.to_string()).collect()
 }
 
 const BUSY: &str = r#"{"field": [12, 14], "kernel": 3, "stride": [1, 3], "pad_upper": [1, 11], "batch": 3,
@@ -221,14 +225,65 @@ fn a_failure_with_another_symptom_that_triage_meets_is_kept() {
 }
 
 #[test]
-fn two_symptoms_are_one_finding_only_if_they_need_the_same_features() {
+fn two_symptoms_are_one_finding_only_inside_a_small_niche() {
     let poisons: Damage = |result| result[0] = f32::from_bits(0x7f7f_7f7f);
     let example = BUSY.replace("\"batch\": 3", "\"batch\": 1");
-    for (second, count) in [("bias and dtype=f16 and batch", 1), ("bias and batch", 2)] {
-        let mut tester = tester(&[("bias and dtype=f16", ADDS_100), (second, poisons)]);
-        let earlier = finding(&mut tester, &example, "bias and dtype=f16");
-        assert_eq!(triggers_after(&mut tester, earlier, BUSY).len(), count);
+    for (first, count) in [("bias and pad_upper[-1] >= 9", 1), ("bias", 2)] {
+        let second = format!("{first} and batch");
+        let mut tester = tester(&[(first, ADDS_100), (&second, poisons)]);
+        let earlier = finding(&mut tester, &example, first);
+        let findings = findings_after(&mut tester, earlier, BUSY);
+        assert_eq!(findings.len(), count, "{first}");
+        assert_eq!(findings[0].joined.len(), 2 - count, "each keeps its case");
     }
+}
+
+#[test]
+fn a_margin_joins_findings_only_where_a_clause_merely_rules_something_out() {
+    let plain = |keys: &str| format!(r#"{{"field": [9], "kernel": 2, "batch": 2, {keys}}}"#);
+    let (padded, blocked) = (r#""pad_upper": 12"#, r#""in_channels_per_group": 16"#);
+    for (first, second, example, count) in [
+        (
+            "batch and pad_upper <= 8",
+            "batch and pad_upper[any] > 8",
+            padded,
+            1,
+        ),
+        (
+            "batch and in_channels % 16 != 0",
+            "batch and in_channels == 16",
+            blocked,
+            2,
+        ),
+    ] {
+        let mut tester = tester(&[(first, ADDS_100), (second, ADDS_100)]);
+        let one = finding(&mut tester, &plain(r#""bias": false"#), first);
+        let other = finding(&mut tester, &plain(example), second);
+        let (mut catalog, ordinary) = (
+            Catalog::default(),
+            Ordinary::on(&tester.identity().supports),
+        );
+        catalog.add(one, &ordinary);
+        catalog.add(other, &ordinary);
+        assert_eq!(catalog.findings().len(), count, "{first}");
+    }
+}
+
+#[test]
+fn failures_that_were_never_examined_share_one_finding_and_widen_no_trigger() {
+    let mut tester = tester(&[("bias", ADDS_100)]);
+    let ordinary = Ordinary::on(&tester.identity().supports);
+    let mut catalog = Catalog::default();
+    catalog.add(finding(&mut tester, BUSY, "bias and batch"), &ordinary);
+    for field in 5..9 {
+        let json = format!(r#"{{"field": [{field}], "kernel": 2, "bias": true}}"#);
+        catalog.add(
+            Finding::unexamined(field, &failure(&mut tester, &json)),
+            &ordinary,
+        );
+    }
+    let triggers = catalog.findings().iter().map(|it| it.trigger.to_string());
+    assert_eq!(Vec::from_iter(triggers), ["bias and batch", ""]);
 }
 
 #[test]

@@ -47,6 +47,8 @@ VARIANTS = [
     "compile=on if not quantized",
     "onednn=off if not quantized",
     "threads=3",
+    # For a machine that cannot pose as an older CPU. PyTorch would still ask oneDNN for the real one's bf16.
+    "ONEDNN_MAX_CPU_ISA=AVX2 if not bf16",
     "compile=dynamic if not quantized",
     "transform=vmap if not quantized",
     "compile=fake if not quantized",

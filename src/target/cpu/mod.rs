@@ -35,7 +35,7 @@ impl TargetSpec {
     }
 
     pub(super) fn mask_cpu(&self, launch: &mut Launch) {
-        let (Some(_), Some(files)) = (self.cpu(), &*FILES) else {
+        let Some(files) = self.cpu().and_then(|_| FILES.as_ref()) else {
             return launch.environment.push((VARIABLE.into(), None));
         };
         launch.set([

@@ -54,8 +54,6 @@ const ACROSS_AXES: [&str; 5] = ["field", "kernel", "stride", "dilation", "pad_lo
 const PLACES: [Where; 4] = [Where::Any, Where::Each, Where::At(-1), Where::At(0)];
 /// Beside the most extreme failing value, a bound may leave this many out, as another bug's.
 const MAX_OUTLIERS: usize = 2;
-/// A long list of chains of stages would only repeat the experiments, where a tag says what they share.
-const MAX_CHAINS: usize = 3;
 
 /// What each form of clause costs. Of two that part the experiments equally well, the cheaper is taken.
 mod cost {
@@ -67,7 +65,6 @@ mod cost {
     pub const LAYOUT_OR_AUTO_PAD: f64 = 1.4;
     pub const LACKS_TAG: f64 = 1.5;
     pub const ANY_REMAINDER: f64 = 1.5;
-    pub const CHAINS: f64 = 2.2;
     pub const PAIR: f64 = 1.7;
     pub const EXACT_VALUE: f64 = 1.8;
     /// It claims more than the value does, so a second value has to have failed.
@@ -318,10 +315,6 @@ fn bound_values(term: Term, operator: Operator, witness: &Case, failing: &[&Case
 
 fn choices(witness: &Case, failing: &[&Case]) -> Vec<Candidate> {
     let seen = Seen { witness, failing };
-    let mut pre_ops = seen.sets(|case| case.pre_ops.clone(), Choice::PreOps);
-    let mut post_ops = seen.sets(|case| case.post_ops.clone(), Choice::PostOps);
-    pre_ops.truncate(MAX_CHAINS);
-    post_ops.truncate(MAX_CHAINS);
     let kinds = [
         seen.sets(|case| case.pass, Choice::Pass),
         seen.sets(|case| case.dtype, Choice::Dtype),
@@ -336,7 +329,6 @@ fn choices(witness: &Case, failing: &[&Case]) -> Vec<Candidate> {
     for (choices, cost) in [
         (kinds.concat(), cost::PASS_OR_DTYPE),
         (settings.concat(), cost::LAYOUT_OR_AUTO_PAD),
-        ([pre_ops, post_ops].concat(), cost::CHAINS),
     ] {
         let clauses = choices.into_iter().map(Clause::Choice);
         candidates.extend(clauses.map(|clause| Candidate { clause, cost }));

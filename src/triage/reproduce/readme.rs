@@ -136,7 +136,7 @@ fn joined_cases(finding: &Finding, setting: &Setting) -> String {
         text += &format!("\n`{}`:\n\n{block}", joined_case_name(index));
     }
     if !text.is_empty() {
-        text.insert_str(0, "\n## Failures that seem to have the same cause\n");
+        text.insert_str(0, "\n## Related failures\n");
     }
     text
 }
