@@ -124,7 +124,12 @@ fn draw_values(case: &mut Case, factors: &[Input], rng: &mut ChaCha) {
                 data.each_mut()[input as usize].sign = Sign::Positive;
             }
         }
-        11 => data.each_mut()[input as usize].repeats = Repeats::Constant,
+        // A constant has one sign, and the case's tags should say which.
+        11 => {
+            let values = &mut *data.each_mut()[input as usize];
+            values.repeats = Repeats::Constant;
+            values.sign = rng.pick(&[Sign::Positive, Sign::Negative]);
+        }
         12 => data.w.repeats = Repeats::Filters,
         13 | 14 => {
             data.each_mut()[input as usize].magnitude =

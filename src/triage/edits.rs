@@ -285,24 +285,15 @@ fn zeros_in_f32() -> impl Iterator<Item = Edit> {
     })
 }
 
-/// A constant has one sign, which may be all that a bug needs.
-fn keep_only_sign(values: &mut Values, sign: Sign) {
-    if values.repeats == Repeats::Constant {
-        values.repeats = Repeats::None;
-        values.sign = sign;
-    }
-}
-
 /// For each operand, the ways to make its values plainer.
 fn plainer_values() -> Vec<Edit> {
-    let changes: [fn(&mut Values); 9] = [
+    let changes: [fn(&mut Values); 7] = [
         |values| values.zeros = Zeros::None,
         |values| values.zeros = values.zeros.min(Zeros::Scattered),
-        |values| values.sign = Sign::Mixed,
         |values| values.repeats = Repeats::None,
         |values| values.repeats = values.repeats.min(Repeats::Filters),
-        |values| keep_only_sign(values, Sign::Positive),
-        |values| keep_only_sign(values, Sign::Negative),
+        // Only now, since a constant may fail by its sign alone.
+        |values| values.sign = Sign::Mixed,
         |values| values.magnitude = Magnitude::Unit,
         |values| values.magnitude = values.magnitude.min(Magnitude::Small),
     ];

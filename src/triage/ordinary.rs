@@ -43,15 +43,24 @@ impl Ordinary {
         }
     }
 
-    /// The share of them that meets the condition. With none to go by it is NaN, which meets no bound.
-    pub fn share(&self, condition: &Condition) -> f64 {
-        let cases = self.cases.get_or_init(|| {
+    fn cases(&self) -> &[Case] {
+        self.cases.get_or_init(|| {
             let sampler = sampler(&self.supports, true, None);
             sampler.iter().flat_map(|it| cases(it, SEEDS)).collect()
-        });
+        })
+    }
+
+    /// Whether all of them that meet the condition meet the clause too.
+    pub fn follows(&self, condition: &Condition, clause: &Clause) -> bool {
+        let mut inside = self.cases().iter().filter(|it| condition.holds(it));
+        inside.all(|it| clause.holds(it))
+    }
+
+    /// The share of them that meets the condition. With none to go by it is NaN, which meets no bound.
+    pub fn share(&self, condition: &Condition) -> f64 {
+        let cases = self.cases();
         // No drawn case has these, and every layer of a model does.
-        let mut condition = condition.clone();
-        (condition.clauses).retain(|clause| *clause != Clause::Has(Tag::OwnWeights));
+        let condition = condition.only(|clause| *clause != Clause::Has(Tag::OwnWeights));
         cases.iter().filter(|it| condition.holds(it)).count() as f64 / cases.len() as f64
     }
 }

@@ -38,70 +38,84 @@ impl Finding {
 
     /// A trigger for both, if the other finding is a form of this one's bug.
     pub(super) fn kinship(&self, other: &Self, ordinary: &Ordinary) -> Option<(Kinship, Trigger)> {
-        let mut joint = self.trigger.clone();
         if !self.is_reproduced() || (other.is_examined() && !other.is_reproduced()) {
             let is_same = self.id == other.id && !other.is_reproduced();
-            return is_same.then_some((Kinship::Sure, joint));
+            return is_same.then(|| (Kinship::Sure, self.trigger.clone()));
         }
         if self.history() != other.history() || (other.is_minimal && !self.is_minimal) {
             return None;
         }
         let alternatives = self.trigger.alternatives.iter();
-        let closest = alternatives.filter_map(|own| self.condition_for(other, own, ordinary));
-        let closest = closest.max_by_key(|(kinship, _)| *kinship);
+        let by_clauses = alternatives.filter_map(|own| self.kinship_by(own, other, ordinary));
         // One check may catch what several bugs lead to, so a finding with other symptoms stays apart.
-        let has_one_symptom = self.forms.symptoms.len() == 1 && other.forms.symptoms.len() == 1;
+        let has_one_symptom = self.forms.symptoms.len() + other.forms.symptoms.len() == 2;
         let is_one_check =
             self.fails_same_check(&other.failure) && (has_one_symptom || !other.is_minimal);
         let is_one_case = self.covers(&other.failure) && (self.id == other.id || !other.is_minimal);
-        let (kinship, conditions) = match closest {
-            Some((Kinship::Sure, condition)) => (Kinship::Sure, vec![condition]),
-            _ if is_one_check || is_one_case => (Kinship::Sure, other.trigger.alternatives.clone()),
-            closest => closest.map(|(kinship, condition)| (kinship, vec![condition]))?,
-        };
-        // A case that was not shrunk may have anything by chance.
-        for condition in conditions.into_iter().filter(|_| other.is_minimal) {
-            joint.add(condition);
-        }
-        Some((kinship, joint))
+        let by_symptom =
+            (is_one_check || is_one_case).then(|| (Kinship::Sure, self.or_trigger_of(other)));
+        // Of equals, this takes the last.
+        by_symptom
+            .into_iter()
+            .chain(by_clauses)
+            .max_by_key(|(kinship, _)| *kinship)
     }
 
-    /// One that takes the other finding in, if that lies in or near `own`. `docs/triage.md` has the table.
-    fn condition_for(
+    fn or_trigger_of(&self, other: &Self) -> Trigger {
+        let mut joint = self.trigger.clone();
+        // A case that was not shrunk may have anything by chance.
+        for condition in other
+            .trigger
+            .alternatives
+            .iter()
+            .filter(|_| other.is_minimal)
+        {
+            joint.add(condition.clone());
+        }
+        joint
+    }
+
+    /// Whether the other finding lies in or near the alternative `own`. `docs/triage.md` has the table.
+    fn kinship_by(
         &self,
-        other: &Self,
         own: &Condition,
+        other: &Self,
         ordinary: &Ordinary,
-    ) -> Option<(Kinship, Condition)> {
-        // Two bugs may share a tiny case, so the case that it was first seen in has to fit too.
-        let cases = [other.failure.case(), other.original.last()?];
-        let outside: Vec<&Case> = cases.into_iter().filter(|it| !own.covers(it)).collect();
-        let is_met = |clause: &Clause| outside.iter().all(|case| clause.holds(case));
-        let (clauses, broken): (Vec<_>, Vec<_>) = own.clauses.iter().cloned().partition(is_met);
+    ) -> Option<(Kinship, Trigger)> {
         let needs_variant = |it: &Self| !it.failure.passes_under.is_empty();
         if !other.is_minimal || needs_variant(self) != needs_variant(other) {
             return None;
         }
-        let shared = Condition { clauses };
+        // Two bugs may share a tiny case, so the case that it was first seen in has to fit too.
+        let cases = [other.failure.case(), other.original.last()?];
+        let is_met = |clause: &Clause| cases.iter().all(|it| own.covers(it) || clause.holds(it));
+        let (kept, lost) = (own.only(is_met), own.only(|clause| !is_met(clause)).clauses);
+        let widened_to = |condition| {
+            let mut joint = self.trigger.clone();
+            joint.alternatives.retain(|it| it != own);
+            joint.add(condition);
+            joint
+        };
         if !self.failure.symptom.includes(&other.failure.symptom) {
             // One wrong size or address may fail a check, crash or give wrong values.
-            let mut needs = shared.clone();
-            needs.clauses.retain(is_a_need);
-            let is_same = ordinary.share(&needs) <= SHARE_OF_A_SMALL_NICHE
-                && (broken.is_empty() || self.failure.kind() == other.failure.kind());
-            let has_one_cause =
-                self.trigger.alternatives.len() + other.trigger.alternatives.len() == 2;
-            return (is_same && has_one_cause).then_some((Kinship::Sure, shared));
+            let is_same = ordinary.share(&kept.only(is_a_need)) <= SHARE_OF_A_SMALL_NICHE
+                && (lost.is_empty() || self.failure.kind() == other.failure.kind())
+                && self.trigger.alternatives.len() + other.trigger.alternatives.len() == 2;
+            return is_same.then(|| (Kinship::Sure, widened_to(kept)));
         }
-        let share = ordinary.share(&shared);
-        if share <= MAX_GROWTH * ordinary.share(own) {
-            return Some(match broken.iter().all(may_only_mask) {
-                true => (Kinship::Sure, shared),
-                false => (Kinship::Likely, shared),
-            });
+        let is_margin = |it: &Condition| ordinary.share(it) <= MAX_GROWTH * ordinary.share(own);
+        if lost.iter().all(may_only_mask) && is_margin(&kept) {
+            return Some((Kinship::Sure, widened_to(kept)));
         }
+        // Where a clause was too narrow, the other trigger may have the wider one that it stood for.
         let others = other.trigger.alternatives.first()?;
-        (share <= SHARE_OF_A_NICHE).then(|| (Kinship::Likely, others.and(&shared)))
+        let wider = others.only(|it| it.holds(self.failure.case()) && ordinary.follows(own, it));
+        if is_margin(&kept.and(&wider)) {
+            return Some((Kinship::Likely, widened_to(kept.and(&wider))));
+        }
+        let common = kept.only(|it| ordinary.follows(others, it)).and(&wider);
+        let is_niche = ordinary.share(&common) <= SHARE_OF_A_NICHE;
+        is_niche.then(|| (Kinship::Likely, self.or_trigger_of(other)))
     }
 }
 

@@ -82,6 +82,16 @@ impl Condition {
         Self { clauses }
     }
 
+    pub fn only(&self, is_kept: impl Fn(&Clause) -> bool) -> Self {
+        let clauses = self
+            .clauses
+            .iter()
+            .filter(|it| is_kept(it))
+            .cloned()
+            .collect();
+        Self { clauses }
+    }
+
     pub fn broken_by(&self, case: &Case) -> impl Iterator<Item = &Clause> {
         self.clauses.iter().filter(|clause| !clause.holds(case))
     }

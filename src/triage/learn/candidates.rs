@@ -75,6 +75,8 @@ mod cost {
     pub const BOUND_THAT_LIMITS: f64 = 2.0;
 
     pub const EXTRA_FOR_EACH_LATER_PLACE: f64 = 0.05;
+    /// Among many values, one that is missing has often just not been seen to fail.
+    pub const EXTRA_FOR_EACH_LATER_LAYOUT: f64 = 0.5;
     pub const EXTRA_FOR_A_RELATION: f64 = 0.1;
     pub const EXTRA_FOR_A_DERIVED_NUMBER: f64 = 0.2;
 }
@@ -325,15 +327,19 @@ fn choices(witness: &Case, failing: &[&Case]) -> Vec<Candidate> {
         seen.sets(|case| case.layout.dy, Choice::DyLayout),
         seen.sets(|case| case.auto_pad, Choice::AutoPad),
     ];
-    let mut candidates = Vec::new();
-    for (choices, cost) in [
-        (kinds.concat(), cost::PASS_OR_DTYPE),
-        (settings.concat(), cost::LAYOUT_OR_AUTO_PAD),
-    ] {
-        let clauses = choices.into_iter().map(Clause::Choice);
-        candidates.extend(clauses.map(|clause| Candidate { clause, cost }));
-    }
-    candidates
+    let of_kind = |choice| Candidate {
+        clause: Clause::Choice(choice),
+        cost: cost::PASS_OR_DTYPE,
+    };
+    let of_setting = |(later_values, choice): (usize, Choice)| Candidate {
+        clause: Clause::Choice(choice),
+        cost: cost::LAYOUT_OR_AUTO_PAD + cost::EXTRA_FOR_EACH_LATER_LAYOUT * later_values as f64,
+    };
+    let settings = settings
+        .into_iter()
+        .flat_map(|it| it.into_iter().enumerate());
+    let kinds = kinds.into_iter().flatten().map(of_kind);
+    kinds.chain(settings.map(of_setting)).collect()
 }
 
 struct Seen<'a> {

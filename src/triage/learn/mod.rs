@@ -295,10 +295,8 @@ impl Learner<'_, '_, '_> {
         const BLOCKS: [i64; 5] = [128, 64, 32, 16, 8];
         const MULTIPLES: [i64; 5] = [3, 5, 1, 6, 7];
         // A guess at the block's size must not keep the other sizes from being tried.
-        let mut without_remainders = condition.clone();
-        without_remainders
-            .clauses
-            .retain(|clause| !matches!(clause, Clause::Comparison(it) if it.modulus.is_some()));
+        let without_remainders = condition
+            .only(|clause| !matches!(clause, Clause::Comparison(it) if it.modulus.is_some()));
         for size in Dimension::all(last(self.witness)) {
             let witness_tail = size.get(last(self.witness));
             let sizes = BLOCKS.map(|block| MULTIPLES.map(|multiple| block * multiple));
