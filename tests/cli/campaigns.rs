@@ -61,14 +61,15 @@ fn a_drawn_seed_is_printed_first_and_time_ends_a_run() {
 #[ignore = "slow"]
 fn the_number_of_jobs_changes_no_result() {
     let place = Place::new();
-    for jobs in [1, 3] {
-        place
-            .run(&format!(
-                "run --seed 5 --cases 1000 --fault wrong-edge --jobs {jobs} --out {jobs}"
-            ))
-            .exits(1);
-    }
-    assert_eq!(place.totals("1"), place.totals("3"));
+    let totals = |fault: &str, jobs: u32| {
+        let out = format!("{fault}-{jobs}");
+        let flags = format!("--seed 5 --cases 1000 --fault {fault} --jobs {jobs} --out {out}");
+        place.run(&format!("run {flags}")).exits(1);
+        place.totals(&out)
+    };
+    assert_eq!(totals("grouped-add", 1), totals("grouped-add", 3));
+    // No clause can say just where this one shows, so its findings depend on which failure came first.
+    assert_eq!(totals("wrong-edge", 1)[0], totals("wrong-edge", 3)[0]);
 }
 
 #[test]

@@ -190,3 +190,23 @@ fn a_crash_does_not_load_the_adapter_again() {
     place.run("replay cases.jsonl --target mine.py").exits(1);
     assert_eq!(place.read("loads"), "x");
 }
+
+#[test]
+fn jobs_and_variants_load_a_library_once_and_each_gets_its_own_options() {
+    let place = Place::new();
+    place.script(
+        "python",
+        &format!("echo >> starts\nexec {} \"$@\"", python()),
+    );
+    place.write("case.json", r#"{"field":[3,3],"kernel":2}"#);
+    let run = "run --target onnxruntime --python ./python --from case.json --mutate --only 'not auto_pad' --seed 1 --jobs 2";
+    place
+        .run(&format!("{run} --vary optimize=on,off --out run"))
+        .exits(0);
+    assert_eq!(place.read("starts").lines().count(), 1);
+    assert_eq!(place.summary("run")["guarded"], 8);
+    place
+        .run(&format!("{run} --vary provider=CPUExecutionProvider,Other"))
+        .exits(3)
+        .says("the providers here are");
+}

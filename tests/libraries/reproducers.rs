@@ -140,6 +140,29 @@ fn a_script_that_does_not_show_the_bug_is_not_kept() {
 }
 
 #[test]
+fn a_script_that_there_is_no_time_to_try_is_kept_and_a_resume_tries_it() {
+    let place = Place::new();
+    // Only the script runs it without that variable.
+    let waits = "import os, time\nif 'CONVFUZZ_OPTIONS' not in os.environ and not os.path.exists('open'): time.sleep(600)\n";
+    place.write("mine.py", adapter(WRONG) + waits);
+    place
+        .run("run --target mine.py --seed 1 --time 2s --max-findings 1 --out run")
+        .exits(1);
+    let is_untried = || {
+        let page = place.read(&format!("{}/README.md", place.first_finding("run")));
+        page.contains("before this script could be tried")
+    };
+    assert!(is_untried());
+    place.write("open", "");
+    let script = format!("{} {}/repro.py", python(), place.first_finding("run"));
+    place.sh(&script).exits(1).says("FAILED");
+    place
+        .run("run --resume --out run --max-findings 1 --finish-triage")
+        .exits(1);
+    assert!(!is_untried());
+}
+
+#[test]
 fn a_hang_and_a_race_have_scripts_too() {
     let place = Place::new();
     place.write(

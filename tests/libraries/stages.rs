@@ -32,16 +32,19 @@ fn every_library_gets_a_deployed_layer_right() {
     place.write("operator.json", format!("{{{LAYER},{QUANTIZED}}}}}"));
     place.write(
         "qdq.json",
-        format!(r#"{{{LAYER},{QUANTIZED},"qdq":true,"per_channel":true}}}}"#),
+        format!(r#"{{{LAYER},{QUANTIZED},"qdq":true,"per_channel":true,"w_zero_points":true}}}}"#),
     );
     let fused = r#""pre_ops":["pad_reflect"],"pre_pad_lower":1,"post_ops":["batch_norm","clip"]"#;
     place.write("fused.json", format!("{{{LAYER},{fused}}}"));
+    let block = r#""post_ops":["add","relu"],"inner_residual":true,"shared_residual":true,"omits_defaults":true"#;
+    place.write("block.json", format!("{{{LAYER},{block}}}"));
     for target in ONNX_TARGETS {
-        let files = "--from operator.json --from qdq.json --from fused.json --seed 1";
+        let files =
+            "--from operator.json --from qdq.json --from fused.json --from block.json --seed 1";
         place
             .run(&format!("run {files} --jobs 1 --target {target}"))
             .exits(0)
-            .says("3 passed");
+            .says("4 passed");
     }
     let engines = ["x86", "fbgemm", "onednn", "qnnpack"];
     let mut targets = engines
