@@ -2,7 +2,7 @@
 
 use super::{FailedSeed, Ledger, RunInfo, Source, journal};
 use crate::base::error::Result;
-use crate::triage::{Catalog, Finding, Joined, Ordinary};
+use crate::triage::{Catalog, Finding, Ordinary};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
@@ -82,11 +82,7 @@ pub fn read(directory: &Path, info: &RunInfo) -> Result<Filed> {
             None if let Source::Triage(id) = &failed.source
                 && let Some(finding) = catalog.new_finding_mut(id) =>
             {
-                let (failure, is_minimal) = (failed.failure, false);
-                return finding.keep_if_it_differs(Joined {
-                    failure,
-                    is_minimal,
-                });
+                return finding.keep_if_it_differs(failed.failure, false);
             }
             None => {
                 let mut unexamined = Finding::unexamined(failed.seed, &failed.failure);
@@ -127,9 +123,12 @@ fn drop_findings_without_failures(
         .filter_map(|it| catalog.get(it.finding.as_ref()?))
         .collect();
     ledger.catalog.findings_mut().retain(|finding| {
-        let covering = catalog.covering(&finding.failure);
-        let is_known = finding.accepted.is_some()
-            || (info.version >= 3 && covering.is_some_and(|it| it.accepted.is_some()));
+        let joined = finding.joined.iter().map(|it| &it.failure);
+        let mut owners = joined
+            .chain([&finding.failure])
+            .map(|it| catalog.covering(it));
+        let is_covered = owners.all(|owner| owner.is_some_and(|it| it.accepted.is_some()));
+        let is_known = finding.accepted.is_some() || (info.version >= 3 && is_covered);
         !is_known || tallies.contains_key(&finding.id) || of_broken.contains(&finding)
     });
 }

@@ -1,6 +1,6 @@
 //! A group of failures with one cause.
 
-use super::{Complexity, Forms, History, Kinship, Ordinary, Rate, Suspect, Trigger};
+use super::{Forms, History, Joined, Rate, Suspect, Trigger};
 use crate::base::{hash, text};
 use crate::case::Case;
 use crate::case::params::AXIS_PARAMS;
@@ -9,7 +9,6 @@ use crate::oracle::{Failure, Symptom};
 use crate::target::Identity;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
-use std::mem::swap;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
@@ -46,12 +45,6 @@ pub struct Finding {
     pub joined: Vec<Joined>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Joined {
-    pub failure: Failure,
-    pub is_minimal: bool,
-}
-
 /// An id becomes a directory's name, so it must not be a path.
 pub fn is_valid_id(id: &str) -> bool {
     (1..=64).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_hexdigit())
@@ -86,7 +79,7 @@ pub fn free_id(id: &str, is_taken: impl Fn(&str) -> bool) -> String {
 }
 
 /// The features of a shrunk case, which unlike its numbers are the same from most starts.
-fn features(case: &Case) -> String {
+pub(super) fn features(case: &Case) -> String {
     let tags = Tags::of(case) & Tags::with_roles(&[Role::Feature, Role::Setting, Role::Size]);
     let mut names = (tags - Tags::new(&[Tag::Conv, Tag::Transposed])).names();
     // The field and the kernel have tags for being large.
@@ -184,72 +177,6 @@ impl Finding {
     /// Whether it is a timeout or a kill that came with a sign of trouble, and never came again.
     pub fn is_the_machine(&self) -> bool {
         self.failure.machine_trouble.is_some() && self.is_examined() && !self.is_reproduced()
-    }
-
-    /// One finding for both, if they have one cause. It has the simpler of the two failures.
-    pub fn joined_with(&self, other: &Self, ordinary: &Ordinary, least: Kinship) -> Option<Self> {
-        let (wider, mut other, trigger) =
-            [(self, other), (other, self)]
-                .into_iter()
-                .find_map(|(one, other)| {
-                    let (kinship, trigger) = one.kinship(other, ordinary)?;
-                    (kinship >= least).then(|| (one, other.clone(), trigger))
-                })?;
-        let mut wider = wider.clone();
-        if trigger != wider.trigger {
-            // Neither was tried on the new trigger.
-            wider.prediction = Rate::default();
-            wider
-                .remedy
-                .take_if(|own| Some(&*own) != other.remedy.as_ref());
-            wider.trigger = trigger;
-        }
-        let rank = |it: &Self| {
-            (
-                !it.is_minimal,
-                !it.is_examined(),
-                Complexity::of(&it.failure.cases),
-                it.seed,
-            )
-        };
-        if rank(&other) < rank(&wider) {
-            swap(&mut wider.id, &mut other.id);
-            swap(&mut wider.failure, &mut other.failure);
-            (wider.seed, wider.original, wider.reruns) = (other.seed, other.original, other.reruns);
-        }
-        let (failure, is_minimal) = (other.failure, other.is_minimal);
-        other.joined.insert(
-            0,
-            Joined {
-                failure,
-                is_minimal,
-            },
-        );
-        other
-            .joined
-            .into_iter()
-            .for_each(|it| wider.keep_if_it_differs(it));
-        wider.forms.absorb(other.forms);
-        wider
-            .absorbed
-            .extend(other.absorbed.into_iter().chain([other.id]));
-        wider.absorbed.retain(|id| *id != wider.id);
-        wider.absorbed.sort();
-        wider.absorbed.dedup();
-        Some(wider)
-    }
-
-    pub fn keep_if_it_differs(&mut self, mut new: Joined) {
-        const MAX_JOINED: usize = 12;
-        let is_like = |kept: &Failure| {
-            kept.symptom.includes(&new.failure.symptom)
-                && (!new.is_minimal || features(kept.case()) == features(new.failure.case()))
-        };
-        let mut kept = self.joined.iter().map(|it| &it.failure);
-        if !is_like(&self.failure) && !kept.any(is_like) && self.joined.len() < MAX_JOINED {
-            new.failure.log.clear();
-            self.joined.push(new);
-        }
     }
 
     /// Such as "needs groups > 1 and the weight gradient; batch and type don't matter".

@@ -23,7 +23,7 @@ fn complaint(place: &Place, target: &str, cases: u64) -> Option<String> {
     if count("failed") * 100 > MAX_FAILING_PERCENT * cases {
         return Some(format!("too many cases fail: {summary:#}"));
     }
-    if (count("unsupported") + count("weak")) * 50 > cases {
+    if count("unsupported") + count("weak") > cases.div_ceil(50) {
         return Some(format!("too many cases prove nothing: {summary:#}"));
     }
     let features = place.json("run/run.json")["identity"]["supports"]["features"].clone();
@@ -140,7 +140,7 @@ fn opencv() {
 fn jax() {
     conforms("--target jax", 150);
     let plant = "from jax import lax\nreal = lax.conv_general_dilated\n\
-                 lax.conv_general_dilated = lambda x, w, *rest, **named: real(x, w[..., ::-1], *rest, **named)";
+                 lax.conv_general_dilated = lambda x, w, **named: real(x, lax.rev(w, [named['dimension_numbers'][1].index('W')]), **named)";
     catches("jax", plant);
 }
 

@@ -60,6 +60,8 @@ mod cost {
     pub const PASS_OR_DTYPE: f64 = 0.9;
     /// Shrinking has already failed to take it away.
     pub const HAS_FEATURE: f64 = 0.35;
+    /// Likewise, and it says more than the feature does.
+    pub const BOUND_ON_A_KEY: f64 = 0.65;
     pub const HAS_TAG: f64 = 1.0;
     pub const BOUND_THAT_NEEDS: f64 = 1.3;
     pub const LAYOUT_OR_AUTO_PAD: f64 = 1.4;
@@ -291,6 +293,7 @@ fn bounds(term: Term, witness: &Case, failing: &[&Case]) -> Vec<Candidate> {
             let bound = Comparison::new(term, operator, Operand::Number(value));
             let cost = match bound.holds_with(term.quantity.get(&PLAINEST, 0), &PLAINEST, 0) {
                 true => cost::BOUND_THAT_LIMITS,
+                false if bound.is_settable() => cost::BOUND_ON_A_KEY,
                 false => cost::BOUND_THAT_NEEDS,
             };
             candidates.push(comparing(bound, cost));
