@@ -14,7 +14,7 @@ use super::{Experiment, History, Prober, Rate, ordinary};
 use crate::base::error::Result;
 use crate::case::condition::{Choice, Clause, Comparison, Condition, Operand, Operator};
 use crate::case::tags::Tag;
-use crate::case::{Case, Dtype};
+use crate::case::{Case, Dtype, Pass};
 use crate::sample::random::Draw;
 use crate::sample::sizes::Dimension;
 use blend::Blender;
@@ -105,7 +105,7 @@ pub fn learn(prober: &mut Prober, witness: &[Case], effort: Effort) -> Result<Le
     // Shrinking has already tried the cases just below the witness.
     let mut condition = learner.fit(&|_| true);
     learner.measure_background(&condition)?;
-    learner.try_every_type()?;
+    learner.try_rare_kinds()?;
     learner.try_whole_blocks(&condition)?;
     condition = learner.refine(condition, effort)?;
     if effort.rehearsed_seeds > 0 {
@@ -272,20 +272,32 @@ impl Learner<'_, '_, '_> {
         Ok(())
     }
 
-    /// Ordinary cases seldom have the rarer types.
-    fn try_every_type(&mut self) -> Result<()> {
+    /// Ordinary cases seldom have the rarer types, or the one other pass that computes a gradient.
+    fn try_rare_kinds(&mut self) -> Result<()> {
         for &dtype in Dtype::ALL {
-            let in_type = |case: &Case| {
-                Case {
-                    dtype,
-                    ..case.clone()
-                }
-                .repaired()
-            };
-            let cases: Option<Vec<Case>> = self.witness.iter().map(in_type).collect();
-            if let Some(cases) = cases.filter(|cases| self.can_run(last(cases))) {
-                self.try_once(cases)?;
+            self.try_witness_as(&|case| Case {
+                dtype,
+                ..case.clone()
+            })?;
+        }
+        let witness = last(self.witness);
+        for &pass in Pass::ALL {
+            let outputs = witness.in_pass(pass).outputs();
+            if outputs.iter().any(|it| witness.outputs().contains(it)) {
+                self.try_witness_as(&|case| case.in_pass(pass))?;
             }
+        }
+        Ok(())
+    }
+
+    fn try_witness_as(&mut self, change: &dyn Fn(&Case) -> Case) -> Result<()> {
+        let cases: Option<Vec<Case>> = self
+            .witness
+            .iter()
+            .map(|it| change(it).repaired())
+            .collect();
+        if let Some(cases) = cases.filter(|cases| self.can_run(last(cases))) {
+            self.try_once(cases)?;
         }
         Ok(())
     }

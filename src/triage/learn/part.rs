@@ -127,6 +127,7 @@ pub fn tells_apart(part: &Part, cases: &[Case]) -> bool {
 pub fn shuffled_parts(rng: &mut ChaCha) -> Vec<Part> {
     const USUAL_RANK: usize = 3;
     const PERCENT_AT_START: u32 = 60;
+    const PERCENT_REVERSED: u32 = 40;
     const PERCENT_DECIDING_FIRST: u32 = 70;
     let kinds = || {
         let op = part(|donor, own| own.op = donor.op);
@@ -159,6 +160,10 @@ pub fn shuffled_parts(rng: &mut ChaCha) -> Vec<Part> {
             *own = donor;
         }));
         parts.extend([equal_sizes(rng.word()), exchange([rng.word(), rng.word()])]);
+    }
+    // Otherwise what a bug needs would nearly always stay on the axis that the witness has it on.
+    if rng.percent(PERCENT_REVERSED) {
+        parts.push(part(|_, own| own.axes.reverse()));
     }
     for index in (1..parts.len()).rev() {
         parts.swap(index, rng.index(index + 1));
