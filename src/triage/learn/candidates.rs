@@ -6,7 +6,7 @@ use crate::case::condition::{
 };
 use crate::case::tags::{Role, Tag};
 use crate::triage::complexity::PLAINEST;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 /// The widths of vectors and tiles.
@@ -323,6 +323,8 @@ fn choices(witness: &Case, failing: &[&Case]) -> Vec<Candidate> {
     let kinds = [
         seen.sets(|case| case.pass, Choice::Pass),
         seen.sets(|case| case.dtype, Choice::Dtype),
+        seen.pairs(|case| case.pass, Choice::Pass),
+        seen.pairs(|case| case.dtype, Choice::Dtype),
     ];
     let settings = [
         seen.sets(|case| case.layout.x, Choice::XLayout),
@@ -372,5 +374,13 @@ impl Seen<'_> {
             choices.push(choice(set.clone()));
         }
         choices
+    }
+
+    /// The witness's value with one other. Another bug's value may fail more often than this one's second.
+    fn pairs<T: Ord>(&self, get: fn(&Case) -> T, choice: fn(Vec<T>) -> Choice) -> Vec<Choice> {
+        let pair = |case: &&Case| BTreeSet::from([get(self.witness), get(case)]);
+        let pairs: BTreeSet<BTreeSet<T>> = self.failing.iter().map(pair).collect();
+        let pairs = pairs.into_iter().filter(|it| it.len() == 2);
+        pairs.map(|it| choice(Vec::from_iter(it))).collect()
     }
 }
