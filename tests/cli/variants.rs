@@ -87,6 +87,10 @@ exec convfuzz worker"#,
     );
     place.run("run --cpu pentium").exits(2).says("avx512-vnni");
     let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let newer = [" avx512", " avx_vnni", " gfni", " fma4"];
+    if cpuinfo.contains(" avx2") && !newer.iter().any(|flag| cpuinfo.contains(flag)) {
+        place.run("run --cpu avx2 --cases 5 --out same").exits(0);
+    }
     if !(cpuinfo.contains(" cpuid_fault") && cpuinfo.contains(" avx2")) {
         let refused = place.run("run --cpu sse4").exits(3);
         refused.says("cannot run as the CPU sse4");

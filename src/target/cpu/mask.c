@@ -26,7 +26,8 @@ enum level { SSE4, AVX2, AVX512, AVX512_VNNI, NEWER };
 static const char *const names[] = {"sse4", "avx2", "avx512", "avx512-vnni"};
 enum { EAX, EBX, ECX, EDX };
 
-/* Feature bits, with the first level that has them. */
+/* Feature bits, with the first level that has them. Those for cryptography pick no kernel, and are left out so that
+ * an AVX2 machine with them, such as a Zen 3, needs no mask to run as `avx2`. */
 static const struct features {
   unsigned leaf, subleaf, place, bits;
   enum level level;
@@ -38,7 +39,7 @@ static const struct features {
     {7, 0, ECX, BIT(11), AVX512_VNNI},                                       /* VNNI */
     {7, 0, EBX, BIT(21) | BIT(26) | BIT(27), NEWER},                         /* IFMA, PF, ER */
     {7, 0, ECX, BIT(1) | BIT(6) | BIT(12) | BIT(14), NEWER},                 /* VBMI, VBMI2, BITALG, VPOPCNTDQ */
-    {7, 0, ECX, BIT(8) | BIT(9) | BIT(10), NEWER},                           /* GFNI, VAES, VPCLMULQDQ */
+    {7, 0, ECX, BIT(8), NEWER},                                              /* GFNI */
     {7, 0, EDX, BIT(2) | BIT(3) | BIT(8) | BIT(23), NEWER},                  /* 4VNNIW, 4FMAPS, VP2INTERSECT, FP16 */
     {7, 0, EDX, BIT(22) | BIT(24) | BIT(25), NEWER},                         /* AMX */
     {7, 1, EAX, ~0u, NEWER},                                                 /* AVX-VNNI, BF16 and later ones */
