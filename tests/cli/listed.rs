@@ -67,6 +67,20 @@ fn known_networks_get_every_pattern_too() {
 }
 
 #[test]
+fn the_documented_filter_leaves_one_call_for_a_layer() {
+    let place = Place::new();
+    let filter = "--only pattern=integers --without positive,negative,constant";
+    for dtype in ["f32", "bf16", "i8", "u8"] {
+        place.write("layer.json", format!(r#"{{{LAYER},"dtype":"{dtype}"}}"#));
+        place
+            .run(&format!("run --from layer.json {filter} --out {dtype}"))
+            .exits(0);
+        let journal = place.read(&format!("{dtype}/journal.jsonl"));
+        assert!(journal.contains(r#""all calls":[1,1]"#), "{journal}");
+    }
+}
+
+#[test]
 fn the_data_comes_from_the_seed_of_the_run() {
     let place = Place::new();
     place.write("layer.json", format!("{{{LAYER}}}"));
