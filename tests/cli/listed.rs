@@ -69,7 +69,8 @@ fn known_networks_get_every_pattern_too() {
 #[test]
 fn the_documented_filter_leaves_one_call_for_a_layer() {
     let place = Place::new();
-    let filter = "--only pattern=integers --without positive,negative,constant";
+    let filter =
+        "--only pattern=integers --without positive,constant,zero_in_x,zero_in_w,repeated_filters";
     for dtype in ["f32", "bf16", "i8", "u8"] {
         place.write("layer.json", format!(r#"{{{LAYER},"dtype":"{dtype}"}}"#));
         place
